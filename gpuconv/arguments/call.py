@@ -1,0 +1,110 @@
+"""A checked call: the problem, and how the caller's arrays map onto it."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+from gpuconv.geometry.boxes import dense_strides
+from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.problems import Problem
+from gpuconv.geometry.window import Shape
+
+Axes = tuple[int | None, ...]  # for each axis of the problem, the caller's axis, or None if it was left out
+
+
+class Spec(NamedTuple):
+    """All that checking needs to know of an array. Strides are in bytes, and the dtype is in native order."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    role: str
+    axes: Axes
+
+    def arrange(self, values: Shape, missing: int) -> Shape:
+        """A shape or strides of the caller's, in the problem's axis order."""
+        return tuple(missing if axis is None else values[axis] for axis in self.axes)
+
+    def view(self, array: Array) -> Array:
+        """The caller's array with the problem's axes."""
+        array = array.transpose([axis for axis in self.axes if axis is not None])
+        return array[tuple(None if axis is None else slice(None) for axis in self.axes)]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    operand: Operand
+    shape: Shape  # as the caller sees it
+    dtype: DType
+    channel_axis: int | None = None  # set when that axis is to be innermost in memory though it is not last
+
+    def allocate(self, empty: Callable[[Shape, DType], Array]) -> Array:
+        axis, shape = self.channel_axis, self.shape
+        if axis is None:
+            return empty(shape, self.dtype)
+        last = len(shape) - 1
+        memory = empty((*shape[:axis], *shape[axis + 1 :], shape[axis]), self.dtype)
+        return memory.transpose(*range(axis), last, *range(axis, last))
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes, of what `allocate` gives."""
+        order = sorted(range(len(self.shape)), key=lambda axis: axis == self.channel_axis)
+        return dense_strides(self.shape, order, self.dtype.itemsize)
+
+    def __post_init__(self) -> None:
+        if prod(filter(None, self.shape)) * self.dtype.itemsize >= 2**56:
+            raise MemoryError(f"a {self.dtype} result of shape {self.shape} is too large for any memory")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    problem: Problem
+    inputs: tuple[Operand | None, ...]  # one for each array argument
+    results: tuple[Result, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A public function: `describe(name, rank, *specs, *options)` checks a call to it."""
+
+    name: str
+    arrays: tuple[str, ...]  # the names of its array arguments
+    describe: Callable[..., Call]
+
+
+class Request(NamedTuple):
+    """A call without its arrays."""
+
+    operation: Operation
+    rank: int | None  # pinned by a suffixed name
+    options: bytes  # from `freeze`
+
+    @property
+    def name(self) -> str:
+        return self.operation.name + (f"{self.rank}d" if self.rank else "")
+
+    def describe(self, specs: tuple[Spec | None, ...]) -> Call:
+        return _describe(self, specs)
+
+
+@lru_cache(maxsize=1024)
+def _describe(request: Request, specs: tuple[Spec | None, ...]) -> Call:
+    return request.operation.describe(request.name, request.rank, *specs, *pickle.loads(request.options))
+
+
+def freeze(options: tuple[Any, ...]) -> bytes:
+    """A cache key that, unlike the tuple, takes lists and tells 1 from 1.0 and True."""
+    try:
+        return pickle.dumps(options)
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"arguments must be plain integers, strings, lists or tuples, not all of {options}: {error}"
+        ) from None

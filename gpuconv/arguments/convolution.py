@@ -1,0 +1,230 @@
+"""Checks calls to the convolutions and their gradients."""
+
+from typing import Any
+
+from gpuconv.arguments.call import Call, Operand, Result, Spec
+from gpuconv.arguments.layout import Layout, expect_shape, find_layout, in_order
+from gpuconv.arguments.promotion import promote, promote_with_weight
+from gpuconv.arguments.spellings import choice, integer, whole_shape
+from gpuconv.arguments.windows import sliding_window, transposed_window
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass, Precision
+from gpuconv.geometry.window import Shape, Window, positions, sizes
+
+
+def _weight(function: str, layout: Layout, name: str, shape: Shape, data_shape: Shape) -> tuple[Operand, Shape]:
+    """The weight's operand, and its shape with all axes."""
+    rank = layout.rank
+    operand = in_order("w", rank + 2)
+    if len(shape) == rank and layout.omitted == 2:
+        operand = Operand("w", layout.axes)
+    elif len(shape) == rank:
+        raise ValueError(
+            f"{name} of shape {shape} is a bare kernel, which goes only with a bare image, not with shape "
+            f"{data_shape}; to filter each of C channels with it, call {function}(x, np.broadcast_to(kernel, "
+            f"(C, 1, *kernel.shape)), groups=C), with channels_last=True for a photograph"
+        )
+    elif len(shape) != rank + 2:
+        raise ValueError(
+            f"{name} has shape {shape}, but needs {rank + 2} axes (two for channels, then the kernel) to go "
+            f"with {rank} spatial axes in shape {data_shape}"
+        )
+    if 0 in shape:
+        raise ValueError(f"{name} has shape {shape}; every axis needs at least one entry")
+    return operand, operand.arrange(shape, 1)
+
+
+def _groups(groups: Any, name: str, shape: Shape) -> int:
+    count = integer("groups", groups)
+    if shape[0] % count:
+        raise ValueError(f"groups={count} must divide the first axis of {name}, whose shape is {shape}")
+    return count
+
+
+def _expect_channels(name: str, shape: Shape, layout: Layout, expected: int, weight: Shape, groups: int) -> None:
+    found = layout.split(name, shape)[1]
+    if found == expected:
+        return
+    hint = ""
+    if layout.omitted < 2 and not layout.channels_last and shape[-1] == expected:
+        hint = "; if its channels come last, pass channels_last=True"
+    raise ValueError(
+        f"{name} of shape {shape} has {found} channels, but a weight of shape {weight} with groups={groups} "
+        f"takes {expected}{hint}"
+    )
+
+
+def _problem(
+    direction: Pass,
+    batch: int,
+    groups: int,
+    weight: Shape,
+    window: Window,
+    dtype: DType,
+    precision: Any,
+    algorithm: Any,
+    *,
+    activation: Any = None,
+    adjoint: bool = False,
+) -> Conv:
+    fused = Activation.none if activation is None else choice("activation", activation, Activation)
+    if dtype.kind == "c" and fused is not Activation.none:
+        raise TypeError(f"activation={activation!r} needs a real result, not {dtype}; use activation=None")
+    return Conv(
+        direction,
+        batch,
+        groups,
+        weight[1],
+        weight[0] // groups,
+        window,
+        dtype,
+        conjugate=adjoint and dtype.kind == "c",
+        activation=fused,
+        precision=choice("precision", precision, Precision),
+        algorithm=choice("algorithm", algorithm, Algorithm),
+    )
+
+
+def _refuse_scalar_bias(function: str, bias: Spec | None) -> None:
+    if bias is not None and bias.shape == ():
+        raise TypeError(
+            f"bias is a scalar, but must have one entry per output channel; the third argument is the bias, so "
+            f"give strides and padding by name: {function}(x, weight, stride=2, padding=1)"
+        )
+
+
+def _fused_call(
+    problem: Conv, layout: Layout, x: Spec, weight: Operand, bias: Spec | None, residual: Spec | None
+) -> Call:
+    """The call for a convolution or a transposed one, with what is added to its result."""
+    forward = problem.direction is Pass.forward
+    channels = problem.groups * (problem.filters if forward else problem.channels)
+    if layout.omitted == 2 and channels > 1:
+        raise ValueError(
+            f"x of shape {x.shape} is a bare image, so the result has no axis for the {channels} channels that "
+            f"weight gives; pass x[{'..., ' if layout.channels_last else ''}None]"
+        )
+    shape = layout.join(problem.batch, channels, (positions if forward else sizes)(problem.window))
+    if bias is not None:
+        expect_shape("bias", bias.shape, (channels,), "one entry per output channel")
+    if residual is not None:
+        expect_shape("residual", residual.shape, shape, "the result's shape")
+    for name, spec in (("bias", bias), ("residual", residual)):
+        if spec is not None and spec.dtype.kind == "c" and problem.dtype.kind != "c":
+            raise TypeError(f"{name} is {spec.dtype}, but the result is {problem.dtype}; make x or weight complex")
+    inputs = (
+        layout.operand(problem.factors[0]),
+        weight,
+        None if bias is None else in_order("bias", 1),
+        None if residual is None else layout.operand("residual"),
+    )
+    return Call(problem, inputs, (layout.result(problem.result, shape, problem.dtype, x),))
+
+
+def conv(
+    function: str,
+    rank: int | None,
+    x: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    residual: Spec | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    padding_mode: Any,
+    activation: Any,
+    precision: Any,
+    algorithm: Any,
+    channels_last: Any,
+) -> Call:
+    _refuse_scalar_bias(function, bias)
+    layout = find_layout(function, rank, "x", x.shape, channels_last)
+    operand, shape = _weight(function, layout, "weight", weight.shape, x.shape)
+    groups = _groups(groups, "weight", shape)
+    _expect_channels("x", x.shape, layout, groups * shape[1], shape, groups)
+    batch, _, extent = layout.split("x", x.shape)
+    window = sliding_window(extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode)
+    dtype = promote_with_weight(x.dtype, weight.dtype)
+    problem = _problem(Pass.forward, batch, groups, shape, window, dtype, precision, algorithm, activation=activation)
+    return _fused_call(problem, layout, x, operand, bias, residual)
+
+
+def conv_transpose(
+    function: str,
+    rank: int | None,
+    x: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    residual: Spec | None,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    groups: Any,
+    dilation: Any,
+    activation: Any,
+    precision: Any,
+    algorithm: Any,
+    channels_last: Any,
+) -> Call:
+    _refuse_scalar_bias(function, bias)
+    layout = find_layout(function, rank, "x", x.shape, channels_last)
+    operand, shape = _weight(function, layout, "weight", weight.shape, x.shape)
+    groups = _groups(groups, "weight", shape)
+    _expect_channels("x", x.shape, layout, shape[0], shape, groups)
+    batch, _, extent = layout.split("x", x.shape)
+    window = transposed_window(extent, shape[2:], stride, padding, output_padding, dilation)
+    dtype = promote_with_weight(x.dtype, weight.dtype)
+    problem = _problem(
+        Pass.backward_input, batch, groups, shape, window, dtype, precision, algorithm, activation=activation
+    )
+    return _fused_call(problem, layout, x, operand, bias, residual)
+
+
+def _gradient(
+    function: str,
+    direction: Pass,
+    grad: Spec,
+    data: tuple[str, Shape],
+    weight: tuple[str, Shape],
+    dtype: DType,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    padding_mode: Any,
+    precision: Any,
+    algorithm: Any,
+    channels_last: Any,
+) -> tuple[Conv, Layout]:
+    """`data` and `weight` are the name and shape of the forward pass's two arrays."""
+    layout = find_layout(function, None, *data, channels_last)
+    shape = _weight("conv", layout, *weight, data[1])[1]
+    groups = _groups(groups, *weight)
+    _expect_channels(*data, layout, groups * shape[1], shape, groups)
+    batch, _, extent = layout.split(*data)
+    window = sliding_window(extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode)
+    expect_shape("grad", grad.shape, layout.join(batch, shape[0], positions(window)), "the forward result's shape")
+    return _problem(direction, batch, groups, shape, window, dtype, precision, algorithm, adjoint=True), layout
+
+
+def conv_backward_input(function: str, _: None, grad: Spec, weight: Spec, input_shape: Any, *options: Any) -> Call:
+    shape = whole_shape("input_shape", input_shape)
+    dtype = promote_with_weight(grad.dtype, weight.dtype)
+    problem, layout = _gradient(
+        function, Pass.backward_input, grad, ("input_shape", shape), ("weight", weight.shape), dtype, *options
+    )
+    return Call(problem, (layout.operand("y"), in_order("w", len(shape))), (layout.result("x", shape, dtype, grad),))
+
+
+def conv_backward_weight(function: str, _: None, grad: Spec, x: Spec, weight_shape: Any, *options: Any) -> Call:
+    shape = whole_shape("weight_shape", weight_shape)
+    dtype = promote(grad.dtype, x.dtype)
+    problem, layout = _gradient(
+        function, Pass.backward_weight, grad, ("x", x.shape), ("weight_shape", shape), dtype, *options
+    )
+    return Call(
+        problem,
+        (layout.operand("y"), layout.operand("x")),
+        (Result(in_order("w", len(shape)), shape, dtype),),
+    )

@@ -1,0 +1,198 @@
+"""Checks calls to the pools, their gradients and unpooling."""
+
+from typing import Any
+
+from gpuconv.arguments.call import Call, Spec
+from gpuconv.arguments.layout import Layout, expect_shape, find_layout
+from gpuconv.arguments.promotion import inexact
+from gpuconv.arguments.spellings import LARGEST, entries, flag, integer, integers, per_axis, whole_shape
+from gpuconv.arguments.windows import padding_pairs, sliding_window
+from gpuconv.geometry.dtypes import INT64
+from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction, Unpool
+from gpuconv.geometry.window import Axis, Shape, positions
+
+
+def _forward_layout(function: str, rank: int | None, x: Spec, window: Any, channels_last: Any) -> Layout:
+    """The layout, unless the call could be meant in more than one way."""
+    shape = x.shape
+    if len(shape) == 3 and rank is None and len(entries(window) or ()) != 1:
+        raise ValueError(
+            f"x of shape {shape} could be a batch of signals, an image with channels or a volume; call "
+            f"{function}1d(x, {window!r}), {function}2d(x, {window!r}, channels_last=True or False) or "
+            f"{function}3d(x, {window!r})"
+        )
+    if len(shape) == 3 and rank == 2 and channels_last is None and shape[2] in (3, 4) and min(shape[:2]) > 16:
+        raise ValueError(
+            f"x of shape {shape} looks like a photograph, whose colours would be pooled together; call "
+            f"{function}(x, {window!r}, channels_last=True), or pass channels_last=False if its first axis "
+            "holds the channels"
+        )
+    return find_layout(function, rank, "x", shape, channels_last)
+
+
+def _has_empty_window(axis: Axis) -> bool:
+    # Between the two ends, a window misses only by stepping over the input, which repeats with the dilation.
+    inner = range(min(axis.positions, axis.dilation)) if axis.dilation > axis.size else ()
+    return not (axis.real_taps(0) and axis.real_taps(axis.positions - 1) and all(map(axis.real_taps, inner)))
+
+
+def _pool(
+    reduction: Reduction,
+    backward: bool,
+    extents: tuple[int, int, Shape],
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: Any,
+    count_include_pad: Any = True,
+    divisor_override: Any = None,
+) -> Pool:
+    batch, channels, sizes = extents
+    taps = integers("kernel_size", kernel_size, len(sizes))
+    stride = taps if stride is None else stride
+    window = sliding_window(sizes, taps, stride, padding, dilation, ceil_mode=flag("ceil_mode", ceil_mode))
+    if reduction is Reduction.max and any(map(_has_empty_window, window)):
+        raise ValueError(
+            f"with padding={padding!r}, kernel_size={kernel_size!r} and dilation={dilation!r}, a window over "
+            f"{sizes} holds only padding and has no maximum; use less padding"
+        )
+    divisor = None if divisor_override is None else integer("divisor_override", divisor_override, -LARGEST)
+    if divisor == 0:
+        raise ValueError("divisor_override must be a non-zero integer or None, not 0")
+    return Pool(reduction, backward, batch, channels, window, flag("count_include_pad", count_include_pad), divisor)
+
+
+def _adaptive(
+    reduction: Reduction, backward: bool, extents: tuple[int, int, Shape], counts: Shape
+) -> Pool | AdaptivePool:
+    batch, channels, sizes = extents
+    if any(size % count for size, count in zip(sizes, counts)):
+        return AdaptivePool(reduction, backward, batch, channels, sizes, counts)
+    taps = tuple(size // count for size, count in zip(sizes, counts))
+    return _pool(reduction, backward, extents, taps, taps, 0, 1, False)
+
+
+def _pooled_shape(problem: Pool | AdaptivePool, layout: Layout) -> Shape:
+    counts = positions(problem.window) if isinstance(problem, Pool) else problem.positions
+    return layout.join(problem.batch, problem.channels, counts)
+
+
+def _refuse_complex(x: Spec) -> None:
+    if x.dtype.kind == "c":
+        raise TypeError(f"x is {x.dtype}, and complex numbers have no maximum; pool abs(x) or x.real")
+
+
+def _forward_call(problem: Pool | AdaptivePool, layout: Layout, x: Spec, return_indices: Any) -> Call:
+    shape = _pooled_shape(problem, layout)
+    if problem.reduction is Reduction.max:
+        _refuse_complex(x)
+    results = [layout.result("y", shape, x.dtype if problem.reduction is Reduction.max else inexact(x.dtype), x)]
+    if flag("return_indices", return_indices):
+        results.append(layout.result("indices", shape, INT64, x))
+    return Call(problem, (layout.operand("x"),), tuple(results))
+
+
+def _backward_input(
+    function: str, reduction: Reduction, source: Any, channels_last: Any
+) -> tuple[Layout, tuple[int, int, Shape]]:
+    """`source` is the forward input for max pooling, and its shape for average pooling."""
+    if reduction is Reduction.max:
+        _refuse_complex(source)
+        name, shape = "x", source.shape
+    else:
+        name, shape = "input_shape", whole_shape("input_shape", source)
+    layout = find_layout(function, None, name, shape, channels_last)
+    return layout, layout.split(name, shape)
+
+
+def _backward_call(
+    problem: Pool | AdaptivePool, layout: Layout, extents: tuple[int, int, Shape], grad: Spec, source: Any
+) -> Call:
+    expect_shape("grad", grad.shape, _pooled_shape(problem, layout), "the forward result's shape")
+    roles, like = (("dy", "x"), source) if problem.reduction is Reduction.max else (("dy",), grad)
+    result = layout.result("dx", layout.join(*extents), inexact(grad.dtype), like)
+    return Call(problem, tuple(map(layout.operand, roles)), (result,))
+
+
+def pool(
+    reduction: Reduction,
+    function: str,
+    rank: int | None,
+    x: Spec,
+    channels_last: Any,
+    return_indices: Any,
+    kernel_size: Any,
+    *options: Any,
+) -> Call:
+    layout = _forward_layout(function, rank, x, kernel_size, channels_last)
+    problem = _pool(reduction, False, layout.split("x", x.shape), kernel_size, *options)
+    return _forward_call(problem, layout, x, return_indices)
+
+
+def pool_backward(
+    reduction: Reduction, function: str, _: None, grad: Spec, source: Any, channels_last: Any, *options: Any
+) -> Call:
+    layout, extents = _backward_input(function, reduction, source, channels_last)
+    return _backward_call(_pool(reduction, True, extents, *options), layout, extents, grad, source)
+
+
+def adaptive_pool(
+    reduction: Reduction,
+    function: str,
+    rank: int | None,
+    x: Spec,
+    channels_last: Any,
+    return_indices: Any,
+    output_size: Any,
+) -> Call:
+    layout = _forward_layout(function, rank, x, output_size, channels_last)
+    extents = layout.split("x", x.shape)
+    wanted = per_axis("output_size", output_size, layout.rank)
+    counts = tuple(size if count is None else integer("output_size", count) for size, count in zip(extents[2], wanted))
+    return _forward_call(_adaptive(reduction, False, extents, counts), layout, x, return_indices)
+
+
+def adaptive_pool_backward(
+    reduction: Reduction, function: str, _: None, grad: Spec, source: Any, channels_last: Any
+) -> Call:
+    layout, extents = _backward_input(function, reduction, source, channels_last)
+    problem = _adaptive(reduction, True, extents, layout.split("grad", grad.shape)[2])
+    return _backward_call(problem, layout, extents, grad, source)
+
+
+def max_unpool(
+    function: str,
+    rank: int | None,
+    x: Spec,
+    indices: Spec,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    output_size: Any,
+    channels_last: Any,
+) -> Call:
+    layout = find_layout(function, rank, "x", x.shape, channels_last)
+    batch, channels, counts = layout.split("x", x.shape)
+    expect_shape("indices", indices.shape, x.shape, "the shape of x")
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"indices has dtype {indices.dtype}; pass the integers from max_pool(return_indices=True)")
+    if isinstance(padding, str):
+        raise ValueError(f"padding={padding!r} does not fix the result's size; give integers, and output_size")
+    taps = integers("kernel_size", kernel_size, layout.rank)
+    strides = taps if stride is None else integers("stride", stride, layout.rank)
+    pairs = padding_pairs(padding, layout.rank)
+    sizes = tuple((n - 1) * step + k - sum(pair) for n, step, k, pair in zip(counts, strides, taps, pairs))
+    if output_size is not None:
+        if layout.omitted < 2 and len(entries(output_size) or ()) == len(x.shape):
+            whole = whole_shape("output_size", output_size)
+            output_size = layout.split("output_size", whole)[2]
+            expect_shape("output_size", whole, layout.join(batch, channels, output_size), "x's batch and channels")
+        wanted = integers("output_size", output_size, layout.rank)
+        if any(abs(given - size) >= step for given, size, step in zip(wanted, sizes, strides)):
+            raise ValueError(f"output_size {wanted} must differ from {sizes} by less than the stride {strides}")
+        sizes = wanted
+    if min(sizes) < 1:
+        raise ValueError(f"padding={padding!r} leaves a result of size {sizes}; use less padding")
+    result = layout.result("x", layout.join(batch, channels, sizes), x.dtype, x)
+    return Call(Unpool(batch, channels, sizes, counts), (layout.operand("y"), layout.operand("indices")), (result,))

@@ -1,0 +1,49 @@
+"""Array arguments as NumPy or device arrays."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_cupy_array
+
+from gpuconv.arguments.call import Spec
+from gpuconv.arguments.promotion import check_dtype
+from gpuconv.dispatch import foreign, gpu_status
+from gpuconv.geometry.dtypes import Array, is_inexact
+
+
+def on_device(array: Any) -> bool:
+    status = gpu_status.find() if is_cupy_array(array) else gpu_status.found
+    return bool(status and status.device and isinstance(array, status.device.array_type))
+
+
+def adopt(name: str, value: Any) -> Array:
+    """Shares the caller's memory wherever there is an array to share."""
+    if type(value) is not np.ndarray and not on_device(value):
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(value)")
+        if foreign.is_foreign(value):
+            value = foreign.share(name, value)
+        else:
+            try:
+                value = np.asarray(value)
+            except ValueError as error:
+                raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    check_dtype(name, value.dtype)
+    return value
+
+
+def adopt_all(names: tuple[str, ...], values: tuple[Any, ...]) -> list[Array | None]:
+    arrays: list[Any] = []
+    for name, value in zip(names, values):
+        if value is None and name not in ("bias", "residual"):
+            raise TypeError(f"{name} must be an array, not None")
+        array = None if value is None else adopt(name, value)
+        # A real list has no dtype of its own, and so must not widen the data's.
+        literal = name == "weight" and isinstance(value, list | tuple) and array.dtype.kind != "c"
+        arrays.append(array.astype(spec(arrays[0]).dtype) if literal and is_inexact(arrays[0].dtype) else array)
+    return arrays
+
+
+def spec(array: Array) -> Spec:
+    dtype = array.dtype
+    return Spec(array.shape, array.strides, dtype if dtype.isnative else dtype.newbyteorder())

@@ -1,0 +1,24 @@
+"""Checks on the arrays themselves, which every backend makes before any work."""
+
+from math import prod
+
+from gpuconv.arguments.call import Result, Spec
+from gpuconv.geometry.problems import Unpool
+
+
+def check_out(out: Spec, result: Result) -> None:
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
+    if out.dtype != result.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {result.dtype}")
+    if all(out.shape) and any(length > 1 and not step for length, step in zip(out.shape, out.strides)):
+        raise ValueError(f"out has strides {out.strides}, so its elements share memory; pass an ordinary array")
+
+
+def check_indices(problem: Unpool, extremes: tuple[int, int] | None) -> None:
+    cells = prod(problem.sizes)
+    if extremes and not 0 <= extremes[0] <= extremes[1] < cells:
+        raise ValueError(
+            f"indices run from {extremes[0]} to {extremes[1]}, but a result plane of size {problem.sizes} has "
+            f"cells 0 to {cells - 1}; if the pooled input was larger, give its size as output_size"
+        )

@@ -1,0 +1,34 @@
+"""Says what a call would do, without doing it."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from gpuconv.dispatch.settings import changed
+from gpuconv.gpu.card import Card
+from gpuconv.gpu.plan import Plan
+
+
+class Explanation(BaseException):
+    """Stops a call at the point where its work would start. Not an error, so `except Exception` lets it by."""
+
+
+def describe_plan(name: str, card: Card, plan: Plan) -> str:
+    lines = [
+        f"{name}: backend gpu ({card.name}, sm_{card.arch}), algorithm {plan.algorithm}",
+        f"plan: {plan.label}",
+    ]
+    for (kernel, blocks, threads), same in groupby(plan.launches, lambda x: (x.kernel.name, x.blocks, x.threads)):
+        count = len(list(same))
+        lines.append(f"kernel {kernel}.cu: {blocks} blocks of {threads} threads" + f", {count} times" * (count > 1))
+    return "\n".join([*lines, f"scratch: {sum(plan.scratch.values())} bytes"])
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """The backend, algorithm and kernels that `function(*args, **kwargs)` would use."""
+    try:
+        with changed(explaining=True):
+            function(*args, **kwargs)
+    except Explanation as explanation:
+        return str(explanation)
+    raise TypeError(f"function must be a gpuconv operation such as gpuconv.conv2d, not {function!r}")

@@ -1,0 +1,48 @@
+"""Whether there is a usable GPU, and why not."""
+
+import inspect
+import os
+import warnings
+from typing import NamedTuple
+
+from gpuconv.gpu.device import Device
+
+
+class FallbackWarning(UserWarning):
+    """A call asked for the GPU and ran on NumPy."""
+
+
+class Status(NamedTuple):
+    device: Device | None  # None without CuPy
+    obstacle: str | None  # the cause and the fix, if kernels cannot run
+
+
+found: Status | None = None  # looked for when first needed, so that importing gpuconv leaves CuPy alone
+
+
+def find() -> Status:
+    global found
+    if found is None:
+        try:
+            from gpuconv.gpu import cupy_device
+        except Exception as error:  # a broken CuPy raises more than ImportError
+            missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+            cause = "CuPy is not installed" if missing else f"importing CuPy failed ({error})"
+            found = Status(None, f"{cause}; install gpuconv's cuda12 or cuda13 extra")
+        else:
+            found = Status(cupy_device.CupyDevice(), cupy_device.obstacle())
+    return found
+
+
+def gpu_available() -> bool:
+    """Whether `backend="gpu"` runs on a GPU. Never raises."""
+    return find().obstacle is None
+
+
+def warn_of_fallback(obstacle: str) -> None:
+    """Attributes the warning to the first caller outside gpuconv."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(f"gpuconv is running on NumPy instead of the GPU: {obstacle}", FallbackWarning, stacklevel=level)

@@ -1,0 +1,151 @@
+"""Runs a call on device arrays. A warm call is one lookup, one allocation and its launches."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from gpuconv.arguments.call import Call, Operand, Request, Spec
+from gpuconv.arguments.promotion import check_dtype
+from gpuconv.dispatch.checks import check_indices, check_out
+from gpuconv.dispatch.explain import Explanation, describe_plan
+from gpuconv.dispatch.settings import Settings
+from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.problems import Unpool
+from gpuconv.geometry.window import Shape
+from gpuconv.gpu import planner, tuner
+from gpuconv.gpu.device import Device
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.program import Program
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
+
+# Shape, strides, dtype, the pointer's low bits and the GPU: all that a plan depends on.
+Signature = tuple[Shape, Shape, DType, int, int]
+
+
+class _Prepared(NamedTuple):
+    call: Call
+    program: Program
+    bounds: list[tuple[int, int]]  # of each input and then `out`, in bytes from its pointer
+
+
+class _Misaligned(Exception):
+    """The array at this position has elements that no kernel can address."""
+
+
+def _tensor(position: int, operand: Operand, signature: Signature) -> Tensor:
+    shape, strides, dtype, low_bits, _ = signature
+    steps = tuple(step if length > 1 else 0 for length, step in zip(shape, strides))
+    if gcd(low_bits, *steps) % dtype.itemsize:
+        raise _Misaligned(position)
+    elements = operand.arrange(tuple(step // dtype.itemsize for step in steps), 0)
+    return Tensor(operand.role, dtype, operand.arrange(shape, 1), elements, 0, gcd(low_bits, WIDEST_ACCESS))
+
+
+def _bounds(signature: Signature | None) -> tuple[int, int]:
+    if signature is None or 0 in signature[0]:
+        return 0, 0
+    ends = [(length - 1) * step for length, step in zip(signature[0], signature[1])]
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + signature[2].itemsize
+
+
+def check_one_gpu(names: Sequence[str], gpus: Sequence[int | None]) -> None:
+    placed = {name: gpu for name, gpu in zip((*names, "out"), gpus) if gpu is not None}
+    if len(set(placed.values())) > 1:
+        where = ", ".join(f"{name} is on GPU {gpu}" for name, gpu in placed.items())
+        raise ValueError(f"the arrays must be on one GPU, but {where}")
+
+
+def _choose(
+    device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool
+) -> tuple[Call, Plan]:
+    """`signatures` has one entry for each array argument, and a last one for `out`."""
+    *inputs, out = signatures
+    check_one_gpu(request.operation.arrays, [signature and signature[4] for signature in signatures])
+    for name, signature in zip(request.operation.arrays, inputs):
+        if signature:
+            check_dtype(name, signature[2])
+            if not signature[2].isnative:
+                raise TypeError(f"{name} is a byte-swapped GPU array ({signature[2]}); upload it in native order")
+    call = request.describe(tuple(signature and Spec(*signature[:3]) for signature in inputs))
+    first = call.results[0]
+    if out:
+        check_out(Spec(*out[:3]), first)
+    card = device.card()
+    if not all(first.shape):
+        return call, Plan("nothing to compute", ())
+    if not out and prod(first.shape) * first.dtype.itemsize > card.memory_bytes:
+        raise MemoryError(f"a {first.dtype} result of shape {first.shape} is larger than the GPU's memory")
+    results = [(result.shape, result.strides, result.dtype, 0, 0) for result in call.results]
+    operands = [*call.inputs, *(result.operand for result in call.results)]
+    tensors = {
+        operand.role: _tensor(position, operand, signature)
+        for position, (operand, signature) in enumerate(zip(operands, [*inputs, out or results[0], *results[1:]]))
+        if operand and signature
+    }
+    plans = planner.candidates(call.problem, tensors, card)
+    written = [result.operand.role for result in call.results]
+    return call, tuner.fastest(device, call.problem, tensors, written, plans) if tuning else plans[0]
+
+
+@lru_cache(maxsize=1024)
+def _prepare(device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool) -> _Prepared:
+    call, plan = _choose(device, request, signatures, tuning)
+    roles = [operand and operand.role for operand in call.inputs] + [result.operand.role for result in call.results]
+    return _Prepared(call, Program(device, plan, roles), list(map(_bounds, signatures)))
+
+
+def _overlaps(arrays: Sequence[Array], out: Array, bounds: list[tuple[int, int]]) -> bool:
+    pointer = out.data.ptr
+    start, end = pointer + bounds[-1][0], pointer + bounds[-1][1]
+    for array, (low, high) in zip(arrays, bounds):
+        if array is not None and start - high < array.data.ptr < end - low:
+            return True
+    return False
+
+
+def _through_copy(
+    device: Device, request: Request, arrays: Sequence[Array], out: Array, settings: Settings
+) -> list[Any]:
+    results = run_on_device(device, request, arrays, None, settings)
+    device.copy(out, results[0])
+    return [out, *results[1:]]
+
+
+def run_on_device(
+    device: Device, request: Request, arrays: Sequence[Array], out: Array | None, settings: Settings
+) -> list[Any]:
+    gpu = arrays[0].data.device_id
+    if gpu != device.current():
+        with device.using(gpu):
+            return run_on_device(device, request, arrays, out, settings)
+    signatures = tuple(
+        [
+            None if a is None else (a.shape, a.strides, a.dtype, (data := a.data).ptr & 15, data.device_id)
+            for a in (*arrays, out)
+        ]
+    )
+    try:
+        if settings.explaining:
+            plan = _choose(device, request, signatures, settings.tuning)[1]
+            raise Explanation(describe_plan(request.name, device.card(), plan))
+        call, program, bounds = _prepare(device, request, signatures, settings.tuning)
+    except _Misaligned as error:
+        (position,) = error.args
+        if position == len(arrays):
+            return _through_copy(device, request, arrays, out, settings)
+        arrays = list(arrays)
+        aligned = device.transient(arrays[position].shape, arrays[position].dtype)
+        device.copy(aligned, arrays[position])
+        arrays[position] = aligned
+        return run_on_device(device, request, arrays, out, settings)
+    if out is not None and _overlaps(arrays, out, bounds):
+        return _through_copy(device, request, arrays, out, settings)
+    if type(call.problem) is Unpool and all(arrays[1].shape):
+        check_indices(call.problem, device.extremes(arrays[1]))
+    empty = device.transient if settings.transient else device.empty
+    results = [call.results[0].allocate(empty) if out is None else out]
+    if len(call.results) > 1:
+        results.append(call.results[1].allocate(empty))
+    program(*arrays, *results)
+    return results

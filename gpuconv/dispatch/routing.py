@@ -1,0 +1,83 @@
+"""Runs a call whose arrays are not all device arrays already, or that is not to run there."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpuconv import cpu
+from gpuconv.arguments.call import Call, Request, Spec
+from gpuconv.dispatch import foreign, gpu_status
+from gpuconv.dispatch.adoption import adopt, adopt_all, on_device, spec
+from gpuconv.dispatch.checks import check_out
+from gpuconv.dispatch.explain import Explanation
+from gpuconv.dispatch.on_device import check_one_gpu, run_on_device
+from gpuconv.dispatch.on_host import run_on_host
+from gpuconv.dispatch.settings import Backend, Settings
+from gpuconv.geometry.dtypes import Array
+from gpuconv.gpu.device import Device
+
+
+def _gpu_of(array: Array | None) -> int | None:
+    return None if array is None or type(array) is np.ndarray else array.data.device_id
+
+
+def _adopt_out(out: Any, first: Array, call: Call) -> Array:
+    if not (isinstance(out, np.ndarray) or on_device(out) or foreign.is_foreign(out)):
+        raise TypeError(f"out must be an array to write into, not {type(out).__name__}")
+    target = adopt("out", out)
+    if (_gpu_of(target) is None) != (_gpu_of(first) is None):
+        place = "host" if _gpu_of(first) is None else "GPU"
+        raise ValueError(f"out must be on the {place}, as the first array and therefore the result are")
+    check_out(Spec(target.shape, target.strides, target.dtype), call.results[0])
+    if type(target) is np.ndarray and not target.flags.writeable:
+        raise ValueError("out is read-only; pass a writable array")
+    return target
+
+
+def _moved(device: Device, arrays: Sequence[Array], to_gpu: bool) -> list[Array]:
+    move = device.upload if to_gpu else device.download
+    return [a if a is None or (type(a) is np.ndarray) != to_gpu else move(a) for a in arrays]
+
+
+def _run(
+    request: Request, call: Call, arrays: list[Array], out: Array, backend: Backend, settings: Settings
+) -> list[Any]:
+    gpus = [_gpu_of(array) for array in (*arrays, out)]
+    gpu = next((index for index in gpus if index is not None), None)
+    lives_on_gpu = gpus[0] is not None
+    use_gpu = backend is Backend.gpu or (backend is Backend.auto and lives_on_gpu)
+    device, obstacle = gpu_status.find() if use_gpu or gpu is not None else (None, None)
+    check_one_gpu(request.operation.arrays, gpus)
+    if settings.explaining and (obstacle or not use_gpu):
+        why = f"\nfalling back from the GPU: {obstacle}" if use_gpu else ""
+        raise Explanation(f"{request.name}: backend cpu (NumPy), algorithm {cpu.method(call.problem)}{why}")
+    if use_gpu and obstacle:
+        gpu_status.warn_of_fallback(obstacle)
+        use_gpu = False
+    if device is None or (gpu is None and not use_gpu):
+        return run_on_host(call, arrays, out)
+
+    in_place = use_gpu == lives_on_gpu
+    with nullcontext() if gpu is None else device.using(gpu):
+        arrays, target = _moved(device, arrays, use_gpu), out if in_place else None
+        results = (
+            run_on_device(device, request, arrays, target, settings) if use_gpu else run_on_host(call, arrays, target)
+        )
+        results = _moved(device, results, lives_on_gpu)
+        if out is not None and not in_place:
+            (device.copy if lives_on_gpu else np.copyto)(out, results[0])
+    return results
+
+
+def route(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
+    first = values[0]
+    is_foreign = foreign.is_foreign(first) and not on_device(first)
+    with foreign.stream_of(first) if is_foreign else nullcontext():
+        arrays = adopt_all(request.operation.arrays, values)
+        call = request.describe(tuple(None if array is None else spec(array) for array in arrays))
+        target = None if out is None else _adopt_out(out, arrays[0], call)
+        results = _run(request, call, arrays, target, backend, settings)
+        given = [] if out is None else [out]
+        return given + [foreign.give_back(made, first) if is_foreign else made for made in results[len(given) :]]

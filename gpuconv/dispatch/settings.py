@@ -1,0 +1,55 @@
+"""Settings that hold for a `with` block, per thread and task."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from gpuconv.arguments.spellings import choice
+
+
+class Backend(StrEnum):
+    auto = "auto"
+    gpu = "gpu"
+    cpu = "cpu"
+
+
+class Settings(NamedTuple):
+    backend: Backend | None = None
+    tuning: bool = False
+    explaining: bool = False  # describe the call instead of running it
+    transient: bool = False  # results are dropped as soon as the next call has been launched
+
+
+settings: ContextVar[Settings] = ContextVar("gpuconv", default=Settings())  # noqa: B039  (immutable)
+_BACKENDS = {str(backend): backend for backend in Backend}
+
+
+@contextmanager
+def changed(**changes: Any) -> Iterator[None]:
+    token = settings.set(settings.get()._replace(**changes))
+    try:
+        yield
+    finally:
+        settings.reset(token)
+
+
+def choose_backend(given: str | None, current: Settings) -> Backend:
+    if given is not None:
+        return (isinstance(given, str) and _BACKENDS.get(given)) or choice("backend", given, Backend)
+    if current.backend:
+        return current.backend
+    named = os.environ.get("GPUCONV_BACKEND")
+    return choice("GPUCONV_BACKEND", named, Backend) if named else Backend.auto
+
+
+def use_backend(backend: str | None) -> AbstractContextManager[None]:
+    """Within the block, calls that name no backend use this one. None restores the default."""
+    return changed(backend=None if backend is None else choice("backend", backend, Backend))
+
+
+def autotune() -> AbstractContextManager[None]:
+    """Within the block, each new GPU problem runs the fastest of its best few plans, remembered on disk."""
+    return changed(tuning=True)

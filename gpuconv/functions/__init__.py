@@ -1,0 +1,1 @@
+"""The public functions: signatures and documentation, each one call into `dispatch`."""

@@ -1,0 +1,33 @@
+"""Index spaces: cutting them into boxes of bounded size, and laying them out in memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from gpuconv.geometry.window import Shape, ceil_div
+
+Box = tuple[range, ...]
+
+
+def pieces(extent: int, longest: int) -> list[range]:
+    """The fewest ranges of at most `longest` that cover `extent`, of nearly equal length."""
+    length = ceil_div(extent, ceil_div(extent, longest)) if extent else 1
+    return [range(start, min(start + length, extent)) for start in range(0, extent, length)]
+
+
+def boxes(extents: Sequence[int], most_cells: int) -> Iterator[Box]:
+    """Boxes of at most `most_cells` cells, in C order, keeping the last axes whole for as long as they fit."""
+    cuts = []
+    room = max(most_cells, 1)
+    for extent in reversed(extents):
+        cuts.append(pieces(extent, room))
+        room = max(room // max(extent, 1), 1)
+    return product(*reversed(cuts))
+
+
+def dense_strides(shape: Shape, order: Sequence[int], step: int = 1) -> Shape:
+    """Strides without gaps, for axes that lie in memory in `order`, slowest first."""
+    strides = [0] * len(shape)
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)

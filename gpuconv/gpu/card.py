@@ -1,0 +1,66 @@
+"""What planning knows of a GPU: its limits, and rough rates for ranking plans."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpuconv.geometry.window import ceil_div
+
+CLOCK = 1.7e9
+LAUNCH_SECONDS = 2.5e-6
+
+
+class Unit(Enum):
+    fma32 = auto()
+    fma64 = auto()
+    mma16 = auto()
+    mma_tf32 = auto()
+    mma64 = auto()
+
+
+# Per multiprocessor and clock: multiply-adds in Unit's order, then bytes of device memory.
+# From datasheets, with mma.sync at 62% of Hopper's peak. Not fitted to measurements.
+_RATES = {
+    75: (64, 2, 0, 0, 0, 5.0),
+    80: (64, 32, 1024, 512, 64, 9.0),
+    86: (128, 2, 256, 128, 2, 4.5),
+    90: (128, 64, 1270, 635, 128, 13.4),
+    120: (128, 2, 256, 128, 2, 5.5),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    name: str
+    arch: int  # 90 for compute capability 9.0
+    multiprocessors: int
+    shared_bytes: int  # the most that one block can have
+    memory_bytes: int
+    nvrtc: tuple[int, int]
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has Ampere's mma.sync shapes, ldmatrix and cp.async."""
+        return self.arch >= 80
+
+    @property
+    def _rates(self) -> tuple[float, ...]:
+        return _RATES[max((arch for arch in _RATES if arch <= self.arch), default=75)]
+
+    def multiply_adds(self, unit: Unit) -> float:
+        """Per second, on one multiprocessor."""
+        return self._rates[unit.value - 1] * CLOCK
+
+    @property
+    def bandwidth(self) -> float:
+        """Bytes per second, for the whole card."""
+        return self._rates[-1] * self.multiprocessors * CLOCK
+
+    def resident_blocks(self, threads: int, shared_bytes: int, registers: int) -> int:
+        """Blocks that one multiprocessor runs at a time."""
+        by_memory = (self.shared_bytes + 1024) // (shared_bytes + 1024)
+        return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
+
+    def seconds(self, blocks: int, block_seconds: float, memory_bytes: float) -> float:
+        """A launch's estimated time, when each block keeps a multiprocessor busy for `block_seconds`."""
+        busy, moving = ceil_div(blocks, self.multiprocessors) * block_seconds, memory_bytes / self.bandwidth
+        return LAUNCH_SECONDS + max(busy, moving) + 0.15 * min(busy, moving)

@@ -1,0 +1,122 @@
+"""Real GPUs, through CuPy."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.window import Shape
+from gpuconv.gpu.card import Card
+from gpuconv.gpu.device import LoadedKernel
+from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.source import source
+
+_SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
+
+
+def obstacle() -> str | None:
+    """Why no kernel can run, and the fix; None if they can."""
+    if int(cupy.__version__.split(".")[0]) < 14:
+        return f"CuPy {cupy.__version__} is too old; upgrade it to 14 or later"
+    try:
+        if not cupy.cuda.runtime.getDeviceCount():
+            return "no NVIDIA GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    except RuntimeError as error:
+        return f"CuPy finds no NVIDIA driver or GPU ({error}); install the driver and check that nvidia-smi works"
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (RuntimeError, OSError, ImportError):
+        return "CuPy cannot load NVRTC, the CUDA compiler; install gpuconv's cuda12 or cuda13 extra"
+    return None
+
+
+def _slowest_first(array: Array) -> tuple[list[int], list[int]]:
+    """The axes in memory order, and the permutation that undoes it."""
+    order = sorted(range(array.ndim), key=lambda axis: -(abs(array.strides[axis]) or 2**63))
+    return order, np.argsort(order).tolist()
+
+
+@lru_cache(maxsize=64)
+def _card(index: int) -> Card:
+    found = cupy.cuda.runtime.getDeviceProperties(index)
+    return Card(
+        name=found["name"].decode(),
+        arch=10 * found["major"] + found["minor"],
+        multiprocessors=found["multiProcessorCount"],
+        shared_bytes=max(found["sharedMemPerBlockOptin"], found["sharedMemPerBlock"]),
+        memory_bytes=found["totalGlobalMem"],
+        nvrtc=tuple(cupy.cuda.nvrtc.getVersion()),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _compile(kernel: Kernel, index: int) -> Any:
+    raw = cupy.RawKernel(source(kernel), kernel.name, options=kernel.options)
+    raw.compile()
+    return raw
+
+
+class CupyDevice:
+    """Implements `Device`."""
+
+    array_type: type = cupy.ndarray
+
+    def current(self) -> int:
+        return cupy.cuda.runtime.getDevice()
+
+    def using(self, index: int) -> AbstractContextManager[Any]:
+        return cupy.cuda.Device(index)
+
+    def card(self) -> Card:
+        return _card(self.current())
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return cupy.ndarray(shape, dtype)
+
+    def transient(self, shape: Shape, dtype: DType) -> Array:
+        # The pool would hand this memory out again while a graph still replays into it. A stream-ordered
+        # allocation is captured with the launches, so the graph owns it.
+        memory = cupy.cuda.malloc_async(prod(shape) * dtype.itemsize) if self.capturing() else None
+        return cupy.ndarray(shape, dtype, memory)
+
+    def upload(self, array: np.ndarray) -> Array:
+        order, undo = _slowest_first(array)
+        return cupy.array(array.transpose(order), order="C").transpose(undo)
+
+    def download(self, array: Array) -> np.ndarray:
+        order, undo = _slowest_first(array)
+        with array.device:
+            return array.transpose(order).get().transpose(undo)
+
+    def copy(self, destination: Array, source: Array) -> None:
+        cupy.copyto(destination[..., None].view(np.uint8), source[..., None].view(np.uint8))
+
+    def extremes(self, array: Array) -> tuple[int, int] | None:
+        if self.capturing():
+            return None
+        least, greatest = cupy.stack([array.min(), array.max()]).tolist()
+        return least, greatest
+
+    def capturing(self) -> bool:
+        stream = cupy.cuda.get_current_stream()
+        return bool(stream.ptr and stream.is_capturing())
+
+    def load(self, kernel: Kernel, shared_bytes: int) -> LoadedKernel:
+        raw = _compile(kernel, self.current())
+        if shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN:
+            # The card's limit rather than this launch's need, which another launch of the kernel may exceed.
+            raw.max_dynamic_shared_size_bytes = self.card().shared_bytes
+        return raw
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return cupy.cuda.get_elapsed_time(start, end) / 1e3

@@ -1,0 +1,74 @@
+"""Plans: plain data that says which kernels to launch, and how."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.problems import Algorithm
+
+SCRATCH_BYTES = 256 << 20  # for one call, apart from one relaid copy of an operand
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """An instance of a C++ template from the kernels' prelude."""
+
+    name: str
+    arguments: tuple["Constant", ...]
+
+
+Constant = bool | int | Enum | DType | Template | tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """`kernels/<name>.cu`, whose entry point is `name`, with what is fixed when it compiles.
+
+    A dtype or `Template` becomes a type alias, and anything else a constexpr. `index_t` is always among them.
+    """
+
+    name: str
+    constants: tuple[tuple[str, Constant], ...]
+    options: tuple[str, ...] = ()  # for NVRTC
+
+    @staticmethod
+    def of(name: str, **constants: Constant) -> "Kernel":
+        return Kernel(name, tuple(constants.items()))
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.constants)[name]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """The kernel gets a pointer for each buffer (None is null), then its `Params` struct, filled by field name."""
+
+    kernel: Kernel
+    blocks: int
+    threads: int
+    buffers: tuple[str | None, ...]
+    params: Mapping[str, Any]
+    seconds: float  # an estimate, good only for ranking
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    label: str  # names the schedule and its choices; unique among one problem's candidates
+    launches: tuple[Launch, ...]
+    scratch: Mapping[str, int] = field(default_factory=dict)  # bytes, by buffer name
+    algorithm: Algorithm = Algorithm.direct
+
+    @property
+    def seconds(self) -> float:
+        return sum(launch.seconds for launch in self.launches)
+
+    def then(self, *others: "Plan") -> "Plan":
+        """This plan followed by others. Scratch buffers of one name are shared."""
+        scratch = dict(self.scratch)
+        for other in others:
+            scratch |= {name: max(size, scratch.get(name, 0)) for name, size in other.scratch.items()}
+        launches = tuple(launch for plan in (self, *others) for launch in plan.launches)
+        return replace(self, launches=launches, scratch=scratch)

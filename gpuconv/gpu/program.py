@@ -1,0 +1,56 @@
+"""A plan made ready to launch: kernels compiled, parameters packed, buffers numbered."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gpuconv.geometry.dtypes import Array
+from gpuconv.gpu.device import Device, LoadedKernel
+from gpuconv.gpu.params import pack
+from gpuconv.gpu.plan import Kernel, Plan
+
+_BYTE = np.dtype(np.uint8)
+
+
+def _load(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
+    """Compiles a plan's kernels side by side, which NVRTC allows."""
+    index = device.current()
+    needs = {launch.kernel: launch.shared_bytes for launch in sorted(plan.launches, key=lambda x: x.shared_bytes)}
+
+    def load(kernel: Kernel) -> LoadedKernel:
+        with device.using(index):
+            return device.load(kernel, needs[kernel])
+
+    if len(needs) < 2:
+        return {kernel: load(kernel) for kernel in needs}
+    with ThreadPoolExecutor(len(needs)) as pool:
+        return dict(zip(needs, pool.map(load, needs)))
+
+
+class Program:
+    def __init__(self, device: Device, plan: Plan, roles: Sequence[str | None]) -> None:
+        """`roles` names the arrays that each call passes."""
+        loaded = _load(device, plan)
+        names = [*roles, *plan.scratch, None]
+        self._device = device
+        self._scratch = [(size,) for size in plan.scratch.values()]
+        self._steps = [
+            (
+                loaded[launch.kernel],
+                (launch.blocks,),
+                (launch.threads,),
+                [names.index(name) for name in launch.buffers],
+                pack(launch.kernel, launch.params),
+                launch.shared_bytes,
+            )
+            for launch in plan.launches
+        ]
+
+    def __call__(self, *arrays: Array) -> None:
+        buffers = [*arrays]
+        for shape in self._scratch:
+            buffers.append(self._device.transient(shape, _BYTE))
+        buffers.append(None)
+        for kernel, grid, block, slots, params, shared_bytes in self._steps:
+            kernel(grid, block, (*map(buffers.__getitem__, slots), params), shared_mem=shared_bytes)

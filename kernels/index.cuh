@@ -1,0 +1,31 @@
+// Index arithmetic, in the index_t (32 or 64 bits) that the plan chose.
+
+using uindex_t = Select<sizeof(index_t) == 4, u32, u64>;
+
+// Python fills this from the integer alone.
+struct Divisor { index_t value, multiplier, shift; };
+
+// n must not be negative.
+INLINE index_t divide(index_t n, const Divisor& by) {
+  const uindex_t high = sizeof(index_t) == 4 ? __umulhi(n, by.multiplier) : __umul64hi(n, by.multiplier);
+  return (high + uindex_t(n)) >> by.shift;
+}
+
+// Takes the lowest digit off n and returns it.
+INLINE index_t take_digit(index_t& n, const Divisor& base) {
+  const index_t rest = divide(n, base), digit = n - rest * base.value;
+  n = rest;
+  return digit;
+}
+
+INLINE bool inside(index_t cell, index_t size) { return uindex_t(cell) < uindex_t(size); }
+
+// The cell of the input that a cell of the padded axis reads. The padding may be wider than the input.
+INLINE index_t source_cell(Padding mode, index_t cell, index_t size) {
+  if (mode == Padding::zeros || inside(cell, size)) return cell;
+  if (mode == Padding::replicate || size == 1) return cell < 0 ? 0 : size - 1;
+  const index_t period = mode == Padding::circular ? size : mode == Padding::reflect ? 2 * size - 2 : 2 * size;
+  cell %= period;
+  if (cell < 0) cell += period;
+  return cell < size ? cell : period - cell - (mode == Padding::symmetric);
+}

@@ -1,0 +1,164 @@
+// Every line of inline PTX, as one-instruction wrappers.
+#ifndef GPUCONV_PTX_CUH
+#define GPUCONV_PTX_CUH
+
+namespace ptx {
+
+// CuPy compiles with -ftz=true, which flushes float subnormals in C++ operators but not in inline PTX.
+
+__device__ inline float add(float a, float b) {
+  float sum;
+  asm("add.rn.f32 %0, %1, %2;" : "=f"(sum) : "f"(a), "f"(b));
+  return sum;
+}
+
+__device__ inline float subtract(float a, float b) {
+  float difference;
+  asm("sub.rn.f32 %0, %1, %2;" : "=f"(difference) : "f"(a), "f"(b));
+  return difference;
+}
+
+__device__ inline float multiply(float a, float b) {
+  float product;
+  asm("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "f"(a), "f"(b));
+  return product;
+}
+
+__device__ inline float divide(float a, float b) {
+  float quotient;
+  asm("div.rn.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
+  return quotient;
+}
+
+__device__ inline float multiply_add(float a, float b, float c) {
+  float result;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
+  return result;
+}
+
+// False if either is NaN.
+__device__ inline bool greater(float a, float b) {
+  unsigned result;
+  asm("{ .reg .pred p; setp.gt.f32 p, %1, %2; selp.u32 %0, 1, 0, p; }" : "=r"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline double float_to_double(float x) {
+  double result;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(x));
+  return result;
+}
+
+__device__ inline float double_to_float(double x) {
+  float result;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(x));
+  return result;
+}
+
+__device__ inline float f16_to_float(unsigned short bits) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+  return result;
+}
+
+__device__ inline unsigned short float_to_f16(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+#if __CUDA_ARCH__ >= 800
+
+// `low` goes to bits 0 to 15.
+__device__ inline unsigned floats_to_f16x2(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline unsigned floats_to_bf16x2(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Rounds to nearest, ties away from zero. The tensor cores themselves would truncate.
+__device__ inline unsigned float_to_tf32(float x) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+
+// Copies BYTES (4, 8 or 16) to shared memory, or fills them with zeros and reads nothing if not `valid`.
+template <int BYTES>
+__device__ inline void copy_async(void* shared, const void* global, bool valid) {
+  const unsigned address = __cvta_generic_to_shared(shared), bytes = valid ? BYTES : 0;
+  if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(global), "n"(BYTES), "r"(bytes)
+                 : "memory");
+}
+
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Returns when at most PENDING of this thread's latest groups are incomplete.
+template <int PENDING>
+__device__ inline void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Lane 8i + r names the 16-byte row r of matrix i. Lane 4r + c receives word c of each matrix's row r or,
+// TRANSPOSED, the 16-bit elements [2c][r] and [2c + 1][r].
+template <bool TRANSPOSED>
+__device__ inline void load_matrices(unsigned (&m)[4], const void* shared) {
+  const unsigned address = __cvta_generic_to_shared(shared);
+  if constexpr (TRANSPOSED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+}
+
+// Two matrices; only lanes 0 to 15 name rows.
+template <bool TRANSPOSED>
+__device__ inline void load_matrices(unsigned (&m)[2], const void* shared) {
+  const unsigned address = __cvta_generic_to_shared(shared);
+  if constexpr (TRANSPOSED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
+}
+
+// c (16 x 8) += a (16 x K) b (K x 8). With lane = 4r + t, c[i] is [r + 8 (i / 2)][2t + i % 2].
+// 16-bit, K = 16: a[i] is [r + 8 (i % 2)][2t + 8 (i / 2)] and the next k; b[i] is [2t + 8i][r] and the next k.
+// TF32 and float64, K = 8: a[i] is [r + 8 (i % 2)][t + 4 (i / 2)]; b[i] is [t + 4i][r].
+
+#define GPUCONV_MMA(NAME, INSTRUCTION, Sum, SUM, Part, PART)                                      \
+  __device__ inline void NAME(Sum (&c)[4], const Part (&a)[4], const Part (&b)[2]) {              \
+    asm volatile(INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+                 : SUM(c[0]), SUM(c[1]), SUM(c[2]), SUM(c[3])                                     \
+                 : PART(a[0]), PART(a[1]), PART(a[2]), PART(a[3]), PART(b[0]), PART(b[1]));       \
+  }
+
+GPUCONV_MMA(mma_f16, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", float, "+f", unsigned, "r")
+GPUCONV_MMA(mma_bf16, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", float, "+f", unsigned, "r")
+GPUCONV_MMA(mma_tf32, "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", float, "+f", unsigned, "r")
+#if __CUDA_ARCH__ >= 900
+GPUCONV_MMA(mma_f64, "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64", double, "+d", double, "d")
+#endif
+
+// Ampere's only float64 shape, 8 x 8 x 4: a is [r][t], b is [t][r], and c0, c1 are [r][2t], [r][2t + 1].
+__device__ inline void mma_f64_8x8x4(double& c0, double& c1, double a, double b) {
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+d"(c0), "+d"(c1) : "d"(a), "d"(b));
+}
+
+#endif
+
+}  // namespace ptx
+
+#endif
