@@ -3,17 +3,12 @@
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array
 
 from gpuconv.arguments.call import Spec
 from gpuconv.arguments.promotion import check_dtype
-from gpuconv.dispatch import foreign, gpu_status
+from gpuconv.dispatch.foreign import adapter
+from gpuconv.dispatch.kinds import is_foreign, on_device
 from gpuconv.geometry.dtypes import Array, is_inexact
-
-
-def on_device(array: Any) -> bool:
-    status = gpu_status.find() if is_cupy_array(array) else gpu_status.found
-    return bool(status and status.device and isinstance(array, status.device.array_type))
 
 
 def adopt(name: str, value: Any) -> Array:
@@ -21,8 +16,8 @@ def adopt(name: str, value: Any) -> Array:
     if type(value) is not np.ndarray and not on_device(value):
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):
             raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(value)")
-        if foreign.is_foreign(value):
-            value = foreign.share(name, value)
+        if is_foreign(value):
+            value = adapter(value).share(name, value)
         else:
             try:
                 value = np.asarray(value)

@@ -8,10 +8,13 @@ import numpy as np
 
 from gpuconv import cpu
 from gpuconv.arguments.call import Call, Request, Spec
-from gpuconv.dispatch import foreign, gpu_status
-from gpuconv.dispatch.adoption import adopt, adopt_all, on_device, spec
+from gpuconv.dispatch import gpu_status
+from gpuconv.dispatch.adoption import adopt, adopt_all, spec
 from gpuconv.dispatch.checks import check_out
 from gpuconv.dispatch.explain import Explanation
+from gpuconv.dispatch.foreign import adapter
+from gpuconv.dispatch.foreign.streams import in_order
+from gpuconv.dispatch.kinds import is_foreign, is_tensor, on_device
 from gpuconv.dispatch.on_device import check_one_gpu, run_on_device
 from gpuconv.dispatch.on_host import run_on_host
 from gpuconv.dispatch.settings import Backend, Settings
@@ -24,7 +27,7 @@ def _gpu_of(array: Array | None) -> int | None:
 
 
 def _adopt_out(out: Any, first: Array, call: Call) -> Array:
-    if not (isinstance(out, np.ndarray) or on_device(out) or foreign.is_foreign(out)):
+    if not (isinstance(out, np.ndarray) or on_device(out) or is_foreign(out)):
         raise TypeError(f"out must be an array to write into, not {type(out).__name__}")
     target = adopt("out", out)
     if (_gpu_of(target) is None) != (_gpu_of(first) is None):
@@ -72,12 +75,19 @@ def _run(
 
 
 def route(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
-    first = values[0]
-    is_foreign = foreign.is_foreign(first) and not on_device(first)
-    with foreign.stream_of(first) if is_foreign else nullcontext():
-        arrays = adopt_all(request.operation.arrays, values)
+    """Given a `Spec` in place of each array, checks the call and gives each `Result` that it would allocate."""
+    first, names = values[0], request.operation.arrays
+    if type(first) is Spec:
+        return list(request.describe(values).results)
+    with in_order((*names, "out"), (*values, out)):
+        arrays = adopt_all(names, values)
         call = request.describe(tuple(None if array is None else spec(array) for array in arrays))
+        owner = adapter(first) if is_foreign(first) else None
+        if owner and out is None and not settings.explaining:
+            out = owner.allocate(call.results[0], first)
+        if is_tensor(first):
+            settings = settings._replace(transient=True)  # any indices are copied to torch's memory
         target = None if out is None else _adopt_out(out, arrays[0], call)
         results = _run(request, call, arrays, target, backend, settings)
         given = [] if out is None else [out]
-        return given + [foreign.give_back(made, first) if is_foreign else made for made in results[len(given) :]]
+        return given + [owner.give_back(made, first) if owner else made for made in results[len(given) :]]

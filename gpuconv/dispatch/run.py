@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from array_api_compat import is_dask_array
-
 from gpuconv.arguments.call import Operation, Request, freeze
 from gpuconv.dispatch import gpu_status
+from gpuconv.dispatch.kinds import is_dask_array
 from gpuconv.dispatch.on_device import run_on_device
 from gpuconv.dispatch.routing import route
 from gpuconv.dispatch.settings import Backend, choose_backend, settings

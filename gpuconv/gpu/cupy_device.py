@@ -1,7 +1,7 @@
 """Real GPUs, through CuPy."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -41,6 +41,16 @@ def _slowest_first(array: Array) -> tuple[list[int], list[int]]:
     return order, np.argsort(order).tolist()
 
 
+def _wait(stream: Any, earlier: Any) -> None:
+    # A capturing stream may not wait for work outside its graph, nor hold such work up.
+    if stream.ptr != earlier.ptr and _is_capturing(stream) == _is_capturing(earlier):
+        stream.wait_event(earlier.record(cupy.cuda.Event(disable_timing=True)))
+
+
+def _is_capturing(stream: Any) -> bool:
+    return bool(stream.ptr and stream.is_capturing())
+
+
 @lru_cache(maxsize=64)
 def _card(index: int) -> Card:
     found = cupy.cuda.runtime.getDeviceProperties(index)
@@ -72,6 +82,28 @@ class CupyDevice:
     def using(self, index: int) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(index)
 
+    @contextmanager
+    def on_stream(self, stream: Any) -> Iterator[Any]:
+        # Not `with stream`, whose exit forgets a stream that the caller chose with `use()`.
+        previous = cupy.cuda.get_current_stream()
+        cupy.cuda.Stream.from_external(stream).use()
+        try:
+            yield previous
+        finally:
+            previous.use()
+
+    @contextmanager
+    def joined(self, stream: Any) -> Iterator[None]:
+        ours, theirs = cupy.cuda.get_current_stream(), cupy.cuda.Stream.from_external(stream)
+        _wait(ours, theirs)
+        try:
+            yield
+        finally:
+            _wait(theirs, ours)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
     def card(self) -> Card:
         return _card(self.current())
 
@@ -93,6 +125,9 @@ class CupyDevice:
         with array.device:
             return array.transpose(order).get().transpose(undo)
 
+    def from_dlpack(self, source: Any) -> Array:
+        return cupy.from_dlpack(source)
+
     def copy(self, destination: Array, source: Array) -> None:
         cupy.copyto(destination[..., None].view(np.uint8), source[..., None].view(np.uint8))
 
@@ -103,8 +138,7 @@ class CupyDevice:
         return least, greatest
 
     def capturing(self) -> bool:
-        stream = cupy.cuda.get_current_stream()
-        return bool(stream.ptr and stream.is_capturing())
+        return _is_capturing(cupy.cuda.get_current_stream())
 
     def load(self, kernel: Kernel, shared_bytes: int) -> LoadedKernel:
         raw = _compile(kernel, self.current())

@@ -29,6 +29,15 @@ class Device(Protocol):
     def using(self, index: int) -> AbstractContextManager[Any]:
         """Makes a GPU the current one in this thread."""
 
+    def on_stream(self, stream: Any) -> AbstractContextManager[Any]:
+        """Makes any library's stream the current one, and yields the one it replaces."""
+
+    def joined(self, stream: Any) -> AbstractContextManager[None]:
+        """The block's work follows what `stream` has been given so far, and precedes what it is given afterwards."""
+
+    def synchronize(self) -> None:
+        """Waits for the current stream."""
+
     def card(self) -> Card: ...
 
     def empty(self, shape: Shape, dtype: DType) -> Array: ...
@@ -39,6 +48,9 @@ class Device(Protocol):
     def upload(self, array: np.ndarray) -> Array: ...
 
     def download(self, array: Array) -> np.ndarray: ...
+
+    def from_dlpack(self, source: Any) -> Array:
+        """Shares GPU memory. The current stream waits for an array's owner, but not for a bare capsule's."""
 
     def copy(self, destination: Array, source: Array) -> None:
         """Between two arrays of one shape and dtype, however they are aligned."""

@@ -1,0 +1,84 @@
+"""PyTorch tensors, which carry more than DLPack can say. Imported only once a tensor has been seen."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch.autograd.forward_ad import unpack_dual
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+from gpuconv.arguments.call import Result
+from gpuconv.dispatch.foreign.dlpack import device_for
+from gpuconv.geometry.dtypes import Array, DType
+
+
+@cache
+def numpy_dtype(name: str, dtype: torch.dtype) -> DType:
+    if dtype is torch.bfloat16:
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    spelled = str(dtype).removeprefix("torch.")
+    if not hasattr(np, spelled):
+        raise TypeError(f"{name} has dtype {dtype}, which gpuconv does not compute in; pass {name}.to(torch.float32)")
+    return np.dtype(spelled)
+
+
+def gpu_of(name: str, tensor: torch.Tensor) -> int | None:
+    if tensor.is_cpu:
+        return None
+    if not tensor.is_cuda:
+        raise ValueError(f"{name} is on device '{tensor.device}'; move it to 'cpu' or 'cuda'")
+    return tensor.get_device()
+
+
+def _check(name: str, tensor: torch.Tensor) -> None:
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor; pad it to one size, or pass its parts one at a time")
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} has layout {tensor.layout}; pass {name}.to_dense()")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"{name} is a {type(tensor).__name__}, whose memory is not its value; pass a plain tensor")
+    if (tensor.requires_grad and torch.is_grad_enabled()) or unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{name} requires a gradient, which this function would lose; call the one in gpuconv.torch, or pass "
+            f"{name}.detach()"
+        )
+    if name == "out" and (tensor.is_conj() or tensor.is_neg()):
+        raise ValueError("out is a lazily conjugated or negated view; pass an ordinary tensor")
+
+
+def share(name: str, tensor: torch.Tensor) -> Array:
+    """Orders no streams: `streams.in_order` has."""
+    _check(name, tensor)
+    dtype = numpy_dtype(name, tensor.dtype)
+    if name == "out":
+        torch.autograd.graph.increment_version(tensor)  # so that a backward pass that saved it notices
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    if plain.dtype is torch.bfloat16:
+        plain = plain.view(torch.int16)
+    array = np.from_dlpack(plain) if plain.is_cpu else device_for(name).from_dlpack(to_dlpack(plain))
+    return array if array.dtype == dtype else array.view(dtype)
+
+
+def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
+    """Memory that torch's allocator, and any graph it is capturing, owns. `shape` may be symbolic."""
+    order = sorted(range(len(result.shape)), key=lambda axis: axis == result.channel_axis)
+    dtype = getattr(torch, result.dtype.name)
+    try:
+        return torch.empty_permuted(shape or result.shape, order, dtype=dtype, device=like.device)
+    except RuntimeError as error:
+        if like.is_cpu:
+            raise MemoryError(f"no memory for a {result.dtype} result of shape {result.shape}") from error
+        raise
+
+
+def give_back(indices: Array, like: torch.Tensor) -> torch.Tensor:
+    """On a GPU, a copy: CuPy's pool would not know which streams and graphs go on to use the original."""
+    tensor = from_dlpack(indices)
+    return tensor if like.is_cpu else tensor.clone()
+
+
+def current_stream(gpu: int) -> object:
+    return torch.cuda.current_stream(gpu)
