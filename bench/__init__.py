@@ -1,0 +1,1 @@
+"""Benchmarks beside PyTorch, and the hardware check. See docs/benchmarks.md."""
