@@ -1,0 +1,105 @@
+"""Blocks of windows laid out as matrix columns: the forward pass and the weight gradient."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import add_up, at, cover, fit
+from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, matrices, view_matrices
+from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.lines import line
+from gpuconv.cpu.slabs import is_empty, windows
+from gpuconv.geometry.boxes import Box, pieces
+from gpuconv.geometry.window import Shape, Window, positions
+
+
+class Blocking(NamedTuple):
+    groups: int
+    filters: int
+    rows: Shape  # (channels, *taps)
+    columns: Shape  # (batch, *positions)
+
+
+@lru_cache(maxsize=256)
+def blocking(weight: Shape, places: Shape, itemsize: int) -> Blocking:
+    """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
+    cache, most = blocks.CACHE_BYTES // itemsize, blocks.MOST_BYTES // itemsize
+    rows = fit(weight[2:], prod, LONGEST_PRODUCT)
+    height, filters = prod(rows), weight[1]
+    wanted = max(cache // (height + filters), min(WIDE, 8 * filters))
+    columns = fit(places, prod, min(wanted, most // max(height, 2)))
+    width = prod(columns)
+    filters = max(min(filters, most // max(height, width)), 1)
+    return Blocking(max(cache // (height * width + filters * (height + width)), 1), filters, rows, columns)
+
+
+def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
+    """The matrices (groups, rows, columns), or None if they hold only padding."""
+    lines = list(map(line, window, columns[1:], rows[1:]))
+    if is_empty(lines):
+        return None
+    rank = len(lines)
+    view = windows(x.slab((columns[0], groups, rows[0]), lines), lines)
+    view = view.transpose(*range(1, 3 + rank), 0, *range(3 + rank, 3 + 2 * rank))
+    return matrices(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))))
+
+
+def batch_inside(block: np.ndarray) -> np.ndarray:
+    """(batch, groups, members, *space) as (groups, members, batch, *space)."""
+    return block.transpose(1, 2, 0, *range(3, block.ndim))
+
+
+def _products(
+    x: Factor,
+    w: Factor,
+    window: Window,
+    groups: range,
+    filters: range,
+    row_boxes: Sequence[Box],
+    columns: Box,
+    out: np.ndarray | None,
+) -> Iterator[np.ndarray]:
+    for rows in row_boxes:
+        lowered = _columns(x, window, groups, rows, columns)
+        if lowered is not None:
+            weights = matrices(w.block(groups, filters, *rows), (len(groups), len(filters), lowered.shape[1]))
+            yield np.matmul(weights, lowered, out=out)
+
+
+def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
+    shape, places = w.array.shape, (len(y.array), *positions(window))
+    block = blocking(shape, places, y.dtype.itemsize)
+    row_boxes, w = list(cover(shape[2:], block.rows)), w.packed()
+    for batch in pieces(places[0], block.columns[0]):
+        for groups, filters, *space in cover((*shape[:2], *places[1:]), (*block[:2], *block.columns[1:])):
+            part = y.part(at(batch, groups, filters, *space))
+            target = batch_inside(part.array)
+            flat = (len(groups), len(filters), prod(target.shape[2:]))
+            out = view_matrices(target, flat, y.dtype) if len(row_boxes) == 1 else None
+            sums = add_up(_products(x, w, window, groups, filters, row_boxes, (batch, *space), out))
+            if sums is not None:
+                unflattened = sums.reshape(target.shape).transpose(2, 0, 1, *range(3, target.ndim))
+                sums = part.array if sums is out else unflattened
+            part.finish(sums)
+
+
+def _gradients(
+    x: Factor, y: Factor, window: Window, groups: range, filters: range, rows: Box, column_boxes: Iterator[Box]
+) -> Iterator[np.ndarray]:
+    for columns in column_boxes:
+        lowered = _columns(x, window, groups, rows, columns)
+        if lowered is not None:
+            grads = batch_inside(y.block(columns[0], groups, filters, *columns[1:]))
+            yield matrices(grads, (len(groups), len(filters), lowered.shape[2])) @ lowered.swapaxes(1, 2)
+
+
+def weight_gradient(x: Factor, y: Factor, w: np.ndarray, window: Window) -> None:
+    places = (len(y.array), *positions(window))
+    block = blocking(w.shape, places, max(x.dtype.itemsize, 4))
+    for box in cover(w.shape, (*block[:2], *block.rows)):
+        sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], cover(places, block.columns)))
+        w[at(*box)] = 0 if sums is None else sums.reshape(tuple(map(len, box)))

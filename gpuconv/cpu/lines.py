@@ -1,0 +1,141 @@
+"""Along one axis: which input cells a block of windows reads, and where they go in its slab."""
+
+from dataclasses import dataclass
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuconv.geometry.window import Axis, Padding, ceil_div
+
+Index = slice | np.ndarray
+
+
+@dataclass(frozen=True, slots=True)
+class Ragged:
+    """Pooling windows whose taps count from their first real cell: adaptive ones, or those `of` a mostly padded axis."""
+
+    size: int
+    taps: int  # no window has more
+    dilation: int
+    positions: int
+    of: Axis | None = None
+
+
+AnyAxis = Axis | Ragged
+
+
+class Line(NamedTuple):
+    """One axis of a slab, in which window `p` has tap `t` at `p * stride + t * dilation`."""
+
+    positions: int
+    taps: int
+    stride: int
+    dilation: int
+    length: int
+    moves: list[tuple[Index, Index]]  # (slab cells, input cells); the slab's other cells are padding
+    padded: bool
+
+
+def _numbers(values: range) -> np.ndarray:
+    return np.arange(values.start, values.stop, values.step)
+
+
+def starts(axis: AnyAxis, positions: range) -> np.ndarray:
+    """The cell under each window's first tap."""
+    if isinstance(axis, Ragged):
+        return real_cells(axis, positions)[0]
+    return _numbers(positions) * axis.stride - axis.before
+
+
+def real_cells(axis: AnyAxis, positions: range) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's first cell inside the input, and how many it has there."""
+    if isinstance(axis, Axis):
+        start = starts(axis, positions)
+        skipped = np.maximum(-(start // axis.dilation), 0)
+        end = np.minimum(-((start - axis.size) // axis.dilation), axis.taps)
+        return start + skipped * axis.dilation, np.maximum(end - skipped, 0)
+    if axis.of:
+        return real_cells(axis.of, positions)
+    scaled = _numbers(positions) * axis.size
+    first = scaled // axis.positions
+    return first, -(-(scaled + axis.size) // axis.positions) - first
+
+
+def reaching(axis: AnyAxis, cells: range) -> range:
+    """Positions that include every window with a tap in `cells`."""
+    if isinstance(axis, Ragged):
+        if axis.of:
+            return reaching(axis.of, cells)
+        return range(cells.start * axis.positions // axis.size, ceil_div(cells.stop * axis.positions, axis.size))
+    if axis.mode is not Padding.zeros:
+        return range(axis.positions)
+    first = ceil_div(cells.start + axis.before - axis.span + 1, axis.stride)
+    return range(max(first, 0), min(ceil_div(cells.stop + axis.before, axis.stride), axis.positions))
+
+
+def slab_length(axis: AnyAxis, positions: int, taps: int) -> int:
+    """An upper bound on the length of a line with consecutive positions."""
+    if isinstance(axis, Ragged):
+        return positions * taps
+    return min((positions - 1) * axis.stride + (taps - 1) * axis.dilation + 1, positions * taps)
+
+
+def _wrapped(axis: Axis, cells: np.ndarray) -> np.ndarray:
+    """The cells that padding copies. Zero padding stays outside the input."""
+    if axis.mode is Padding.zeros:
+        return cells
+    if axis.mode is Padding.replicate:
+        return cells.clip(0, axis.size - 1)
+    if axis.mode is Padding.circular:
+        return cells % axis.size
+    repeats_edge = axis.mode is Padding.symmetric
+    period = 2 * axis.size if repeats_edge else max(2 * axis.size - 2, 1)
+    cells = cells % period
+    return np.minimum(cells, period - repeats_edge - cells)
+
+
+def _listed(places: np.ndarray, cells: np.ndarray, within: range) -> list[tuple[Index, Index]]:
+    real = (cells >= within.start) & (cells < within.stop)
+    return [(places[real], cells[real] - within.start)] if real.any() else []
+
+
+def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> Line:
+    """Gives every tap of every window a cell of its own, and so skips the gaps between them."""
+    steps = _numbers(taps)[:, None]
+    cells = starts(axis, positions) + steps * axis.dilation
+    if isinstance(axis, Ragged):
+        cells[steps >= real_cells(axis, positions)[1]] = -1
+    else:
+        cells = _wrapped(axis, cells)
+    moves = _listed(np.arange(cells.size), cells.ravel(), within)
+    padded = not moves or np.size(moves[0][0]) < cells.size  # type: ignore[arg-type]
+    return Line(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
+
+
+def line(axis: AnyAxis, positions: range, taps: range, within: range | None = None) -> Line:
+    """Input cells count from the start of `within`, and those outside it are left out like padding."""
+    within = within or range(axis.size)
+    if isinstance(axis, Ragged):
+        return _tap_by_tap(axis, positions, taps, within)
+    count, width = len(positions), len(taps)
+    stride = axis.stride * positions.step if count > 1 else 0
+    dilation = axis.dilation if width > 1 else 0
+    step = gcd(stride, dilation) or 1
+    length = ((count - 1) * stride + (width - 1) * dilation) // step + 1
+    if length > count * width:
+        return _tap_by_tap(axis, positions, taps, within)
+
+    first = positions.start * axis.stride + taps.start * axis.dilation - axis.before
+    low, high = max(ceil_div(within.start - first, step), 0), min(ceil_div(within.stop - first, step), length)
+    moves: list[tuple[Index, Index]] = []
+    if low < high:
+        cell = first + low * step - within.start
+        moves.append((slice(low, high), slice(cell, cell + (high - low - 1) * step + 1, step)))
+    padded = high - low < length
+    if padded and axis.mode is not Padding.zeros:
+        inside = range(max(ceil_div(-first, step), 0), max(ceil_div(axis.size - first, step), 0))
+        border = np.concatenate([np.arange(min(inside.start, length)), np.arange(inside.stop, length)])
+        moves += _listed(border, _wrapped(axis, first + border * step), within)
+        padded = len(within) < axis.size
+    return Line(count, width, stride // step or 1, dilation // step or 1, length, moves, padded)

@@ -1,0 +1,129 @@
+"""Max pooling and its gradient."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import Arrays, at, cover
+from gpuconv.cpu.lines import Line, real_cells, starts
+from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, reduce_windows, tiling
+from gpuconv.cpu.scatter import reaching_boxes, sum_type
+from gpuconv.cpu.slabs import load, windows
+from gpuconv.geometry.boxes import Box, boxes, dense_strides
+from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator, is_inexact
+
+FEW_TAPS = 32  # up to here, comparing tap by tap beats an argmax per window
+
+
+def _comparable(dtype: DType) -> tuple[DType, Any]:
+    """The type to compare in, and its lowest value, which stands for padding."""
+    native = dtype.newbyteorder("=")
+    if is_inexact(native):
+        return FLOAT32 if native.itemsize == 2 else native, -np.inf
+    return native, False if native.kind == "b" else np.iinfo(native).min
+
+
+def _first_taps(slab: np.ndarray, lines: Sequence[Line], best: np.ndarray) -> np.ndarray:
+    """Each window's first tap that holds `best`, counted in C order."""
+    view, rank = windows(slab, lines), len(lines)
+    shape = view.shape[2 : 2 + rank]
+    count = prod(shape)
+    if count > FEW_TAPS:
+        view = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0))
+        found = np.empty(best.shape, np.intp)
+        for box in boxes(best.shape, blocks.CACHE_BYTES // slab.itemsize // count):
+            found[at(*box)] = view[at(*box)].reshape(*map(len, box), count).argmax(-1)
+        return found
+    has_nan = best.dtype.kind == "f" and np.isnan(best.max())
+    from_end = np.zeros_like(best, np.uint8)
+    for number, tap in enumerate(np.ndindex(shape)):
+        values = view[:, :, *tap]
+        hit = values == best
+        if has_nan:
+            hit |= np.isnan(values)
+        np.maximum(from_end, hit.view(np.uint8) * np.uint8(count - number), out=from_end)
+    return count - from_end
+
+
+def _flat(tiles: Tiling, cells: Sequence[np.ndarray]) -> np.ndarray:
+    """The indices within a plane of a grid of cells."""
+    steps = dense_strides(tuple(axis.size for axis in tiles.axes), range(len(cells)))
+    return reduce(np.add, along_axes([cell * step for cell, step in zip(cells, steps)]))
+
+
+def _maxima(x: np.ndarray, tiles: Tiling, positions: Box, with_indices: bool) -> tuple[np.ndarray, Any]:
+    """The largest values, though perhaps with another NaN or the other zero, and exactly where they are."""
+    dtype, lowest = _comparable(x.dtype)
+    best: Any = None
+    offsets: Any = None
+    for taps, lines in tiles.lines(positions):
+        slab = load(x, lines, dtype, lowest)
+        values = reduce_windows(np.maximum, slab, lines, dtype)
+        if with_indices:
+            steps = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(tiles.axes, taps)]
+            found = _flat(tiles, steps).ravel()[_first_taps(slab, lines, values)]
+            offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
+        best = values if best is None else np.maximum(best, values)
+    if not with_indices:
+        return best, None
+    offsets += _flat(tiles, list(map(starts, tiles.axes, positions)))
+    ties_with_padding = best == lowest
+    if ties_with_padding.any():
+        firsts = [real_cells(axis, part)[0] for axis, part in zip(tiles.axes, positions)]
+        np.copyto(offsets, _flat(tiles, firsts), where=ties_with_padding)
+    return best, offsets
+
+
+def _is_ambiguous(best: np.ndarray, x: np.ndarray, tiles: Tiling, positions: Box) -> bool:
+    """Whether the order of comparisons could matter: NaNs have payloads, and the two zeros are equal."""
+    if best.dtype.kind != "f":
+        return False
+    smallest = np.abs(best).min()
+    if smallest != 0:
+        return bool(np.isnan(smallest))
+    # Read as an integer, -0.0 is the lowest there is.
+    bits = np.dtype(f"i{best.itemsize}")
+    slabs = (load(x, lines, best.dtype) for _, lines in tiles.lines(positions))
+    return any(slab.view(bits).min() == np.iinfo(bits).min for slab in slabs)
+
+
+def forward(problem: Pooling, arrays: Arrays) -> None:
+    x, y, indices = arrays["x"], arrays["y"], arrays.get("indices")
+    tiles = tiling(problem, x)
+    for box in cover(y.shape, tiles.block):
+        source, positions = x[at(*box[:2])], box[2:]
+        best, found = _maxima(source, tiles, positions, indices is not None)
+        if _is_ambiguous(best, source, tiles, positions):
+            found = _maxima(source, tiles, positions, True)[1] if found is None else found
+            planes = np.indices(best.shape, sparse=True)[:2]
+            best = source[*planes, *[c.reshape(found.shape) for c in np.unravel_index(found.ravel(), x.shape[2:])]]
+        y[at(*box)] = best
+        if indices is not None:
+            indices[at(*box)] = found
+
+
+def backward(problem: Pooling, arrays: Arrays) -> None:
+    x, dy, dx = arrays["x"], arrays["dy"], arrays["dx"]
+    tiles = tiling(problem, x)
+    dtype = sum_type(tiles.axes, accumulator(dx.dtype.newbyteorder("=")))
+    for box in tiles.input_boxes(dx.shape):
+        planes, cells = box[:2], box[2:]
+        total = np.zeros(tuple(map(len, box)), dtype)
+        count = prod(total.shape[2:])
+        first = np.ravel_multi_index([part.start for part in cells], dx.shape[2:])
+        origins = np.arange(0, total.size, count).reshape(*total.shape[:2], *[1] * len(cells))
+        for positions in reaching_boxes(tiles.axes, cells, tiles.block[2:]):
+            found = _maxima(x[at(*planes)], tiles, positions, True)[1]
+            grads = dy[at(*planes, *positions)].astype(dtype, copy=False)
+            if total.shape[2:] == dx.shape[2:]:
+                found += origins
+            else:
+                found -= first
+                inside = (found >= 0) & (found < count)
+                found, grads = (found + origins)[inside], grads[inside]
+            np.add.at(total.ravel(), found.ravel(), grads.ravel())
+        dx[at(*box)] = total

@@ -1,0 +1,95 @@
+"""How pooling is cut into blocks, and the reduction of one block."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import SHORT_SUM, cover, fit
+from gpuconv.cpu.lines import AnyAxis, Line, Ragged, line, slab_length
+from gpuconv.cpu.slabs import is_empty, windows_along
+from gpuconv.geometry.boxes import Box
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.problems import AdaptivePool, Pool
+from gpuconv.geometry.window import Axis, Shape, ceil_div
+
+Pooling = Pool | AdaptivePool
+
+
+class Tiling(NamedTuple):
+    axes: tuple[AnyAxis, ...]
+    taps: Shape  # of one block
+    block: Shape  # (batch, channels, *positions)
+
+    def lines(self, positions: Box) -> Iterator[tuple[Box, list[Line]]]:
+        """Each box of taps that has a real cell in these windows, in C order."""
+        for taps in cover([axis.taps for axis in self.axes], self.taps):
+            lines = list(map(line, self.axes, positions, taps))
+            if not is_empty(lines):
+                yield taps, lines
+
+    def input_boxes(self, shape: Shape) -> Iterator[Box]:
+        """Boxes of the input's gradient, each a run of consecutive cells in its planes."""
+        most = blocks.MOST_BYTES // 8
+        cells = fit(shape[2:], prod, most)
+        return cover(shape, (*fit(self.block[:2], prod, most // prod(cells)), *cells))
+
+
+def _without_idle_taps(axis: Axis) -> AnyAxis:
+    most = ceil_div(axis.size, axis.dilation)
+    return Ragged(axis.size, most, axis.dilation, axis.positions, axis) if axis.taps > 2 * most + 1 else axis
+
+
+def _adaptive(size: int, positions: int) -> AnyAxis:
+    taps, left_over = divmod(size, positions)
+    if not left_over:
+        return Axis(size, taps, taps, 1, 0, 0, positions)
+    return Ragged(size, taps + (2 if positions % left_over else 1), 1, positions)
+
+
+@lru_cache(maxsize=256)
+def _tiling(problem: Pooling, itemsize: int, channels_last: bool) -> Tiling:
+    if isinstance(problem, Pool):
+        axes = tuple(map(_without_idle_taps, problem.window))
+    else:
+        axes = tuple(map(_adaptive, problem.sizes, problem.positions))
+    cache = blocks.CACHE_BYTES // itemsize
+    taps = fit([axis.taps for axis in axes], prod, cache // 2)
+    space = [axis.positions for axis in axes]
+    if not channels_last:
+        extents = (problem.batch, problem.channels, *space)
+        return Tiling(
+            axes, taps, fit(extents, lambda b: b[0] * b[1] * prod(map(slab_length, axes, b[2:], taps)), cache)
+        )
+    extents = (problem.batch, *space, problem.channels)
+    block = fit(extents, lambda b: b[0] * b[-1] * prod(map(slab_length, axes, b[1:-1], taps)), cache)
+    return Tiling(axes, taps, (block[0], block[-1], *block[1:-1]))
+
+
+def tiling(problem: Pooling, array: np.ndarray) -> Tiling:
+    """Blocks that follow the layout of `array`."""
+    channels_last = problem.channels > 1 and abs(array.strides[1]) < abs(array.strides[-1])
+    return _tiling(problem, max(array.itemsize, 4), channels_last)
+
+
+def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line], long_type: DType) -> np.ndarray:
+    """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the slab."""
+    for axis, along in enumerate(lines, -len(lines)):
+        if along.taps == 1:
+            continue
+        taps = windows_along(slab, axis, along)
+        if along.taps > SHORT_SUM:
+            slab = operation.reduce(taps, 0, long_type)
+            continue
+        slab = operation(taps[0], taps[1])
+        for tap in taps[2:]:
+            operation(slab, tap, out=slab)
+    return slab
+
+
+def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """One vector per spatial axis, shaped to broadcast against each other."""
+    return [vector.reshape(-1, *[1] * (len(vectors) - 1 - i)) for i, vector in enumerate(vectors)]

@@ -1,0 +1,136 @@
+"""Pooling, unpooling, im2col and col2im against explicit lists of cells."""
+
+from dataclasses import replace
+from math import prod
+import os
+
+import numpy as np
+import pytest
+
+from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
+from gpuconv.geometry.window import ceil_div, positions, sizes
+from tests.cpu.problems import (
+    REAL_TYPES,
+    TYPES,
+    combined,
+    gathered,
+    pick,
+    random_window,
+    run,
+    scattered,
+    small_integers,
+    wide,
+    window_cells,
+)
+
+SEEDS = range(int(os.environ.get("N", 150)))
+
+
+def adaptive_cells(size, count):
+    cells = np.full((size, count), -1)
+    for position in range(count):
+        window = range(position * size // count, ceil_div((position + 1) * size, count))
+        cells[: len(window), position] = window
+    return cells[(cells >= 0).any(1)]
+
+
+def random_pool(rng, reduction):
+    """The forward problem, its cells, and the shapes of x and y."""
+    planes = pick(rng, [1, 2]), pick(rng, [1, 2, 5])
+    window = random_window(rng, ceil_mode=rng.random() < 0.5)
+    extents, counts, cells = sizes(window), positions(window), window_cells(window)
+    problem = Pool(reduction, False, *planes, window, rng.random() < 0.5, pick(rng, [None, None, -3]))
+    if rng.random() < 0.25:
+        problem = AdaptivePool(reduction, False, *planes, extents, counts)
+        cells = combined(map(adaptive_cells, extents, counts), extents)
+    if reduction is Reduction.max and (cells < 0).all(0).any():
+        return random_pool(rng, reduction)
+    return problem, cells, (*planes, *extents), (*planes, *counts)
+
+
+def divisors(problem, cells):
+    if isinstance(problem, Pool) and problem.divisor:
+        return problem.divisor
+    if isinstance(problem, Pool) and problem.count_padding:
+        cells = window_cells([replace(a, size=a.before + a.size + a.after, before=0, after=0) for a in problem.window])
+    return np.maximum((cells >= 0).sum(0), 1)
+
+
+def assert_rounds_to(found, expected, problem):
+    epsilon = {"float16": 2**-10, "bfloat16": 2**-7}.get(found.dtype.name) or np.finfo(found.dtype).eps
+    slack = 64 * min(epsilon, 2**-23) * max(abs(expected).max(), 1)
+    np.testing.assert_allclose(wide(found), expected, rtol=epsilon, atol=slack, err_msg=str(problem))
+
+
+def test_average(block_size):
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        problem, cells, x_shape, y_shape = random_pool(rng, Reduction.avg)
+        dtype = pick(rng, TYPES)
+        x, dy = (small_integers(rng, shape, dtype) for shape in (x_shape, y_shape))
+        (y,) = run(problem, {"x": x}, {"y": (y_shape, dtype)}, rng)
+        assert_rounds_to(y, (gathered(wide(x), cells).sum(2) / divisors(problem, cells)).reshape(y_shape), problem)
+
+        (dx,) = run(replace(problem, backward=True), {"dy": dy}, {"dx": (x_shape, dtype)}, rng)
+        shares = wide(dy).reshape(*y_shape[:2], 1, -1) / divisors(problem, cells)
+        assert_rounds_to(dx, scattered(shares.repeat(len(cells), 2), cells, x_shape[2:]), problem)
+
+
+def awkward_values(rng, shape):
+    """Many ties, among them the lowest value, both zeros and NaNs of both signs."""
+    dtype = np.dtype(pick(rng, [*REAL_TYPES, *REAL_TYPES, np.int8, np.uint64, np.int64, bool]))
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return rng.choice(np.array([low, low, low, low + 1, high - 1, high], dtype), shape)
+    specials = [[-np.inf] * 5 + [-1], [0.0, -0.0, -1], [0.0, -1, -2], [np.nan, -np.nan, np.inf, 1, 2], range(50)]
+    return rng.choice(np.array(pick(rng, specials), float), shape).astype(dtype)
+
+
+def test_maximum(block_size):
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        problem, cells, x_shape, y_shape = random_pool(rng, Reduction.max)
+        x = awkward_values(rng, x_shape)
+        ranks = np.unique(x if x.dtype.kind in "iu" else wide(x), return_inverse=True)[1].reshape(x_shape)
+        winners = cells[gathered(ranks, cells, -1).argmax(2), np.arange(cells.shape[1])]
+        expected = np.take_along_axis(x.reshape(*x_shape[:2], -1), winners, 2)
+        for extra in ({}, {"indices": (y_shape, np.int64)}):
+            y, *indices = run(problem, {"x": x}, {"y": (y_shape, x.dtype)} | extra, rng)
+            assert y.tobytes() == expected.tobytes(), problem
+        np.testing.assert_array_equal(indices[0].ravel(), winners.ravel(), str(problem))
+
+        dy = small_integers(rng, y_shape, pick(rng, TYPES))
+        (dx,) = run(replace(problem, backward=True), {"x": x, "dy": dy}, {"dx": (x_shape, dy.dtype)}, rng)
+        assert_rounds_to(dx, scattered(wide(dy).reshape(winners.shape), winners, x_shape[2:]), problem)
+
+
+def test_columns(block_size):
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        problem = Columns(False, pick(rng, [1, 2]), pick(rng, [1, 3]), random_window(rng))
+        cells, dtype = window_cells(problem.window), pick(rng, TYPES)
+        x = small_integers(rng, (problem.batch, problem.channels, *sizes(problem.window)), dtype)
+        shape = (problem.batch, problem.channels * len(cells), cells.shape[1])
+        (columns,) = run(problem, {"x": x}, {"columns": (shape, dtype)}, rng)
+        np.testing.assert_array_equal(wide(columns), gathered(wide(x), cells).reshape(shape), str(problem))
+
+        columns = small_integers(rng, shape, dtype)
+        (back,) = run(replace(problem, backward=True), {"columns": columns}, {"x": (x.shape, dtype)}, rng)
+        assert_rounds_to(
+            back, scattered(wide(columns).reshape(*x.shape[:2], *cells.shape), cells, x.shape[2:]), problem
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_unpool_keeps_the_last_duplicate(dtype, block_size):
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        window = random_window(rng)
+        y = rng.integers(1, 100, (2, 3, *positions(window))).astype(dtype)
+        indices = rng.integers(prod(sizes(window)), size=y.shape).astype(pick(rng, [np.int64, np.uint16]))
+        expected = np.zeros((2, 3, *sizes(window)), dtype)
+        for place in np.ndindex(y.shape):
+            expected[place[:2]].flat[indices[place]] = y[place]
+        problem = Unpool(2, 3, sizes(window), positions(window))
+        (x,) = run(problem, {"y": y, "indices": indices}, {"x": (expected.shape, dtype)}, rng)
+        np.testing.assert_array_equal(x, expected)
