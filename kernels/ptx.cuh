@@ -43,6 +43,38 @@ __device__ inline bool greater(float a, float b) {
   return result;
 }
 
+// Whether a takes b's place as a maximum: it is greater, or it is NaN and b is not.
+__device__ inline bool displaces(float a, float b) {
+  unsigned result;
+  asm("{ .reg .pred p; setp.num.f32 p, %2, %2; setp.gtu.and.f32 p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+      : "=r"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline bool displaces_f16(unsigned short a, unsigned short b) {
+  unsigned result;
+  asm("{ .reg .pred p; setp.num.f16 p, %2, %2; setp.gtu.and.f16 p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+      : "=r"(result) : "h"(a), "h"(b));
+  return result;
+}
+
+// 0xffff in each half where it does.
+__device__ inline unsigned displaces_f16x2(unsigned a, unsigned b) {
+  unsigned mask;
+  asm("{ .reg .b32 g, n; set.gtu.u32.f16x2 g, %1, %2; set.num.u32.f16x2 n, %2, %2; and.b32 %0, g, n; }"
+      : "=r"(mask) : "r"(a), "r"(b));
+  return mask;
+}
+
+#if __CUDA_ARCH__ >= 900
+__device__ inline unsigned displaces_bf16x2(unsigned a, unsigned b) {
+  unsigned mask;
+  asm("{ .reg .b32 g, n; set.gtu.u32.bf16x2 g, %1, %2; set.num.u32.bf16x2 n, %2, %2; and.b32 %0, g, n; }"
+      : "=r"(mask) : "r"(a), "r"(b));
+  return mask;
+}
+#endif
+
 __device__ inline double float_to_double(float x) {
   double result;
   asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(x));

@@ -1,0 +1,135 @@
+// Small routines for 64 threads, each correct unless `bug` is set. A line that the checker must name is marked
+// with the routine's name. `in` and `out` hold 256 words, and shared memory too. A correct routine writes
+// out[t] = in[t ^ 1] for t < 64.
+#include "vector.cuh"
+
+struct Params { int routine, bug; };
+
+extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out, const Params p) {
+  const int t = threadIdx.x, bug = p.bug;
+  int* const shared = reinterpret_cast<int*>(shared_memory);
+  int value = in[t ^ 1];
+  struct Triple { int a, b, c; };
+
+  switch (p.routine) {
+    case read_past_the_end: value += in[192 + t + bug] - (192 + t); break;  // read_past_the_end
+    case read_before_the_start: value += in[t - bug] - t; break;            // read_before_the_start
+    case write_past_the_end: out[192 + t + bug] = 0; break;                 // write_past_the_end
+    case write_to_an_input: (bug ? const_cast<int*>(in) : out)[64] = 0; break;  // write_to_an_input
+    case misaligned_vector: store(out + 64, load<4>(in + 2 * bug)); break;      // misaligned_vector
+    case misaligned_wide_vector: store(out + 64 + 2 * bug, load<8>(in)); break;  // misaligned_wide_vector
+    case struct_past_the_end:
+      *reinterpret_cast<Triple*>(out + 64) = *reinterpret_cast<const Triple*>(in + 253 + bug);  // struct_past_the_end
+      break;
+    case memcpy_past_the_end: memcpy(out + 64, in + 247 + bug, 36); break;  // memcpy_past_the_end
+    case atomic_past_the_end: atomicMax(out + 255 + bug, t); break;         // atomic_past_the_end
+    case division_by_zero: value /= p.routine - division_by_zero + 1 - bug; break;  // division_by_zero
+    case shared_past_the_end: shared[192 + t + bug] = 0; break;                     // shared_past_the_end
+    case shared_before_the_start: shared[t - bug] = 0; break;                       // shared_before_the_start
+    case misaligned_shared: store(shared + 4 * t + bug, load<2>(in)); break;        // misaligned_shared
+    case uninitialised:
+      if (!bug || blockIdx.x == 0) shared[t] = t;
+      __syncthreads();
+      value = shared[t ^ 1];  // uninitialised
+      break;
+    case partly_initialised:
+      shared_memory[4 * t] = shared_memory[4 * t + 1] = shared_memory[4 * t + 2] = 0;
+      if (!bug) shared_memory[4 * t + 3] = 0;
+      __syncthreads();
+      value += shared[t ^ 1];  // partly_initialised
+      break;
+    case read_after_write:
+    case write_after_read:
+      shared[t] = 0;
+      __syncthreads();
+      if (t / 32 == (p.routine == write_after_read)) shared[t] = p.routine == read_after_write ? 0 : t;
+      if (!bug) __syncthreads();
+      if (t / 32 == (p.routine == read_after_write)) out[64 + t] = shared[t ^ 32];  // read_after_write write_after_read
+      break;
+    case write_after_write: shared[bug ? t % 32 : t] = t; break;  // write_after_write
+    case race_in_a_warp:
+      shared[t] = 0;
+      __syncthreads();
+      shared[t] = t;
+      if (bug) shuffle_xor(t, 1);
+      else __syncwarp();
+      value = shared[t ^ 1];  // race_in_a_warp
+      break;
+    case overwrite_in_a_warp:
+      shared[t] = t;
+      __syncwarp();
+      value = shared[t ^ 1];
+      if (bug) value = shuffle_xor(shuffle_xor(value, 1), 1);
+      else __syncwarp();
+      shared[t] = 0;  // overwrite_in_a_warp
+      break;
+    case syncwarp_across_warps:
+      shared[t] = t;
+      __syncwarp();
+      value = shared[(t ^ 1) & (bug ? 31 : 63)];  // syncwarp_across_warps
+      break;
+    case syncwarp_of_other_lanes:
+      shared[t] = t;
+      __syncwarp(bug ? 0x55555555u << t % 2 : 3u << (t & 30));
+      value = shared[t ^ 1];  // syncwarp_of_other_lanes
+      break;
+    case read_beside_atomics:
+      shared[t] = 0;
+      __syncthreads();
+      atomicMax(shared, t);
+      if (!bug) __syncthreads();
+      value += shared[0] - 63;  // read_beside_atomics
+      break;
+    case different_barriers:
+      if (bug && t < 32) __syncthreads();  // different_barriers
+      else __syncthreads();
+      break;
+    case lane_misses_a_shuffle:
+      if (!bug || t != 5) value = shuffle_xor(t, 1);  // lane_misses_a_shuffle
+      __syncthreads();
+      break;
+    case mask_without_caller: __syncwarp(~0u << bug); break;  // mask_without_caller
+    case lane_exits_before_mma: {
+      if (bug && t == 5) return;
+      float c[4] = {};
+      ptx::mma_f16(c, {0, 0, 0, 0}, {0, 0});  // lane_exits_before_mma
+      break;
+    }
+    case wait_leaves_a_copy:
+    case copy_never_committed:
+      ptx::copy_async<4>(shared + t, in + (t ^ 1), true);
+      if (!bug || p.routine == wait_leaves_a_copy) ptx::commit_copies();
+      if (bug && p.routine == wait_leaves_a_copy) ptx::wait_for_copies<1>();
+      else ptx::wait_for_copies<0>();
+      value = shared[t];  // wait_leaves_a_copy copy_never_committed
+      break;
+    case barrier_before_the_wait:
+      ptx::copy_async<4>(shared + t, in + t, true);
+      ptx::commit_copies();
+      __syncthreads();
+      ptx::wait_for_copies<0>();
+      if (bug) shuffle_xor(t, 1);
+      else __syncthreads();
+      value = shared[t ^ 1];  // barrier_before_the_wait
+      break;
+    case copy_over_a_read:
+      shared[t] = 0;
+      __syncthreads();
+      if (t < 32) value += shared[t + 32];
+      if (!bug) __syncthreads();
+      if (t >= 32) ptx::copy_async<4>(shared + t, in + t, true);  // copy_over_a_read
+      break;
+    case copy_past_the_end: ptx::copy_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug); break;  // copy_past_the_end
+    case misaligned_copy: ptx::copy_async<8>(shared + 2 * t, in + bug, true); break;                   // misaligned_copy
+    case misaligned_matrix:
+    case uninitialised_matrix: {
+      store(shared + 4 * t, load<4>(in));
+      if (bug && p.routine == uninitialised_matrix) __syncwarp();
+      else __syncthreads();
+      unsigned m[4];
+      ptx::load_matrices<false>(m, shared + 128 + (p.routine == misaligned_matrix) * bug);  // misaligned_matrix uninitialised_matrix
+      break;
+    }
+  }
+  out[t] = value;
+}

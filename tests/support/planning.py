@@ -1,0 +1,101 @@
+"""The plans that a call could run, without running any.
+
+x, w = phantom((256, 64, 56, 56), np.float16, channels_last=True), phantom((64, 64, 3, 3), np.float16)
+best, *others = plans(gpuconv.conv2d, x, w, padding=1, card=A100)
+"""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+import numpy as np
+
+from gpuconv.dispatch import gpu_status, on_device
+from gpuconv.geometry.boxes import dense_strides
+from gpuconv.gpu import planner
+from tests.emulator.array import Pointer
+from tests.emulator.device import EmulatedDevice
+from tests.support.cards import H100
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """A device array without memory. Strides count bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+    data: Pointer = Pointer(0, 0)  # noqa: RUF009  (immutable)
+
+    def transpose(self, *axes):
+        return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
+
+
+def phantom(shape, dtype, channels_last=False):
+    """`shape` is (N, C, *spatial) either way; `channels_last` changes only the strides."""
+    shape, dtype = tuple(shape), np.dtype(dtype)
+    order = (0, *range(2, len(shape)), 1) if channels_last else range(len(shape))
+    return Phantom(shape, tuple(step * dtype.itemsize for step in dense_strides(shape, order)), dtype)
+
+
+class _PhantomDevice(EmulatedDevice):
+    array_type = Phantom
+
+    def empty(self, shape, dtype):
+        return phantom(shape, dtype)
+
+    transient = empty
+
+    def upload(self, array):
+        return phantom(array.shape, array.dtype)
+
+    def copy(self, destination, source):
+        """There is nothing to copy."""
+
+
+class _Planned(BaseException):
+    """Stops a call once its candidates are known."""
+
+
+def installed(device):
+    """A context in which `device` is the GPU that gpuconv has found."""
+    return patch.object(gpu_status, "found", gpu_status.Status(device, None))
+
+
+@contextmanager
+def planning_with(candidates):
+    """Replaces `planner.candidates`. No plan chosen before or inside the block outlives its edges."""
+    on_device._prepare.cache_clear()
+    try:
+        with patch.object(planner, "candidates", candidates):
+            yield
+    finally:
+        on_device._prepare.cache_clear()
+
+
+def candidates_of(call):
+    """The candidates for the first problem that `call()` plans. An empty result has none."""
+    candidates = planner.candidates
+
+    def stop(*args):
+        raise _Planned(candidates(*args))
+
+    try:
+        with planning_with(stop):
+            call()
+    except _Planned as planned:
+        return planned.args[0]
+    return []
+
+
+def plans(function, *args, card=H100, **kwargs):
+    """Every candidate, best estimate first. The arrays may be phantoms or NumPy arrays."""
+
+    def as_phantom(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        return Phantom(value.shape, value.strides, value.dtype, Pointer(value.ctypes.data, 0))
+
+    kwargs = {"backend": "gpu", **{name: as_phantom(value) for name, value in kwargs.items()}}
+    with installed(_PhantomDevice(card)):
+        return candidates_of(lambda: function(*map(as_phantom, args), **kwargs))
