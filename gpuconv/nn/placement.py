@@ -1,0 +1,82 @@
+"""Moves a layer's inputs to the side it runs on, once, and its results back as the caller's kind of array."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from gpuconv.arguments.layout import Layout
+from gpuconv.dispatch import gpu_status
+from gpuconv.dispatch.adoption import adopt, spec
+from gpuconv.dispatch.foreign import adapter
+from gpuconv.dispatch.foreign.streams import in_order
+from gpuconv.dispatch.kinds import is_foreign, is_tensor, on_device
+from gpuconv.dispatch.on_device import check_one_gpu
+from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
+from gpuconv.geometry.dtypes import Array
+from gpuconv.nn.arrays import device
+
+
+def gpu_is_usable() -> bool:
+    """Warns of the fallback if it is not."""
+    obstacle = gpu_status.find().obstacle
+    if obstacle:
+        gpu_status.warn_of_fallback(obstacle)
+    return not obstacle
+
+
+def gpu_of(array: Array) -> int | None:
+    return array.data.device_id if on_device(array) else None
+
+
+def moved(array: Array, to_gpu: bool) -> Array:
+    if on_device(array) == to_gpu:
+        return array
+    return device().upload(array) if to_gpu else device().download(array)
+
+
+def _as_foreign(result: Array, like: Any) -> Any:
+    owner, shape = adapter(like), result.shape
+    omitted = 0 if len(shape) > 2 else 2  # a batch keeps its channels-last strides
+    layout = Layout(len(shape) - 2 + omitted, omitted, channels_last=False)
+    owned = owner.allocate(layout.result("y", shape, result.dtype, spec(result)), like)
+    if owned is None:
+        return owner.give_back(result, like)
+    np.copyto(adopt("out", owned), result)
+    return owned
+
+
+def run_placed(
+    work: Callable[..., Sequence[Array]],
+    check: Callable[..., None],
+    inputs: dict[str, Any],
+    parameters: Iterable[Array],
+) -> list[Any]:
+    """Calls `check` with the inputs' shapes, then `work` with the inputs.
+
+    With the "auto" backend, it runs on the GPU if the first input or any parameter is there.
+    """
+    first = next(iter(inputs.values()))
+    with ExitStack() as stack:
+        stack.enter_context(in_order(list(inputs), list(inputs.values())))
+        arrays = [adopt(name, value) for name, value in inputs.items()]
+        check(*(array.shape for array in arrays))
+        home = next((gpu for gpu in map(gpu_of, parameters) if gpu is not None), None)
+        gpus = [*map(gpu_of, arrays), home]
+        check_one_gpu([*inputs, "the layer"], gpus)
+        for name, array in zip(inputs, arrays):
+            if not array.dtype.isnative and on_device(array):
+                raise TypeError(f"{name} is a byte-swapped GPU array ({array.dtype}); upload it in native order")
+        gpu = next((index for index in gpus if index is not None), None)
+        if gpu is not None:
+            stack.enter_context(device().using(gpu))
+        current = settings.get()
+        backend = choose_backend(None, current)
+        wants_gpu = backend is Backend.gpu or (backend is Backend.auto and (gpus[0], home) != (None, None))
+        use_gpu = wants_gpu and gpu_is_usable()
+        transient = current.transient or is_tensor(first)  # results are then copied to torch's memory
+        stack.enter_context(changed(backend=Backend.gpu if use_gpu else Backend.cpu, transient=transient))
+        results = work(*(moved(array, use_gpu) for array in arrays))
+        results = [moved(result, gpus[0] is not None) for result in results]
+        return [_as_foreign(result, first) for result in results] if is_foreign(first) else results

@@ -1,0 +1,103 @@
+"""Parameter arrays: their first values, their dtype and side, and loading new values into them."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from math import prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from gpuconv.arguments.layout import expect_shape
+from gpuconv.arguments.promotion import check_dtype
+from gpuconv.dispatch.adoption import adopt
+from gpuconv.dispatch.foreign.streams import in_order
+from gpuconv.dispatch.kinds import is_tensor, on_device
+from gpuconv.geometry.dtypes import Array, DType, is_inexact
+from gpuconv.geometry.window import Shape
+from gpuconv.nn.arrays import device
+from gpuconv.nn.placement import gpu_of, moved
+
+_DRAWS_AT_ONCE = 1 << 16  # so that no float64 copy of a large weight exists
+
+
+def parameter_dtype(value: Any) -> DType:
+    dtype = np.dtype(value).newbyteorder("=")
+    if not is_inexact(dtype):
+        raise TypeError(f"dtype must be a floating or complex type such as float32, not {dtype}")
+    check_dtype("the layer", dtype)
+    return dtype
+
+
+def initial(shape: Shape, fan_in: int, dtype: DType, rng: np.random.Generator) -> np.ndarray:
+    """Uniform within 1 / sqrt(fan_in), which is what PyTorch's default comes to for weights and biases alike."""
+    bound = 1 / sqrt(fan_in)
+    flat = np.empty(prod(shape), dtype)
+    reals = flat.view(flat.real.dtype)
+    for start in range(0, reals.size, _DRAWS_AT_ONCE):
+        part = reals[start : start + _DRAWS_AT_ONCE]
+        part[...] = rng.uniform(-bound, bound, part.size)
+    return flat.reshape(shape)
+
+
+def refuse_lossy_cast(name: str, source: DType, target: DType) -> None:
+    if source.kind == "c" and target.kind != "c":
+        raise TypeError(f"{name} is {source}, and casting it to {target} would drop its imaginary part")
+
+
+def _on_gpu_of(array: Array) -> AbstractContextManager[Any]:
+    gpu = gpu_of(array)
+    return nullcontext() if gpu is None else device().using(gpu)
+
+
+def converted(parameter: Array, to_gpu: bool | None, dtype: DType | None) -> Array:
+    """None keeps the side or the dtype."""
+    to_gpu = on_device(parameter) if to_gpu is None else to_gpu
+    dtype = dtype or parameter.dtype
+    if (to_gpu, dtype) == (on_device(parameter), parameter.dtype):
+        return parameter
+    with _on_gpu_of(parameter):
+        values = moved(parameter, False)
+        if not to_gpu:
+            return values.astype(dtype, order="C", copy=False)
+        # Channels innermost is the order that the matrix kernels read without relaying the weight on each call.
+        last = values.ndim - 1
+        axis = min(1, last)
+        return device().upload(np.moveaxis(np.moveaxis(values, axis, last).astype(dtype, "C", copy=False), last, axis))
+
+
+def snapshot(parameter: Array) -> np.ndarray:
+    """In C order, which safetensors takes for granted."""
+    return np.array(moved(parameter, False), order="C", copy=None if on_device(parameter) else True)
+
+
+def _checked(parameters: Mapping[str, Array], state: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state must be a dict of arrays, as state_dict() gives, not {type(state).__name__}")
+    wrong = {
+        "lacks the keys": [name for name in parameters if name not in state],
+        "has the unexpected keys": [name for name in state if name not in parameters],
+    }
+    if any(wrong.values()):
+        faults = " and ".join(f"{fault} {names}" for fault, names in wrong.items() if names)
+        raise ValueError(f"state {faults}; the layer's keys are {list(parameters)}")
+    sources = {}
+    for name, parameter in parameters.items():
+        label, value = f"state[{name!r}]", state[name]
+        with in_order([label], [value]):
+            source = moved(adopt(label, value.detach() if is_tensor(value) else value), False)
+        expect_shape(label, source.shape, parameter.shape, "the parameter's shape")
+        refuse_lossy_cast(label, source.dtype, parameter.dtype)
+        aliased = any(type(other) is np.ndarray and np.may_share_memory(source, other) for other in parameters.values())
+        sources[name] = source.copy() if aliased else source
+    return sources
+
+
+def load(parameters: Mapping[str, Array], state: Mapping[str, Any]) -> None:
+    """Checks everything first, then writes in place, so that a captured graph sees the new values."""
+    for name, source in _checked(parameters, state).items():
+        parameter = parameters[name]
+        if on_device(parameter):
+            with _on_gpu_of(parameter):
+                np.copyto(parameter, device().upload(source.astype(parameter.dtype, copy=False)))
+        else:
+            parameter[...] = source
