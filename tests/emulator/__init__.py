@@ -7,7 +7,8 @@ A launch raises `KernelFault`, naming the source line, for:
 
 - an access outside the arrays passed or the shared memory asked for, or a misaligned one;
 - a write through a const argument, or into a gap between a view's elements;
-- a read of shared memory that the block has not written, or that an async copy has yet to reach;
+- a read of shared memory that an async copy has yet to reach, or that the block has not written (a 16-byte vector
+  may be partly unwritten, and gets 0xFF there);
 - two threads using the same shared bytes, one of them writing, with no barrier between (`__syncwarp` orders the
   lanes that it names; a shuffle orders nothing);
 - threads waiting at different barriers or warp instructions, and integer division by zero;

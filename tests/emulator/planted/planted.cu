@@ -38,6 +38,11 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
       __syncthreads();
       value += shared[t ^ 1];  // partly_initialised
       break;
+    case uninitialised_vector:
+      if (!bug) shared[4 * t] = 1;
+      for (int word : load<4>(shared + 4 * t).values) value += word;  // uninitialised_vector
+      value += 2;
+      break;
     case read_after_write:
     case write_after_read:
       shared[t] = 0;

@@ -52,13 +52,10 @@ inline void note_read(Cell& cell, const char* site) {
 
 inline void check_cell(Cell& cell, size_t offset, Access access, const char* site) {
   const char* const name = ACCESS_NAMES[access];
-  if (cell.written < block_start) {
-    if (access != WRITE) fail(site, nullptr, "uninitialised %s of shared byte %zu", name, offset);
-  } else if (cell.in_flight) {
+  if (cell.in_flight && cell.written >= block_start)
     fail(site, cell.write_site, "%s of shared byte %zu while an async copy to it is in flight", name, offset);
-  } else if (!happened_before(cell.written, cell.writer) && !(access == ATOMIC && cell.atomic)) {
+  if (!happened_before(cell.written, cell.writer) && !(access == ATOMIC && cell.atomic))
     fail(site, cell.write_site, "race: %s of shared byte %zu, which thread %d writes", name, offset, cell.writer);
-  }
   if (access == READ) return note_read(cell, site);
   if (cell.read >= last_barrier) FOR_EACH_LANE(lane, cell.reading_lanes) {
     const int reader = cell.reading_warp * 32 + lane;
@@ -86,7 +83,15 @@ inline void check_shared(const void* at, size_t size, size_t alignment, Access a
          offset, launch->shared_bytes);
   if (offset & (alignment - 1))
     fail(site, nullptr, "misaligned %s of %zu bytes at shared byte %zu", ACCESS_NAMES[access], size, offset);
-  for_each_cell(at, size, [&](Cell& cell, size_t byte) { check_cell(cell, byte, access, site); });
+  size_t unwritten = 0;
+  for_each_cell(at, size, [&](Cell& cell, size_t byte) {
+    unwritten += size_t(cell.written < block_start) << cell_shift;
+    check_cell(cell, byte, access, site);
+  });
+  // A whole vector may overhang the data that a kernel needs. The rest is poison, which shows if it is used.
+  const bool may_overhang = traffic == SHARED_READ && size >= 16;
+  if (access != WRITE && unwritten >= (may_overhang ? size : 1))
+    fail(site, nullptr, "uninitialised %s of %zu bytes at shared byte %zu", ACCESS_NAMES[access], size, offset);
   if (launch->counting) note_request(site, traffic, offset, size);
 }
 
