@@ -1,0 +1,47 @@
+"""Pads a tile in shared memory so that a warp's accesses fall in different banks."""
+
+from itertools import product
+
+import numpy as np
+
+from gpuconv.geometry.window import Shape, round_up
+from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW
+from gpuconv.gpu.tensor import WIDEST_ACCESS
+
+_BANK_BYTES, _ALL_BANKS_BYTES = 4, 128
+_GROWTH_WEIGHT = 0.15  # a tile twice as large is as bad as this share of extra wavefronts
+
+
+def pitches(cells: Shape, lanes: int, itemsize: int, pads: Shape = (0, 0, 0)) -> Shape:
+    """In elements, along each axis. `pads` are added to the channel's, the depth's and the row's."""
+    row = round_up(cells[COLUMN] * lanes, WIDEST_ACCESS // itemsize) + pads[ROW]
+    depth = row * cells[ROW] + pads[DEPTH]
+    return (1 if lanes > 1 else depth * cells[DEPTH] + pads[CHANNEL], depth, row, lanes)
+
+
+def tile_elements(cells: Shape, pitch: Shape) -> int:
+    return max(n * step for n, step in zip(cells, pitch))
+
+
+def padded(cells: Shape, lanes: int, itemsize: int, corners: np.ndarray, width: int) -> tuple[Shape, float]:
+    """The best pitches, and the wavefronts of an access over its least number.
+
+    Thread i of whole warps accesses `width` elements at the cell `corners[i]`.
+    """
+    unit, step = max(width * itemsize, _BANK_BYTES), WIDEST_ACCESS // itemsize
+    banks = _ALL_BANKS_BYTES // unit
+    moving = np.ptp(corners, axis=0) > 0
+    choices = [
+        range(0, _ALL_BANKS_BYTES // itemsize, step) if moving[axis] and (axis != CHANNEL or lanes == 1) else (0,)
+        for axis in (CHANNEL, DEPTH, ROW)
+    ]
+    options = [pitches(cells, lanes, itemsize, pads) for pads in product(*choices)]
+    steps = np.array(options)
+    # The threads that are served together, as many as there are banks, share a word without conflict.
+    words = np.sort((steps @ corners.T * itemsize // unit).reshape(-1, banks))
+    distinct = np.diff(words, prepend=-1) > 0
+    bins = np.arange(len(words))[:, None] * banks + words % banks
+    depths = np.bincount(bins[distinct], minlength=words.size).reshape(len(options), -1, banks)
+    conflicts, sizes = depths.max(axis=2).mean(axis=1), (steps * cells).max(axis=1)
+    best = np.argmin(conflicts + _GROWTH_WEIGHT * sizes / sizes[0])
+    return options[best], float(conflicts[best])

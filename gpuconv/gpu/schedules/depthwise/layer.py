@@ -1,0 +1,136 @@
+"""Any pass with 1 to 3 spatial axes, as filters that sweep arrays of (image, channel, depth, row, column)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.problems import Activation, Conv, Pass
+from gpuconv.geometry.window import Axis, Padding, Shape, span
+from gpuconv.gpu.tensor import Tensor, Tensors
+
+CHANNEL, DEPTH, ROW, COLUMN = range(4)  # the axes of a tile, as in halo_box.cuh
+LONGEST_CHAIN = 8192  # terms in one accumulator
+_MOST_PAIRS = 32  # of a channel and a filter, in one group
+_LONGEST_STRIDE = 4
+
+
+class Sweep(NamedTuple):
+    """Tap t of position o meets source cell `(o * stride + t * dilation - before) / spread`, if that is whole."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    spread: int = 1
+    before: int = 0
+    mode: Padding = Padding.zeros
+
+    def start(self, multiple: int) -> int:
+        """The first cell of the first tile, rounded down."""
+        return -self.before // (self.spread * multiple) * multiple
+
+    def lead(self, multiple: int) -> int:
+        return -self.before - self.start(multiple) * self.spread
+
+    def cells(self, positions: int, multiple: int = 1) -> int:
+        """From the tile's first cell to the last one that these positions meet."""
+        last = (positions - 1) * self.stride + span(self.taps, self.dilation) - 1
+        return (last + self.lead(multiple)) // self.spread + 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The filters lie over `positions` and read `source`. An input gradient swaps x with y and flips the filters."""
+
+    problem: Conv
+    tensors: Tensors
+    sweeps: tuple[Sweep, ...]  # along depth, row and column
+    sources: int  # channels in a group
+    filters: int
+    source: Tensor
+    positions: Tensor
+    residual: Tensor | None
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether the filters are the result."""
+        return self.problem.direction is Pass.backward_weight
+
+    @property
+    def taps(self) -> Shape:
+        return tuple(sweep.taps for sweep in self.sweeps)
+
+    @cached_property
+    def filter_rows(self) -> int:
+        return self.sources * prod(self.taps[:2])
+
+    @cached_property
+    def filter_taps(self) -> int:
+        return self.sources * prod(self.taps)
+
+    @property
+    def sums(self) -> DType:
+        return accumulator(self.problem.dtype)
+
+    @property
+    def finishes_early(self) -> bool:
+        return self.residual is None and self.problem.activation not in (Activation.gelu, Activation.silu)
+
+    @cached_property
+    def staged(self) -> DType:
+        """What the tile of positions holds."""
+        return self.positions.dtype if self.finishes_early else self.sums
+
+    def filter_bank(self) -> tuple[int, Shape]:
+        """The weights' offset, and their steps along group, filter, source channel, depth, row and column."""
+        w = self.tensors["w"]
+        outer, inner, *spatial = w.strides
+        group, spatial = outer * self.problem.filters, [0] * (3 - len(spatial)) + spatial
+        if self.problem.direction is not Pass.backward_input:
+            return w.offset, (group, outer, inner, *spatial)
+        last_tap = sum(step * (taps - 1) for step, taps in zip(spatial, self.taps))
+        return w.offset + last_tap, (group, inner, outer, *(-step for step in spatial))
+
+
+def inner_axis(tensor: Tensor) -> int:
+    """Of CHANNEL and COLUMN, the one whose neighbours are closer in memory."""
+    _, channels, _, _, columns = tensor.shape
+    return CHANNEL if channels > 1 and (columns == 1 or abs(tensor.strides[1]) < abs(tensor.strides[4])) else COLUMN
+
+
+def _five_axes(tensor: Tensor) -> Tensor:
+    """Below three spatial axes the batch becomes one more, with a single tap, so that a tile can span images."""
+
+    def arrange(values: Shape, missing: int) -> Shape:
+        batch, channels, *spatial = values
+        return values if len(spatial) == 3 else (missing, channels, *(missing, batch, *spatial)[-3:])
+
+    return replace(tensor, shape=arrange(tensor.shape, 1), strides=arrange(tensor.strides, 0))
+
+
+def _sweep(axis: Axis, transposed: bool) -> Sweep:
+    if transposed:
+        return Sweep(axis.taps, 1, axis.dilation, axis.stride, axis.span - 1 - axis.before)
+    return Sweep(axis.taps, axis.stride, axis.dilation, 1, axis.before, axis.mode)
+
+
+def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
+    """None where halo tiles do not suit the problem."""
+    window, transposed = problem.window, problem.direction is Pass.backward_input
+    if (
+        len(window) > 3
+        or problem.batch == 0
+        or problem.dtype.kind == "c"
+        or not 0 < problem.channels * problem.filters <= _MOST_PAIRS
+        or any(axis.stride > _LONGEST_STRIDE for axis in window)
+        or any(tensors[role].dtype != problem.dtype for role in problem.factors if role != "w")
+    ):
+        return None
+    order = slice(None, None, -1 if transposed else 1)
+    sources, filters = (problem.channels, problem.filters)[order]
+    source, positions = (_five_axes(tensors[role]) for role in "xy"[order])
+    sweeps = (Sweep(), Sweep(), *(_sweep(axis, transposed) for axis in window))[-3:]
+    residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
+    layer = Layer(problem, tensors, sweeps, sources, filters, source, positions, residual)
+    return layer if layer.filter_taps <= LONGEST_CHAIN else None

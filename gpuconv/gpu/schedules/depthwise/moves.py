@@ -1,0 +1,110 @@
+"""The planning side of kernels/halo_box.cuh: how a block's threads move a box between an array and shared memory."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+from gpuconv.geometry.window import Shape, ceil_div
+from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, inner_axis
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
+
+_RUN_INSTRUCTIONS = 90
+_SHORTEST_SKEWED = 128  # in a shorter row, most warps would hold one of its ragged ends
+_SECTOR = 32
+
+
+def view(tensor: Tensor) -> dict[str, Any]:
+    return {"offset": tensor.offset, "image_step": tensor.strides[0], "step": tensor.strides[1:]}
+
+
+class Move(NamedTuple):
+    """Tile t holds the cells from `start + t * advance`. The box begins `skip` cells into it."""
+
+    tensor: Tensor
+    start: Shape
+    advance: Shape
+    skip: Shape
+    extent: Shape
+    width: int  # the widest access that alignment allows
+    adjacent: bool  # whether an access is contiguous in the tile too
+    may_skew: bool
+
+    @property
+    def skewed(self) -> bool:
+        unaligned = self.width == 1 and self.tensor.dtype.itemsize == 2 and self.tensor.strides[-1] == 1
+        long_rows = inner_axis(self.tensor) == COLUMN and self.extent[COLUMN] >= _SHORTEST_SKEWED
+        return unaligned and long_rows and self.adjacent and self.may_skew
+
+    @property
+    def elements(self) -> int:
+        """In one access."""
+        return WIDEST_ACCESS // self.tensor.dtype.itemsize if self.skewed else self.width
+
+    @property
+    def accesses(self) -> list[int]:
+        counts, inner = list(self.extent), inner_axis(self.tensor)
+        counts[inner] = ceil_div(counts[inner], self.elements) + self.skewed
+        return counts
+
+    @property
+    def _access_cost(self) -> tuple[float, float]:
+        """A warp's instructions and wavefronts."""
+        if self.skewed:
+            return 40, 36
+        if self.adjacent and self.width * self.tensor.dtype.itemsize >= 4:
+            return 9, self.width * self.tensor.dtype.itemsize / 4
+        return 11 + 2.5 * self.width, 1 + 1.5 * self.width
+
+    def cost(self, threads: int) -> tuple[float, float, float]:
+        """Roughly, for one box: instructions of warps, wavefronts, and bytes that cross from the L2 cache."""
+        requests, (instructions, wavefronts) = prod(self.accesses) / 32, self._access_cost
+        inner, itemsize = inner_axis(self.tensor), self.tensor.dtype.itemsize
+        real = list(map(min, self.extent, self.tensor.shape[1:]))
+        piece = real[inner] * itemsize
+        # Even whole sectors cost extra when they come few to a line.
+        waste = (
+            0 if real[inner] == self.tensor.shape[1 + inner] else _SECTOR / 4 + _SECTOR * (piece % _SECTOR > 0) * 0.75
+        )
+        traffic = prod(real) * itemsize * (1 + waste / piece)
+        return requests * instructions + threads / 32 * _RUN_INSTRUCTIONS, requests * wavefronts, traffic
+
+    def _run(self, threads: int) -> tuple[int, int]:
+        """The axis that threads run along, and how many of them take turns on it."""
+        counts, each = self.accesses, self._access_cost[0]
+        order = (CHANNEL, COLUMN, ROW, DEPTH) if inner_axis(self.tensor) == CHANNEL else (COLUMN, ROW, DEPTH, CHANNEL)
+        access_bytes = self.elements * self.tensor.dtype.itemsize
+
+        def cost(choice: tuple[int, int]) -> float:
+            axis, leap = choice
+            runs = prod(counts) // counts[axis] * leap
+            together = access_bytes * leap * prod(counts[faster] for faster in order[: order.index(axis)])
+            warps = ceil_div(runs, 32) + ceil_div(runs, threads) * threads / 32  # busy, and waiting for the slowest
+            return warps * (_RUN_INSTRUCTIONS + ceil_div(counts[axis], leap) * each) * (1 + 2 * _SECTOR / together)
+
+        return min(((axis, leap) for axis in order[1:] for leap in range(1, min(counts[axis], 64) + 1)), key=cost)
+
+    def params(self, pitch: Shape, threads: int) -> dict[str, Any]:
+        (axis, leap), digits = self._run(threads), self.accesses
+        digits[axis] = leap
+        return {
+            "view": view(self.tensor),
+            "size": self.tensor.shape[1:],
+            "start": [start + skip for start, skip in zip(self.start, self.skip)],
+            "advance": self.advance,
+            "extent": self.extent,
+            "slot": sum(skip * step for skip, step in zip(self.skip, pitch)),
+            "pitch": pitch,
+            "width": self.elements,
+            "skewed": self.skewed,
+            "runs": prod(digits),
+            "digits": digits,
+            "leap": [leap * (other == axis) for other in range(4)],
+            "slot_leap": leap * pitch[axis],
+            "view_leap": leap * self.tensor.strides[1 + axis],
+        }
+
+    @property
+    def reach(self) -> int:
+        """Bounds every index that the kernel forms, also for cells outside the array."""
+        beyond = [abs(start) + 2 * (skip + n) for start, skip, n in zip(self.start, self.skip, self.extent)]
+        overshoot = sum(n * abs(step) for n, step in zip(beyond, self.tensor.strides[1:]))
+        return max(self.tensor.reach + overshoot, 2 * max(self.tensor.shape) + max(beyond))

@@ -1,0 +1,84 @@
+"""The variants of kernels/stencil.cu and kernels/stencil_gradient.cu that suit a layer."""
+
+from collections.abc import Iterator
+from math import gcd, lcm
+
+from gpuconv.geometry.window import ceil_div, round_up, span
+from gpuconv.gpu.card import Unit
+from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, Layer, inner_axis
+from gpuconv.gpu.schedules.depthwise.scheme import Scheme, chunk, column_multiple
+from gpuconv.gpu.tensor import WIDEST_ACCESS
+
+_MOST_PRODUCTS = 1600  # unrolled; more would compile slowly and overflow the instruction cache
+_MOST_TAP_BYTES = 256  # in one thread's registers
+_MOST_ROWS, _MOST_COLUMNS = 48, 160  # under one patch
+_SECTOR = 32
+
+
+def _lane_counts(layer: Layer) -> list[int]:
+    """Channels-last tiles keep their layout, with one or two sectors in a cell."""
+    groups = layer.problem.groups
+    if inner_axis(layer.source) != CHANNEL or layer.sources * layer.filters > 1 or groups < 8:
+        return [1]
+    narrow = _SECTOR // layer.source.dtype.itemsize
+    return [narrow, 2 * narrow] if round_up(groups, 2 * narrow) <= 1.2 * groups else [narrow]
+
+
+def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Scheme | None:
+    depth, down, across = layer.sweeps
+    itemsize, words = layer.source.dtype.itemsize, layer.sums.itemsize // 4
+    taps = band * across.taps
+    products = rows * columns * taps / (down.spread * across.spread)
+    width = chunk(columns * across.stride // across.spread, itemsize, lanes)
+    columns_read = round_up(across.cells(columns, column_multiple(layer)), width)
+    if (
+        products > _MOST_PRODUCTS
+        or taps * layer.sums.itemsize > _MOST_TAP_BYTES
+        or rows * down.stride + span(band, down.dilation) > _MOST_ROWS
+        or columns_read > _MOST_COLUMNS
+    ):
+        return None
+    cell_rows = min(rows * band, down._replace(taps=band).cells(rows))
+    cells = min(columns * across.taps, across.cells(columns))
+    loads = cell_rows * min(cells, columns_read // width)
+    conversions = cell_rows * cells if itemsize == 2 else 0
+    instructions = products + loads + conversions + cell_rows + 20
+    wavefronts = loads * ceil_div(width * itemsize, 4)
+    if not layer.is_gradient:
+        bands = layer.filter_rows // band / depth.spread
+        products, instructions, wavefronts = (bands * n for n in (products, instructions + taps, wavefronts + taps))
+    moves = rows * columns // chunk(columns, layer.staged.itemsize, lanes)
+    return Scheme(
+        "stencil",
+        rows,
+        columns,
+        lanes,
+        Unit.fma64 if words == 2 else Unit.fma32,
+        32 * products,
+        instructions + moves + rows * columns * (itemsize == 2),
+        wavefronts + max(moves, rows * columns * layer.staged.itemsize / 4),
+        words * (rows * columns + taps + cells) + (40 if layer.is_gradient else 16),
+        columns_read,
+        band,
+        {"BAND": band},
+    )
+
+
+def schemes(layer: Layer) -> Iterator[Scheme]:
+    _, down, across = layer.sweeps
+    # A band must start on a whole source row.
+    bands = [
+        band
+        for band in range(down.taps, 0, -1)
+        if band == down.taps or (down.taps % band == 0 and band * down.dilation % down.spread == 0)
+    ]
+    widest = WIDEST_ACCESS // layer.source.dtype.itemsize
+    for lanes in _lane_counts(layer):
+        # Either way, the patches of one warp start in different banks.
+        columns = lcm(widest // gcd(widest, across.stride) if lanes == 1 else 7, across.spread)
+        roomy = lanes == 1 or across.stride * across.spread == 1
+        heights = (7, 4, 1) if down.taps == 1 else (7, 4) if roomy else (4, 2)
+        for rows in dict.fromkeys(round_up(height, down.spread) for height in heights):
+            fitting = filter(None, (_scheme(layer, rows, columns, lanes, band) for band in bands))
+            if scheme := next(fitting, None):
+                yield scheme
