@@ -47,7 +47,7 @@ GPU_ROWS = (
 )
 FAMILIES = tuple(dict.fromkeys(row.family for row in GPU_ROWS))
 CPU_ROWS = tuple(
-    Row(f"{family}_{dtype}", family, aim, (dtype,), (NCHW,), _FORWARD if family == "latency" else _ALL)
+    Row(f"cpu_{family}_{dtype}", family, aim, (dtype,), (NCHW,), _FORWARD if family == "latency" else _ALL)
     for dtype, aim in (("float32", 1.3), ("float64", 3))
     for family in FAMILIES
 )
@@ -165,4 +165,11 @@ def _expand(rows: tuple[Row, ...], layers: list[Layer]) -> Iterator[Case]:
 GPU_CASES = tuple(_expand(GPU_ROWS, list(LAYERS)))
 CPU_CASES = tuple(
     _expand(CPU_ROWS, [replace(layer, batch=min(layer.batch, CPU_BATCH)).shrunk(CPU_CELLS) for layer in LAYERS])
+)
+# Raced against four nested Python loops instead of PyTorch.
+TEXTBOOK = Case("textbook", next(x for x in LAYERS if x.name == "lenet_conv1"), "float32", NCHW, Pass.forward)
+# The first float16 channels-last case of each family, or the first of any kind.
+ONE_PER_FAMILY = tuple(
+    min((c for c in GPU_CASES if c.family == family), key=lambda c: (c.dtype, c.layout) != ("float16", NHWC))
+    for family in FAMILIES
 )

@@ -1,0 +1,86 @@
+"""Times gpuconv beside PyTorch, and reports the ratios. See docs/benchmarks.md."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import gpuconv
+from bench import records
+from bench.cases import CPU_CASES, FAMILIES, GPU_CASES, TEXTBOOK, Case
+from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
+from bench.tables import report
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("patterns", nargs="*", type=re.compile, help="keep cases whose row/layer/dtype/layout/pass matches all these")
+    add("--family", nargs="+", choices=[*FAMILIES, NetworkCase.family], help="keep only these families")
+    add("--device", choices=["gpu", "cpu"], help="default: the GPU if there is one")
+    add("--threads", type=int, default=1, help="for both libraries, on the CPU (default: 1)")
+    add("--list", action="store_true", help="name the cases and stop")
+    add("--json", type=Path, help="the file to append results to (default: results/bench-DEVICE.jsonl)")
+    add("--resume", action="store_true", help="skip cases that the file already has")
+    add("--report", action="store_true", help="measure nothing, and report what the file has")
+    add("--markdown", type=Path, help="also write the tables here")
+    add("--chart", type=Path, help="draw the ratios into this PNG or SVG file")
+    add("--no-tune", action="store_true", help="on the GPU, skip the times under gpuconv.autotune()")
+    add("--no-compile", action="store_true", help="on the GPU, skip the torch.compile peers")
+    add("--peers-from", type=Path, help="take PyTorch's times from an earlier file, for quick tuning")
+    add("--candidates", action="store_true", help="on the GPU, also record every candidate plan's time")
+    return parser
+
+
+def _measure(cases: Sequence[Case | NetworkCase], on_gpu: bool, args: argparse.Namespace, path: Path) -> None:
+    # Imported late, so that --list and --report need no PyTorch.
+    from bench.machines import Cpu, Gpu
+    from bench.measure import Options, measure_all
+
+    stored = records.latest_cases(args.peers_from) if args.peers_from else {}
+    options = Options(on_gpu and not args.no_tune, on_gpu and not args.no_compile, args.candidates, stored)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    measure_all(cases, Gpu() if on_gpu else Cpu(args.threads), options, path)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    device = args.device or ("gpu" if gpuconv.gpu_available() else "cpu")
+    on_gpu, path = device == "gpu", args.json or Path(f"results/bench-{device}.jsonl")
+    every: list[Case | NetworkCase] = [*GPU_CASES, *GPU_NETWORKS] if on_gpu else [*CPU_CASES, *CPU_NETWORKS]
+    cases = [
+        case
+        for case in (*every, TEXTBOOK)
+        if case.family in (args.family or [case.family]) and all(pattern.search(case.key) for pattern in args.patterns)
+    ]
+    if not cases:
+        parser.error(f"no {device} case matches; --list names them all")
+    if args.threads < 1:
+        parser.error("--threads must be at least 1")
+    if args.candidates and not on_gpu:
+        parser.error("--candidates times GPU plans, so it needs a GPU")
+    if args.peers_from and not args.peers_from.exists():
+        parser.error(f"--peers-from: there is no file {args.peers_from}")
+    if args.list:
+        print("\n".join(case.key for case in cases))
+        return 0
+
+    done = records.latest_cases(path) if args.resume else {}
+    # Failures are tried again last, since one that breaks the CUDA context ends the run.
+    waiting = sorted((c for c in cases if records.OURS not in done.get(c.key, {})), key=lambda c: c.key in done)
+    if waiting and not args.report:
+        _measure(waiting, on_gpu, args, path)
+    latest = records.latest_cases(path)
+    found = [latest[case.key] for case in cases if case.key in latest]
+    if not found:
+        parser.error(f"{path} has none of these {device} cases")
+    text = report(found)
+    print(text, end="")
+    if args.markdown:
+        args.markdown.write_text(text)
+    if args.chart:
+        from bench.chart import draw
+
+        draw(found, args.chart)
+    return int(any("failure" in record for record in found))

@@ -1,0 +1,71 @@
+"""What a GPU call costs on the host: Python's time up to the launch, and NVRTC's on a first call. Needs no GPU."""
+
+import argparse
+import time
+import timeit
+from collections.abc import Sequence
+
+from bench.cases import GPU_CASES, ONE_PER_FAMILY, Case
+from bench.null_device import H100, null_device
+from bench.planning import plan_case
+from bench.tables import microseconds, table
+from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.source import source
+
+
+def warm_seconds(case: Case) -> float:
+    """A stand-in array's attributes and allocation replace CuPy's, and the launch itself is left out."""
+    with null_device() as device:
+        call = case.call(case.arrays(device.empty))
+        call()
+        return min(timeit.repeat(call, number=200, repeat=10)) / 200
+
+
+def compile_text(text: str, options: Sequence[str] = ()) -> None:
+    """For an H100, with the options that CuPy adds, and past every cache."""
+    from cupy.cuda import nvrtc
+
+    uncached = ["--no-cache"] if nvrtc.getVersion() >= (12, 9) else []
+    arch = [] if any(option.startswith("-arch") for option in options) else [f"-arch=sm_{H100.arch}"]
+    program = nvrtc.createProgram(text, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, [*options, *arch, *uncached, "-ftz=true", "--device-as-default-execution-space"])
+    except nvrtc.NVRTCError as error:
+        error.add_note(nvrtc.getProgramLog(program))
+        raise
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def compile_seconds(kernel: Kernel) -> float:
+    start = time.process_time()
+    compile_text(source(kernel), kernel.options)
+    return time.process_time() - start
+
+
+def _line(case: Case, compiling: bool) -> dict[str, str]:
+    start = time.process_time()
+    plan = plan_case(case).plans[0]
+    planning = time.process_time() - start
+    kernels = dict.fromkeys(launch.kernel for launch in plan.launches)
+    return {
+        "case": case.key,
+        "kernels": ", ".join(kernel.name for kernel in kernels),
+        "warm call us": microseconds(warm_seconds(case)),
+        "planning ms": f"{planning * 1e3:.1f}",
+        "NVRTC s": f"{sum(map(compile_seconds, kernels)):.2f}" if compiling else "",
+    }
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m bench.overhead", description=__doc__)
+    parser.add_argument("--no-compile", action="store_true", help="skip NVRTC, and so need no CuPy")
+    compiling = not parser.parse_args(argv).no_compile
+    if compiling:
+        compile_text("")  # loads NVRTC
+    latency = [case for case in GPU_CASES if case.row == "latency" and case.dtype == "float16"]
+    print(table([_line(case, compiling) for case in dict.fromkeys([*ONE_PER_FAMILY, *latency])]))
+
+
+if __name__ == "__main__":
+    main()
