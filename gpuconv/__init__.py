@@ -1,5 +1,6 @@
 """Convolution and pooling for CuPy and NumPy arrays."""
 
+from gpuconv import nn
 from gpuconv.dispatch.explain import explain
 from gpuconv.dispatch.gpu_status import FallbackWarning, gpu_available
 from gpuconv.dispatch.settings import autotune, use_backend
@@ -87,6 +88,7 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "nn",
     "output_size",
     "use_backend",
 ]

@@ -29,9 +29,10 @@ def span(taps: int, dilation: int) -> int:
 
 def count_positions(size: int, reach: int, stride: int, before: int, after: int, ceil_mode: bool) -> int:
     """How many windows of `reach` cells fit; below 1 when none does."""
-    steps, left_over = divmod(size + before + after - reach, stride)
-    overhangs = ceil_mode and left_over > 0 and (steps + 1) * stride < size + before
-    return steps + 1 + overhangs
+    travel = size + before + after - reach
+    steps = travel // stride
+    overhangs = ceil_mode and travel % stride > 0 and (steps + 1) * stride < size + before
+    return steps + (2 if overhangs else 1)
 
 
 @dataclass(frozen=True, slots=True)

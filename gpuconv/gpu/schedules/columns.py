@@ -1,1 +1,25 @@
-"""Placeholder."""
+"""The public im2col and col2im."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpuconv.geometry.problems import Algorithm, Columns
+from gpuconv.gpu.card import Card
+from gpuconv.gpu.contraction import windows
+from gpuconv.gpu.matrix import Matrix, Walk
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.schedules import pooling
+from gpuconv.gpu.schedules.copy import copy
+from gpuconv.gpu.tensor import Tensors
+
+
+def plans(problem: Columns, tensors: Tensors, card: Card) -> Iterable[Plan]:
+    if problem.backward:
+        return pooling.col2im_plans(problem, tensors, card)
+    source, columns = windows(tensors["x"], 1, problem.window, channel_last=False), tensors["columns"]
+    sample, entry, position = columns.strides
+    rows = replace(Walk.evenly(source.rows.dimension, position), plain=sample)
+    rank = len(problem.window)
+    flat = replace(columns, shape=(*columns.shape[:2], *(1,) * rank), strides=(sample, entry, *(0,) * rank))
+    target = Matrix(flat, rows, Walk.evenly(source.columns.dimension, entry), 1, 0, (0,) * rank)
+    return [Plan("copy", (copy(source, target, card),), algorithm=Algorithm.im2col)]

@@ -1,0 +1,202 @@
+"""Tile shapes and launches of kernels/gemm.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator
+from gpuconv.geometry.problems import Conv, Pass, Precision
+from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.gpu.card import CLOCK, Card, Unit
+from gpuconv.gpu.contraction import Contraction
+from gpuconv.gpu.destination import Partials
+from gpuconv.gpu.matrix import Matrix
+from gpuconv.gpu.plan import Kernel, Launch
+from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
+
+# From here on, the rounding errors of an FMA chain exceed what splitting a float32 loses.
+SPLIT_FROM_TERMS = 512
+_CACHE_BYTES_PER_CLOCK = 32  # into one multiprocessor
+
+
+class Multiplier(Enum):
+    fma = auto()
+    mma = auto()
+    split_mma = auto()
+
+
+def _multipliers(problem: Conv, terms: int, card: Card) -> list[Multiplier]:
+    dtype = problem.dtype
+    if not card.has_tensor_cores or dtype.kind == "c":
+        return [Multiplier.fma]
+    if dtype.itemsize == 2 or (dtype == FLOAT32 and problem.precision is Precision.tf32):
+        return [Multiplier.mma]
+    if dtype == FLOAT64:
+        return [Multiplier.mma if card.multiply_adds(Unit.mma64) > card.multiply_adds(Unit.fma64) else Multiplier.fma]
+    return [Multiplier.fma] + [Multiplier.split_mma] * (terms >= SPLIT_FROM_TERMS)
+
+
+def _vector(matrix: Matrix, stored: DType) -> int:
+    """Along positions it is all or nothing, so that image sizes do not each compile a kernel."""
+    along_k = matrix.along_columns
+    widest = WIDEST_ACCESS // max(stored.itemsize, matrix.dtype.itemsize)
+    vector = matrix.vector(along_k, widest)
+    moves = (matrix.columns if along_k else matrix.rows).moves
+    return vector if vector == widest or (moves and moves[0][2] is None) else 1
+
+
+def _fitting(size: int, smallest: int, largest: int) -> int:
+    """The tile length that covers `size` best: longer tiles reuse more, but pad more."""
+    lengths = [length for length in (16, 32, 64, 128) if smallest <= length <= largest]
+    return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """Implements `Engine`."""
+
+    card: Card
+    dtype: DType
+    multiplier: Multiplier
+    m: int
+    n: int
+    k: int
+    warps_m: int
+    warps_n: int
+    stages: int
+
+    @property
+    def label(self) -> str:
+        return f"gemm {self.multiplier.name} {self.m}x{self.n}x{self.k}"
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps_m * self.warps_n
+
+    @property
+    def stored(self) -> DType:
+        return accumulator(self.dtype) if self.multiplier is Multiplier.fma else self.dtype
+
+    @property
+    def shared_bytes(self) -> int:
+        sums = max(self.m * (self.n + 8), self.n * (self.m + 4)) * accumulator(self.dtype).itemsize
+        return max(self.stages * (self.m + self.n) * self.k * self.stored.itemsize, sums)
+
+    @property
+    def _resident(self) -> int:
+        sums = self.m * self.n // self.threads * accumulator(self.dtype).itemsize // 4
+        registers = min(255, 100 + sums * (1 if self.multiplier is Multiplier.mma else 2))
+        return self.card.resident_blocks(self.threads, self.shared_bytes, registers)
+
+    def _tiles(self, c: Contraction) -> tuple[int, int]:
+        return ceil_div(c.to.m.size, self.m), ceil_div(c.to.n.size, self.n)
+
+    def slot_terms(self, c: Contraction, fill_card: bool) -> int:
+        tiles_m, tiles_n = self._tiles(c)
+        wanted = self.card.multiprocessors * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
+        # Longer chains would let rounding errors show in the result's own precision.
+        needed = ceil_div(c.k.size, 32768 if self.dtype.itemsize == 2 else 8192)
+        slots = max(needed, min(wanted, c.k.size // (4 * self.k)) if fill_card else 1)
+        return round_up(ceil_div(c.k.size, slots), self.k)
+
+    def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
+        tiles_m, tiles_n = self._tiles(c)
+        blocks = tiles_m * tiles_n * c.groups * c.slots(slot_terms)
+        kernel = Kernel.of(
+            "gemm",
+            index_t=index_type(c.reach(partials)),
+            THREADS=self.threads,
+            MULTIPLIER=self.multiplier,
+            TILE_M=self.m,
+            TILE_N=self.n,
+            TILE_K=self.k,
+            WARPS_M=self.warps_m,
+            STAGES=self.stages,
+            A_ALONG_K=c.a.along_columns,
+            B_ALONG_K=c.b.along_columns,
+            A_VECTOR=_vector(c.a, self.stored),
+            B_VECTOR=_vector(c.b, self.stored),
+            **c.constants(),
+        )
+        params = {
+            "c": c.params(slot_terms, partials),
+            "tiles_m": tiles_m,
+            "tiles_n": tiles_n,
+            "groups": c.groups,
+            "whole_vectors": c.to.whole_vectors,
+        }
+        written = c.slots(slot_terms) * c.to.out.size * c.to.sum_type.itemsize if partials else c.to.traffic
+        block = self._block_clocks(c, blocks, slot_terms, bool(partials) or c.to.whole_vectors) / CLOCK
+        seconds = self.card.seconds(blocks, block, c.operand_bytes + written)
+        return Launch(kernel, blocks, self.threads, c.buffers(partials), params, seconds, self.shared_bytes)
+
+    def _math_clocks(self) -> float:
+        wide = self.dtype.char in "dD"
+        if self.multiplier is Multiplier.fma:
+            unit, products = Unit.fma64 if wide else Unit.fma32, 4 if self.dtype.kind == "c" else 1
+        else:
+            unit = Unit.mma64 if wide else Unit.mma16 if self.dtype.itemsize == 2 else Unit.mma_tf32
+            products = 3 if self.multiplier is Multiplier.split_mma else 1
+        return self.m * self.n * self.k * products * CLOCK / self.card.multiply_adds(unit)
+
+    def _block_clocks(self, c: Contraction, blocks: int, slot_terms: int, whole_vectors: bool) -> float:
+        issue = cache = 0.0
+        waits = 700 / (self.stages - 1)
+        for matrix, rows in ((c.a, self.m), (c.b, self.n)):
+            vector = _vector(matrix, self.stored)
+            issue += rows * self.k / vector * 10 / 128
+            cache += rows * self.k * matrix.dtype.itemsize * matrix.spread(matrix.along_columns) ** 0.75
+            if not _is_async(matrix, self.dtype, self.stored, self.card):
+                waits = 700
+        fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
+        limits = [self._math_clocks(), issue, fragments, cache / _CACHE_BYTES_PER_CLOCK]
+        if self.multiplier is Multiplier.fma:
+            limits[1] += limits[0] + fragments
+        sharing = min(self._resident, ceil_div(blocks, self.card.multiprocessors))
+        step = max(0.8 * max(limits) + 0.2 * sum(limits), waits / sharing)
+        writing = self.m * self.n * (0.04 if whole_vectors else 0.2)
+        return ceil_div(min(slot_terms, c.k.size), self.k) * step + writing + 2000 / sharing
+
+
+def _is_async(matrix: Matrix, dtype: DType, stored: DType, card: Card) -> bool:
+    whole_words = _vector(matrix, stored) * stored.itemsize >= 4
+    return card.has_tensor_cores and matrix.dtype == dtype == stored and whole_words
+
+
+def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) -> Gemm | None:
+    """The warps, depth and stages for an m x n tile, if registers and shared memory allow any."""
+    dtype = c.to.problem.dtype
+    stored = accumulator(dtype) if multiplier is Multiplier.fma else dtype
+    narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
+    # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
+    room = 16384 if multiplier is Multiplier.mma and dtype.itemsize <= 4 and not narrow else 8192
+    warps = max(m * n * c.to.sum_type.itemsize // room, min(4, m * n // 256))
+    if warps > 8:
+        return None
+    shapes = [
+        (down, warps // down) for down in (1, 2, 4, 8) if down <= min(warps, m // 16) and warps // down <= n // 16
+    ]
+    warps_m, warps_n = min(shapes, key=lambda shape: m // shape[0] + n // shape[1])
+    asynchronous = all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b))
+    line = 64 if narrow or multiplier is Multiplier.fma else 128
+    depth = max(line // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
+    for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):
+        gemm = Gemm(card, dtype, multiplier, m, n, depth, warps_m, warps_n, stages)
+        if gemm.shared_bytes <= card.shared_bytes:
+            return gemm
+    return None
+
+
+def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
+    """A large and a small tile for each multiplier. They depend on the layer, not on batch or image size."""
+    problem = c.to.problem
+    weights = problem.direction is Pass.backward_weight
+    for multiplier in _multipliers(problem, c.k.size, card):
+        found = {}
+        for largest in (128, 64):
+            n = _fitting(c.to.n.size, 16, largest)
+            m = _fitting(c.to.m.size, 32, largest) if weights else largest
+            while not (gemm := _fitted(c, card, multiplier, m, n)):
+                m, n = (m, n // 2) if n >= m else (m // 2, n)
+            found[gemm.label] = gemm
+        yield from found.values()

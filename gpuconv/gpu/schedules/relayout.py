@@ -1,0 +1,37 @@
+"""Copies of a convolution's factors in the layout and dtype that load fastest."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from gpuconv.geometry.problems import Conv
+from gpuconv.gpu.card import Card
+from gpuconv.gpu.matrix import whole
+from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
+from gpuconv.gpu.schedules.copy import copy
+from gpuconv.gpu.tensor import Tensor, Tensors, channels_last
+
+_PREFIX = "relaid "
+
+
+def _gains(problem: Conv, tensor: Tensor) -> bool:
+    if tensor.dtype != problem.dtype:
+        return True
+    vector = channels_last("", problem.dtype, tensor.shape).vector(1)
+    improves = tensor.strides[1] != 1 or tensor.vector(1) < vector
+    return tensor.shape[1] > 1 and vector * problem.dtype.itemsize >= 4 and improves
+
+
+def layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
+    """The factors as they are, and with each worthwhile set of them copied first by the plan."""
+    roles = [role for role in problem.factors if _gains(problem, tensors[role])]
+    for count in range(len(roles) + 1):
+        for chosen in combinations(roles, count):
+            copies = {role: channels_last(_PREFIX + role, problem.dtype, tensors[role].shape) for role in chosen}
+            launches = tuple(copy(whole(tensors[role]), whole(made), card) for role, made in copies.items())
+            label = "".join(f", {made.buffer}" for made in copies.values())
+            yield Plan(label, launches, {made.buffer: made.nbytes for made in copies.values()}), {**tensors, **copies}
+
+
+def within_scratch_bound(plan: Plan) -> bool:
+    exempt = max((size for name, size in plan.scratch.items() if name.startswith(_PREFIX)), default=0)
+    return sum(plan.scratch.values()) - exempt <= SCRATCH_BYTES

@@ -1,0 +1,92 @@
+// A contraction as a tiled matrix product. Reading windows in place makes it the implicit GEMM; reading a matrix
+// that copy.cu laid out makes it the GEMM of im2col.
+//
+// A block owns one slot of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the factors pass
+// through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
+// before its last product: by then the tile is in registers, so the next fetch may overwrite it.
+#include "fma_multiplier.cuh"
+#include "mma_multiplier.cuh"
+#include "shared_tile.cuh"
+#include "sum_tile.cuh"
+#include "tile_loader.cuh"
+
+struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; index_t whole_vectors; };
+
+constexpr bool ON_TENSOR_CORES = MULTIPLIER != Multiplier::fma;
+constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M);
+
+using Stored = Select<ON_TENSOR_CORES, Factor, Acc>;
+// Without ldmatrix, a fragment is read as pairs of chunks from four lines.
+template <int ROWS, bool ALONG_K>
+using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
+using TileA = Tile<TILE_M, A_ALONG_K>;
+using TileB = Tile<TILE_N, B_ALONG_K>;
+using Warp = Select<ON_TENSOR_CORES, MmaMultiplier<TileA, TileB, WARP_M, WARP_N, MULTIPLIER == Multiplier::split_mma>,
+                    FmaMultiplier<TileA, TileB, WARP_M, WARP_N>>;
+using Sums = SumTile<TILE_M, TILE_N, THREADS>;
+
+INLINE Stored* stage_start(int stage) {
+  return reinterpret_cast<Stored*>(shared_memory) + stage * (TileA::SIZE + TileB::SIZE);
+}
+INLINE TileA tile_a(int stage) { return {stage_start(stage)}; }
+INLINE TileB tile_b(int stage) { return {stage_start(stage) + TileA::SIZE}; }
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
+     Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
+  const Contraction& c = p.c;
+  index_t slot = blockIdx.x;
+  const index_t n0 = take_digit(slot, p.tiles_n) * TILE_N, m0 = take_digit(slot, p.tiles_m) * TILE_M;
+  const index_t group = take_digit(slot, p.groups);
+  const index_t first = slot * c.slot_terms, end = least(c.k.size, first + c.slot_terms);
+
+  TileLoader<A, TileA, A_VECTOR, M_DIGITS> load_a(a, c.a, c.to.m, group, m0);
+  TileLoader<B, TileB, B_VECTOR, N_DIGITS> load_b(b, c.b, c.to.n, group, n0);
+  const auto fetch = [&](int stage, index_t k0) {
+    load_a.fetch(tile_a(stage), c.k, k0, end);
+    load_b.fetch(tile_b(stage), c.k, k0, end);
+  };
+  const auto deposit = [&](int stage) {
+    load_a.deposit(tile_a(stage));
+    load_b.deposit(tile_b(stage));
+    end_copy_group();
+  };
+
+  _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) {
+    fetch(stage, first + stage * TILE_K);
+    deposit(stage);
+  }
+  await_copies<STAGES - 2>();
+
+  constexpr int STEPS = TILE_K / Warp::STEP;
+  static_assert(STEPS % 2 == 0, "each tile must start in the first set of registers");
+  Warp warp{threadIdx.x / 32 % WARPS_M * WARP_M, threadIdx.x / 32 / WARPS_M * WARP_N};
+  Warp::Fragments fragments[2];
+  warp.read(fragments[0], tile_a(0), tile_b(0), 0);
+  int reading = 0, writing = STAGES - 1;
+  _Pragma("unroll 1") for (index_t k0 = first; k0 < end; k0 += TILE_K) {
+    UNROLL for (int step = 0; step < STEPS; step++) {
+      if (step == STEPS - 1) {
+        deposit(writing);
+        await_copies<STAGES - 2>();
+        writing = reading;
+        reading = reading == STAGES - 1 ? 0 : reading + 1;
+      }
+      warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
+      if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);
+      warp.accumulate(fragments[step % 2]);
+    }
+  }
+  await_copies<0>();
+
+  const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
+  warp.hand_over(sums);
+  __syncthreads();
+  if constexpr (MULTIPLIER == Multiplier::split_mma) {
+    sums.redo_non_finite(c.to, m0, n0, [&](const Index& row, const Index& column) {
+      return plain_sum(a, b, c, group, row, column, first, end);
+    });
+    __syncthreads();
+  }
+  sums.write(partials, Writer{out, bias, residual, c.to, group}, c, p.whole_vectors, slot, m0, n0);
+}

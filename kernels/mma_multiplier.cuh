@@ -1,0 +1,97 @@
+// A warp's M x N sums on the tensor cores.
+//
+// SPLIT keeps float32 accuracy: each factor is high + low / SCALE, both TF32, and three products replace one.
+// Tensor cores round toward zero, so the high products are added up outside them. A non-finite factor spoils
+// sums that plain arithmetic would keep infinite, so the kernel must redo non-finite sums.
+#include "mma.cuh"
+#include "vector.cuh"
+
+#if __CUDA_ARCH__ >= 800
+
+// 16 rows by one product's depth. Part i is in half i % 2 of the rows and half i / 2 of the depth if ROWS_FIRST,
+// as in one `a`; otherwise the other way round, as in two `b`.
+template <bool ROWS_FIRST, class Tile, class T = typename Tile::Element>
+INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned row0, unsigned k0) {
+  constexpr unsigned HALF = MMA_DEPTH<T> / 2;
+  const unsigned lane = threadIdx.x % 32;
+  const auto row_of = [&](unsigned i) { return row0 + 8 * (ROWS_FIRST ? i % 2 : i / 2); };
+  const auto k_of = [&](unsigned i) { return k0 + HALF * (ROWS_FIRST ? i / 2 : i % 2); };
+  if constexpr (Tile::ALONG_K && sizeof(T) <= 4) {
+    ptx::load_matrices<false>(parts, tile.at(row_of(lane / 8) + lane % 8, k_of(lane / 8)));
+  } else if constexpr (is_half<T>) {
+    ptx::load_matrices<true>(parts, tile.at(row_of(lane / 8), k_of(lane / 8) + lane % 8));
+  } else {
+    UNROLL for (int i = 0; i < 4; i++) parts[i] = bit_cast<Part<T>>(*tile.at(row_of(i) + lane / 4, k_of(i) + lane % 4));
+  }
+}
+
+template <class TileA, class TileB, int M, int N, bool SPLIT>
+struct MmaMultiplier {
+  using T = typename TileA::Element;
+  static constexpr int STEP = MMA_DEPTH<T>;
+  static constexpr float SCALE = 1 << 12;  // lifts the low part of the smallest normal numbers back among them
+  struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
+
+  unsigned m0, n0;
+  Acc sums[M / 16][N / 8][4] = {};
+  Acc corrections[SPLIT ? M / 16 : 1][SPLIT ? N / 8 : 1][4] = {};
+
+  INLINE void read(Fragments& into, TileA a, TileB b, int k0) const {
+    UNROLL for (int i = 0; i < M / 16; i++) read_fragment<true>(into.a[i], a, m0 + 16 * i, k0);
+    UNROLL for (int j = 0; j < N / 16; j++) read_fragment<false>(into.b[j], b, n0 + 16 * j, k0);
+  }
+
+  template <int COUNT>
+  struct Operand {
+    Part<T> high[COUNT], low[COUNT];
+
+    INLINE Operand(const Part<T>* parts) {
+      UNROLL for (int i = 0; i < COUNT; i++) {
+        high[i] = parts[i];
+        if constexpr (SPLIT) {
+          high[i] = (parts[i] + 0x1000) & ~0x1fffu;
+          low[i] = bit_cast<u32>(multiply(subtract(bit_cast<float>(parts[i]), bit_cast<float>(high[i])), SCALE));
+        } else if constexpr (same<T, float>) {
+          high[i] = ptx::float_to_tf32(bit_cast<float>(parts[i]));
+        }
+      }
+    }
+  };
+
+  INLINE void accumulate(const Fragments& f) {
+    UNROLL for (int i = 0; i < M / 16; i++) {
+      const Operand<4> a(f.a[i]);
+      UNROLL for (int j = 0; j < N / 8; j++) {
+        const Operand<2> b(&f.b[j / 2][j % 2 * 2]);
+        if constexpr (SPLIT) {
+          float products[4] = {};
+          mma<T>(products, a.high, b.high);
+          mma<T>(corrections[i][j], a.low, b.high);
+          mma<T>(corrections[i][j], a.high, b.low);
+          UNROLL for (int e = 0; e < 4; e++) sums[i][j][e] = add(sums[i][j][e], products[e]);
+        } else {
+          mma<T>(sums[i][j], a.high, b.high);
+        }
+      }
+    }
+  }
+
+  INLINE Acc total(int i, int j, int e) const {
+    if constexpr (SPLIT) return multiply_add(corrections[i][j][e], 1 / SCALE, sums[i][j][e]);
+    else return sums[i][j][e];
+  }
+
+  template <class Sums>
+  INLINE void hand_over(Sums tile) const {
+    const unsigned lane = threadIdx.x % 32;
+    UNROLL for (int i = 0; i < M / 16; i++)
+      UNROLL for (int j = 0; j < N / 8; j++)
+        UNROLL for (int e = 0; e < 4; e += 2)
+          tile.put_pair(m0 + 16 * i + 4 * e + lane / 4, n0 + 8 * j + lane % 4 * 2, total(i, j, e), total(i, j, e + 1));
+  }
+};
+
+#else
+template <class TileA, class TileB, int M, int N, bool SPLIT>
+struct MmaMultiplier;
+#endif
