@@ -1,12 +1,15 @@
 """Plans for the pools, their gradients, unpooling and col2im."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Unpool
-from gpuconv.gpu.card import Card
+from gpuconv.gpu.card import LAUNCH_SECONDS, Card
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.schedules.pooling import general, unpool
+from gpuconv.gpu.schedules.pooling import general, stream, unpool, whole
 from gpuconv.gpu.tensor import Tensors
+
+_WORTH_COMPILING = 1 << 15  # elements; below this the launch is all the time, and one kernel serves every window
 
 
 def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, card: Card) -> Iterator[Plan]:
@@ -14,6 +17,11 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, card: Card) -
         yield unpool.plan(problem, tensors, card)
         return
     yield general.pool(problem, tensors, card)
+    if isinstance(problem, Pool):
+        tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
+        for plan in (*stream.plans(problem, tensors, card), *whole.plans(problem, tensors, card)):
+            (launch,) = plan.launches
+            yield replace(plan, launches=(replace(launch, seconds=launch.seconds + tiny * LAUNCH_SECONDS),))
 
 
 def col2im_plans(problem: Columns, tensors: Tensors, card: Card) -> Iterator[Plan]:

@@ -6,19 +6,12 @@ from typing import Any
 
 from gpuconv.geometry.problems import AdaptivePool, Pool
 from gpuconv.geometry.window import Axis, ceil_div
-from gpuconv.gpu.tensor import Tensor
 
 _COMPILED_RANKS = (2, 3, 6)
 
 
 def compiled_rank(rank: int) -> int:
     return min(compiled for compiled in _COMPILED_RANKS if compiled >= rank)
-
-
-def with_rank(tensor: Tensor, rank: int) -> Tensor:
-    """The tensor with leading spatial axes of length 1."""
-    shape, strides, extra = tensor.shape, tensor.strides, rank + 2 - len(tensor.shape)
-    return replace(tensor, shape=shape[:2] + (1,) * extra + shape[2:], strides=strides[:2] + (0,) * extra + strides[2:])
 
 
 def counted_cells(axis: Axis, count_padding: bool) -> range:

@@ -14,6 +14,7 @@ from gpuconv.geometry.window import Shape, ceil_div
 from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.pooling.axes import Windows, counted_cells
+from gpuconv.gpu.schedules.pooling.layouts import channels_inner
 from gpuconv.gpu.tensor import Tensor, index_type
 
 THREADS = 256
@@ -34,11 +35,6 @@ def everything(shape: Shape) -> Box:
 
 def count(box: Box) -> int:
     return prod(map(len, box))
-
-
-def channels_inner(tensor: Tensor) -> bool:
-    steps = [abs(step) for n, step in zip(tensor.shape[2:], tensor.strides[2:]) if n > 1]
-    return tensor.shape[1] > 1 and all(abs(tensor.strides[1]) < step for step in steps)
 
 
 @dataclass(frozen=True, slots=True)

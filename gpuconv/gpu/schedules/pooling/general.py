@@ -10,8 +10,9 @@ from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction
 from gpuconv.geometry.window import positions, taps
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import SCRATCH_BYTES, Launch, Plan
-from gpuconv.gpu.schedules.pooling.axes import Windows, windows_of, with_rank
-from gpuconv.gpu.schedules.pooling.gather import MOST_PARTIALS, Gather, as_plan, channels_inner, count, everything
+from gpuconv.gpu.schedules.pooling.axes import Windows, windows_of
+from gpuconv.gpu.schedules.pooling.gather import MOST_PARTIALS, Gather, as_plan, count, everything
+from gpuconv.gpu.schedules.pooling.layouts import channels_inner, with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
 MOST_WINNERS = SCRATCH_BYTES // 2 // INT64.itemsize
@@ -32,7 +33,7 @@ def pool(problem: Pool | AdaptivePool, tensors: Tensors, card: Card) -> Plan:
 def col2im(problem: Columns, tensors: Tensors, card: Card) -> Plan:
     windows = windows_of(Pool(Reduction.avg, True, problem.batch, problem.channels, problem.window))
     window, order = tuple(w.axis for w in windows), range(len(windows))
-    columns, x = tensors["columns"], with_rank(tensors["x"], len(windows))
+    columns, x = tensors["columns"](tensors["x"], len(windows))
     batch_step, row_step, position_step = columns.strides
     source = replace(
         columns,

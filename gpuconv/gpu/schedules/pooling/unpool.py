@@ -10,7 +10,8 @@ from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import SCRATCH_BYTES, Kernel, Launch, Plan
-from gpuconv.gpu.schedules.pooling.axes import compiled_rank, with_rank
+from gpuconv.gpu.schedules.pooling.axes import compiled_rank
+from gpuconv.gpu.schedules.pooling.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors, index_type
 
 THREADS = 256

@@ -1,0 +1,31 @@
+"""What the pooling schedules ask of a tensor's layout, and other ways to see one."""
+
+from dataclasses import replace
+from math import prod
+
+from gpuconv.geometry.boxes import dense_strides
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, channels_last, dense
+
+
+def channels_inner(tensor: Tensor) -> bool:
+    steps = [abs(step) for n, step in zip(tensor.shape[2:], tensor.strides[2:]) if n > 1]
+    return tensor.shape[1] > 1 and all(abs(tensor.strides[1]) < step for step in steps)
+
+
+def is_packed(tensor: Tensor, *, last: bool = False) -> bool:
+    """Whether it has no gaps and an aligned start, in C order or with the channels `last`."""
+    wanted = (channels_last if last else dense)(tensor.buffer, tensor.dtype, tensor.shape).strides
+    in_order = all(n == 1 or step == other for n, step, other in zip(tensor.shape, tensor.strides, wanted))
+    return in_order and tensor.offset == 0 and tensor.alignment == WIDEST_ACCESS
+
+
+def by_planes(tensor: Tensor) -> Tensor:
+    """A packed tensor with all of its planes on the batch axis."""
+    shape = (prod(tensor.shape[:2]), 1, *tensor.shape[2:])
+    return replace(tensor, shape=shape, strides=dense_strides(shape, range(len(shape))))
+
+
+def with_rank(tensor: Tensor, rank: int) -> Tensor:
+    """The tensor with leading spatial axes of length 1."""
+    shape, strides, extra = tensor.shape, tensor.strides, rank + 2 - len(tensor.shape)
+    return replace(tensor, shape=shape[:2] + (1,) * extra + shape[2:], strides=strides[:2] + (0,) * extra + strides[2:])

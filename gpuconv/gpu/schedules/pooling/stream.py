@@ -1,0 +1,186 @@
+"""Plans on pool_stream.cu and pool_stream_backward.cu, for small windows."""
+
+from collections.abc import Iterator
+from itertools import islice
+from math import gcd, prod
+from typing import Any
+
+from gpuconv.geometry.dtypes import accumulator
+from gpuconv.geometry.problems import Pool
+from gpuconv.geometry.window import Shape, ceil_div, round_up, taps
+from gpuconv.gpu.card import CLOCK, Card
+from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.schedules.pooling.layouts import by_planes, channels_inner, is_packed
+from gpuconv.gpu.schedules.pooling.strips import Streaming, Strip, streaming
+from gpuconv.gpu.schedules.pooling.tiles import MOST_THREADS, NO_LAYOUT, Tile, largest_tile
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
+
+_THREADS = 128  # without staging
+_TILE_BYTES = (24 << 10, 44 << 10)  # within what every card has
+_INSTRUCTIONS_PER_SECOND = 90 * CLOCK  # of single threads, on one multiprocessor
+_LOAD_SECONDS = 0.4e-6  # which a thread waits in each row of steps
+_BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
+
+
+def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    work = streaming(problem, tensors)
+    if not work:
+        return
+    for strip in _direct_strips(work):
+        heights = {ceil_div(len(work.steps[1]), ceil_div(len(work.steps[1]), 1 << i)) for i in range(6)}
+        yield from sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]
+    if all(map(is_packed, work.tensors.values())):
+        # An odd width spreads the threads of a row over the banks.
+        strips = [Strip(work, wide, staged=True) for wide in ((5, 3, 1) if work.window[2].stride == 1 else (3, 1))]
+        for strip in islice((strip for strip in strips if strip.fits), 2):
+            tiles = {tile.steps: tile for size in _TILE_BYTES if (tile := largest_tile(strip, size))}
+            yield from (_best_staged(tile, card) for tile in tiles.values())
+
+
+def _has_row_vectors(work: Streaming, wide: int) -> bool:
+    row = work.window[2]
+    for role, tensor in work.tensors.items():
+        vector = min(wide * work.reach(role)[2].scale, WIDEST_ACCESS // tensor.dtype.itemsize)
+        if tensor.vector(-1) < vector:
+            return False
+    return row.size == row.positions * row.stride and row.positions % wide == 0
+
+
+def _direct_strips(work: Streaming) -> list[Strip]:
+    """The two widest that fit."""
+    if channels_inner(work.tensors[work.roles[2]]):
+        most = min(tensor.vector(1) for tensor in work.values.values())
+        if "indices" in work.tensors and work.tensors["indices"].vector(1) < 2:
+            most = 1
+        overlap = work.window[2].taps > work.window[2].stride
+        strips = [Strip(work, wide, most >> i) for i in range(most.bit_length()) for wide in (2, 1)[1 - overlap :]]
+    else:
+        chunk = WIDEST_ACCESS // work.dtype.itemsize
+        least = chunk // gcd(chunk, work.window[2].stride)
+        strips = [Strip(work, wide, row_vectors=True) for wide in (least, 2 * least) if _has_row_vectors(work, wide)]
+        strips = [strip for strip in strips if strip.fits] or [Strip(work, 1)]
+    return [strip for strip in strips if strip.fits][:2]
+
+
+def _inner_channels(strip: Strip) -> int:
+    """How many adjacent threads differ only in channel. Few enough leave a block room to share columns."""
+    result = strip.work.tensors[strip.work.roles[2]]
+    if not channels_inner(result):
+        return 1
+    cells = result.shape[1] // strip.channels
+    return next((n for n in (8, 12, 10, 6, 4) if cells % n == 0), cells)
+
+
+def _direct(strip: Strip, height: int, card: Card) -> Plan:
+    work = strip.work
+    batch, channels = work.tensors[work.roles[0]].shape[:2]
+    whole = (batch, *map(len, work.steps))
+    strips = tuple(map(ceil_div, whole, (1, 1, height, strip.wide)))
+    blocks = ceil_div(prod(strips) * channels // strip.channels, _THREADS)
+    rows = height + strip.lead_in
+    # A warp's access takes a cycle or two for each 128 bytes that it spans, and wastes part of a short row's sectors.
+    inner, size = _inner_channels(strip), work.dtype.itemsize * strip.channels
+    spanned = size * (1 if inner > 1 else strip.wide * work.window[2].stride)
+    piece = inner * size if inner > 1 else spanned * strips[3]
+    cycles = sum(map(strip.accesses, work.tensors)) * max(spanned / 4, 2) * (1 + 64 / piece) / 32
+    busy = _THREADS * max((100 + rows * strip.instructions) / _INSTRUCTIONS_PER_SECOND, rows * cycles / CLOCK)
+    waiting = rows * _LOAD_SECONDS
+    busy = max(busy, waiting / card.resident_blocks(_THREADS, 0, strip.registers))
+    moved = sum(tensor.nbytes for tensor in work.tensors.values()) * (1 + strip.lead_in / height / 2)
+    seconds = card.seconds(blocks, busy, moved) + waiting / 2
+    kind = "along rows" if strip.row_vectors else f"{strip.channels} channels"
+    launch = _launch(strip, whole, strips, height, None, blocks, _THREADS, seconds)
+    return Plan(f"pool stream, {kind}, strips of {height}x{strip.wide}", (launch,))
+
+
+def _best_staged(tile: Tile, card: Card) -> Plan:
+    rows = tile.steps[2]
+    lowest = ceil_div(rows, MOST_THREADS // prod(tile.strips(rows)))
+    heights = range(lowest, min(rows, 2 * lowest + 6) + 1, 1 + lowest // 8)
+    return min((_staged(tile, height, card) for height in heights), key=lambda plan: plan.seconds)
+
+
+def _staged(tile: Tile, height: int, card: Card) -> Plan:
+    strip, strips = tile.strip, tile.strips(height)
+    blocks, threads = prod(map(ceil_div, tile.whole, tile.steps)), round_up(prod(strips), 32)
+    rows = height + strip.lead_in
+    issuing = (threads * (250 + rows * strip.instructions) + tile.shared_bytes / 2) / _INSTRUCTIONS_PER_SECOND
+    passes = sum(strip.accesses(role) * tile.wavefronts(role, height) for role in strip.work.values)
+    banks = (rows * passes + tile.shared_bytes / 128) / CLOCK
+    warps = card.resident_blocks(threads, tile.shared_bytes, strip.registers) * threads // 32
+    busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / warps)
+    moved = blocks * sum(prod(tile.extents(role)) * t.dtype.itemsize for role, t in strip.work.tensors.items())
+    seconds = card.seconds(blocks, busy, moved) + 2 * _LOAD_SECONDS
+    launch = _launch(strip, tile.whole, strips, height, tile, blocks, threads, seconds)
+    return Plan(f"pool stream, staged {'x'.join(map(str, tile.steps))}, strips of {height}x{strip.wide}", (launch,))
+
+
+def _operand(tensor: Tensor, layout: dict[str, Any]) -> dict[str, Any]:
+    (planes, _, *sizes), (plane_step, channel_step, *steps) = tensor.shape, tensor.strides
+    return {
+        "offset": tensor.offset,
+        "channel_step": channel_step,
+        "steps": (plane_step, *steps),
+        "sizes": (planes, *sizes),
+        "tile": layout,
+    }
+
+
+def _kernel(strip: Strip, threads: int) -> Kernel:
+    work = strip.work
+    return Kernel.of(
+        "pool_stream_backward" if work.problem.backward else "pool_stream",
+        T=work.dtype,
+        Sum=accumulator(work.dtype),
+        REDUCTION=work.problem.reduction,
+        INDICES="indices" in work.tensors,
+        COUNTED=work.divisor is None,
+        TAPS=taps(work.window),
+        STRIDE=tuple(axis.stride for axis in work.window),
+        LEFT=work.window[2].before,
+        WIDE=strip.wide,
+        CHANNELS=strip.channels,
+        ROW_VECTORS=strip.row_vectors,
+        STAGED=strip.staged,
+        MOST_THREADS=MOST_THREADS if strip.staged else _THREADS,
+        index_t=index_type(threads, *(max(tensor.reach, tensor.size) for tensor in work.tensors.values())),
+    )
+
+
+def _launch(
+    strip: Strip, whole: Shape, strips: Shape, height: int, tile: Tile | None, blocks: int, threads: int, seconds: float
+) -> Launch:
+    work = strip.work
+    tensors = {role: by_planes(tensor) if tile else tensor for role, tensor in work.tensors.items()}
+    source, inner, divisor = tensors[work.roles[0]], _inner_channels(strip), work.divisor or 1
+    team = 32 if tile and tile.has_runs else threads
+    layouts = tile.layouts if tile else {}
+    params = {
+        name: _operand(tensors.get(role, source), layouts.get(role, NO_LAYOUT))
+        for name, role in zip(("source", "other", "result"), work.roles)
+    }
+    params["strips"] = dict(zip(("slices", "rows", "columns"), strips[1:])) | {
+        "first": (0, *(steps.start for steps in work.steps)),
+        "end": (whole[0], *(steps.stop for steps in work.steps)),
+        "tile": tile.steps if tile else whole,
+        "tiles": tuple(map(ceil_div, whole, tile.steps if tile else whole)),
+        "inner_channels": inner,
+        "outer_channels": source.shape[1] // strip.channels // inner,
+        "height": height,
+        "teams": {"size": team, "count": threads // team},
+    }
+    params["averaging"] = {
+        "low": [cells.start for cells in work.counted],
+        "high": [cells.stop for cells in work.counted],
+        "count": divisor,
+        "reciprocal": 1 / divisor,
+    }
+    return Launch(
+        _kernel(strip, blocks * threads),
+        blocks,
+        threads,
+        tuple(tensors[role].buffer if role in tensors else None for role in work.roles),
+        params | {"before": [axis.before for axis in work.window]},
+        seconds,
+        tile.shared_bytes if tile else 0,
+    )
