@@ -32,7 +32,7 @@ def adopt_all(names: tuple[str, ...], values: tuple[Any, ...]) -> list[Array | N
     for name, value in zip(names, values):
         if value is None and name not in ("bias", "residual"):
             raise TypeError(f"{name} must be an array, not None")
-        array = None if value is None else adopt(name, value)
+        array: Array = None if value is None else adopt(name, value)
         # A real list has no dtype of its own, and so must not widen the data's.
         literal = name == "weight" and isinstance(value, list | tuple) and array.dtype.kind != "c"
         arrays.append(array.astype(spec(arrays[0]).dtype) if literal and is_inexact(arrays[0].dtype) else array)

@@ -74,20 +74,27 @@ def _run(
     return results
 
 
+def _as_callers_kind(
+    request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings
+) -> list[Any]:
+    first = values[0]
+    arrays = adopt_all(request.operation.arrays, values)
+    call = request.describe(tuple(None if array is None else spec(array) for array in arrays))
+    owner = adapter(first) if is_foreign(first) else None
+    if owner and out is None and not settings.explaining:
+        out = owner.allocate(call.results[0], first)
+    if is_tensor(first):
+        settings = settings._replace(transient=True)  # any indices are copied to torch's memory
+    target = None if out is None else _adopt_out(out, arrays[0], call)
+    results = _run(request, call, arrays, target, backend, settings)
+    given = [] if out is None else [out]
+    return given + [owner.give_back(made, first) if owner else made for made in results[len(given) :]]
+
+
 def route(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
-    """Given a `Spec` in place of each array, checks the call and gives each `Result` that it would allocate."""
-    first, names = values[0], request.operation.arrays
-    if type(first) is Spec:
+    """Given a `Spec` in place of each array, only checks the call, and gives each `Result` it would allocate."""
+    if type(values[0]) is Spec:
         return list(request.describe(values).results)
-    with in_order((*names, "out"), (*values, out)):
-        arrays = adopt_all(names, values)
-        call = request.describe(tuple(None if array is None else spec(array) for array in arrays))
-        owner = adapter(first) if is_foreign(first) else None
-        if owner and out is None and not settings.explaining:
-            out = owner.allocate(call.results[0], first)
-        if is_tensor(first):
-            settings = settings._replace(transient=True)  # any indices are copied to torch's memory
-        target = None if out is None else _adopt_out(out, arrays[0], call)
-        results = _run(request, call, arrays, target, backend, settings)
-        given = [] if out is None else [out]
-        return given + [owner.give_back(made, first) if owner else made for made in results[len(given) :]]
+    # A function of its own, so that temporary arrays are freed while their stream is still the current one.
+    with in_order((*request.operation.arrays, "out"), (*values, out)):
+        return _as_callers_kind(request, values, out, backend, settings)

@@ -24,7 +24,7 @@ class BlockCall:
     tuning: bool
 
     def __call__(
-        self, x: Array, residual: Array = None, *, weight: Array = None, bias: Array = None, block_info: Any = None
+        self, x: Array, weight: Array = None, bias: Array = None, residual: Array = None, block_info: Any = None
     ) -> Array:
         source, result = block_info[0], block_info[None]["array-location"]
         _, channel_axis, *space = self.operand.axes
@@ -55,7 +55,7 @@ class BlockCall:
             return getattr(pooling, self.function)(x, taps(window), ceil_mode=overhangs, **options)
         return getattr(convolution, self.function)(
             x,
-            weight[channels],
+            weight.reshape(-1, problem.channels, *taps(window))[channels],
             None if bias is None else bias[channels],
             groups=self.operand.arrange(x.shape, 1)[1] // problem.channels,
             padding_mode=[axis.mode for axis in window],

@@ -79,43 +79,41 @@ def _cut(x: Array, axes: Any, problem: Conv | Pool) -> tuple[Array, Conv | Pool,
     return x, replace(problem, window=tuple(window)), [cuts.get(i, Cuts(c, c)) for i, c in enumerate(x.chunks)]
 
 
-def _explanation(task: BlockCall, cuts: list[Cuts], blocks: list[Array], whole: dict[str, Array]) -> Explanation:
-    """Explains the first block's call on arrays that are never read."""
-
-    def stand_in(array: Array, shape: Any) -> Array:
-        return np.empty_like(meta_from_array(array), shape=shape)
-
+def _explanation(task: BlockCall, cuts: list[Cuts], arrays: list[Array]) -> Explanation:
+    """Explains the first block's call, on arrays that are never read."""
+    blocks = [
+        None if array is None else np.empty_like(meta_from_array(array), shape=[chunks[0] for chunks in array.chunks])
+        for array in arrays
+    ]
     corner = {"array-location": [(0, cut.outputs[0]) for cut in cuts], "chunk-location": (0,) * len(cuts)}
-    first = explain(
-        task,
-        *(stand_in(array, [chunks[0] for chunks in array.chunks]) for array in blocks),
-        **{name: stand_in(array, array.shape) for name, array in whole.items()},
-        block_info={0: corner, None: corner},
-    )
     return Explanation(
-        f"{task.function}: lazy, on {blocks[0].npartitions} Dask blocks of at most {blocks[0].chunksize} cells, "
-        f"which includes halos of {[cut.halo for cut in cuts]}\nthe first block, if it ran in this process:\n{first}"
+        f"{task.function}: lazy, on {arrays[0].npartitions} Dask blocks of at most {arrays[0].chunksize} cells, "
+        f"which includes halos of {[cut.halo for cut in cuts]}\nthe first block, if it ran in this process:\n"
+        + explain(task, *blocks, block_info={0: corner, None: corner})
     )
 
 
 def run_chunked(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> Array:
-    call, arrays = _checked(request, values, out)
-    given = {name: array for name, array in zip(request.operation.arrays, arrays) if array is not None}
+    call, (x, *others) = _checked(request, values, out)
     (result,) = call.results
     assert isinstance(call.problem, Conv | Pool)
-    meta = meta_from_array(given["x"], dtype=result.dtype)
-    if not all(result.shape) and not settings.explaining:
+    meta = meta_from_array(x, dtype=result.dtype)
+    if not all(result.shape):
+        if settings.explaining:
+            raise Explanation(f"{request.name}: lazy, with nothing to compute")
         return da.from_array(np.empty_like(meta, shape=result.shape), -1, name=False, asarray=False)
 
-    x, problem, cuts = _cut(given.pop("x"), result.operand.axes, call.problem)
+    x, problem, cuts = _cut(x, result.operand.axes, call.problem)
     x = x.rechunk(tuple(cut.inputs for cut in cuts))
+    arrays = [da.overlap.overlap(x, dict(enumerate(cut.halo for cut in cuts)), "none", allow_rechunk=False)]
     chunks = tuple(cut.outputs for cut in cuts)
-    blocks = [da.overlap.overlap(x, dict(enumerate(cut.halo for cut in cuts)), "none", allow_rechunk=False)]
-    if "residual" in given:
-        blocks.append(given.pop("residual").rechunk(chunks))
+    if others:
+        *shared, residual = others
+        # As one flat chunk each, the weight and the bias are in the graph once and broadcast to every block.
+        arrays += [None if array is None else array.rechunk(-1).ravel() for array in shared]
+        arrays.append(None if residual is None else residual.rechunk(chunks))
     halos = result.operand.arrange(tuple(sum(cut.halo) for cut in cuts), 0)[2:]
     task = BlockCall(request.name, problem, result.operand, halos, backend, settings.tuning)
     if settings.explaining:
-        raise _explanation(task, cuts, blocks, given)
-    # As keywords, the weight and the bias are in the graph once, and reach each task whole.
-    return da.map_blocks(task, *blocks, token=request.name, chunks=chunks, dtype=result.dtype, meta=meta, **given)
+        raise _explanation(task, cuts, arrays)
+    return da.map_blocks(task, *arrays, token=request.name, chunks=chunks, dtype=result.dtype, meta=meta)
