@@ -12,10 +12,17 @@ from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
 from bench.tables import report
 
 
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = parser.add_argument
-    add("patterns", nargs="*", type=re.compile, help="keep cases whose row/layer/dtype/layout/pass matches all these")
+    add("patterns", nargs="*", type=_pattern, help="keep cases whose row/layer/dtype/layout/pass matches all these")
     add("--family", nargs="+", choices=[*FAMILIES, NetworkCase.family], help="keep only these families")
     add("--device", choices=["gpu", "cpu"], help="default: the GPU if there is one")
     add("--threads", type=int, default=1, help="for both libraries, on the CPU (default: 1)")

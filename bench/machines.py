@@ -65,8 +65,10 @@ class Gpu:
         if obstacle or not device or not torch.cuda.is_available():
             raise SystemExit(f"cannot benchmark on the GPU: {obstacle or 'this PyTorch has no CUDA'}")
         self._cupy, self.device = cupy, device
+        torch.cuda.init()
         # One stream orders both libraries' work, and unlike the default stream it can be captured.
-        self._cupy_stream = cupy.cuda.Stream(non_blocking=True).use()
+        # It is entered for good: any later `with stream` would undo `use()`.
+        self._cupy_stream = cupy.cuda.Stream(non_blocking=True).__enter__()
         self._stream = torch.cuda.ExternalStream(self._cupy_stream.ptr)
         torch.cuda.set_stream(self._stream)
 
@@ -122,7 +124,3 @@ def _versions() -> dict[str, Any]:
         "numpy": np.__version__,
         "python": platform.python_version(),
     }
-
-
-def as_tensor(array: Array) -> torch.Tensor:
-    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)

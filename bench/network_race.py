@@ -99,13 +99,13 @@ class NetworkSetup:
         initialiser = _Initialiser()
         with reference_settings():
             case.network(initialiser, self._x[:1].float())
-        self._parameters = [(weight.to(dtype), bias.to(dtype)) for weight, bias in initialiser.drawn]
+        self.parameters = [(weight.to(dtype), bias.to(dtype)) for weight, bias in initialiser.drawn]
 
     def _laid_out(self, layout: str) -> Parameters:
-        return [(laid_out(weight, layout), bias) for weight, bias in self._parameters]
+        return [(laid_out(weight, layout), bias) for weight, bias in self.parameters]
 
     def reference(self) -> Tensor:
-        wide = [(weight.double(), bias.double()) for weight, bias in self._parameters]
+        wide = [(weight.double(), bias.double()) for weight, bias in self.parameters]
         with reference_settings():
             return self._case.network(_Torch(wide), self._x.double())
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from bench.machines import Calls, Gpu, Graph, Machine, as_tensor
+from bench.machines import Calls, Gpu, Graph, Machine
 from gpuconv.geometry.dtypes import Array
 
 # For the largest error, as a share of the largest value. TF32 misses float32's, so no peer can use it unasked.
@@ -61,6 +61,10 @@ class _Runner:
         self.wall.append(lap / len(self.calls))
         if self.graph:
             self.device.append(self.graph.seconds())
+
+
+def as_tensor(array: Array) -> torch.Tensor:
+    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
 
 
 def _check(result: Array, race: Race) -> float:

@@ -1,0 +1,1 @@
+"""One command that checks gpuconv on a real GPU. See docs/benchmarks.md."""

@@ -1,0 +1,27 @@
+"""What the facts share."""
+
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuconv.gpu.cupy_device import CupyDevice
+
+DEVICE = CupyDevice()
+SOURCE = Path(__file__).with_name("kernels.cu").read_text()
+ONE = (1,)
+
+
+def kernel(name: str, *options: str) -> Any:
+    raw = cupy.RawKernel(SOURCE, name, options=options)
+    raw.compile()
+    return raw
+
+
+def zeros(count: int = 1) -> Any:
+    return cupy.zeros(count, np.int32)
+
+
+def expect(found: object, wanted: object) -> None:
+    assert found == wanted, f"found {found}, not {wanted}"

@@ -1,0 +1,24 @@
+"""Records what each PTX wrapper gives on this GPU: `probes RESULTS`. The probes themselves are in tests/probes."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from bench import records
+from gpuconv.gpu.device import Device
+
+
+def record_probes(device: Device, results: Path) -> int:
+    """Keeps wrong outputs too, since they show how the hardware differs. Gives the process's exit status."""
+    found = import_module("tests.probes.run").record(device)  # by name, as the tests are not typed
+    for name, probe in found.items():
+        wrong = probe["wrong_lanes"]
+        outcome = {"outcome": "failed", "why": f"lanes {wrong} differ"} if wrong else {"outcome": "passed"}
+        records.append(results, {"probe": name, "card": device.card().name} | outcome | probe)
+    return int(any(probe["wrong_lanes"] for probe in found.values()))
+
+
+if __name__ == "__main__":
+    from gpuconv.gpu.cupy_device import CupyDevice
+
+    raise SystemExit(record_probes(CupyDevice(), Path(sys.argv[1])))

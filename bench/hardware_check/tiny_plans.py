@@ -1,0 +1,104 @@
+"""Tiny launches that between them reach every kernel file: `tiny_plans compile|run INDEX COUNT FAMILY ...`.
+
+`run` is for compute-sanitizer to watch. It compares no values; the tests do that.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import gpuconv
+from bench.cases import FAMILIES, GPU_CASES
+from bench.null_device import H100
+from bench.overhead import compile_seconds
+from bench.planning import Maker, Planned, plan_call, plan_case
+from gpuconv.dispatch import gpu_status
+from gpuconv.geometry.dtypes import FLOAT32, INT64
+from gpuconv.gpu.card import Card
+from gpuconv.gpu.device import Device
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.program import Program
+from gpuconv.gpu.tensor import Tensors
+
+_CELLS = 200_000
+_X, _Y, _W = (2, 3, 7, 9), (2, 3, 3, 4), (3, 3, 3, 3)
+_OUTSIDE_THE_BENCHMARK: tuple[Callable[[Maker], object], ...] = (
+    lambda make: gpuconv.im2col(make(_X, FLOAT32), 3, 2),
+    lambda make: gpuconv.col2im(make((2, 27, 12), FLOAT32), _X, 3, 2),
+    lambda make: gpuconv.conv(make(_X, FLOAT32), make(_W, FLOAT32), padding=2, padding_mode="reflect"),
+    lambda make: gpuconv.conv_backward_input(make(_X, FLOAT32), make(_W, FLOAT32), _X, 1, 1, padding_mode="circular"),
+    lambda make: gpuconv.max_pool(make(_X, FLOAT32), 3, 2, return_indices=True),
+    lambda make: gpuconv.max_unpool(make(_Y, FLOAT32), make(_Y, INT64), 3, 2),
+    lambda make: gpuconv.adaptive_avg_pool(make(_X, FLOAT32), 4),
+    lambda make: gpuconv.adaptive_max_pool_backward(make(_Y, FLOAT32), make(_X, FLOAT32)),
+)
+
+
+class Tiny(NamedTuple):
+    name: str
+    tensors: Tensors
+    plan: Plan
+
+
+def _problems(families: Sequence[str], card: Card) -> Iterator[tuple[str, str, Planned]]:
+    """A kind and a name for each. Cases of one kind are likely to take the same paths through a kernel."""
+    kinds = {}
+    for case in GPU_CASES:
+        if case.family in families:
+            whole = case.layer.taps == case.layer.sizes
+            kinds.setdefault((case.row, case.variant, case.layout, case.direction, case.layer.op, whole), case)
+    for case in kinds.values():
+        if case.layer.op != "conv_transpose":
+            yield f"{case.variant} {case.layout}", case.key, plan_case(case.shrunk(_CELLS), card)
+    if set(families) == set(FAMILIES):
+        for number, call in enumerate(_OUTSIDE_THE_BENCHMARK):
+            yield f"other {number}", f"other {number}", plan_call(call, card)
+
+
+def tiny_plans(families: Sequence[str], card: Card) -> list[Tiny]:
+    """Each problem's own choice, and any other plan that brings a new kernel file to a dtype and layout."""
+    chosen, reached = [], set[tuple[str, str]]()
+    for kind, name, (_, tensors, plans) in _problems(families, card):
+        for plan in plans:
+            reaches = {(kind, launch.kernel.name) for launch in plan.launches}
+            if plan is plans[0] or not reaches <= reached:
+                chosen.append(Tiny(f"{name}: {plan.label}", tensors, plan))
+                reached |= reaches
+    return chosen
+
+
+def launch(device: Device, tiny: Tiny) -> None:
+    """Once on zeros, and once on NaNs for the paths that only they take."""
+    sizes = [(tensor.reach + 1) * tensor.dtype.itemsize for tensor in tiny.tensors.values()]
+    program = Program(device, tiny.plan, list(tiny.tensors))
+    for byte in (0, 0xFF):
+        program(*(device.upload(np.full(size, byte, np.uint8)) for size in sizes))
+
+
+def main(action: str, index: str, count: str, *families: str) -> None:
+    device, obstacle = gpu_status.find()
+    card = H100 if obstacle or not device else device.card()
+    share = tiny_plans(families, card)[int(index) :: int(count)]
+    if action == "compile":
+        kernels = dict.fromkeys(launch.kernel for tiny in share for launch in tiny.plan.launches)
+        compile_one = compile_seconds if obstacle or not device else partial(device.load, shared_bytes=0)
+        for kernel in kernels:
+            compile_one(kernel)
+        print(f"compiled {len(kernels)} kernels for sm_{card.arch}")
+        return
+    import cupy
+
+    if obstacle or not device:
+        raise SystemExit(obstacle)
+    cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an access past an array's end
+    for tiny in share:
+        print(tiny.name)
+        launch(device, tiny)
+        cupy.cuda.runtime.deviceSynchronize()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,156 @@
+"""The peers, the checks on results, and the GPU's side of a measurement as far as the emulator can stand in."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gpuconv
+from bench.cases import GPU_CASES, NCHW, NHWC
+from bench.networks import NetworkCase, alexnet, mobilenet_v2, resnet50
+from bench.planning import plan_case
+from bench.records import EAGER, OURS, TUNED
+from tests.emulator.array import DeviceArray
+
+torch = pytest.importorskip("torch")
+
+from bench import machines, peers, race  # noqa: E402
+from bench.layer_race import LayerSetup  # noqa: E402
+from bench.measure import Options, measure  # noqa: E402
+from bench.network_race import NetworkSetup  # noqa: E402
+
+
+class Host(machines.Cpu):
+    """Leaves the process's thread counts alone."""
+
+    pause = seconds_per_case = 0
+
+    def __init__(self):
+        pass
+
+
+class EmulatedGpu(Host, machines.Gpu):
+    """Its graph is a list of calls, whose new results are copied over the old."""
+
+    def __init__(self, device, replays=True):
+        self.device, self._replays = device, replays
+
+    def share(self, tensor):
+        return DeviceArray(tensor.numpy())
+
+    def capture(self, calls):
+        results = [call() for call in calls]
+
+        def seconds():
+            if self._replays:
+                race.as_tensor(results[0]).copy_(race.as_tensor(calls[0]()))
+            return 1e-5
+
+        return machines.Graph(seconds, results, None)
+
+
+@pytest.fixture
+def gpu(emulator, monkeypatch):
+    monkeypatch.setattr(race, "as_tensor", lambda array: torch.as_tensor(getattr(array, "host", array)))
+    return EmulatedGpu(emulator.device)
+
+
+def tiny(case):
+    layer = case.layer
+    sizes = layer.sizes if layer.sizes == layer.taps else (8,) * len(layer.sizes)
+    narrow = {name: min(getattr(layer, name), 4) for name in ("batch", "groups", "channels", "filters")}
+    return replace(case, layer=replace(layer, sizes=sizes, **narrow))
+
+
+def kind(case):
+    layer = case.layer
+    return (
+        layer.op,
+        len(layer.sizes),
+        layer.taps == layer.sizes,
+        layer.groups > 1,
+        case.layout,
+        case.direction,
+        case.fused,
+    )
+
+
+KINDS = {kind(case): tiny(case) for case in reversed(GPU_CASES)}.values()
+
+
+@pytest.mark.parametrize("case", KINDS, ids=lambda case: case.key)
+def test_gpuconv_and_every_peer_compute_the_same_thing(case):
+    case = replace(case, variant="float32")
+    setup = LayerSetup(case, Host())
+    expected = setup.reference()
+    assert expected.shape == case.shapes[case.result]
+    np.testing.assert_allclose(setup.ours()[0](), expected, rtol=0, atol=1e-4)
+    inputs = {role: torch.from_numpy(array) for role, array in setup.arrays[0].items()}
+    # Dynamo must trace the whole call, but Inductor would take a minute to compile it.
+    with torch.compiler.set_stance(force_backend="eager"):
+        for peer in peers.peers(case, [inputs], on_gpu=True, compiling=len(case.layer.sizes) == 2):
+            if not peer.name.startswith("cudnn"):
+                with peer.settings():
+                    np.testing.assert_allclose(peer.prepare()[0](), expected, rtol=0, atol=1e-4, err_msg=peer.name)
+
+
+@pytest.mark.parametrize("layout", [NCHW, NHWC])
+def test_the_inputs_that_are_timed_have_the_strides_that_are_planned(layout):
+    for case in KINDS:
+        if case.layout == layout:
+            planned = case.arrays(np.empty)
+            for role, array in LayerSetup(case, Host()).arrays[0].items():
+                assert array.squeeze().strides == planned[role].squeeze().strides, case.key
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda y: y.index_fill(0, torch.tensor(777), float("nan")),
+        lambda y: y.index_fill(0, torch.tensor(777), 0),
+        lambda y: y * (1 + 2**-11),
+        lambda y: y[None],
+    ],
+    ids=["one NaN", "one wrong element", "TF32's accuracy", "wrong shape"],
+)
+def test_a_wrong_result_is_never_timed(spoil):
+    right = torch.linspace(1, 2, 100_000)
+    good, bad = race.Contender("good", lambda: [lambda: right]), race.Contender("bad", lambda: [lambda: spoil(right)])
+    contest = race.Race([good, bad], right.double(), race.TOLERANCES["float32"])
+    outcomes = race.run_race(contest, Host(), 0)
+    assert (set(outcomes["good"]), set(outcomes["bad"])) == ({"wall", "error"}, {"left_out"})
+    with pytest.raises(race.WrongResultError):
+        race.run_race(contest._replace(contenders=[bad._replace(required=True)]), Host(), 0)
+
+
+def test_a_graph_that_does_not_do_the_work_is_never_timed():
+    contest = race.Race([race.Contender("idle", lambda: [lambda: torch.ones(3)])], torch.ones(3), 0)
+    assert "left_out" in race.run_race(contest, EmulatedGpu(None, replays=False), 0)["idle"]
+
+
+def test_a_gpu_record_has_both_clocks_the_tuned_time_and_every_candidate(gpu, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    case = next(tiny(case) for case in GPU_CASES if case.key.endswith("resnet_max/float16/nhwc/backward_input"))
+    record = measure(case, gpu, {"copy": 1e9, "float16": 1e9}, Options(tuned=True, candidates=True))
+    for outcome in (record[OURS], record[TUNED], record["peers"][EAGER], *record["candidates"]):
+        assert {"device", "wall", "error"} <= outcome.keys()
+    plans = plan_case(case, gpu.device.card()).plans
+    assert [(c["label"], c["estimate"]) for c in record["candidates"]] == [(p.label, p.seconds) for p in plans]
+    assert plans[0].label in record[OURS]["plan"]
+    assert record["floor"] == case.bytes / 1e9
+
+
+@pytest.mark.parametrize(
+    ("network", "parameters"),
+    # torchvision's counts, less one parameter for each channel of a batch norm; AlexNet's is the ungrouped one.
+    [(alexnet, 62_378_344), (resnet50, 25_557_032 - 26_560), (mobilenet_v2, 3_504_872 - 17_056)],
+)
+def test_a_network_has_its_known_size_and_both_libraries_agree_on_it(network, parameters):
+    setup = NetworkSetup(NetworkCase(network, 1, "float32", NHWC), Host())
+    assert sum(tensor.numel() for pair in setup.parameters for tensor in pair) == parameters
+    with gpuconv.use_backend("cpu"):
+        ours = setup.ours()[0]()
+    assert ours.shape == (1, 1000)
+    assert 0.1 < ours.std() < 1000
+    for peer in setup.peers(compiling=False):
+        np.testing.assert_allclose(peer.prepare()[0](), ours, rtol=0, atol=1e-4 * abs(ours).max())
