@@ -16,7 +16,7 @@ from gpuconv.geometry.dtypes import FLOAT32, Array
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
 from gpuconv.nn import passes, state
-from gpuconv.nn.placement import gpu_is_usable, run_placed
+from gpuconv.nn.placement import gpu_is_usable, run_placed, stays_put
 
 
 class Trace(NamedTuple):
@@ -47,7 +47,7 @@ class Layer:
     def __call__(self, x: Array) -> Array:
         """The result is the same kind of array as x, on the same side."""
         steps = self._steps()
-        if is_dask_array(x):
+        if stays_put(x):
             self._check_input(x.shape)
             return passes.forward(steps, x)
         weights = (getattr(step.leaf, "weight", None) for step in steps)

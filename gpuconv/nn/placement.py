@@ -11,7 +11,7 @@ from gpuconv.dispatch import gpu_status
 from gpuconv.dispatch.adoption import adopt, spec
 from gpuconv.dispatch.foreign import adapter
 from gpuconv.dispatch.foreign.streams import in_order
-from gpuconv.dispatch.kinds import is_foreign, is_tensor, on_device
+from gpuconv.dispatch.kinds import is_dask_array, is_foreign, is_tensor, on_device
 from gpuconv.dispatch.on_device import check_one_gpu
 from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
 from gpuconv.geometry.dtypes import Array
@@ -34,6 +34,15 @@ def moved(array: Array, to_gpu: bool) -> Array:
     if on_device(array) == to_gpu:
         return array
     return device().upload(array) if to_gpu else device().download(array)
+
+
+def stays_put(x: Any) -> bool:
+    """Whether x needs nothing of `run_placed`, which would cost more than the launch of a layer."""
+    found, obstacle = gpu_status.found or (None, None)
+    if found is None or obstacle or not on_device(x):
+        return is_dask_array(x)
+    ordinary = x.dtype.isnative and x.data.device_id == found.current()
+    return ordinary and choose_backend(None, settings.get()) is not Backend.cpu
 
 
 def _as_foreign(result: Array, like: Any) -> Any:

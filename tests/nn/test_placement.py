@@ -63,8 +63,10 @@ def test_work_follows_the_parameters_to_their_gpu(emulator, net):
     net.to(dtype=np.float64).load_state_dict(twins(small_network)[0].state_dict())
     assert {array.data.device_id for array in net.parameters().values()} == {1}
     assert_close(net(X), expected)
-    with pytest.raises(ValueError, match="x is on GPU 0, the layer is on GPU 1"):
+    with pytest.raises(ValueError, match="x is on GPU 0, weight is on GPU 1"):
         net(emulator.put(X))
+    with pytest.raises(ValueError, match="x is on GPU 0, the layer is on GPU 1"):
+        net.backward(emulator.put(X), expected)
 
 
 def test_without_a_gpu_each_request_for_one_warns_once(monkeypatch, net):
