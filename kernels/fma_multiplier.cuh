@@ -10,13 +10,14 @@ struct LaneRows {
   static INLINE unsigned row(unsigned lane, int i) { return (i / RUN * LANES + lane) * RUN + i % RUN; }
 
   INLINE void read(Tile tile, unsigned row0, unsigned lane, int k0) {
+    const int first = Tile::offset(row0 + row(lane, 0), 0);
     UNROLL for (int i = 0; i < COUNT; i += RUN) {
       if constexpr (Tile::ALONG_K) {
-        const auto terms = load<STEP>(tile.at(row0 + row(lane, i), k0));
+        const auto terms = load<STEP>(tile.at(first, row(0, i), k0));
         UNROLL for (int k = 0; k < STEP; k++) values[i][k] = terms[k];
       } else {
         UNROLL for (int k = 0; k < STEP; k++) {
-          const auto run = load<RUN>(tile.at(row0 + row(lane, i), k0 + k));
+          const auto run = load<RUN>(tile.at(first, row(0, i), k0 + k));
           UNROLL for (int j = 0; j < RUN; j++) values[i + j][k] = run[j];
         }
       }

@@ -10,7 +10,8 @@
 #include "sum_tile.cuh"
 #include "tile_loader.cuh"
 
-struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; index_t whole_vectors; };
+// `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
+struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
 
 constexpr bool ON_TENSOR_CORES = MULTIPLIER != Multiplier::fma;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M);
@@ -25,11 +26,9 @@ using Warp = Select<ON_TENSOR_CORES, MmaMultiplier<TileA, TileB, WARP_M, WARP_N,
                     FmaMultiplier<TileA, TileB, WARP_M, WARP_N>>;
 using Sums = SumTile<TILE_M, TILE_N, THREADS>;
 
-INLINE Stored* stage_start(int stage) {
-  return reinterpret_cast<Stored*>(shared_memory) + stage * (TileA::SIZE + TileB::SIZE);
-}
-INLINE TileA tile_a(int stage) { return {stage_start(stage)}; }
-INLINE TileB tile_b(int stage) { return {stage_start(stage) + TileA::SIZE}; }
+// A stage goes by its offset in shared memory.
+INLINE TileA tile_a(int stage) { return {stage}; }
+INLINE TileB tile_b(int stage) { return {stage + TileA::BYTES}; }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
@@ -53,8 +52,8 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   };
 
   _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) {
-    fetch(stage, first + stage * TILE_K);
-    deposit(stage);
+    fetch(stage * p.stage_bytes, first + stage * TILE_K);
+    deposit(stage * p.stage_bytes);
   }
   await_copies<STAGES - 2>();
 
@@ -63,14 +62,15 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   Warp warp{threadIdx.x / 32 % WARPS_M * WARP_M, threadIdx.x / 32 / WARPS_M * WARP_N};
   Warp::Fragments fragments[2];
   warp.read(fragments[0], tile_a(0), tile_b(0), 0);
-  int reading = 0, writing = STAGES - 1;
+  const int last_stage = (STAGES - 1) * p.stage_bytes;
+  int reading = 0, writing = last_stage;
   _Pragma("unroll 1") for (index_t k0 = first; k0 < end; k0 += TILE_K) {
     UNROLL for (int step = 0; step < STEPS; step++) {
       if (step == STEPS - 1) {
         deposit(writing);
         await_copies<STAGES - 2>();
         writing = reading;
-        reading = reading == STAGES - 1 ? 0 : reading + 1;
+        reading = reading == last_stage ? 0 : reading + p.stage_bytes;
       }
       warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
       if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);

@@ -34,7 +34,7 @@ template <class T> __device__ constexpr T least(T a, T b) { return a < b ? a : b
 template <class T> __device__ constexpr T greatest(T a, T b) { return a < b ? b : a; }
 
 template <class To, class From>
-INLINE To bit_cast(const From& from) {
+INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(To));

@@ -68,5 +68,7 @@ struct TileLoader {
     }
   }
 
-  INLINE To* slot(Tile tile, int r, int i) const { return tile.at(first_row + r * ROW_STEP, first_k + i * K_STEP); }
+  INLINE To* slot(Tile tile, int r, int i) const {
+    return tile.at(Tile::offset(first_row, first_k), r * ROW_STEP, i * K_STEP);
+  }
 };

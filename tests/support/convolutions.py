@@ -27,6 +27,11 @@ def relative_error(actual, expected):
     return np.linalg.norm(widened(actual) - expected) / np.linalg.norm(expected)
 
 
+def _alike(*arrays):
+    wide = list(map(widened, arrays))
+    return [array.astype(np.result_type(*wide)) for array in wide]
+
+
 def _padded(x, pairs, modes):
     for axis, (pair, mode) in enumerate(zip(pairs, modes), 2):
         if mode == "zeros":
@@ -127,7 +132,7 @@ class Case:
 
     def expected(self):
         """In float64 or complex128."""
-        x, w, y = (torch.from_numpy(widened(self.arrays[name])) for name in "xwy")
+        x, w, y = map(torch.from_numpy, _alike(*(self.arrays[name] for name in "xwy")))
         if self.direction == "forward":
             result = self.layer._forward(x, w)
         else:

@@ -47,7 +47,7 @@ def _vector(matrix: Matrix, stored: DType) -> int:
 
 def _fitting(size: int, smallest: int, largest: int) -> int:
     """The tile length that covers `size` best: longer tiles reuse more, but pad more."""
-    lengths = [length for length in (16, 32, 64, 128) if smallest <= length <= largest]
+    lengths = [length for length in (16, 32, 64, 128, 256) if smallest <= length <= largest]
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
 
 
@@ -78,9 +78,13 @@ class Gemm:
         return accumulator(self.dtype) if self.multiplier is Multiplier.fma else self.dtype
 
     @property
+    def stage_bytes(self) -> int:
+        return (self.m + self.n) * self.k * self.stored.itemsize
+
+    @property
     def shared_bytes(self) -> int:
         sums = max(self.m * (self.n + 8), self.n * (self.m + 4)) * accumulator(self.dtype).itemsize
-        return max(self.stages * (self.m + self.n) * self.k * self.stored.itemsize, sums)
+        return max(self.stages * self.stage_bytes, sums)
 
     @property
     def _resident(self) -> int:
@@ -123,6 +127,7 @@ class Gemm:
             "tiles_m": tiles_m,
             "tiles_n": tiles_n,
             "groups": c.groups,
+            "stage_bytes": self.stage_bytes,
             "whole_vectors": c.to.whole_vectors,
         }
         written = c.slots(slot_terms) * c.to.out.size * c.to.sum_type.itemsize if partials else c.to.traffic
@@ -178,7 +183,9 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
     ]
     warps_m, warps_n = min(shapes, key=lambda shape: m // shape[0] + n // shape[1])
     asynchronous = all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b))
-    line = 64 if narrow or multiplier is Multiplier.fma else 128
+    # A deeper tile means more rows for each thread to keep the places of, beside its sums.
+    crowded = m * n // warps == 4096 and warps <= 4
+    line = 64 if narrow or crowded or multiplier is Multiplier.fma else 128
     depth = max(line // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
     for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):
         gemm = Gemm(card, dtype, multiplier, m, n, depth, warps_m, warps_n, stages)
@@ -188,14 +195,14 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
 
 
 def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
-    """A large and a small tile for each multiplier. They depend on the layer, not on batch or image size."""
+    """Up to three tiles for each multiplier. They depend on the layer, not on batch or image size."""
     problem = c.to.problem
     weights = problem.direction is Pass.backward_weight
     for multiplier in _multipliers(problem, c.k.size, card):
         found = {}
-        for largest in (128, 64):
-            n = _fitting(c.to.n.size, 16, largest)
-            m = _fitting(c.to.m.size, 32, largest) if weights else largest
+        for most_m, most_n in ((128, 256), (128, 128), (64, 64)):
+            n = _fitting(c.to.n.size, 16, most_n)
+            m = _fitting(c.to.m.size, 32, most_m) if weights else most_m
             while not (gemm := _fitted(c, card, multiplier, m, n)):
                 m, n = (m, n // 2) if n >= m else (m // 2, n)
             found[gemm.label] = gemm
