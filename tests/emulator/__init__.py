@@ -5,7 +5,7 @@ kernel's text after the headers in include/, and runtime/ runs its threads as fi
 
 A launch raises `KernelFault`, naming the source line, for:
 
-- an access outside the arrays passed or the shared memory asked for, or a misaligned one;
+- an access outside the arrays passed, the shared memory asked for or a local array, or a misaligned one;
 - a write through a const argument, or into a gap between a view's elements;
 - a read of shared memory that an async copy has yet to reach, or that the block has not written (a 16-byte vector
   may be partly unwritten, and gets 0xFF there);

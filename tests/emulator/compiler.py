@@ -19,7 +19,7 @@ _COMMON = (
 # The sanitizers only insert calls; the runtime answers them. Splitting structs would hide a vector's alignment.
 _KERNEL = (
     *("-O1", "-nostdlib", "-fno-tree-sra", "-fno-asynchronous-unwind-tables", "-w"),
-    *("-fsanitize=thread,integer-divide-by-zero", "-fno-sanitize-recover=integer-divide-by-zero"),
+    *("-fsanitize=thread,integer-divide-by-zero,bounds-strict", "-fno-sanitize-recover=all"),
     "--param=tsan-instrument-func-entry-exit=0",
 )
 _RUNTIME = ("-O3", "-Wl,-soname,libgpuconv_emulator.so")
@@ -43,8 +43,8 @@ def _fingerprint(folder: str) -> str:
 
 
 @cache
-def _runtime_path(flags: tuple[str, ...] = ()) -> Path:
-    flags = (*_COMMON, *_RUNTIME, *flags)
+def _runtime_path() -> Path:
+    flags = (*_COMMON, *_RUNTIME)
     key = (_fingerprint("include"), _fingerprint("runtime"), flags)
     return cached("emulator", key, ".so", lambda path: _run("g++", *flags, _HERE / "runtime/runtime.cpp", "-o", path))
 
@@ -60,7 +60,7 @@ def build(text: str, name: str, arch: int, *flags: str) -> Path:
     whole = f'#include "ptx.h"\n{text}\n#include "entry.h"\n'
 
     def make(path: Path) -> None:
-        inputs = ("-iquote", _HERE / "include", "-xc++", "-", "-xnone", _runtime_path())
+        inputs = ("-iquote", _HERE / "include", "-xc++", "-", "-xnone", _runtime_path(), "-lgcc")
         _run("g++", *flags, *inputs, "-o", path, text=whole)
 
     return cached("emulator", (_fingerprint("include"), flags, whole), ".so", make)

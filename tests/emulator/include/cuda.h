@@ -14,7 +14,9 @@
 // Only an extern array can be weak, so static shared memory, which is not emulated, fails to compile.
 #define __shared__ __attribute__((weak))
 // Ends the declaration that it interrupts, records the bounds, and begins the declaration again.
-#define __launch_bounds__(...) emulator_unused(); constexpr int emulator_bounds[] = {__VA_ARGS__}; extern "C" void
+// Lambdas are inlined too, because a struct passed to a call is read without a check.
+#define __launch_bounds__(...) \
+  emulator_unused(); constexpr int emulator_bounds[] = {__VA_ARGS__}; extern "C" __attribute__((flatten)) void
 
 struct dim3 { unsigned x, y, z; };
 extern "C" const dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -92,6 +94,7 @@ EMULATED T atomicMin(T* at, decltype(T()) x) {
   return emulator::keep_extreme(at, x, false);
 }
 
+template <class T> EMULATED T __ldg(const T* at) { return *at; }
 template <class A, class B> EMULATED auto min(A a, B b) { return a < b ? a : b; }
 template <class A, class B> EMULATED auto max(A a, B b) { return a < b ? b : a; }
 template <class T> EMULATED T abs(T x) { return x < 0 ? -x : x; }

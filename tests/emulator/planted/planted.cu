@@ -22,6 +22,16 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
       *reinterpret_cast<Triple*>(out + 64) = *reinterpret_cast<const Triple*>(in + 253 + bug);  // struct_past_the_end
       break;
     case memcpy_past_the_end: memcpy(out + 64, in + 247 + bug, 36); break;  // memcpy_past_the_end
+    case register_past_the_end: {
+      const int zeros[64] = {};
+      value += zeros[t + bug];  // register_past_the_end
+      break;
+    }
+    case argument_past_the_end: {
+      const auto copy = [&](Triple words) { memcpy(out + 64, &words, sizeof words); };
+      copy(*reinterpret_cast<const Triple*>(in + 253 + bug));  // argument_past_the_end
+      break;
+    }
     case atomic_past_the_end: atomicMax(out + 255 + bug, t); break;         // atomic_past_the_end
     case division_by_zero: value /= p.routine - division_by_zero + 1 - bug; break;  // division_by_zero
     case shared_past_the_end: shared[192 + t + bug] = 0; break;                     // shared_past_the_end
@@ -78,6 +88,13 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
       __syncwarp(bug ? 0x55555555u << t % 2 : 3u << (t & 30));
       value = shared[t ^ 1];  // syncwarp_of_other_lanes
       break;
+    case overwrite_in_a_pair:
+      shared[t] = t;
+      __syncwarp();
+      value = shared[t ^ 1];
+      __syncwarp(bug ? 0x55555555u << t % 2 : 3u << (t & 30));
+      shared[t] += 1;  // overwrite_in_a_pair
+      break;
     case read_beside_atomics:
       shared[t] = 0;
       __syncthreads();
@@ -124,15 +141,18 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
       if (!bug) __syncthreads();
       if (t >= 32) ptx::copy_async<4>(shared + t, in + t, true);  // copy_over_a_read
       break;
-    case copy_past_the_end: ptx::copy_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug); break;  // copy_past_the_end
-    case misaligned_copy: ptx::copy_async<8>(shared + 2 * t, in + bug, true); break;                   // misaligned_copy
+    case copy_past_the_end:
+      ptx::copy_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug);  // copy_past_the_end
+      break;
+    case misaligned_copy: ptx::copy_async<8>(shared + 2 * t, in + bug, true); break;  // misaligned_copy
     case misaligned_matrix:
     case uninitialised_matrix: {
       store(shared + 4 * t, load<4>(in));
       if (bug && p.routine == uninitialised_matrix) __syncwarp();
       else __syncthreads();
       unsigned m[4];
-      ptx::load_matrices<false>(m, shared + 128 + (p.routine == misaligned_matrix) * bug);  // misaligned_matrix uninitialised_matrix
+      const int skew = p.routine == misaligned_matrix && bug;
+      ptx::load_matrices<false>(m, shared + 128 + skew);  // misaligned_matrix uninitialised_matrix
       break;
     }
   }

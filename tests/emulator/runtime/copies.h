@@ -4,7 +4,7 @@ namespace emulator {
 
 void start_copy(void* shared, const void* global, int size, bool valid) noexcept {
   if (valid) check_global(global, size, size, READ, CALLER);
-  else if (uintptr_t(global) % size) fail(CALLER, nullptr, "misaligned source of a zero-filling copy of %d bytes", size);
+  else if (uintptr_t(global) % size) fail(CALLER, nullptr, "misaligned source of a %d-byte zero fill", size);
   check_shared(shared, size, size, WRITE, CALLER, SHARED_WRITE);
   for_each_cell(shared, size, [](Cell& cell, size_t) { cell.in_flight = true; });
   memset(shared, POISON, size);

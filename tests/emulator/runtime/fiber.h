@@ -1,6 +1,6 @@
 // Stacks to switch between. ucontext makes a system call at every switch, so x86-64 has its own.
 
-#if defined(__x86_64__) && !defined(EMULATOR_UCONTEXT)
+#if defined(__x86_64__)
 
 extern "C" void emulator_switch(void** save, void* resume);
 asm(R"(

@@ -24,7 +24,9 @@ void count_global(const Region& region, uintptr_t address, size_t size, bool wri
 [[noreturn]] void fail_outside(uintptr_t address, size_t size, Access access, const char* site) {
   const char* const name = ACCESS_NAMES[access];
   Region nearest = {uintptr_t(shared_memory), uintptr_t(launch->shared_bytes), nullptr, -1};
-  const auto distance = [&](const Region& r) { return std::max<intptr_t>(r.begin - address, address - r.begin - r.size); };
+  const auto distance = [&](const Region& r) {
+    return std::max<intptr_t>(r.begin - address, address - r.begin - r.size);
+  };
   for (int i = 0; i < launch->region_count; i++)
     if (distance(launch->regions[i]) < distance(nearest)) nearest = launch->regions[i];
   if (address < 1 << 20) fail(site, nullptr, "out of bounds: %s through a null pointer", name);

@@ -23,8 +23,9 @@ EXPORTED void __tsan_read_range(void* at, size_t size) { check(at, size, assumed
 EXPORTED void __tsan_write_range(void* at, size_t size) { check(at, size, assumed_alignment(size), WRITE, CALLER); }
 EXPORTED void __tsan_init() {}
 
-// A GPU would go on with a wrong value, and the host would end the process.
+// A GPU would go on with a wrong value, and the host might crash.
 EXPORTED void __ubsan_handle_divrem_overflow_abort() { fail(CALLER, nullptr, "integer division by zero"); }
+EXPORTED void __ubsan_handle_out_of_bounds_abort() { fail(CALLER, nullptr, "out of bounds: index into a C++ array"); }
 
 void announce_atomic(void* at, size_t size) noexcept { check_memory(at, size, size, ATOMIC, CALLER); }
 

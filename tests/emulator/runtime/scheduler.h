@@ -22,7 +22,8 @@ inline void yield() {
 // Returns once `collective` has run on the operands of the lanes in `mask`.
 inline void meet(const Collective& collective, unsigned mask, int line, const char* site, void* operands) {
   Thread& self = *current;
-  if (!(mask >> self.lane() & 1)) fail(site, nullptr, "divergence: the mask of %s leaves out its caller", collective.name);
+  if (!(mask >> self.lane() & 1))
+    fail(site, nullptr, "divergence: the mask of %s leaves out its caller", collective.name);
   self.collective = &collective, self.mask = mask, self.line = line, self.site = site, self.operands = operands;
   yield();
 }

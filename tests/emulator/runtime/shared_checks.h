@@ -6,8 +6,8 @@ namespace emulator {
 unsigned now, block_start, last_barrier;
 
 struct WarpTimes {
-  unsigned all_met;      // the last __syncwarp of every lane
-  unsigned met[32][32];  // that of two lanes, if it was of only some
+  unsigned all_met, some_met;  // the last __syncwarp of the whole warp, and of a part of it
+  unsigned met[32][32];        // the last of the second kind that two lanes shared
 } warp_times[MAX_THREADS / 32];
 
 struct Cell {
@@ -46,6 +46,9 @@ inline void note_read(Cell& cell, const char* site) {
   const bool stale = cell.read < last_barrier;
   if (!stale && cell.reading_warp != warp) return;
   if (stale || cell.read < warp_times[warp].all_met) cell.reading_lanes = 0;
+  // One time serves all the readers, so those that are already ordered before this one must go.
+  if (cell.read < warp_times[warp].some_met) FOR_EACH_LANE(lane, cell.reading_lanes)
+    if (happened_before(cell.read, warp * 32 + lane)) cell.reading_lanes &= ~(1u << lane);
   cell.reading_lanes |= 1u << current->lane();
   cell.read = now, cell.reading_warp = warp, cell.read_site = site;
 }

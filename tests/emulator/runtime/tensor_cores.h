@@ -32,16 +32,23 @@ Words load_matrices(const void* row, int count, bool transposed, int line) noexc
 
 struct Fragments { Floats c; Words a, b; };
 
+// A table, because g++ widens a half to a double by calling a slow library function.
+const std::vector<float> HALVES = [] {
+  std::vector<float> values(1 << 16);
+  for (size_t bits = 0; bits < values.size(); bits++) values[bits] = __builtin_bit_cast(Half, uint16_t(bits));
+  return values;
+}();
+
 template <Factor FACTOR>
 inline float unpack(unsigned word, int part) {
   if (FACTOR == Factor::tf32) return __builtin_bit_cast(float, word & ~0x1fffu);
   const uint16_t bits = word >> 16 * part;
-  return FACTOR == Factor::f16 ? float(__builtin_bit_cast(Half, bits)) : __builtin_bit_cast(float, unsigned(bits) << 16);
+  return FACTOR == Factor::f16 ? HALVES[bits] : __builtin_bit_cast(float, unsigned(bits) << 16);
 }
 
 inline float toward_zero(double x) {
   const float nearest = x;
-  const bool overshot = std::fabs(nearest) > std::fabs(x) && std::isfinite(nearest);
+  const bool overshot = (std::fabs(nearest) > std::fabs(x)) & (std::fabs(nearest) < INFINITY);
   return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, nearest) - overshot);
 }
 
@@ -50,7 +57,8 @@ inline float toward_zero(double x) {
 template <Factor FACTOR>
 void multiply_tiles(Thread* warp, unsigned) {
   constexpr int PARTS = FACTOR == Factor::tf32 ? 1 : 2, K = 8 * PARTS;
-  double a[16][K], b[K][8], c[16][8];
+  double a[16][K], b[K][8];
+  float c[16][8];
   for (int lane = 0; lane < 32; lane++) {
     const Fragments& own = warp[lane].get<Fragments>();
     const int r = lane / 4, t = lane % 4;
@@ -60,12 +68,18 @@ void multiply_tiles(Thread* warp, unsigned) {
       for (int i = 0; i < 2; i++) b[(t + i * 4) * PARTS + part][r] = unpack<FACTOR>(own.b[i], part);
     }
   }
-  for (int k = 0; k < K; k++)
-    for (int m = 0; m < 16; m++)
-      for (int n = 0; n < 8; n++) c[m][n] += a[m][k] * b[k][n];
-  for (int lane = 0; lane < 32; lane++)
-    for (int i = 0; i < 4; i++)
-      warp[lane].get<Fragments>().c[i] = toward_zero(c[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2]);
+  for (int m = 0; m < 16; m++) {
+#pragma GCC unroll 1  // or the loop would be unrolled instead of vectorised
+    for (int n = 0; n < 8; n++) {
+      double sum = c[m][n];
+      for (int k = 0; k < K; k++) sum = std::fma(a[m][k], b[k][n], sum);
+      c[m][n] = toward_zero(sum);
+    }
+  }
+  for (int lane = 0; lane < 32; lane++) {
+    const float *upper = &c[lane / 4][lane % 4 * 2], *lower = &c[lane / 4 + 8][lane % 4 * 2];
+    warp[lane].get<Fragments>().c = Floats{upper[0], upper[1], lower[0], lower[1]};
+  }
   count_mma(*warp);
 }
 

@@ -6,7 +6,7 @@ void order_lanes(Thread* warp, unsigned lanes) {
   WarpTimes& times = warp_times[warp->warp()];
   now++;
   if (lanes == ALL_LANES) times.all_met = now;
-  else FOR_EACH_LANE(a, lanes) FOR_EACH_LANE(b, lanes) times.met[a][b] = now;
+  else FOR_EACH_LANE(a, lanes) FOR_EACH_LANE(b, lanes) times.met[a][b] = times.some_met = now;
 }
 
 void warp_barrier(unsigned mask, int line) noexcept {
@@ -44,7 +44,8 @@ int source_lane(Shuffle kind, int own, int operand, int width) {
   return source <= last ? source : own;
 }
 
-unsigned long long shuffle(Shuffle kind, unsigned mask, unsigned long long bits, int lane, int width, int line) noexcept {
+unsigned long long shuffle(Shuffle kind, unsigned mask, unsigned long long bits, int lane, int width,
+                           int line) noexcept {
   static constexpr Collective collective = {"shuffle", false, exchange_values};
   if (width < 1 || width > 32 || width & (width - 1)) fail(CALLER, nullptr, "shuffle width %d is not allowed", width);
   Exchange exchange = {source_lane(kind, current->lane(), lane & 31, width), bits};
