@@ -20,7 +20,7 @@ def _least_seconds(work: Callable[[], object], machine: Machine) -> float:
         work()
         return time.perf_counter() - start
 
-    return min(sample() for _ in range(5))
+    return min(sample() for _ in range(5 if isinstance(machine, Gpu) else 12))
 
 
 def measure_ceilings(machine: Machine) -> dict[str, float]:

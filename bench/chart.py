@@ -21,9 +21,9 @@ def draw(records: Sequence[Record], path: Path) -> None:
         means.append(f"{ratio:.2f}x")
         axes.barh(line, ratio - 1, 0.7, 1, color="#8fbfe0" if ratio >= 1 else "#f2b48c")
         spread = np.linspace(-0.25, 0.25, len(ratios) + 2)[1:-1]
-        axes.scatter(ratios, line + spread, 9, "#333333", linewidths=0, label=None if line else "one case", zorder=3)
+        axes.scatter(ratios, line + spread, 9, "#333333", linewidths=0, label="" if line else "one case", zorder=3)
         if row in AIMS:
-            axes.vlines(AIMS[row], line - 0.42, line + 0.42, "#b2182b", label=None if line else "aim")
+            axes.vlines(AIMS[row], line - 0.42, line + 0.42, "#b2182b", label="" if line else "aim")
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")

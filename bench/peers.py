@@ -93,7 +93,7 @@ def _mean(case: Case) -> Function:
 
 def _calls(
     case: Case, function: Function, sets: Sequence[Inputs], layout: str, weights: str
-) -> list[Callable[[], Tensor]]:
+) -> Sequence[Callable[[], Tensor]]:
     """Weights, and what autograd would have kept from the forward pass, are made ready outside the timed call."""
     is_1d = len(case.layer.sizes) == 1  # PyTorch's 1-D functions make channels-last data contiguous
     layer, calls = case.layer, []

@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from bench.machines import Calls, Gpu, Graph, Machine
 from gpuconv.geometry.dtypes import Array
@@ -64,7 +65,7 @@ class _Runner:
 
 
 def as_tensor(array: Array) -> torch.Tensor:
-    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
+    return array if isinstance(array, torch.Tensor) else from_dlpack(array)
 
 
 def _check(result: Array, race: Race) -> float:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gpuconv
-from bench.cases import FAMILIES, GPU_CASES
+from bench.cases import FAMILIES, GPU_CASES, Case
 from bench.null_device import H100
 from bench.overhead import compile_seconds
 from bench.planning import Maker, Planned, plan_call, plan_case
@@ -45,7 +45,7 @@ class Tiny(NamedTuple):
 
 def _problems(families: Sequence[str], card: Card) -> Iterator[tuple[str, str, Planned]]:
     """A kind and a name for each. Cases of one kind are likely to take the same paths through a kernel."""
-    kinds = {}
+    kinds: dict[object, Case] = {}
     for case in GPU_CASES:
         if case.family in families:
             whole = case.layer.taps == case.layer.sizes

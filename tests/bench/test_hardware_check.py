@@ -1,6 +1,7 @@
 """The parts of the hardware check that can run without a GPU."""
 
 import fcntl
+import os
 import subprocess
 import sys
 from importlib import import_module
@@ -51,7 +52,7 @@ def test_a_shard_runs_its_gpu_tests_and_goes_on_after_a_crash(tmp_path):
     tests = "".join(f"@pytest.mark.gpu\ndef test_{i}(): {body}\n" for i, body in enumerate(bodies))
     (tmp_path / "test_it.py").write_text(f"import os, pytest\ndef test_unmarked(): assert 0\n{tests}")
     results = tmp_path / "results.jsonl"
-    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     assert subprocess.run(stages.module("shard", results, 0, 2, tmp_path), cwd=ROOT, env=environment).returncode == 1
     found = [(record["test"][-1], record["outcome"]) for record in records.read(results)]
     assert found == [("0", "passed"), ("2", "failed"), ("4", "failed"), ("6", "passed")]

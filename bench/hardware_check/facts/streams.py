@@ -4,6 +4,7 @@ import cupy
 import numpy as np
 import torch
 from numpy.testing import assert_raises
+from torch.utils.dlpack import from_dlpack
 
 from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, zeros
 
@@ -40,7 +41,7 @@ def dlpack_orders_streams() -> None:
     torch.zeros(1, device="cuda").tolist()  # starting PyTorch's CUDA would outlast the kernel
     with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
         raw(ONE, ONE, (out := zeros(), _CYCLES))
-        expect(torch.from_dlpack(out).tolist(), [1])
+        expect(from_dlpack(out).tolist(), [1])
 
 
 def capture_is_detected_and_refuses_host_copies() -> None:
