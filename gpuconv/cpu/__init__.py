@@ -1,14 +1,14 @@
 """The NumPy backend. It works block by block, so that scratch stays in cache and never grows with the problem."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
 
 from gpuconv.cpu import columns, conv, pooling
-from gpuconv.cpu.blocks import Arrays
+from gpuconv.cpu.blocks import Arrays, Method
 from gpuconv.geometry.problems import Columns, Conv, Problem
 
 
-def _choose(problem: Problem) -> tuple[str, Callable[[Any, Arrays], None]]:
+@lru_cache(maxsize=256)
+def _choose(problem: Problem) -> Method:
     if isinstance(problem, Conv):
         return conv.choose(problem)
     if isinstance(problem, Columns):
@@ -18,9 +18,9 @@ def _choose(problem: Problem) -> tuple[str, Callable[[Any, Arrays], None]]:
 
 def run(problem: Problem, arrays: Arrays) -> None:
     """Fills the results among `arrays`, which go by role."""
-    _choose(problem)[1](problem, arrays)
+    _choose(problem).run(arrays)
 
 
 def method(problem: Problem) -> str:
     """How `run` goes about it, in a few words."""
-    return _choose(problem)[0]
+    return _choose(problem).name

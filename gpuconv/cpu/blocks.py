@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,15 @@ from gpuconv.geometry.window import Shape
 
 Arrays = Mapping[str, np.ndarray]
 
-CACHE_BYTES = 1 << 19  # what a block aims for
-MOST_BYTES = 1 << 23  # what no scratch array exceeds; only a few are alive at once
+CACHE_BYTES = 1 << 19  # a block that is passed over many times
+PRODUCT_BYTES = 1 << 22  # a block that BLAS reads once; anything smaller spends its time in Python
+MOST_BYTES = 1 << 23  # no scratch array is much larger, and only a few are alive at once
 SHORT_SUM = 16  # this many terms can be added one by one at their own precision
+
+
+class Method(NamedTuple):
+    name: str
+    run: Callable[[Arrays], None]
 
 
 def fit(extents: Sequence[int], cost: Callable[[Shape], int], budget: int) -> Shape:
@@ -24,7 +31,7 @@ def fit(extents: Sequence[int], cost: Callable[[Shape], int], budget: int) -> Sh
         if cost(block) <= budget:
             break
         head, tail = block[:i], block[i + 1 :]
-        longest = bisect_right(range(1, extent + 1), budget, key=lambda n: cost((*head, n, *tail)))  # noqa: B023
+        longest = bisect_right(range(1, extent + 1), budget, key=lambda n: cost((*head, n, *tail)))
         block = (*head, max(longest, 1), *tail)
     return block
 
@@ -34,12 +41,27 @@ def cover(extents: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
     return product(*map(pieces, extents, block))
 
 
+def runs(whole: range, length: int) -> list[range]:
+    """Unlike `pieces`, all but the last have exactly this length."""
+    return [whole[start : start + length] for start in range(0, len(whole), length)]
+
+
 def at(*box: range) -> tuple[slice, ...]:
     return tuple([slice(part.start, part.stop, part.step) for part in box])
 
 
+def native(dtype: DType) -> DType:
+    """In native byte order, and the very object that NumPy's fast paths look for."""
+    return np.dtype(dtype.type)
+
+
 def widened(dtype: DType) -> DType:
     return np.promote_types(dtype, FLOAT64)
+
+
+def sum_along(terms: np.ndarray, axis: int) -> np.ndarray:
+    """NumPy adds one by one along any axis but the last, so a long sum is kept in float64."""
+    return np.add.reduce(terms, axis, terms.dtype if terms.shape[axis] <= SHORT_SUM else widened(terms.dtype))
 
 
 def add_up(parts: Iterable[np.ndarray]) -> np.ndarray | None:

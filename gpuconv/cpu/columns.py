@@ -1,18 +1,19 @@
 """im2col and col2im."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, at, fit
-from gpuconv.cpu.lines import line
-from gpuconv.cpu.scatter import scatter, sum_type
-from gpuconv.cpu.slabs import load, windows
+from gpuconv.cpu.blocks import Arrays, Method, at, fit, native
+from gpuconv.cpu.copying import copy
+from gpuconv.cpu.lines import Line, line
+from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
+from gpuconv.cpu.slabs import in_space, load, windows
 from gpuconv.geometry.boxes import Box, boxes
-from gpuconv.geometry.dtypes import accumulator
+from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Columns
 from gpuconv.geometry.window import positions, taps
 
@@ -26,26 +27,28 @@ def im2col(problem: Columns, arrays: Arrays) -> None:
     x, columns, rank = arrays["x"], _unflattened(problem, arrays["columns"]), len(problem.window)
     for box in boxes(columns.shape, blocks.MOST_BYTES // max(x.itemsize, 8)):
         lines = list(map(line, problem.window, box[2 + rank :], box[2 : 2 + rank]))
-        columns[at(*box)] = windows(load(x[at(*box[:2])], lines, x.dtype, order="C"), lines)
+        copy(columns[at(*box)], windows(load(x[at(*box[:2])], lines, x.dtype, order="C"), lines))
 
 
-def _terms(columns: np.ndarray, tap_box: Box, position_box: Box) -> np.ndarray:
-    return np.moveaxis(columns[(..., *at(*tap_box, *position_box))], (0, 1), (len(tap_box), len(tap_box) + 1))
+def _slab(columns: np.ndarray, dtype: DType, tap_box: Box, position_box: Box, lines: Sequence[Line]) -> np.ndarray:
+    terms = in_space(columns, at(*tap_box, *position_box)).astype(dtype, copy=False)
+    return fold(np.moveaxis(terms, (0, 1), (len(lines), len(lines) + 1)), lines, dtype)
 
 
 def col2im(problem: Columns, arrays: Arrays) -> None:
     x, columns, window = arrays["x"], _unflattened(problem, arrays["columns"]), problem.window
-    dtype = sum_type(window, accumulator(x.dtype.newbyteorder("=")))
+    dtype = sum_type(window, accumulator(native(x.dtype)))
     most = blocks.MOST_BYTES // max(dtype.itemsize, 8)
     plane = prod(x.shape[2:])
-    planes = max(blocks.CACHE_BYTES // dtype.itemsize // max(plane, prod(columns.shape[2:])), 1)
+    planes = max(most // max(plane, prod(columns.shape[2:])), 1)
     block = fit(columns.shape[2:], prod, most)
     for box in boxes(x.shape, min(planes * plane, most)):
-        total = np.zeros(tuple(map(len, box)), dtype)
-        terms = partial(_terms, columns[at(*box[:2])])
-        scatter(total, box[2:], window, block[len(window) :], block[: len(window)], terms)
-        x[at(*box)] = total
+        with summing_into(x[at(*box)], dtype) as total:
+            slab = partial(_slab, columns[at(*box[:2])], dtype)
+            scatter(total, box[2:], window, block[len(window) :], block[: len(window)], slab)
 
 
-def choose(problem: Columns) -> tuple[str, Callable[[Columns, Arrays], None]]:
-    return ("col2im, one axis at a time", col2im) if problem.backward else ("im2col, in blocks", im2col)
+def choose(problem: Columns) -> Method:
+    if problem.backward:
+        return Method("col2im, one axis at a time", partial(col2im, problem))
+    return Method("im2col, in blocks", partial(im2col, problem))

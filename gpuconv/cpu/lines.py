@@ -13,7 +13,7 @@ Index = slice | np.ndarray
 
 @dataclass(frozen=True, slots=True)
 class Ragged:
-    """Pooling windows whose taps count from their first real cell: adaptive ones, or those `of` a mostly padded axis."""
+    """Pooling windows whose taps count from their first real cell: adaptive ones, or those `of` a padded axis."""
 
     size: int
     taps: int  # no window has more
@@ -62,16 +62,23 @@ def real_cells(axis: AnyAxis, positions: range) -> tuple[np.ndarray, np.ndarray]
     return first, -(-(scaled + axis.size) // axis.positions) - first
 
 
-def reaching(axis: AnyAxis, cells: range) -> range:
-    """Positions that include every window with a tap in `cells`."""
+def reaching(axis: AnyAxis, cells: range) -> list[range]:
+    """Disjoint runs of positions that include every window with a tap in `cells`."""
     if isinstance(axis, Ragged):
         if axis.of:
             return reaching(axis.of, cells)
-        return range(cells.start * axis.positions // axis.size, ceil_div(cells.stop * axis.positions, axis.size))
-    if axis.mode is not Padding.zeros:
-        return range(axis.positions)
-    first = ceil_div(cells.start + axis.before - axis.span + 1, axis.stride)
-    return range(max(first, 0), min(ceil_div(cells.stop + axis.before, axis.stride), axis.positions))
+        return [range(cells.start * axis.positions // axis.size, ceil_div(cells.stop * axis.positions, axis.size))]
+
+    def starting_before(cell: int) -> int:
+        return min(max(ceil_div(cell + axis.before, axis.stride), 0), axis.positions)
+
+    low, high = starting_before(cells.start - axis.span + 1), starting_before(cells.stop)
+    if axis.mode is Padding.zeros:
+        return [range(low, high)]
+    # Through its padding, a window at either end may reach any cell.
+    head, tail = starting_before(0), starting_before(axis.size - axis.span + 1)
+    low, high = 0 if low <= head else low, axis.positions if high >= tail else high
+    return [range(head if low else 0), range(low, high), range(max(tail, high), axis.positions)]
 
 
 def slab_length(axis: AnyAxis, positions: int, taps: int) -> int:
@@ -109,7 +116,7 @@ def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> 
     else:
         cells = _wrapped(axis, cells)
     moves = _listed(np.arange(cells.size), cells.ravel(), within)
-    padded = not moves or np.size(moves[0][0]) < cells.size  # type: ignore[arg-type]
+    padded = bool(cells.min() < within.start or cells.max() >= within.stop)
     return Line(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
 
 
@@ -120,7 +127,7 @@ def line(axis: AnyAxis, positions: range, taps: range, within: range | None = No
         return _tap_by_tap(axis, positions, taps, within)
     count, width = len(positions), len(taps)
     stride = axis.stride * positions.step if count > 1 else 0
-    dilation = axis.dilation if width > 1 else 0
+    dilation = axis.dilation * taps.step if width > 1 else 0
     step = gcd(stride, dilation) or 1
     length = ((count - 1) * stride + (width - 1) * dilation) // step + 1
     if length > count * width:

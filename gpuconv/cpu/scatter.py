@@ -1,14 +1,15 @@
 """The adjoint of reading windows: every tap of every window is added to its input cell."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
 
 import numpy as np
 
 from gpuconv.cpu.blocks import SHORT_SUM, cover, widened
 from gpuconv.cpu.lines import AnyAxis, Index, Line, line, reaching
-from gpuconv.cpu.slabs import is_empty, outer, windows_along
-from gpuconv.geometry.boxes import Box
+from gpuconv.cpu.slabs import in_space, is_empty, outer, windows_along
+from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Padding, Shape, ceil_div
 
@@ -26,36 +27,63 @@ def sum_type(axes: Sequence[AnyAxis], dtype: DType) -> DType:
     return dtype if max(map(_overlap, axes)) <= SHORT_SUM else widened(dtype)
 
 
+@contextmanager
+def summing_into(target: np.ndarray, dtype: DType) -> Iterator[np.ndarray]:
+    """Zeros of `dtype` that end up in `target`, which they are if it will do."""
+    if target.dtype == dtype and target.flags.aligned:
+        target.fill(0)
+        yield target
+    else:
+        total = np.zeros_like(target, dtype)
+        yield total
+        target[...] = total
+
+
 def reaching_boxes(axes: Sequence[AnyAxis], cells: Box, block: Shape) -> Iterator[Box]:
     """Boxes of positions that hold every window with a tap in `cells`."""
-    reach = list(map(reaching, axes, cells))
-    for box in cover(list(map(len, reach)), block):
-        yield tuple(whole[part.start : part.stop] for whole, part in zip(reach, box))
+    return product(
+        *(
+            [run[part.start : part.stop] for run in reaching(axis, within) for part in pieces(len(run), longest)]
+            for axis, within, longest in zip(axes, cells, block)
+        )
+    )
 
 
-def _fold_taps(values: np.ndarray, axis: int, line: Line, dtype: DType) -> np.ndarray:
-    """Adds `values` (taps or 1, ...) into slab cells along `axis`, which counts from the end."""
-    if line.taps == 1:
-        return values[0]
-    shape = list(values.shape[1:])
-    shape[axis] = line.length
-    slab = np.empty_like(values[0], dtype, shape=shape)
-    target = windows_along(slab, axis, line)
-    if line.positions == 1 or line.stride == line.taps * line.dilation or line.dilation == line.positions * line.stride:
-        target[...] = values
+def _fold_axis(terms: np.ndarray, axis: int, along: Line, dtype: DType) -> np.ndarray:
+    """Adds `terms` (taps or 1, ...) into slab cells along `axis`, which counts from the end."""
+    shape = list(terms.shape[1:])
+    shape[axis] = along.length
+    if along.taps == 1 or (along.positions == 1 and len(terms) == 1):
+        return np.broadcast_to(terms[0], shape)
+    slab = np.empty_like(terms[0], dtype, shape=shape)
+    target = windows_along(slab, axis, along)
+    terms = np.broadcast_to(terms, target.shape)
+    if along.positions < along.taps:
+        target, terms = target.swapaxes(0, axis), terms.swapaxes(0, axis)
+    if (
+        along.positions == 1
+        or along.stride == along.taps * along.dilation
+        or along.dilation == along.positions * along.stride
+    ):
+        for cells, values in zip(target, terms):  # each cell has one term
+            cells[...] = values
         return slab
     slab.fill(0)
-    values = np.broadcast_to(values, target.shape)
-    if line.positions < line.taps:
-        target, values = target.swapaxes(0, axis), values.swapaxes(0, axis)
-    for cells, terms in zip(target, values):
-        cells += terms
+    for cells, values in zip(target, terms):
+        cells += values
     return slab
 
 
+def fold(terms: np.ndarray, lines: Sequence[Line], dtype: DType) -> np.ndarray:
+    """The slab that is the sum of `terms` (*taps, ..., *positions). A tap axis of length 1 stands for equal terms."""
+    for axis, along in enumerate(lines, -len(lines)):
+        terms = _fold_axis(terms, axis, along, dtype)
+    return terms
+
+
 def _add_slab(total: np.ndarray, slab: np.ndarray, lines: Sequence[Line]) -> None:
-    for move in product(*[line.moves for line in lines]):
-        part = slab[(..., *[places if isinstance(places, slice) else slice(None) for places, _ in move])]
+    for move in product(*[along.moves for along in lines]):
+        part = in_space(slab, [places for places, _ in move])
         distinct: list[Index] = []
         for axis, (places, cells) in enumerate(move, -len(move)):
             if not isinstance(cells, slice) and not isinstance(places, slice):
@@ -73,19 +101,11 @@ def scatter(
     axes: Sequence[AnyAxis],
     position_block: Shape,
     tap_block: Shape,
-    terms: Callable[[Box, Box], np.ndarray],
+    slab: Callable[[Box, Box, Sequence[Line]], np.ndarray],
 ) -> None:
-    """Adds to `total` (..., *cells) its share of `terms(taps, positions)`, which is (*taps, ..., *positions).
-
-    Where all taps of a window have the same term, the tap axes may have length 1.
-    """
+    """Adds to `total` (..., *cells) its share of `slab(taps, positions, lines)` for every block that reaches it."""
     tap_boxes = list(cover([axis.taps for axis in axes], tap_block))
-    for positions in reaching_boxes(axes, cells, position_block):
-        for taps in tap_boxes:
-            lines = list(map(line, axes, positions, taps, cells))
-            if is_empty(lines):
-                continue
-            values = terms(taps, positions)
-            for axis, along in enumerate(lines, -len(lines)):
-                values = _fold_taps(values, axis, along, total.dtype)
-            _add_slab(total, values, lines)
+    for positions, taps in product(reaching_boxes(axes, cells, position_block), tap_boxes):
+        lines = list(map(line, axes, positions, taps, cells))
+        if not is_empty(lines):
+            _add_slab(total, slab(taps, positions, lines), lines)

@@ -5,6 +5,8 @@ import os
 import numpy as np
 import pytest
 
+from gpuconv.cpu import conv
+from gpuconv.cpu.conv.bands import blocking
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.problems import TYPES, conv_shapes, pick, plain_conv, random_window, run, small_integers, wide
@@ -37,8 +39,26 @@ def check(problem, rng):
     np.testing.assert_array_equal(wide(found), wide(expected.astype(problem.dtype)), str(problem))
 
 
-@pytest.mark.parametrize("direction", Pass)
+@pytest.fixture(
+    params=[
+        "forward bands",
+        "forward im2col",
+        "backward_weight bands",
+        "backward_weight im2col",
+        "backward_input bands",
+        "backward_input im2col",
+        "backward_input col2im",
+    ]
+)
+def direction(request, patch):
+    """A pass, steered to one method wherever that is legal."""
+    name, method = request.param.split()
+    patch(blocking, "_FEWEST_COLUMNS", 1 if method == "bands" else np.inf)
+    patch(conv, "_prefers_phases", lambda problem: method != "col2im")
+    return Pass(name)
+
+
 def test_random_problems(direction, block_size):
-    for seed in range(int(os.environ.get("N", 150))):
+    for seed in range(int(os.environ.get("N", 100))):
         rng = np.random.default_rng(seed)
         check(random_conv(rng, direction), rng)

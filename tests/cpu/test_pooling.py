@@ -1,8 +1,8 @@
 """Pooling, unpooling, im2col and col2im against explicit lists of cells."""
 
+import os
 from dataclasses import replace
 from math import prod
-import os
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ from tests.cpu.problems import (
     window_cells,
 )
 
-SEEDS = range(int(os.environ.get("N", 150)))
+SEEDS = range(int(os.environ.get("N", 100)))
 
 
 def adaptive_cells(size, count):

@@ -1,31 +1,48 @@
 """Chooses a method for each pass of a convolution."""
 
 from collections.abc import Callable
+from functools import partial
+from math import gcd, prod
 
-from gpuconv.cpu.blocks import Arrays
-from gpuconv.cpu.conv import col2im, im2col
-from gpuconv.cpu.conv.operands import by_group, factor, output
+from gpuconv.cpu.blocks import Arrays, Method
+from gpuconv.cpu.conv import bands, folding, phases
+from gpuconv.cpu.conv.correlation import method_for
+from gpuconv.cpu.conv.operands import by_group, factors, output
 from gpuconv.geometry.problems import Conv, Pass
+from gpuconv.geometry.window import Padding, positions, taps
 
 
-def _forward(problem: Conv, arrays: Arrays) -> None:
-    im2col.correlate(
-        factor(problem, arrays, "x"), factor(problem, arrays, "w"), output(problem, arrays), problem.window
+def _prefers_phases(problem: Conv) -> bool:
+    """Compares rough costs, in nanoseconds, of what each method does besides multiplying."""
+    p, window = problem, problem.window
+    count = prod(min(axis.stride // gcd(axis.stride, axis.dilation), axis.taps) for axis in window)
+    places, all_taps = p.batch * prod(positions(window)), p.groups * prod(taps(window))
+    relaying = 0.7 * p.filters * p.channels * (all_taps - p.groups)
+    return (
+        0.08 * places * p.filters * all_taps + relaying + 40_000 * (count - 1) < 0.35 * places * p.channels * all_taps
     )
 
 
-def _input(problem: Conv, arrays: Arrays) -> None:
-    col2im.input_gradient(
-        factor(problem, arrays, "y"), factor(problem, arrays, "w"), output(problem, arrays), problem.window
-    )
+def _pass(problem: Conv) -> tuple[str, Callable[..., None]]:
+    """A name, and a function of the two factors, the result and the window."""
+    window = problem.window
+    if problem.direction is not Pass.backward_input:
+        module = method_for((problem.groups, problem.filters, problem.channels, *taps(window)), window, problem.batch)
+        name = "bands of rows on BLAS" if module is bands else "im2col and BLAS, in blocks"
+        return name, module.correlate if problem.direction is Pass.forward else module.weight_gradient
+    if not _prefers_phases(problem):
+        return "col2im after BLAS, in blocks", partial(folding.input_gradient, by_phases=False)
+    if all(axis.mode is Padding.zeros for axis in window):
+        return "phases of the stride, each a forward pass on BLAS", phases.input_gradient
+    return "phases of the stride, then folding the padding", partial(folding.input_gradient, by_phases=True)
 
 
-def _weight(problem: Conv, arrays: Arrays) -> None:
-    w = by_group(arrays["w"], problem.groups, 0)
-    im2col.weight_gradient(factor(problem, arrays, "x"), factor(problem, arrays, "y"), w, problem.window)
+def choose(problem: Conv) -> Method:
+    name, fill = _pass(problem)
 
+    def run(arrays: Arrays) -> None:
+        is_weight = problem.direction is Pass.backward_weight
+        result = by_group(arrays["w"], problem.groups, 0) if is_weight else output(problem, arrays)
+        fill(*factors(problem, arrays), result, problem.window)
 
-def choose(problem: Conv) -> tuple[str, Callable[[Conv, Arrays], None]]:
-    if problem.direction is Pass.backward_input:
-        return "col2im after BLAS, in blocks", _input
-    return "im2col and BLAS, in blocks", _forward if problem.direction is Pass.forward else _weight
+    return Method(name, run)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import add_up, at, cover, fit
-from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, matrices, view_matrices
+from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Factor, Output
 from gpuconv.cpu.lines import line
 from gpuconv.cpu.slabs import is_empty, windows
@@ -27,14 +27,14 @@ class Blocking(NamedTuple):
 @lru_cache(maxsize=256)
 def blocking(weight: Shape, places: Shape, itemsize: int) -> Blocking:
     """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
-    cache, most = blocks.CACHE_BYTES // itemsize, blocks.MOST_BYTES // itemsize
+    room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MOST_BYTES // itemsize
     rows = fit(weight[2:], prod, LONGEST_PRODUCT)
     height, filters = prod(rows), weight[1]
-    wanted = max(cache // (height + filters), min(WIDE, 8 * filters))
+    wanted = max(room // (height + filters), min(WIDE, 8 * filters))
     columns = fit(places, prod, min(wanted, most // max(height, 2)))
     width = prod(columns)
     filters = max(min(filters, most // max(height, width)), 1)
-    return Blocking(max(cache // (height * width + filters * (height + width)), 1), filters, rows, columns)
+    return Blocking(max(room // (height * width + filters * (height + width)), 1), filters, rows, columns)
 
 
 def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
@@ -46,11 +46,6 @@ def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) 
     view = windows(x.slab((columns[0], groups, rows[0]), lines), lines)
     view = view.transpose(*range(1, 3 + rank), 0, *range(3 + rank, 3 + 2 * rank))
     return matrices(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))))
-
-
-def batch_inside(block: np.ndarray) -> np.ndarray:
-    """(batch, groups, members, *space) as (groups, members, batch, *space)."""
-    return block.transpose(1, 2, 0, *range(3, block.ndim))
 
 
 def _products(
@@ -67,7 +62,7 @@ def _products(
         lowered = _columns(x, window, groups, rows, columns)
         if lowered is not None:
             weights = matrices(w.block(groups, filters, *rows), (len(groups), len(filters), lowered.shape[1]))
-            yield np.matmul(weights, lowered, out=out)
+            yield multiply(weights, lowered, out)
 
 
 def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
@@ -94,10 +89,15 @@ def _gradients(
         lowered = _columns(x, window, groups, rows, columns)
         if lowered is not None:
             grads = batch_inside(y.block(columns[0], groups, filters, *columns[1:]))
-            yield matrices(grads, (len(groups), len(filters), lowered.shape[2])) @ lowered.swapaxes(1, 2)
+            grads = matrices(grads, (len(groups), len(filters), lowered.shape[2]))
+            # BLAS does better with the taller matrix on the left.
+            if len(filters) < lowered.shape[1] and len(filters) <= 128:
+                yield multiply(lowered, grads.swapaxes(1, 2)).swapaxes(1, 2)
+            else:
+                yield multiply(grads, lowered.swapaxes(1, 2))
 
 
-def weight_gradient(x: Factor, y: Factor, w: np.ndarray, window: Window) -> None:
+def weight_gradient(y: Factor, x: Factor, w: np.ndarray, window: Window) -> None:
     places = (len(y.array), *positions(window))
     block = blocking(w.shape, places, max(x.dtype.itemsize, 4))
     for box in cover(w.shape, (*block[:2], *block.rows)):

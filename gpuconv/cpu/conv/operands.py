@@ -8,8 +8,10 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
+from gpuconv.cpu.conv.matrices import matrices
+from gpuconv.cpu.copying import copy
 from gpuconv.cpu.lines import Line
-from gpuconv.cpu.slabs import load
+from gpuconv.cpu.slabs import load, load_into
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
@@ -28,29 +30,42 @@ class Factor(NamedTuple):
     dtype: DType  # the problem's, to which the values are rounded first
     conjugate: bool = False
 
-    def _converted(self, block: np.ndarray) -> np.ndarray:
+    def converted(self, block: np.ndarray) -> np.ndarray:
         if self.dtype.itemsize == 2 and self.array.dtype != self.dtype:
             block = block.astype(self.dtype)
         block = block.astype(accumulator(self.dtype), copy=False)
         return block.conj() if self.conjugate else block
 
+    def part(self, *index: slice) -> "Factor":
+        return Factor(self.array[index], self.dtype, self.conjugate)
+
     def block(self, *box: range) -> np.ndarray:
-        return self._converted(self.array[at(*box)])
+        return self.converted(self.array[at(*box)])
 
     def slab(self, lead: Sequence[range], lines: Sequence[Line]) -> np.ndarray:
-        return self._converted(load(self.array[at(*lead)], lines, accumulator(self.dtype), order="C"))
+        return self.converted(load(self.array[at(*lead)], lines, accumulator(self.dtype), order="C"))
+
+    def slab_into(self, slab: np.ndarray, lead: Sequence[range], lines: Sequence[Line]) -> None:
+        if self.array.dtype == self.dtype and not self.conjugate:
+            load_into(slab, self.array[at(*lead)], lines)
+        else:
+            slab[...] = self.slab(lead, lines)
 
     def packed(self) -> "Factor":
-        """Converted and contiguous once and for all, if it is small enough."""
-        dtype = accumulator(self.dtype)
+        """A weight converted and laid out for BLAS once and for all, if it is small enough."""
+        dtype, shape = accumulator(self.dtype), self.array.shape
         if self.array.size * dtype.itemsize > 2 * blocks.MOST_BYTES:
             return self
-        return Factor(np.ascontiguousarray(self._converted(self.array)), dtype)
+        return Factor(matrices(self.converted(self.array), (*shape[:2], -1)).reshape(shape), dtype)
 
 
-def factor(problem: Conv, arrays: Arrays, role: str) -> Factor:
-    array = by_group(arrays[role], problem.groups, 0 if role == "w" else 1)
-    return Factor(array, problem.dtype, problem.conjugate and role != "y")
+def factors(problem: Conv, arrays: Arrays) -> list[Factor]:
+    return [
+        Factor(
+            by_group(arrays[role], problem.groups, int(role != "w")), problem.dtype, problem.conjugate and role != "y"
+        )
+        for role in problem.factors
+    ]
 
 
 class Output(NamedTuple):
@@ -58,9 +73,9 @@ class Output(NamedTuple):
 
     array: np.ndarray
     dtype: DType  # the accumulator's
-    bias: np.ndarray | None  # (1, groups, members, 1, ...)
-    residual: np.ndarray | None
-    activation: Activation
+    bias: np.ndarray | None = None  # (1, groups, members, 1, ...)
+    residual: np.ndarray | None = None
+    activation: Activation = Activation.none
 
     def part(self, index: tuple[slice, ...]) -> "Output":
         bias = None if self.bias is None else self.bias[:, *index[1:3]]
@@ -79,7 +94,7 @@ class Output(NamedTuple):
             for box in boxes(in_memory_order.shape, blocks.CACHE_BYTES // 4 // sums.itemsize):
                 activate(self.activation, in_memory_order[at(*box)])
         if not stored:
-            self.array[...] = sums
+            copy(self.array, sums)
 
 
 def output(problem: Conv, arrays: Arrays) -> Output:

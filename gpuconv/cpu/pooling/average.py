@@ -1,19 +1,22 @@
 """Average pooling and its gradient."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial, reduce
+from math import prod
 
 import numpy as np
 
-from gpuconv.cpu.blocks import Arrays, add_up, at, cover
-from gpuconv.cpu.lines import AnyAxis, real_cells, starts
-from gpuconv.cpu.pooling.tiling import Pooling, along_axes, reduce_windows, tiling
-from gpuconv.cpu.scatter import scatter, sum_type
-from gpuconv.cpu.slabs import load
+from gpuconv.cpu.blocks import Arrays, add_up, at, cover, native, sum_along
+from gpuconv.cpu.lines import AnyAxis, Line, real_cells, starts
+from gpuconv.cpu.pooling.tiling import Pooling, along_axes, is_one_run, reduce_windows, tiling
+from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
+from gpuconv.cpu.slabs import in_space, load
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Axis
+
+_BLAS_SUM = 256  # BLAS spreads a sum over its vector lanes, which keeps one of this length accurate
 
 
 def _padded_count(axis: Axis, positions: range) -> np.ndarray:
@@ -29,47 +32,51 @@ def _divisors(problem: Pooling, axes: Sequence[AnyAxis], positions: Box, dtype: 
         counts = [real_cells(axis, part)[1] for axis, part in zip(axes, positions)]
     # Dividing by one number is quicker than by an array of them.
     counts = [count[:1] if count.min() == count.max() else count for count in counts]
-    return np.maximum(reduce(np.multiply, along_axes(counts), 1.0), 1).astype(dtype)
+    return np.maximum(reduce(np.multiply, along_axes(counts), np.ones(())), 1).astype(dtype)
 
 
-def _real_parts(source: np.ndarray, result: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, DType]]:
+def _real_parts(source: np.ndarray, result: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Real and imaginary parts go separately, so that an infinity in one stays out of the other."""
-    for pair in (
-        [(source.real, result.real), (source.imag, result.imag)] if result.dtype.kind == "c" else [(source, result)]
-    ):
-        yield *pair, accumulator(pair[1].dtype.newbyteorder("="))
+    return [(source.real, result.real), (source.imag, result.imag)] if result.dtype.kind == "c" else [(source, result)]
 
 
-def forward(problem: Pooling, arrays: Arrays) -> None:
-    for x, y, dtype in _real_parts(arrays["x"], arrays["y"]):
-        tiles = tiling(problem, x)
-        for positions in cover(y.shape[2:], tiles.block[2:]):
-            divisors = _divisors(problem, tiles.axes, positions, dtype)
-            for planes in cover(y.shape[:2], tiles.block[:2]):
-                source = x[at(*planes)]
-                sums = add_up(_window_sums(source, lines, dtype) for _, lines in tiles.lines(positions))
-                y[at(*planes, *positions)] = 0 if sums is None else np.divide(sums, divisors, out=sums)
-
-
-def _window_sums(x, lines, dtype):
+def _window_sums(x: np.ndarray, lines: Sequence[Line], dtype: DType) -> np.ndarray:
+    """In an array of their own."""
     slab = load(x, lines, dtype)
+    if is_one_run(slab, lines):
+        plane = prod(slab.shape[2:])
+        length = plane if plane <= _BLAS_SUM else slab.shape[-1]
+        if length <= _BLAS_SUM:
+            sums = slab.reshape(-1, length) @ np.ones(length, dtype)
+            sums = sums if length == plane else sum_along(sums.reshape(-1, plane // length), 1)
+            return sums.reshape(*slab.shape[:2], *[1] * len(lines))
     sums = reduce_windows(np.add, slab, lines, FLOAT64)
     return sums.copy("K") if sums is slab else sums
 
 
-def _shares(
-    problem: Pooling, axes: Sequence[AnyAxis], dy: np.ndarray, dtype: DType, _taps: Box, positions: Box
+def forward(problem: Pooling, arrays: Arrays) -> None:
+    for x, y in _real_parts(arrays["x"], arrays["y"]):
+        tiles, dtype = tiling(problem, x), accumulator(native(y.dtype))
+        for positions in cover(y.shape[2:], tiles.block[2:]):
+            divisors = _divisors(problem, tiles.axes, positions, dtype)
+            for planes in cover(y.shape[:2], tiles.block[:2]):
+                sums = add_up(_window_sums(x[at(*planes)], lines, dtype) for _, lines in tiles.lines(positions))
+                y[at(*planes, *positions)] = 0 if sums is None else np.divide(sums, divisors, out=sums)
+
+
+def _slab(
+    dy: np.ndarray, divisors: Callable[[Box], np.ndarray], dtype: DType, _: Box, positions: Box, lines: Sequence[Line]
 ) -> np.ndarray:
-    shares = dy[:, :, *at(*positions)].astype(dtype, copy=False) / _divisors(problem, axes, positions, dtype)
-    return shares[(None,) * len(axes)]
+    shares = in_space(dy, at(*positions)).astype(dtype, copy=False) / divisors(positions)
+    return fold(shares[(None,) * len(lines)], lines, dtype)
 
 
 def backward(problem: Pooling, arrays: Arrays) -> None:
-    for dy, dx, dtype in _real_parts(arrays["dy"], arrays["dx"]):
+    for dy, dx in _real_parts(arrays["dy"], arrays["dx"]):
         tiles = tiling(problem, dx)
+        dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
+        divisors = lru_cache(1)(partial(_divisors, problem, tiles.axes, dtype=dtype))
         for box in tiles.input_boxes(dx.shape):
-            target = dx[at(*box)]
-            total = np.zeros_like(target, sum_type(tiles.axes, dtype))
-            shares = partial(_shares, problem, tiles.axes, dy[at(*box[:2])], dtype)
-            scatter(total, box[2:], tiles.axes, tiles.block[2:], tiles.taps, shares)
-            target[...] = total
+            with summing_into(dx[at(*box)], dtype) as total:
+                slab = partial(_slab, dy[at(*box[:2])], divisors, dtype)
+                scatter(total, box[2:], tiles.axes, tiles.block[2:], tiles.taps, slab)

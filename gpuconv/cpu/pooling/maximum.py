@@ -8,23 +8,24 @@ from typing import Any
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, at, cover
+from gpuconv.cpu.blocks import Arrays, at, cover, native
 from gpuconv.cpu.lines import Line, real_cells, starts
 from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, reduce_windows, tiling
+from gpuconv.cpu.pooling.unpool import cells_at
 from gpuconv.cpu.scatter import reaching_boxes, sum_type
 from gpuconv.cpu.slabs import load, windows
 from gpuconv.geometry.boxes import Box, boxes, dense_strides
-from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator, is_inexact
+from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 
 FEW_TAPS = 32  # up to here, comparing tap by tap beats an argmax per window
 
 
 def _comparable(dtype: DType) -> tuple[DType, Any]:
     """The type to compare in, and its lowest value, which stands for padding."""
-    native = dtype.newbyteorder("=")
-    if is_inexact(native):
-        return FLOAT32 if native.itemsize == 2 else native, -np.inf
-    return native, False if native.kind == "b" else np.iinfo(native).min
+    dtype = native(dtype)
+    if is_inexact(dtype):
+        return accumulator(dtype), -np.inf
+    return dtype, False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def _first_taps(slab: np.ndarray, lines: Sequence[Line], best: np.ndarray) -> np.ndarray:
@@ -99,8 +100,7 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
         best, found = _maxima(source, tiles, positions, indices is not None)
         if _is_ambiguous(best, source, tiles, positions):
             found = _maxima(source, tiles, positions, True)[1] if found is None else found
-            planes = np.indices(best.shape, sparse=True)[:2]
-            best = source[*planes, *[c.reshape(found.shape) for c in np.unravel_index(found.ravel(), x.shape[2:])]]
+            best = source[cells_at(found, x.shape[2:])]
         y[at(*box)] = best
         if indices is not None:
             indices[at(*box)] = found
@@ -109,7 +109,7 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
 def backward(problem: Pooling, arrays: Arrays) -> None:
     x, dy, dx = arrays["x"], arrays["dy"], arrays["dx"]
     tiles = tiling(problem, x)
-    dtype = sum_type(tiles.axes, accumulator(dx.dtype.newbyteorder("=")))
+    dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
     for box in tiles.input_boxes(dx.shape):
         planes, cells = box[:2], box[2:]
         total = np.zeros(tuple(map(len, box)), dtype)
@@ -118,7 +118,7 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
         origins = np.arange(0, total.size, count).reshape(*total.shape[:2], *[1] * len(cells))
         for positions in reaching_boxes(tiles.axes, cells, tiles.block[2:]):
             found = _maxima(x[at(*planes)], tiles, positions, True)[1]
-            grads = dy[at(*planes, *positions)].astype(dtype, copy=False)
+            grads = dy[at(*planes, *positions)].astype(dtype)
             if total.shape[2:] == dx.shape[2:]:
                 found += origins
             else:

@@ -75,8 +75,15 @@ def tiling(problem: Pooling, array: np.ndarray) -> Tiling:
     return _tiling(problem, max(array.itemsize, 4), channels_last)
 
 
+def is_one_run(slab: np.ndarray, lines: Sequence[Line]) -> bool:
+    """Whether each plane is a single window, contiguous in memory."""
+    return slab.flags.c_contiguous and all(along.positions == 1 for along in lines)
+
+
 def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line], long_type: DType) -> np.ndarray:
     """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the slab."""
+    if is_one_run(slab, lines) and prod(slab.shape[2:]) > SHORT_SUM:
+        return operation.reduce(slab, tuple(range(2, slab.ndim)), long_type, keepdims=True)
     for axis, along in enumerate(lines, -len(lines)):
         if along.taps == 1:
             continue

@@ -6,15 +6,18 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.problems import Unpool
+from gpuconv.geometry.window import Shape
+
+
+def cells_at(indices: np.ndarray, sizes: Shape) -> tuple[np.ndarray, ...]:
+    """The key into (batch, channels, *sizes) for indices (batch, channels, ...) that are flat within a plane."""
+    cells = np.unravel_index(indices.astype(np.intp, copy=False).ravel(), sizes)
+    return *np.indices(indices.shape, sparse=True)[:2], *[cell.reshape(indices.shape) for cell in cells]
 
 
 def unpool(problem: Unpool, arrays: Arrays) -> None:
     x, y, indices = arrays["x"], arrays["y"], arrays["indices"]
     x[...] = 0
     for box in boxes(y.shape, blocks.CACHE_BYTES // 8):
-        shape = (len(box[0]), len(box[1]), -1)
-        # NumPy assigns in the order of contiguous indices, so the last duplicate wins.
-        flat = np.ascontiguousarray(indices[at(*box)], np.intp).reshape(shape)
-        planes = np.indices(flat.shape, sparse=True)[:2]
-        cells = [cell.reshape(shape) for cell in np.unravel_index(flat.ravel(), problem.sizes)]
-        x[at(*box[:2])][*planes, *cells] = np.ascontiguousarray(y[at(*box)]).reshape(shape)
+        # With contiguous operands NumPy assigns in C order, so the last duplicate wins.
+        x[at(*box[:2])][cells_at(indices[at(*box)], problem.sizes)] = np.ascontiguousarray(y[at(*box)])

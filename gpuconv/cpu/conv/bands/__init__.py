@@ -1,0 +1,14 @@
+"""Convolution with small groups, where im2col would spend its time copying.
+
+Only the taps of the later axes are copied out. For each cell of the first axis that gives `depth` matrix rows:
+
+    lowered[cell, (channel, later taps), (batch, later positions)]
+
+A window along the first axis is then a run of consecutive rows, which BLAS reads in place. Where the filters are
+too few to fill its registers, a tile of several positions goes at once, against a banded matrix of weights.
+"""
+
+from gpuconv.cpu.conv.bands.blocking import suits
+from gpuconv.cpu.conv.bands.passes import correlate, weight_gradient
+
+__all__ = ["correlate", "suits", "weight_gradient"]

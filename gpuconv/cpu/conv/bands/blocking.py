@@ -1,0 +1,77 @@
+"""Which convolutions go by bands, and in blocks of what size. Weights are (groups, filters, channels, *taps)."""
+
+from functools import lru_cache
+from math import gcd, prod
+from typing import NamedTuple
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import fit
+from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE
+from gpuconv.cpu.copying import LINE_BYTES
+from gpuconv.geometry.boxes import pieces
+from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
+
+# OpenBLAS can skip packing a product of this many multiplications, and a row-by-row one with this many results.
+SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
+_MOST_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
+_FEWEST_COLUMNS = 7
+_TILE_HEIGHT = 4  # rows of a product that keep the registers busy
+
+
+class Blocking(NamedTuple):
+    banded_groups: int  # whose bands are built at once
+    groups: int
+    rows: int  # positions along the first axis
+    columns: Shape  # (batch, *later positions)
+    tile: int
+    stride: int  # in cells of the slab, whose first axis has no dilation
+    unpadded: bool  # one tile covers the first axis, and its padding is left out
+
+
+def interleaved(axis: Axis) -> int:
+    """Positions this far apart read one lattice of cells, on which the taps are adjacent."""
+    return axis.dilation // gcd(axis.stride, axis.dilation)
+
+
+def _stride(axis: Axis) -> int:
+    return axis.stride // gcd(axis.stride, axis.dilation)
+
+
+def suits(weight: Shape, window: Window, batch: int) -> bool:
+    axis = window[0]
+    return (
+        prod(weight[1:]) <= _MOST_WEIGHTS
+        and prod(weight[2:]) <= LONGEST_PRODUCT
+        and _stride(axis) < axis.taps
+        and axis.positions >= 2 * interleaved(axis)
+        and batch * prod(positions(window[1:])) >= _FEWEST_COLUMNS
+    )
+
+
+@lru_cache(maxsize=256)
+def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool) -> Blocking:
+    room, lanes = blocks.PRODUCT_BYTES // itemsize, LINE_BYTES // itemsize
+    axis, filters, depth = window[0], weight[1], weight[2] * prod(weight[4:])
+    stride, count = _stride(axis), ceil_div(axis.positions, interleaved(axis))
+
+    def height(rows: int) -> int:
+        return ((rows - 1) * stride + axis.taps) * depth
+
+    # A long window leaves few zeros in a taller band.
+    tile = min(max(_TILE_HEIGHT * (2 if axis.taps >= 12 * stride else 1) // filters, 1), count)
+    plain = axis.mode is Padding.zeros and axis.dilation == 1 and -axis.before < axis.size
+    unpadded = plain and tile > 1 and count <= 32 and 2 * axis.size * depth <= 3 * height(tile)
+    tile = count if unpadded else tile
+
+    # Tall enough that the cells which two blocks share are few, unless that leaves no room for one vector.
+    tall = min(round_up(4 * axis.taps // stride, tile), count, max(room // lanes // (stride * depth + filters), tile))
+    wanted = min(room // (height(tall) + tall * filters), WIDE)
+    if not gradient:
+        wanted = min(wanted, max(SMALL_PRODUCT // (tile * filters * height(tile)), 4 * lanes))
+    step = 4 * lanes if wanted >= 4 * lanes else lanes
+    columns = fit((batch, *positions(window[1:])), prod, max(wanted // step, 1) * step)
+    width, band = round_up(prod(columns), lanes), tile * filters * height(tile)
+    per_row = width * (stride * depth + filters) + gradient * band // tile
+    rows = round_up(len(pieces(count, max(room // per_row, 1))[0]), tile)
+    groups = len(pieces(weight[0], max(room // (width * height(1) + rows * per_row + band), 1))[0])
+    return Blocking(max(room // 4 // band // groups, 1) * groups, groups, rows, columns, tile, stride, unpadded)

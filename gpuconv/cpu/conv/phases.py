@@ -1,0 +1,44 @@
+"""The input gradient with zero padding, as one forward pass per phase of the stride; see `geometry.phases`."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import at
+from gpuconv.cpu.conv.correlation import correlate
+from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.geometry.boxes import boxes, pieces
+from gpuconv.geometry.phases import phases, phases_cover
+from gpuconv.geometry.window import Axis, Window
+
+
+class _Phase(NamedTuple):
+    cells: slice
+    taps: slice  # reversed
+    axis: Axis  # slides over the output's gradient; its padding can be negative
+
+
+def _axis_phases(axis: Axis) -> Iterator[_Phase]:
+    for phase in phases(axis, merged=False):
+        tap, q, later = phase.first[0], phase.q, phase.steps - 1
+        before, after = later * phase.position_step - q.start, q.stop - axis.positions
+        yield _Phase(
+            slice(q.start * axis.stride + tap * axis.dilation - axis.before, None, axis.stride),
+            slice(tap + later * phase.tap_step, None, -phase.tap_step),
+            Axis(axis.positions, phase.steps, 1, phase.position_step if later else 1, before, after, len(q)),
+        )
+
+
+def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
+    most, whole = blocks.MOST_BYTES // x.dtype.itemsize, slice(None)
+    if not all(map(phases_cover, window)):
+        for box in boxes(x.array.shape, most):
+            x.part(at(*box)).finish(None)
+    count = len(w.array)
+    # Phases share cache lines, so all of them visit a few groups before the next few.
+    together = count if all(axis.stride == 1 for axis in window) else max(most // 2 * count // x.array.size, 1)
+    for groups, phase in product(at(*pieces(count, together)), product(*map(_axis_phases, window))):
+        cells, taps, axes = zip(*phase)
+        flipped = w._replace(array=w.array.swapaxes(1, 2)[groups, :, :, *taps])
+        correlate(y.part(whole, groups), flipped, x.part((whole, groups, whole, *cells)), axes)
