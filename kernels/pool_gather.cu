@@ -30,7 +30,7 @@ struct Params {
   Divisor beside, lanes, parts;            // `beside` outputs have adjacent threads in each lane
   index_t first_part;                      // where partial results go, or -1 to write the result
   index_t merged_parts;                    // if not 0, reduce this many partial results and not the source
-  Real divisor;                            // 0 to count cells
+  i64 divisor;                             // 0 to count cells
 };
 
 constexpr bool SELECTS = REDUCTION == Reduction::max && !BACKWARD;
@@ -77,7 +77,7 @@ INLINE index_t flat_cell(const Params& p, const index_t (&at)[RANK]) {
 }
 
 INLINE Real divisor_of(const Params& p, const index_t (&position)[RANK]) {
-  if (p.divisor != 0) return p.divisor;
+  if (p.divisor) return Real(p.divisor);
   Real count = 1;
   UNROLL for (int a = 0; a < RANK; a++) {
     const GatherAxis& axis = p.axes[a];
@@ -147,7 +147,7 @@ INLINE void finish(const Params& p, Result* result, i64* indices, const Output& 
   else result[to] = convert<Result>(divide_by(partial.value, divisor_of(p, output.at)));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 pool_gather(const Source* __restrict__ source, Result* result, i64* indices, Partial* partials, const Params p) {
   index_t block = blockIdx.x, thread = threadIdx.x;
   const index_t part = take_digit(block, p.parts), neighbour = take_digit(thread, p.beside);

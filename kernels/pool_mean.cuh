@@ -2,6 +2,14 @@
 #include "pool_order.cuh"
 #include "vector.cuh"
 
+// Chooses between whole words: a choice between elements would unpack and repack 16-bit ones.
+template <int N>
+INLINE Vector<T, N> load_or_zeros(const T* array, index_t offset, bool real) {
+  Raw<N * sizeof(T)> raw{};
+  if (real) raw = *reinterpret_cast<const Raw<N * sizeof(T)>*>(array + offset);
+  return bit_cast<Vector<T, N>>(raw);
+}
+
 template <int N>
 INLINE Vector<Sum, N> add(Vector<Sum, N> a, const Vector<Sum, N>& b) {
   UNROLL for (int i = 0; i < N; i++) a[i] = add(a[i], b[i]);

@@ -43,7 +43,7 @@ INLINE void walk(const Params& p, const Strip& strip, const View<const T>& x, co
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_stream(const T* __restrict__ x, i64* __restrict__ indices, T* __restrict__ y, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {

@@ -85,7 +85,7 @@ INLINE void walk(const Params& p, const Strip& strip, const View<const T>& dy, c
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_stream_backward(const T* __restrict__ dy, const T* __restrict__ x, T* __restrict__ dx, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {

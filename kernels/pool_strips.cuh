@@ -9,7 +9,7 @@ struct Strips {
   index_t first[4], end[4];  // of all steps, by plane, slice, row and column
   index_t tile[4];
   Divisor tiles[4];
-  Divisor inner_channels, columns, rows, slices, outer_channels;  // a strip's digits, lowest first
+  Divisor inner_channels, columns, inner_planes, rows, slices, outer_channels;  // a strip's digits, lowest first
   index_t height;
   Teams teams;
 };
@@ -38,11 +38,12 @@ struct Strip {
     }
     const index_t inner = STAGED || ROW_VECTORS ? 0 : take_digit(digits, p.inner_channels);
     column = begin[3] + take_digit(digits, p.columns) * WIDE;
+    const index_t inner_plane = STAGED ? take_digit(digits, p.inner_planes) : 0;
     row = begin[2] + take_digit(digits, p.rows) * p.height;
     end_row = least(row + p.height, end[2]);
     slice = begin[1] + take_digit(digits, p.slices);
     channel = STAGED ? 0 : (take_digit(digits, p.outer_channels) * p.inner_channels.value + inner) * CHANNELS;
-    plane = begin[0] + digits;
+    plane = begin[0] + (STAGED ? digits * p.inner_planes.value + inner_plane : digits);
   }
 
   INLINE bool exists() const { return plane < end[0] && slice < end[1] && row < end[2] && column < end[3]; }

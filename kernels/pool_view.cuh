@@ -1,6 +1,6 @@
 // A thread's way into one plane of an array, in global memory or in a block's shared tile, a piece of a row at a time.
 #include "index.cuh"
-#include "vector.cuh"
+#include "pool_mean.cuh"
 
 enum { SLICE, ROW, COLUMN };
 
@@ -15,8 +15,13 @@ struct View {
 
   INLINE bool has(int axis, index_t at) const { return inside(at - low[axis], high[axis] - low[axis]); }
   INLINE index_t nearest(int axis, index_t at) const { return greatest(least(at, high[axis] - 1), low[axis]); }
-  INLINE index_t offset(int axis, index_t at) const {
-    return (at - low[axis]) * (axis == COLUMN && (STAGED || ROW_VECTORS) ? 1 : steps[axis]);
+  // Unsigned, since that of a cell outside may be out of range.
+  INLINE uindex_t offset(int axis, index_t at) const {
+    return uindex_t(at - low[axis]) * (axis == COLUMN && (STAGED || ROW_VECTORS) ? 1 : steps[axis]);
+  }
+
+  INLINE Element* row_at(index_t slice, index_t row) const {
+    return first + index_t(offset(SLICE, slice) + offset(ROW, row));
   }
 
   // Cells column + FROM to column + FROM + COUNT - 1.
@@ -24,17 +29,16 @@ struct View {
   INLINE auto read(index_t slice, index_t row, index_t column) const {
     constexpr bool NEAREST = OUTSIDE == Outside::nearest;
     using Cell = Vector<T, CHANNELS>;
-    Vector<Cell, COUNT> cells{};
     if (NEAREST) slice = nearest(SLICE, slice), row = nearest(ROW, row);
-    else if (!has(SLICE, slice) || !has(ROW, row)) return cells;
-    const Element* line = first + (offset(SLICE, slice) + offset(ROW, row));
+    const bool real = NEAREST || (has(SLICE, slice) & has(ROW, row));
+    const Element* line = row_at(slice, row);
     [[maybe_unused]] Vector<T, CORE> core;
-    if constexpr (ROW_VECTORS) core = load<CORE>(line + column);
+    if constexpr (ROW_VECTORS) core = load_or_zeros<CORE>(line, column, real);
+    Vector<Cell, COUNT> cells;
     UNROLL for (int i = 0; i < COUNT; i++) {
-      const index_t at = column + FROM + i;
+      const index_t at = NEAREST ? nearest(COLUMN, column + FROM + i) : column + FROM + i;
       if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
-      else if (NEAREST) cells[i] = load<CHANNELS>(line + offset(COLUMN, nearest(COLUMN, at)));
-      else if (has(COLUMN, at)) cells[i] = load<CHANNELS>(line + offset(COLUMN, at));
+      else cells[i] = load_or_zeros<CHANNELS>(line, offset(COLUMN, at), NEAREST || (real & has(COLUMN, at)));
     }
     return cells;
   }
@@ -43,10 +47,10 @@ struct View {
   template <int CORE>
   INLINE void write(index_t slice, index_t row, index_t column,
                     const Vector<Vector<Element, CHANNELS>, CORE>& cells) const {
-    Element* to = first + (offset(SLICE, slice) + offset(ROW, row) + offset(COLUMN, column));
-    if constexpr (ROW_VECTORS) store(to, bit_cast<Vector<Element, CORE>>(cells));
+    Element* line = row_at(slice, row);
+    if constexpr (ROW_VECTORS) store(line + column, bit_cast<Vector<Element, CORE>>(cells));
     else
       UNROLL for (int i = 0; i < CORE; i++)
-        if (i == 0 || column + i < high[COLUMN]) store(to + offset(COLUMN, low[COLUMN] + i), cells[i]);
+        if (i == 0 || column + i < high[COLUMN]) store(line + index_t(offset(COLUMN, column + i)), cells[i]);
   }
 };

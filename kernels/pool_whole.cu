@@ -49,11 +49,11 @@ pool_whole(const T* __restrict__ x, T* __restrict__ y, const Params p) {
   Vector<Sum, CHANNELS> sums[OUTPUTS] = {};
   index_t done = 0;
   _Pragma("unroll 1") do {
-    Vector<T, CHUNK> read[OUTPUTS][TERMS] = {};
+    Vector<T, CHUNK> read[OUTPUTS][TERMS];
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++) {
         const index_t at = chunks[o].first + done + t * step;
-        if (at < chunks[o].end) read[o][t] = load<CHUNK>(x + at);
+        read[o][t] = load_or_zeros<CHUNK>(x, at, at < chunks[o].end);
       }
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++)

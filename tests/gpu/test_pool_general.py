@@ -17,6 +17,7 @@ from tests.gpu.pool_oracle import (
     fixed,
     small_integers,
 )
+from tests.support.nvrtc import compile_kernel
 from tests.support.planning import phantom, plans
 
 PASSES = {"max": "ib", "avg": "fb"}
@@ -81,8 +82,9 @@ def test_every_kind_of_average(device_target, dtype):
     check(device_target, "avg", fixed(2, 3, 2, 1), small_integers((2, 3, 7, 6), dtype), where=is_general)
 
 
-def test_a_gradient_may_have_another_dtype_than_x(device_target):
-    check(device_target, "max", fixed(2, 3, 2, 1), small_integers((1, 2, 7, 6), np.int8), grad_dtype=np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64], ids=str)
+def test_a_gradient_may_have_another_dtype_than_x(device_target, dtype):
+    check(device_target, "max", fixed(2, 3, 2, 1), small_integers((1, 2, 7, 6), np.int8), grad_dtype=dtype)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
@@ -150,6 +152,17 @@ def test_scratch_is_bounded_and_indices_are_wide_enough(shape, window):
         assert sum(plan.scratch.values()) <= SCRATCH_BYTES
         assert len(plan.launches) < 2000
         assert prod(shape) < 2**31 or all(launch.kernel["index_t"] == np.int64 for launch in plan.launches)
+
+
+def test_the_kernels_compile_and_keep_subnormals():
+    x, y = phantom((2, 3, 9, 9), np.float32), phantom((2, 3, 4, 4), np.float32)
+    calls = [
+        (gpuconv.adaptive_max_pool_backward, y, x),
+        (gpuconv.adaptive_avg_pool, x, 4),
+        (gpuconv.adaptive_avg_pool_backward, y, x.shape),
+    ]
+    for kernel in {launch.kernel for call in calls for launch in plans(*call)[0].launches}:
+        assert ".ftz" not in compile_kernel(kernel, 75).ptx
 
 
 def test_col2im_is_the_adjoint_of_im2col(device_target):

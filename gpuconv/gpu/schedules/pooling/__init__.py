@@ -1,7 +1,6 @@
 """Plans for the pools, their gradients, unpooling and col2im."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Unpool
 from gpuconv.gpu.card import LAUNCH_SECONDS, Card
@@ -20,8 +19,7 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, card: Card) -
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
         for plan in (*stream.plans(problem, tensors, card), *whole.plans(problem, tensors, card)):
-            (launch,) = plan.launches
-            yield replace(plan, launches=(replace(launch, seconds=launch.seconds + tiny * LAUNCH_SECONDS),))
+            yield stream.delayed(plan, tiny * LAUNCH_SECONDS)
 
 
 def col2im_plans(problem: Columns, tensors: Tensors, card: Card) -> Iterator[Plan]:

@@ -33,7 +33,7 @@ def pool(problem: Pool | AdaptivePool, tensors: Tensors, card: Card) -> Plan:
 def col2im(problem: Columns, tensors: Tensors, card: Card) -> Plan:
     windows = windows_of(Pool(Reduction.avg, True, problem.batch, problem.channels, problem.window))
     window, order = tuple(w.axis for w in windows), range(len(windows))
-    columns, x = tensors["columns"](tensors["x"], len(windows))
+    columns, x = tensors["columns"], with_rank(tensors["x"], len(windows))
     batch_step, row_step, position_step = columns.strides
     source = replace(
         columns,

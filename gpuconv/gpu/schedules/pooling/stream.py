@@ -1,7 +1,8 @@
 """Plans on pool_stream.cu and pool_stream_backward.cu, for small windows."""
 
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import product
 from math import gcd, prod
 from typing import Any
 
@@ -16,9 +17,11 @@ from gpuconv.gpu.schedules.pooling.tiles import MOST_THREADS, NO_LAYOUT, Tile, l
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
 
 _THREADS = 128  # without staging
-_TILE_BYTES = (24 << 10, 44 << 10)  # within what every card has
+_TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)  # within what every card has
+_SMALLEST_TILE_BYTES = 8 << 10
 _INSTRUCTIONS_PER_SECOND = 90 * CLOCK  # of single threads, on one multiprocessor
-_LOAD_SECONDS = 0.4e-6  # which a thread waits in each row of steps
+LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
+_WORTH_A_VARIANT = 0.08  # the gain for which one image size gets another kernel than its neighbours
 _BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
 
 
@@ -26,15 +29,34 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
     work = streaming(problem, tensors)
     if not work:
         return
-    for strip in _direct_strips(work):
-        heights = {ceil_div(len(work.steps[1]), ceil_div(len(work.steps[1]), 1 << i)) for i in range(6)}
-        yield from sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]
-    if all(map(is_packed, work.tensors.values())):
-        # An odd width spreads the threads of a row over the banks.
-        strips = [Strip(work, wide, staged=True) for wide in ((5, 3, 1) if work.window[2].stride == 1 else (3, 1))]
-        for strip in islice((strip for strip in strips if strip.fits), 2):
-            tiles = {tile.steps: tile for size in _TILE_BYTES if (tile := largest_tile(strip, size))}
-            yield from (_best_staged(tile, card) for tile in tiles.values())
+    direct = _direct_strips(work)
+    long_rows = work.window[2].size * work.dtype.itemsize >= 96 and any(strip.row_vectors for strip in direct)
+    staged = [] if long_rows else _staged_strips(work)
+    rows = len(work.steps[1])
+    for strip in direct:
+        heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
+        usual = strip is direct[0] and (strip.row_vectors or not staged)
+        for plan in sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]:
+            yield plan if usual else delayed(plan, plan.seconds * _WORTH_A_VARIANT)
+    # A small problem gets small tiles, so that every multiprocessor has several.
+    share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * card.multiprocessors), _SMALLEST_TILE_BYTES)
+    sizes = sorted({min(size, share) for size in _TILE_BYTES})
+    for strip in staged:
+        for tile in {tile.steps: tile for size in sizes if (tile := largest_tile(strip, size))}.values():
+            plan = _best_staged(tile, card)
+            yield plan if strip is staged[0] else delayed(plan, plan.seconds * _WORTH_A_VARIANT)
+
+
+def delayed(plan: Plan, seconds: float) -> Plan:
+    """A plan of one launch, ranked as if it took this much longer."""
+    (launch,) = plan.launches
+    return replace(plan, launches=(replace(launch, seconds=launch.seconds + seconds),))
+
+
+def _staged_strips(work: Streaming) -> list[Strip]:
+    """The two widest that fit. An odd width spreads the threads of a row over the banks."""
+    strips = [Strip(work, wide, staged=True) for wide in (7, 3, 1)]
+    return [strip for strip in strips if strip.fits][:2] if all(map(is_packed, work.tensors.values())) else []
 
 
 def _has_row_vectors(work: Streaming, wide: int) -> bool:
@@ -81,13 +103,18 @@ def _direct(strip: Strip, height: int, card: Card) -> Plan:
     # A warp's access takes a cycle or two for each 128 bytes that it spans, and wastes part of a short row's sectors.
     inner, size = _inner_channels(strip), work.dtype.itemsize * strip.channels
     spanned = size * (1 if inner > 1 else strip.wide * work.window[2].stride)
-    piece = inner * size if inner > 1 else spanned * strips[3]
+    piece = inner * size if 1 < inner < channels // strip.channels else inner * spanned * strips[3]
     cycles = sum(map(strip.accesses, work.tensors)) * max(spanned / 4, 2) * (1 + 64 / piece) / 32
     busy = _THREADS * max((100 + rows * strip.instructions) / _INSTRUCTIONS_PER_SECOND, rows * cycles / CLOCK)
-    waiting = rows * _LOAD_SECONDS
-    busy = max(busy, waiting / card.resident_blocks(_THREADS, 0, strip.registers))
+    waiting = rows * LOAD_SECONDS
+    resident = card.resident_blocks(_THREADS, 0, strip.registers)
     moved = sum(tensor.nbytes for tensor in work.tensors.values()) * (1 + strip.lead_in / height / 2)
-    seconds = card.seconds(blocks, busy, moved) + waiting / 2
+    written = strip.wide * work.reach(work.roles[2])[2].scale * size
+    if inner == 1 and written > (WIDEST_ACCESS if strip.row_vectors else size):
+        moved += work.tensors[work.roles[2]].nbytes / 2  # each write fills only part of its sectors
+    # The last wave of blocks leaves part of the card idle.
+    idle = moved / card.bandwidth / 10 * min(1, resident * card.multiprocessors / blocks)
+    seconds = card.seconds(blocks, max(busy, waiting / resident), moved) + waiting / 2 + idle
     kind = "along rows" if strip.row_vectors else f"{strip.channels} channels"
     launch = _launch(strip, whole, strips, height, None, blocks, _THREADS, seconds)
     return Plan(f"pool stream, {kind}, strips of {height}x{strip.wide}", (launch,))
@@ -97,7 +124,8 @@ def _best_staged(tile: Tile, card: Card) -> Plan:
     rows = tile.steps[2]
     lowest = ceil_div(rows, MOST_THREADS // prod(tile.strips(rows)))
     heights = range(lowest, min(rows, 2 * lowest + 6) + 1, 1 + lowest // 8)
-    return min((_staged(tile, height, card) for height in heights), key=lambda plan: plan.seconds)
+    orders = [tile, replace(tile, planes_first=True)] if tile.steps[0] > 1 else [tile]
+    return min((_staged(*choice, card) for choice in product(orders, heights)), key=lambda plan: plan.seconds)
 
 
 def _staged(tile: Tile, height: int, card: Card) -> Plan:
@@ -110,7 +138,7 @@ def _staged(tile: Tile, height: int, card: Card) -> Plan:
     warps = card.resident_blocks(threads, tile.shared_bytes, strip.registers) * threads // 32
     busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / warps)
     moved = blocks * sum(prod(tile.extents(role)) * t.dtype.itemsize for role, t in strip.work.tensors.items())
-    seconds = card.seconds(blocks, busy, moved) + 2 * _LOAD_SECONDS
+    seconds = card.seconds(blocks, busy, moved) + 2 * LOAD_SECONDS
     launch = _launch(strip, tile.whole, strips, height, tile, blocks, threads, seconds)
     return Plan(f"pool stream, staged {'x'.join(map(str, tile.steps))}, strips of {height}x{strip.wide}", (launch,))
 
@@ -165,6 +193,7 @@ def _launch(
         "tile": tile.steps if tile else whole,
         "tiles": tuple(map(ceil_div, whole, tile.steps if tile else whole)),
         "inner_channels": inner,
+        "inner_planes": tile.steps[0] if tile and tile.planes_first else 1,
         "outer_channels": source.shape[1] // strip.channels // inner,
         "height": height,
         "teams": {"size": team, "count": threads // team},

@@ -1,6 +1,7 @@
 """A small fixed window as the streaming kernels see it, and what one thread's strip of it costs."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -54,9 +55,9 @@ class Streaming:
         return [*shifted, range(ceil_div(row.size, row.stride))]
 
     def reach(self, role: str) -> list[Reach]:
-        found = []
-        for axis in self.window:
-            shift = 0 if len(found) == 2 else axis.before  # of the cells that a backward step owns
+        found: list[Reach] = []
+        for a, axis in enumerate(self.window):
+            shift = 0 if a == 2 else axis.before  # of the cells that a backward step owns
             windows = Reach()
             if self.problem.backward:
                 lead = axis.before - shift
@@ -114,7 +115,7 @@ def streaming(problem: Pool, tensors: Tensors) -> Streaming | None:
     return Streaming(problem, (UNIT_AXIS,) * (3 - len(window)) + window, tensors, roles)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Strip:
     """What a thread does in one row of steps. The counts are estimates from the kernels' source."""
 
@@ -124,12 +125,12 @@ class Strip:
     row_vectors: bool = False
     staged: bool = False
 
-    @property
+    @cached_property
     def _windows(self) -> Shape:
         """Slices, rows and columns of them."""
         return self.work.extents("dy" if self.work.problem.backward else "y", (1, 1, self.wide))
 
-    @property
+    @cached_property
     def lead_in(self) -> float:
         """The work before a strip's first result, in rows of steps."""
         rows = self.work.window[1]
@@ -163,7 +164,7 @@ class Strip:
     def _tracks_taps(self) -> bool:
         return self.work.is_max and len(self.work.tensors) == 3
 
-    @property
+    @cached_property
     def instructions(self) -> float:
         work, (slices, _, across) = self.work, self._windows
         total = 15.0 + sum(6 * self.lines(role) + 3 * self.accesses(role) for role in work.tensors)
@@ -178,7 +179,7 @@ class Strip:
         converted = sum(map(self.cells, work.tensors)) - (self.cells("x") if work.is_max else 0)
         return total + converted * self.channels * (4 if "indices" in work.tensors else 1)
 
-    @property
+    @cached_property
     def registers(self) -> int:
         work, (slices, _, across) = self.work, self._windows
         depth, rows, columns = work.window

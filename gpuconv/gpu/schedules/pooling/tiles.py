@@ -4,7 +4,6 @@ from bisect import bisect
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ class Tile:
     strip: Strip
     whole: Shape
     steps: Shape
+    planes_first: bool = False  # threads pass to the next plane before the next rows, and so meet other banks
 
     @property
     def _cut(self) -> int:
@@ -84,11 +84,11 @@ class Tile:
     def wavefronts(self, role: str, height: int) -> int:
         """Passes through the shared-memory banks when every thread makes one access."""
         layout, strips = self.layouts[role], self.strips(height)
-        steps = list(map(mul, map(mul, layout["scale"], layout["pitches"]), (1, 1, height, self.strip.wide)))
-        size = self.strip.work.dtype.itemsize
-        words = (steps @ np.indices(strips).reshape(4, -1)) * size // 4
-        warps = np.split(words, range(32, len(words), 32))
-        return sum(int(np.bincount(np.unique(warp) % 32).max()) for warp in warps)
+        steps = np.prod([layout["scale"], layout["pitches"], (1, 1, height, self.strip.wide)], 0)
+        elements = np.tensordot(steps, np.indices(strips), 1)
+        words = np.moveaxis(elements, 0, 2 * self.planes_first).ravel() * self.strip.work.dtype.itemsize // 4
+        warps, words = np.divmod(np.unique(np.arange(len(words)) // 32 << 32 | words), 1 << 32)
+        return int(np.bincount(warps * 32 + words % 32, minlength=MOST_THREADS).reshape(-1, 32).max(1).sum())
 
 
 def largest_tile(strip: Strip, shared_bytes: int) -> Tile | None:

@@ -10,12 +10,12 @@ from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.pooling.gather import power_below
 from gpuconv.gpu.schedules.pooling.layouts import is_packed
+from gpuconv.gpu.schedules.pooling.stream import LOAD_SECONDS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
 _DEPTH = 4  # accesses that a thread has under way
 _MOST_TERMS = 512  # that one thread adds up in turn
-_LOAD_SECONDS = 0.4e-6
 
 
 def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
@@ -46,9 +46,7 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
         seconds = card.seconds(blocks, (60 + turns * 40 * _DEPTH) / CLOCK, image.nbytes + means.nbytes)
         buffers = (means.buffer, image.buffer) if problem.backward else (image.buffer, means.buffer)
         sizes = {"cells": cells, "units": problem.channels // chunk, "count": divisor, "reciprocal": 1 / divisor}
-        return Plan(
-            label, (Launch(kernel, blocks, _THREADS, buffers, sizes | params, seconds + turns * _LOAD_SECONDS),)
-        )
+        return Plan(label, (Launch(kernel, blocks, _THREADS, buffers, sizes | params, seconds + turns * LOAD_SECONDS),))
 
     if problem.backward:
         chunks = image.size // chunk

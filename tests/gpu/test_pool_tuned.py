@@ -1,0 +1,185 @@
+"""The streaming schedules for small windows, and global average pooling."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gpuconv
+from bench.cases import GPU_CASES
+from bench.planning import plan_case
+from gpuconv.gpu.card import CLOCK
+from gpuconv.gpu.schedules.pooling import stream
+from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
+from tests.support.cards import A100, H100, T4
+from tests.support.nvrtc import compile_kernel
+from tests.support.planning import phantom, plans
+
+BENCHMARKS = [case for case in GPU_CASES if case.layer.is_pool]
+OVERLAPPING = fixed(2, 3, 2, 1)
+
+
+def is_tuned(plan):
+    return plan.label != "pool gather"
+
+
+def labelled(text):
+    return lambda plan: text in plan.label
+
+
+def with_gaps(array):
+    return np.repeat(array[..., ::-1], 2, -1)[..., ::-2]
+
+
+def awkward(shape, dtype, layout):
+    """Mostly minus infinity and zeros of both signs, with NaNs of many payloads and subnormals among them."""
+    rng, bits = np.random.default_rng(0), f"u{np.dtype(dtype).itemsize}"
+    x = rng.choice([-np.inf, 0.0, -0.0, np.nan, np.inf], shape, p=[0.7, 0.12, 0.12, 0.05, 0.01]).astype(dtype)
+    x.view(bits)[...] += (rng.integers(0, 4, shape) * (np.isnan(x) | (x == 0) & (rng.random(shape) < 0.2))).astype(bits)
+    return layout(x)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "dtype", "shape", "layout"),
+    [
+        ("along rows", np.float16, (2, 3, 13, 16), np.asarray),
+        ("along rows", np.float32, (2, 3, 13, 12), np.asarray),
+        ("staged", np.float16, (2, 3, 13, 11), np.asarray),
+        ("staged", np.float32, (1, 3, 9, 15), np.asarray),
+        ("channels", np.float16, (2, 24, 9, 5), channels_last),
+        ("channels", BFLOAT16, (1, 2, 9, 5), channels_last),
+        ("1 channels", np.float64, (2, 3, 9, 5), with_gaps),
+    ],
+)
+def test_maxima_are_the_first_of_a_tie_or_the_first_nan(device_target, schedule, dtype, shape, layout):
+    check(
+        device_target,
+        "max",
+        OVERLAPPING,
+        awkward(shape, dtype, layout),
+        passes="fib",
+        where=labelled(schedule),
+        layout=layout,
+    )
+
+
+@pytest.mark.parametrize(
+    ("reduction", "pool", "dtype", "shape", "layout"),
+    [
+        ("avg", fixed(2, 3, 1, 1), np.float16, (2, 3, 11, 35), np.asarray),
+        ("avg", fixed(2, 3, 1, 1, count_include_pad=False), np.float32, (1, 12, 7, 6), channels_last),
+        ("avg", fixed(2, 3, 2, [(0, 1), (2, 0)], ceil_mode=True), BFLOAT16, (1, 2, 9, 10), np.asarray),
+        ("avg", fixed(2, 2, 2, divisor_override=-3), np.float32, (1, 2, 7, 8), np.asarray),
+        ("avg", fixed(1, 4, 3, 2, count_include_pad=False), np.float64, (2, 5, 31), np.asarray),
+        ("max", fixed(2, 2, [3, 4]), np.float32, (1, 2, 10, 11), with_gaps),
+        ("max", fixed(2, 5, 1, [(4, 0), 2]), np.float16, (1, 2, 6, 7), channels_last),
+        ("max", fixed(3, 2, 2), np.float16, (1, 2, 5, 6, 8), np.asarray),
+        ("max", fixed(3, [3, 3, 1], [2, 2, 1], [2, 1, 0]), np.float32, (1, 3, 5, 6, 3), channels_last),
+    ],
+)
+def test_other_windows(device_target, reduction, pool, dtype, shape, layout):
+    check(device_target, reduction, pool, small_integers(shape, dtype, layout=layout), where=is_tuned, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("pool", "shape"),
+    [
+        (OVERLAPPING, (1, 37, 5, 3)),
+        (OVERLAPPING, (1, 2, 75, 13)),
+        (OVERLAPPING, (1, 2, 21, 301)),
+        (fixed(3, 2, 2), (1, 2, 41, 3, 7)),
+        (fixed(3, 2, 2), (1, 2, 5, 45, 13)),
+    ],
+)
+def test_tiles_that_cut_each_axis(device_target, monkeypatch, pool, shape):
+    monkeypatch.setattr(stream, "_TILE_BYTES", (1000, 2500))
+    ran = check(device_target, "max", pool, small_integers(shape, np.float16), where=labelled("staged"))
+    assert max(plan.launches[0].blocks for plan in ran) > shape[0]
+
+
+@pytest.mark.parametrize("schedule", ["along rows", "staged"])
+def test_wide_indices(device_target, monkeypatch, schedule):
+    monkeypatch.setattr(stream, "index_type", lambda *magnitudes: np.dtype(np.int64))
+    check(device_target, "max", OVERLAPPING, small_integers((1, 3, 9, 8), np.float16), where=labelled(schedule))
+
+
+def test_older_cards(emulator):
+    check(emulator.on(T4), "max", OVERLAPPING, awkward((1, 3, 9, 7), np.float16, np.asarray), where=labelled("staged"))
+    x = awkward((1, 2, 5, 5), BFLOAT16, channels_last)
+    check(emulator.on(A100), "max", OVERLAPPING, x, where=labelled("2 channels"), layout=channels_last)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+def test_global_averages(device_target, dtype, layout):
+    for shape in (3, 24, 7, 7), (1, 8, 3, 3), (2, 8, 16), (1, 8, 9, 11, 13):
+        x = small_integers(shape, dtype, layout=layout)
+        x[0, 1, -1], x[0, 4, 0] = np.nan, np.inf  # in chunks that their neighbours read
+        where = labelled("pool whole")
+        check(device_target, "avg", Adaptive((1,) * (x.ndim - 2)), x, passes="f", where=where)
+        dy = small_integers((*shape[:2], *[1] * (x.ndim - 2)), dtype)
+        wanted = np.broadcast_to(dy.astype(np.float64) / x[0, 0].size, shape).astype(dtype)
+        options = {"out": np.empty_like(x), "where": labelled("pool spread")}
+        ((plan, dx),) = device_target.each_plan(gpuconv.adaptive_avg_pool_backward, dy, shape, **options)
+        np.testing.assert_array_equal(dx, wanted, plan.label)
+
+
+@pytest.mark.parametrize("value", [8, 2411 * 2.0**-149, np.inf])
+@pytest.mark.parametrize("window", [(3, 1, 1), (7,)])
+def test_the_mean_of_a_constant_is_that_constant(device_target, value, window):
+    x = np.full((1, 4, 7, 7), value, np.float32)
+    results = list(device_target.each_plan(gpuconv.avg_pool, x, *window, count_include_pad=False))
+    assert len(results) > 1
+    for plan, y in results:
+        assert_same_bits(y, np.full_like(y, value), plan.label)
+
+
+@pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: case.key)
+def test_a_benchmark_runs_on_its_tuned_schedule(case):
+    (launch,) = plan_case(case).plans[0].launches
+    kernel = launch.kernel
+    if case.layer.name == "global_avg":
+        assert kernel.name in ("pool_whole", "pool_spread")
+    elif case.layout == "nhwc":
+        assert kernel["CHANNELS"] * kernel["T"].itemsize >= 8
+    else:
+        assert kernel["STAGED" if case.layer.x[-1] % 2 else "ROW_VECTORS"]
+
+
+@pytest.mark.parametrize("arch", [75, 80, 90])
+def test_the_benchmarks_kernels_stay_in_registers_and_keep_subnormals(arch):
+    cases = [case for case in BENCHMARKS if arch == 90 or (case.dtype == "float16" and case.layer.taps[0] > 2)]
+    for kernel in {plan_case(case).plans[0].launches[0].kernel for case in cases}:
+        compiled = compile_kernel(kernel, arch)
+        assert (compiled.spill_bytes, compiled.stack_bytes, ".ftz" in compiled.ptx) == (0, 0, False), kernel
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("name", ["max_pool", "max_pool_backward", "adaptive_avg_pool"])
+def test_many_sizes_share_few_kernels(name, last):
+    rng, kernels = np.random.default_rng(0), set()
+    for batch, height, width in zip(*rng.integers(4, 260, (3, 100)).tolist()):
+        x = phantom((batch, 64, height, width), np.float16, last)
+        dy = phantom((batch, 64, *gpuconv.output_size((height, width), 3, 2, 1)), np.float16, last)
+        arguments = {"max_pool": (x, 3, 2, 1), "max_pool_backward": (dy, x, 3, 2, 1), "adaptive_avg_pool": (x, 1)}
+        kernels |= {launch.kernel for launch in plans(getattr(gpuconv, name), *arguments[name])[0].launches}
+    assert len(kernels) <= 8
+
+
+def test_a_tiny_pool_needs_no_kernel_of_its_own():
+    assert not is_tuned(plans(gpuconv.max_pool, phantom((2, 8, 16, 16), np.float32), 3, 2, 1)[0])
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("size", [55, 112])
+def test_memory_is_read_little_more_than_once_and_the_banks_keep_up(emulator, size, last):
+    layout = channels_last if last else np.asarray
+    small_card = emulator.on(replace(H100, multiprocessors=1))  # which this batch fills, as a real one fills an H100
+    x = small_integers((2, 16, size, size), np.float16, layout=layout)
+    dy = small_card.call(gpuconv.max_pool, x, 3, 2, 1)
+    (forward,) = small_card.counters
+    small_card.call(gpuconv.max_pool_backward, dy, x, 3, 2, 1)
+    (backward,) = small_card.counters
+    for counts, needed in (forward, x.nbytes + dy.nbytes), (backward, 2 * x.nbytes + dy.nbytes):
+        assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * needed
+        assert counts.wavefronts / CLOCK < needed / small_card.device.card().bandwidth  # bank conflicts included
