@@ -91,10 +91,16 @@ def _as_callers_kind(
     return given + [owner.give_back(made, first) if owner else made for made in results[len(given) :]]
 
 
-def route(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
-    """Given a `Spec` in place of each array, only checks the call, and gives each `Result` it would allocate."""
-    if type(values[0]) is Spec:
-        return list(request.describe(values).results)
-    # A function of its own, so that temporary arrays are freed while their stream is still the current one.
+def _in_order(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
+    # The work is a function of its own, so that its temporary arrays are freed while their stream is current.
     with in_order((*request.operation.arrays, "out"), (*values, out)):
         return _as_callers_kind(request, values, out, backend, settings)
+
+
+def route(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
+    """Given a `Spec` in place of each array, only checks the call, and gives each `Result` it would allocate."""
+    first = values[0]
+    if type(first) is Spec:
+        return list(request.describe(values).results)
+    run = adapter(first).untraced(_in_order) if is_tensor(first) else _in_order
+    return run(request, values, out, backend, settings)

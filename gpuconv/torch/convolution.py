@@ -6,10 +6,10 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from gpuconv.arguments.spellings import Ints, PaddingLike, integer, per_axis
+from gpuconv.arguments.spellings import Ints, PaddingLike, integer, integers, per_axis
 from gpuconv.torch import convolution_operators as operators
 from gpuconv.torch.operators import check_tensors
-from gpuconv.torch.spellings import layout_flag, lengths, steps, with_rank, word
+from gpuconv.torch.spellings import layout_flag, steps, with_rank, word
 
 
 def _autocast(tensor: Tensor, x: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def conv_transpose(
     return operators.conv_transpose(
         **_fused(rank, x, weight, bias, residual, groups, channels_last, **words),
         **steps(rank, stride, padding, dilation),
-        output_padding=lengths("output_padding", output_padding, rank),
+        output_padding=integers("output_padding", output_padding, rank, 0),
     )
 
 

@@ -87,6 +87,9 @@ def define(
         return function(**given)
 
     def fake(*values: Any) -> Any:
+        # One meta tensor sends a call here, where nothing would fill a result on a real device.
+        if not values[0].is_meta and any(isinstance(value, Tensor) and value.is_meta for value in values):
+            raise ValueError(f"{names[0]} is on '{values[0].device}', but another argument is on 'meta'; load it first")
         results, symbolic = kernel(*_example(values)), shape(Arguments(dict(zip(names, values))))
         if with_indices:
             return tuple(allocate(result, values[0], symbolic) for result in results)

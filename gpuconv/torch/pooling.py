@@ -6,10 +6,10 @@ from typing import Any, SupportsIndex
 from torch import Tensor
 
 from gpuconv.arguments.layout import find_layout
-from gpuconv.arguments.spellings import LARGEST, Ints, PaddingLike, entries, flag, integer, per_axis
+from gpuconv.arguments.spellings import LARGEST, Ints, PaddingLike, entries, flag, integer, integers, per_axis
 from gpuconv.torch import pooling_operators as operators
 from gpuconv.torch.operators import check_tensors
-from gpuconv.torch.spellings import flat_padding, layout_flag, length, lengths, steps, with_rank, word
+from gpuconv.torch.spellings import flat_padding, layout_flag, length, steps, with_rank, word
 
 
 def _common(rank: int, x: Tensor, channels_last: Any, backend: Any) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def _common(rank: int, x: Tensor, channels_last: Any, backend: Any) -> dict[str,
 
 
 def _window(rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> dict[str, Any]:
-    taps = lengths("kernel_size", kernel_size, rank)
+    taps = integers("kernel_size", kernel_size, rank)
     moves = steps(rank, taps if stride is None else stride, padding, dilation)
     return {"kernel_size": taps, "ceil_mode": flag("ceil_mode", ceil_mode), **moves}
 
@@ -115,12 +115,12 @@ def max_unpool(
     check_tensors(indices=indices)
     if isinstance(padding, str):
         raise ValueError(f"max_unpool takes padding as integers, not {padding!r}")
-    taps, sizes = lengths("kernel_size", kernel_size, rank), entries(output_size) or [output_size]
+    taps, sizes = integers("kernel_size", kernel_size, rank), entries(output_size) or [output_size]
     return operators.max_unpool(
         **_common(rank, x, channels_last, backend),
         indices=indices,
         kernel_size=taps,
-        stride=taps if stride is None else lengths("stride", stride, rank),
+        stride=taps if stride is None else integers("stride", stride, rank),
         padding=flat_padding(padding, rank),
         output_size=None if output_size is None else [length("output_size", size) for size in sizes],
     )

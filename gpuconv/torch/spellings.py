@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
-from gpuconv.arguments.spellings import flag, integer, per_axis
+from gpuconv.arguments.spellings import flag, integer, integers
 from gpuconv.arguments.windows import padding_pairs
 
 Parameters = ParamSpec("Parameters")
@@ -35,11 +35,7 @@ def layout_flag(channels_last: Any) -> bool | None:
 
 def length(name: str, value: Any) -> Any:
     """An integer that stays symbolic if it is. The operator checks its range."""
-    return value if type(value) is int or isinstance(value, torch.SymInt) else integer(name, value, 0)
-
-
-def lengths(name: str, value: Any, rank: int) -> list[int]:
-    return [length(name, item) for item in per_axis(name, value, rank)]
+    return value if type(value) is int or isinstance(value, torch.SymInt) else integer(name, value)
 
 
 def flat_padding(padding: Any, rank: int) -> list[int]:
@@ -50,10 +46,10 @@ def steps(rank: int, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]
     """The arguments of `STEPS`."""
     named = isinstance(padding, str)
     return {
-        "stride": lengths("stride", stride, rank),
+        "stride": integers("stride", stride, rank),
         "padding": [] if named else flat_padding(padding, rank),
         "named_padding": padding if named else None,
-        "dilation": lengths("dilation", dilation, rank),
+        "dilation": integers("dilation", dilation, rank),
     }
 
 

@@ -111,6 +111,14 @@ def test_autograd_notices_that_out_was_overwritten(make):
         loss.backward()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_torch_compile_steps_around_a_plain_function(make):
+    x, weight = make(1, 2, 4, 4), make(2, 2, 2, 2)
+    compiled = torch.compile(lambda x: -gpuconv.conv2d(-x, weight), backend="eager")
+    for batch in (x, x + 1):
+        assert_convolved(compiled(batch), batch, weight)
+
+
 def test_inference_tensors_work(make):
     with torch.inference_mode():
         x, weight = make(1, 2, 4, 4), make(2, 2, 1, 1)

@@ -242,6 +242,8 @@ def test_numpy_spellings_and_explain():
     [
         (lambda x: ours.conv2d(x, x, 2, 1), TypeError, "bias must be a torch.Tensor.*by name"),
         (lambda x: ours.conv2d(x.numpy(), x), TypeError, "x must be a torch.Tensor"),
+        (lambda x: ours.conv2d(x, x.to("meta")), ValueError, "on 'meta'"),
+        (lambda x: ours.conv2d(x, x, stride=2**70), ValueError, "stride must be at most"),
         (lambda x: ours.conv2d(x, x[0, 0]), ValueError, "bare kernel"),
         (lambda x: ours.conv2d(x, x, stride=1.5), TypeError, "stride must be an integer"),
         (lambda x: ours.conv2d(x, x, stride=0), ValueError, "stride must be at least 1"),

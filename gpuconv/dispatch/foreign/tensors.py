@@ -1,11 +1,13 @@
 """PyTorch tensors, which carry more than DLPack can say. Imported only once a tensor has been seen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from gpuconv.arguments.call import Result
 from gpuconv.dispatch.foreign.dlpack import device_for
@@ -57,7 +59,7 @@ def share(name: str, tensor: torch.Tensor) -> Array:
     plain = tensor.detach().resolve_conj().resolve_neg()
     if plain.dtype is torch.bfloat16:
         plain = plain.view(torch.int16)
-    array = np.from_dlpack(plain) if plain.is_cpu else device_for(name).from_dlpack(torch.to_dlpack(plain))
+    array = np.from_dlpack(plain) if plain.is_cpu else device_for(name).from_dlpack(to_dlpack(plain))
     return array if array.dtype == dtype else array.view(dtype)
 
 
@@ -75,8 +77,13 @@ def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = N
 
 def give_back(indices: Array, like: torch.Tensor) -> torch.Tensor:
     """On a GPU, a copy: CuPy's pool would not know which streams and graphs go on to use the original."""
-    tensor = torch.from_dlpack(indices)
+    tensor = from_dlpack(indices)
     return tensor if like.is_cpu else tensor.clone()
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps torch.compile out of a plain function, whose NumPy calls it would otherwise rewrite."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 def current_stream(gpu: int) -> object:
