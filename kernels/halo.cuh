@@ -34,6 +34,11 @@ INLINE Place place_of(index_t channel_tile, index_t number, const Tiling& tiling
   return place;
 }
 
+INLINE int slot_of(const Box& box, int channel, int depth, int row, int column) {
+  const int channel_pitch = LANES > 1 ? 1 : box.pitch[CHANNEL];
+  return channel * channel_pitch + depth * box.pitch[DEPTH] + row * box.pitch[ROW] + column * LANES;
+}
+
 struct Patch {
   int channel, depth, row, column;  // its first position in the tile
   int repeat;                       // how often the numbering has gone round the tile
@@ -46,10 +51,7 @@ struct Patch {
     repeat = number;
   }
 
-  INLINE int slot(const Box& positions) const {
-    return channel * (LANES > 1 ? 1 : positions.pitch[CHANNEL]) + depth * positions.pitch[DEPTH] +
-           row * positions.pitch[ROW] + column * LANES;
-  }
+  INLINE int slot(const Box& positions) const { return slot_of(positions, channel, depth, row, column); }
 
   // Filter rows are numbered by source channel, depth and row.
   INLINE u32 source_depth(u32 filter_row) const {
@@ -61,16 +63,16 @@ struct Patch {
   // The corner of the cells under one filter row, before the row's and the column's LEAD.
   INLINE int source_slot(const Box& source, u32 filter_row) const {
     const int plane = u32(channel) / FILTERS * SOURCES + filter_row / (TAP_DEPTH * TAP_ROWS);
-    return plane * (LANES > 1 ? 1 : source.pitch[CHANNEL]) + source_depth(filter_row) / SPREAD[0] * source.pitch[DEPTH] +
-           (row * STRIDE[1] + filter_row % TAP_ROWS * DILATION[1]) / SPREAD[1] * source.pitch[ROW] +
-           u32(column * STRIDE[2]) / SPREAD[2] * LANES;
+    const u32 source_row = row * STRIDE[1] + filter_row % TAP_ROWS * DILATION[1], source_column = column * STRIDE[2];
+    return slot_of(source, plane, source_depth(filter_row) / SPREAD[0], source_row / SPREAD[1],
+                   source_column / SPREAD[2]);
   }
 
   // How many of its rows or columns lie inside the array. None, if its channel or depth does not.
   INLINE int real(int axis, const Box& positions, const Place& place) const {
-    const auto left = [&](int along, int local) { return positions.size[along] - place.origin(positions, along) - local; };
+    const auto left = [&](int along, int at) { return positions.size[along] - place.origin(positions, along) - at; };
     if (left(CHANNEL, channel) <= 0 || left(DEPTH, depth) <= 0) return 0;
-    return axis == ROW ? least<index_t>(left(ROW, row), PATCH_ROWS) : least<index_t>(left(COLUMN, column), PATCH_COLUMNS);
+    return least<index_t>(left(axis, axis == ROW ? row : column), axis == ROW ? PATCH_ROWS : PATCH_COLUMNS);
   }
 };
 

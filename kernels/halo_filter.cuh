@@ -13,7 +13,7 @@ constexpr int FILTER_PITCH = FILTER_TAPS | 1;
 struct Params {
   Tiling tiling;
   Filters filters;
-  int filters_byte;
+  int filters_byte;  // where they lie in shared memory
   View residual;
   index_t bias_offset, bias_step;
 };
@@ -30,7 +30,8 @@ INLINE const Element* load_filters(const Weight* weights, const Params& p, const
   Element* filters = reinterpret_cast<Element*>(shared_memory + p.filters_byte);
   const Box& positions = p.tiling.positions;
   const index_t* step = p.filters.step;
-  _Pragma("unroll 2") for (u32 i = threadIdx.x; i < u32(positions.extent[CHANNEL] * FILTER_TAPS); i += blockDim.x) {
+  const u32 count = p.tiling.patches[CHANNEL].value * FILTER_TAPS;
+  _Pragma("unroll 2") for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
     const int local = i / FILTER_TAPS, tap = i % FILTER_TAPS, row = u32(tap) / TAP_COLUMNS;
     const uindex_t channel = least(place.origin(positions, CHANNEL) + local, positions.size[CHANNEL] - 1);
     const index_t at = p.filters.offset + index_t(channel / FILTERS) * step[0] + index_t(channel % FILTERS) * step[1] +
@@ -70,5 +71,7 @@ INLINE void store_staged(Out* out, const Bias* bias, const Residual* residual, c
   __syncthreads();
   store_box<POSITIONS_INNER, POSITIONS_INNER == TILE_INNER>(
       out, positions_tile<Staged>(p.tiling), p.tiling.positions, place,
-      [&](const auto& staged, const index_t(&cell)[4]) { return finish_staged(staged, bias, residual, p, place.image, cell); });
+      [&](const auto& staged, const index_t(&cell)[4]) {
+        return finish_staged(staged, bias, residual, p, place.image, cell);
+      });
 }

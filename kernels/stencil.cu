@@ -6,7 +6,8 @@
 #include "stencil.cuh"
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
-    stencil(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual, const Params p) {
+    stencil(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
+            const Params p) {
   const Tiling& tiling = p.tiling;
   const Place place = own_place(tiling);
   clear_tiles(tiling);

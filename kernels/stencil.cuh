@@ -9,12 +9,25 @@ constexpr int BAND_TAPS = BAND * TAP_COLUMNS;
 template <class Element>
 __device__ constexpr int chunk_for(int step) { return LANES > 1 ? 1 : least(step & -step, WIDEST<Element>); }
 
+// Taken as 16-bit elements, the access would be split into words, and those would conflict in the banks.
+template <int N, class Element>
+INLINE Vector<Element, N> read_chunk(const Element* at) {
+  if constexpr (sizeof(Element) > 2 || N == 1) {
+    return load<N>(at);
+  } else {
+    const auto words = load<N / 2>(reinterpret_cast<const u32*>(at));
+    Vector<Element, N> chunk;
+    UNROLL for (int i = 0; i < N; i++) chunk[i] = {u16(words[i / 2] >> i % 2 * 16)};
+    return chunk;
+  }
+}
+
 // Cells FIRST to LAST of a row, at their own indices.
 template <int FIRST, int LAST, int CHUNK>
 INLINE Vector<Acc, LAST + CHUNK> read_row(const T* row) {
   Vector<Acc, LAST + CHUNK> cells;
   UNROLL for (int i = FIRST / CHUNK * CHUNK; i <= LAST; i += CHUNK) {
-    const Vector<T, CHUNK> chunk = load<CHUNK>(row + i * LANES);
+    const Vector<T, CHUNK> chunk = read_chunk<CHUNK>(row + i * LANES);
     UNROLL for (int j = 0; j < CHUNK; j++) cells[i + j] = convert<Acc>(chunk[j]);
   }
   return cells;
@@ -46,7 +59,8 @@ template <class Use>
 INLINE void for_each_product(const T* corner, int row_pitch, Use use) {
   constexpr int LAST_ROW = ((PATCH_ROWS - 1) * STRIDE[1] + (BAND - 1) * DILATION[1] + LEAD[1]) / SPREAD[1];
   constexpr int LAST = ((PATCH_COLUMNS - 1) * STRIDE[2] + (TAP_COLUMNS - 1) * DILATION[2] + LEAD[2]) / SPREAD[2];
-  constexpr int FIRST = (LEAD[2] + SPREAD[2] - 1) / SPREAD[2], CHUNK = chunk_for<T>(PATCH_COLUMNS * STRIDE[2] / SPREAD[2]);
+  constexpr int FIRST = (LEAD[2] + SPREAD[2] - 1) / SPREAD[2];
+  constexpr int CHUNK = chunk_for<T>(PATCH_COLUMNS * STRIDE[2] / SPREAD[2]);
   for_each_below<LAST_ROW + 1>([&](auto cell_row) {
     constexpr int CELL_ROW = decltype(cell_row)::value;
     if constexpr (is_read(CELL_ROW)) {
@@ -57,7 +71,8 @@ INLINE void for_each_product(const T* corner, int row_pitch, Use use) {
           UNROLL for (int tap = 0; tap < TAP_COLUMNS; tap++) {
             UNROLL for (int column = 0; column < PATCH_COLUMNS; column++) {
               const int reach = column * STRIDE[2] + tap * DILATION[2] + LEAD[2];
-              if (reach % SPREAD[2] == 0) use(PATCH_ROW, column, BAND_ROW * TAP_COLUMNS + tap, cells[reach / SPREAD[2]]);
+              if (reach % SPREAD[2] == 0)
+                use(PATCH_ROW, column, BAND_ROW * TAP_COLUMNS + tap, cells[reach / SPREAD[2]]);
             }
           }
         }

@@ -16,7 +16,8 @@ INLINE void add_patch(Acc (&sums)[BAND_TAPS], const T* x, const T* y, const Tili
   });
 }
 
-INLINE void add_real_positions(Acc (&sums)[BAND_TAPS], const T* x, const T* y, const Tiling& tiling, int rows, int columns) {
+INLINE void add_real_positions(Acc (&sums)[BAND_TAPS], const T* x, const T* y, const Tiling& tiling, int rows,
+                               int columns) {
   ROLLED for (int row = 0; row < rows; row++) {
     ROLLED for (int column = 0; column < columns; column++) {
       const Acc factor = convert<Acc>(y[row * tiling.positions.pitch[ROW] + column * LANES]);

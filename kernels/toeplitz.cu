@@ -8,7 +8,8 @@ constexpr int M = PATCH_ROWS / 16;
 using Product = Toeplitz<M, PATCH_COLUMNS / 8, TAP_COLUMNS>;
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
-    toeplitz(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual, const Params p) {
+    toeplitz(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
+             const Params p) {
   const Tiling& tiling = p.tiling;
   const Place place = own_place(tiling);
   clear_tiles(tiling);
@@ -23,11 +24,12 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
     const T* filter = filters + patch.channel * FILTER_PITCH;
     Product product;
     ROLLED for (int first = 0; first < FILTER_ROWS; first += TAP_ROWS) {
-      const T* corner = source_tile() + patch.source_slot(tiling.source, first) + lane() % 16 * pitch;
-      _Pragma("unroll 2") for (int tap_row = 0; tap_row < TAP_ROWS; tap_row++) {
-        const T* rows[M];
-        UNROLL for (int m = 0; m < M; m++) rows[m] = corner + (16 * m + tap_row) * pitch;
-        product.add(rows, filter + (first + tap_row) * TAP_COLUMNS);
+      const T* corner = source_tile() + patch.source_slot(tiling.source, first) + Product::pointed_column();
+      const T* rows[M];
+      UNROLL for (int m = 0; m < M; m++) rows[m] = corner + Product::pointed_row(m) * pitch;
+      ROLLED for (int filter_row = first; filter_row < first + TAP_ROWS; filter_row++) {
+        product.add(rows, filter + filter_row * TAP_COLUMNS);
+        UNROLL for (int m = 0; m < M; m++) rows[m] += pitch;
       }
     }
     product.repair([&](int row, int column) {

@@ -19,22 +19,28 @@ struct Toeplitz {
   static INLINE int row(int i) { return i / (4 * N) * 16 + i / 2 % 2 * 8 + lane() / 4; }
   static INLINE int column(int i) { return i / 4 % N * 8 + lane() % 4 * 2 + i % 2; }
 
-  // `rows[m]` is the start of row 16 * m + lane % 16, aligned to 16 bytes.
+  // The row and the column at which a lane points ldmatrix.
+  static INLINE int pointed_row(int m) { return 16 * m + lane() % 16; }
+  static INLINE int pointed_column() { return lane() / 16 * 8; }
+
+  // `rows[m]` points there, and is aligned to 16 bytes.
   INLINE void add(const T* const (&rows)[M], const T* sequence) {
     u32 diagonals[DIAGONALS + 2] = {};  // with a zero at each end
+    const int shift = lane() % 4 * 2 - lane() / 4;
+    const T* shifted = sequence + shift;
     UNROLL for (int d = 0; d < DIAGONALS; d++) {
       const bool full = 8 * d - 7 - SKIP >= 0 && 8 * d + 7 - SKIP < LENGTH;
       Vector<T, 2> pair = {};
       UNROLL for (int j = 0; j < 2; j++) {
-        const int i = 8 * d - SKIP + j + (lane() % 4 * 2 - lane() / 4);
-        if (full || u32(i) < LENGTH) pair[j] = sequence[i];
+        const int i = 8 * d - SKIP + j;
+        if (full || u32(i + shift) < LENGTH) pair[j] = shifted[i];
       }
       diagonals[d + 1] = bit_cast<u32>(pair);
     }
     UNROLL for (int step = 0; step < (N + DIAGONALS) / 2; step++) {
       UNROLL for (int m = 0; m < M; m++) {
         u32 cells[4];
-        ptx::load_matrices<false>(cells, rows[m] + 16 * step + lane() / 16 * 8);
+        ptx::load_matrices<false>(cells, rows[m] + 16 * step);
         UNROLL for (int n = greatest(0, 2 * step + 1 - DIAGONALS); n < least(N, 2 * step + 2); n++) {
           const u32 band[2] = {diagonals[2 * step - n + 1], diagonals[2 * step - n + 2]};
           mma<T>(reinterpret_cast<float(&)[4]>(sums[(m * N + n) * 4]), cells, band);

@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
       };
       const T* own_y = positions_tile<T>(tiling) + patch.slot(tiling.positions);
       const T* rows[M];
-      UNROLL for (int m = 0; m < M; m++) rows[m] = under(16 * m + lane() % 16);
+      UNROLL for (int m = 0; m < M; m++) rows[m] = under(Product::pointed_row(m)) + Product::pointed_column();
       Product product;
       ROLLED for (int row = 0; row < real_rows; row++) {
         product.add(rows, own_y + row * y_pitch);

@@ -19,7 +19,8 @@ def _launch(
     layer, scheme = tiling.layer, tiling.scheme
     depth, down, across = layer.sweeps
     weights = layer.tensors["w"].size * (tiling.slots if layer.is_gradient else 1)
-    reaches = (tensor.reach for tensor in layer.tensors.values())
+    reaches = [tensor.reach for tensor in layer.tensors.values()]
+    reaches += [tiles * advance for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
     kernel = Kernel.of(
         name,
         index_t=index_type(
@@ -54,7 +55,7 @@ def _filtering(tiling: Tiling) -> Launch:
     layer = tiling.layer
     problem, tensors = layer.problem, layer.tensors
     (offset, steps), bias = layer.filter_bank(), tensors.get("bias")
-    constants = {"Weight": tensors["w"].dtype, "FINISH_EARLY": layer.finishes_early}
+    constants: dict[str, Constant] = {"Weight": tensors["w"].dtype, "FINISH_EARLY": layer.finishes_early}
     params = {
         "filters": {"offset": offset, "step": steps},
         "filters_byte": tiling.filters_byte,

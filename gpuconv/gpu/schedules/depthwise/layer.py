@@ -120,16 +120,14 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     window, transposed = problem.window, problem.direction is Pass.backward_input
     if (
         len(window) > 3
-        or problem.batch == 0
         or problem.dtype.kind == "c"
         or not 0 < problem.channels * problem.filters <= _MOST_PAIRS
         or any(axis.stride > _LONGEST_STRIDE for axis in window)
         or any(tensors[role].dtype != problem.dtype for role in problem.factors if role != "w")
     ):
         return None
-    order = slice(None, None, -1 if transposed else 1)
-    sources, filters = (problem.channels, problem.filters)[order]
-    source, positions = (_five_axes(tensors[role]) for role in "xy"[order])
+    sources, filters = (problem.filters, problem.channels) if transposed else (problem.channels, problem.filters)
+    source, positions = (_five_axes(tensors[role]) for role in ("yx" if transposed else "xy"))
     sweeps = (Sweep(), Sweep(), *(_sweep(axis, transposed) for axis in window))[-3:]
     residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
     layer = Layer(problem, tensors, sweeps, sources, filters, source, positions, residual)

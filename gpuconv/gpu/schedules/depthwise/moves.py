@@ -1,6 +1,6 @@
 """The planning side of kernels/halo_box.cuh: how a block's threads move a box between an array and shared memory."""
 
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from gpuconv.geometry.window import Shape, ceil_div
@@ -51,7 +51,7 @@ class Move(NamedTuple):
         if self.skewed:
             return 40, 36
         if self.adjacent and self.width * self.tensor.dtype.itemsize >= 4:
-            return 9, self.width * self.tensor.dtype.itemsize / 4
+            return 11, self.width * self.tensor.dtype.itemsize / 4
         return 11 + 2.5 * self.width, 1 + 1.5 * self.width
 
     def cost(self, threads: int) -> tuple[float, float, float]:
@@ -60,10 +60,10 @@ class Move(NamedTuple):
         inner, itemsize = inner_axis(self.tensor), self.tensor.dtype.itemsize
         real = list(map(min, self.extent, self.tensor.shape[1:]))
         piece = real[inner] * itemsize
-        # Even whole sectors cost extra when they come few to a line.
-        waste = (
-            0 if real[inner] == self.tensor.shape[1 + inner] else _SECTOR / 4 + _SECTOR * (piece % _SECTOR > 0) * 0.75
-        )
+        next_step = self.tensor.strides[1 + (COLUMN if inner == CHANNEL else ROW)] * itemsize
+        # A piece of a row wastes what is left of its end sectors, and a little more for being a request of its own.
+        is_whole = real[inner] == self.tensor.shape[1 + inner]
+        waste = 0 if is_whole else 1.25 * _SECTOR - gcd(_SECTOR, piece, next_step)
         traffic = prod(real) * itemsize * (1 + waste / piece)
         return requests * instructions + threads / 32 * _RUN_INSTRUCTIONS, requests * wavefronts, traffic
 

@@ -35,7 +35,7 @@ class Scheme:
     @property
     def resident(self) -> int:
         """The largest blocks that share a multiprocessor's registers, which sets the compiler's limit."""
-        return min(4, max(1, 65536 // (MOST_THREADS * self.registers)))
+        return min(3, max(1, 65536 // (MOST_THREADS * self.registers)))
 
 
 def column_multiple(layer: Layer) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 from itertools import product
-from math import prod
+from math import inf, prod
 
 from gpuconv.geometry.window import Shape, ceil_div
 from gpuconv.gpu.card import Card
@@ -12,7 +12,7 @@ from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.schedules.depthwise.tiling import Tiling
 
 _MOST_WARP_PATCHES = 32
-_FINALISTS = 4  # whose bank conflicts are worked out
+_FINALISTS = 12  # whose bank conflicts are worked out
 
 
 def _even_cuts(extent: int, most: int, multiple: int = 1) -> list[int]:
@@ -41,7 +41,11 @@ def _counts(layer: Layer, scheme: Scheme) -> Iterator[Shape]:
 
 def best_tiling(layer: Layer, scheme: Scheme, card: Card) -> Tiling | None:
     tilings = (Tiling(layer, scheme, card, counts) for counts in _counts(layer, scheme))
-    finalists = nsmallest(_FINALISTS, (tiling for tiling in tilings if tiling.fits), key=Tiling.seconds)
-    for tiling in finalists:
+    best, least = None, inf
+    for tiling in nsmallest(_FINALISTS, (tiling for tiling in tilings if tiling.fits), key=Tiling.seconds):
+        if tiling.seconds() >= least:  # padding can only add to it
+            break
         tiling.pad()
-    return min((tiling for tiling in finalists if tiling.fits), key=Tiling.seconds, default=None)
+        if tiling.fits and tiling.seconds() < least:
+            best, least = tiling, tiling.seconds()
+    return best

@@ -10,6 +10,7 @@ from gpuconv.gpu.schedules.depthwise.scheme import Scheme, chunk, column_multipl
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 _MOST_PRODUCTS = 1600  # unrolled; more would compile slowly and overflow the instruction cache
+_MOST_SUM_REGISTERS = 112
 _MOST_TAP_BYTES = 256  # in one thread's registers
 _MOST_ROWS, _MOST_COLUMNS = 48, 160  # under one patch
 _SECTOR = 32
@@ -33,6 +34,7 @@ def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Sch
     columns_read = round_up(across.cells(columns, column_multiple(layer)), width)
     if (
         products > _MOST_PRODUCTS
+        or rows * columns * words > _MOST_SUM_REGISTERS
         or taps * layer.sums.itemsize > _MOST_TAP_BYTES
         or rows * down.stride + span(band, down.dilation) > _MOST_ROWS
         or columns_read > _MOST_COLUMNS
@@ -43,10 +45,11 @@ def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Sch
     loads = cell_rows * min(cells, columns_read // width)
     conversions = cell_rows * cells if itemsize == 2 else 0
     instructions = products + loads + conversions + cell_rows + 20
-    wavefronts = loads * ceil_div(width * itemsize, 4)
+    wavefronts: float = loads * ceil_div(width * itemsize, 4)
     if not layer.is_gradient:
         bands = layer.filter_rows // band / depth.spread
         products, instructions, wavefronts = (bands * n for n in (products, instructions + taps, wavefronts + taps))
+    live_rows = min(rows, span(band, down.dilation)) if layer.is_gradient else rows
     moves = rows * columns // chunk(columns, layer.staged.itemsize, lanes)
     return Scheme(
         "stencil",
@@ -57,7 +60,7 @@ def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Sch
         32 * products,
         instructions + moves + rows * columns * (itemsize == 2),
         wavefronts + max(moves, rows * columns * layer.staged.itemsize / 4),
-        words * (rows * columns + taps + cells) + (40 if layer.is_gradient else 16),
+        words * (live_rows * columns + taps + cells) + (40 if layer.is_gradient else 20),
         columns_read,
         band,
         {"BAND": band},
@@ -74,10 +77,14 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
     ]
     widest = WIDEST_ACCESS // layer.source.dtype.itemsize
     for lanes in _lane_counts(layer):
-        # Either way, the patches of one warp start in different banks.
-        columns = lcm(widest // gcd(widest, across.stride) if lanes == 1 else 7, across.spread)
+        # Patches that lie 16 bytes or an odd number of cells apart start in different banks.
+        if lanes == 1:
+            columns = lcm(widest // gcd(widest, across.stride), across.spread)
+        else:
+            columns = across.spread * (7 if across.spread <= 2 else 3)
+        # A strided patch of channels-last cells needs so much shared memory that it must be low.
         roomy = lanes == 1 or across.stride * across.spread == 1
-        heights = (7, 4, 1) if down.taps == 1 else (7, 4) if roomy else (4, 2)
+        heights = (7, 4, 1) if down.taps == 1 else (7, 4) if roomy and down.spread <= 2 else (3, 2)
         for rows in dict.fromkeys(round_up(height, down.spread) for height in heights):
             fitting = filter(None, (_scheme(layer, rows, columns, lanes, band) for band in bands))
             if scheme := next(fitting, None):

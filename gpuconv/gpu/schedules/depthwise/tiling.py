@@ -18,7 +18,10 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 _ISSUE_RATE = 3.4  # instructions of warps, per clock and multiprocessor
 _WARP_CLOCKS = 2  # per instruction, for a warp on its own
 _WAIT_CLOCKS = 1200  # for a tile's first load and its barriers
-_CACHE_SPEEDUP = 1.7  # of the L2 cache over device memory
+_CACHE_SPEEDUP = 1.5  # of the L2 cache over device memory
+_CACHE_MISSES = 0.2  # of the bytes that a second block fetches again
+_CONFLICT_DELAY = 0.1  # a conflict holds up its warp, even while the banks have time to spare
+_WAVES = 3  # of a gradient's blocks
 _WARP_INSTRUCTIONS = 130  # to find its tile and patch
 _TAP_INSTRUCTIONS = 25  # to move one weight in, or one partial sum out
 
@@ -113,7 +116,7 @@ class Tiling:
         )
         self.source_pitch, reading = banks.padded(self.cells, scheme.lanes, itemsize, np.stack(corner, 1), widths[0])
         self.positions_pitch, staging = banks.padded(self.shape, scheme.lanes, staged, np.stack(patch, 1), widths[1])
-        self.conflicts = 0.75 * reading + 0.25 * staging
+        self.conflicts = 0.85 * reading + 0.15 * staging
 
     @property
     def _tile_bytes(self) -> tuple[int, int]:
@@ -151,7 +154,7 @@ class Tiling:
         if not self.layer.is_gradient:
             return tiles
         terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns
-        wanted = ceil_div(3 * self.card.multiprocessors * self._resident, self.tiles[CHANNEL])
+        wanted = max(1, _WAVES * self.card.multiprocessors * self._resident // self.tiles[CHANNEL])
         return ceil_div(tiles, max(1, min(ceil_div(tiles, wanted), LONGEST_CHAIN // terms)))
 
     @property
@@ -196,8 +199,10 @@ class Tiling:
         alone = _WAIT_CLOCKS + fetching + max(one_warp, computing)
         together = min(self._resident, ceil_div(blocks, card.multiprocessors))
         clocks = rounds * _bottleneck(computing, fetching, alone / together)
-        memory = layer.source.nbytes + layer.positions.nbytes * (2 if layer.residual else 1) + self._partials_bytes
-        return card.seconds(blocks, clocks / CLOCK, memory)
+        once = layer.source.nbytes + layer.positions.nbytes
+        again = max(0, traffic * self.tiles_per_channel * self.tiles[CHANNEL] - once)
+        memory = once + _CACHE_MISSES * again + (layer.residual.nbytes if layer.residual else 0) + self._partials_bytes
+        return card.seconds(blocks, clocks / CLOCK, memory) * (1 + _CONFLICT_DELAY * (self.conflicts - 1))
 
     def params(self) -> dict[str, Any]:
         begin, end = self._tile_bytes

@@ -1,0 +1,198 @@
+"""The stencil and Toeplitz schedules against PyTorch.
+
+Sizes are run-time values, so each kernel is compiled once and then run on several of them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gpuconv.gpu.schedules.depthwise import launches
+from tests.support.cards import H100, T4
+from tests.support.convolutions import PASSES, Layer, relative_error
+
+
+def depthwise(groups, taps, padding, **options):
+    """`sized` gives it an input."""
+    return Layer((), (groups, 1, *taps), padding=padding, groups=groups, **options)
+
+
+def sized(layer, batch, *sizes):
+    return replace(layer, x=(batch, layer.groups * layer.w[1], *sizes))
+
+
+def labelled(*beginnings):
+    return lambda plan: plan.label.startswith(beginnings)
+
+
+TUNED = labelled("stencil", "toeplitz")
+SMALL = depthwise(3, (3, 3), 1)
+LARGE = depthwise(2, (9, 13), ((4, 4), (6, 6)))
+NARROWEST = labelled("stencil 4x8", "toeplitz 16x16", "toeplitz 14x16")
+
+
+@pytest.fixture
+def busy(device_target):
+    """On the emulator, a card so small that tiles are as large, and shares as long, as in real work."""
+    return device_target.on(replace(H100, multiprocessors=1)) if device_target.name == "emulator" else device_target
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_rows_of_every_alignment(busy, direction):
+    widths = set()
+    for shape in (2, 9, 24), (5, 6, 28), (9, 14, 14), (2, 11, 13), (1, 1, 1), (1, 70, 264), (2, 9, 2051):
+        for plan in sized(SMALL, *shape).case(direction, np.float16).check_plans(busy, TUNED):
+            source = plan.launches[0].params["tiling"]["source"]
+            widths.add("skewed" if source["skewed"] else source["width"])
+    assert widths == {1, 2, 4, 8, "skewed"}
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_channels_last_with_stride(busy, direction):
+    layer = depthwise(20, (3, 3), 1, stride=2)
+    for shape in (2, 9, 12), (1, 38, 45):
+        sized(layer, *shape).case(direction, np.float32, last="xwy").check_plans(busy, TUNED)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_large_filters_on_tensor_cores(busy, direction):
+    for shape in (3, 14, 14), (1, 37, 72), (1, 5, 131):
+        sized(LARGE, *shape).case(direction, np.float16).check_plans(busy, labelled("toeplitz"))
+
+
+@pytest.mark.parametrize(
+    ("layer", "direction", "dtype", "last", "label"),
+    [
+        (sized(depthwise(5, (4,), 3), 6, 512), "forward", "float16", "", "stencil 1x"),
+        (sized(depthwise(12, (4,), 1, dilation=2), 5, 61), "backward_weight", "bfloat16", "xy", "stencil 4x"),
+        (sized(depthwise(9, (3, 3, 3), 1), 2, 5, 9, 10), "forward", "float16", "x", "stencil 7x"),
+        (sized(depthwise(2, (3, 2, 3), 1, stride=(2, 3, 2)), 2, 7, 11, 10), "backward_input", "float64", "", "stencil"),
+        (
+            sized(depthwise(2, (3, 3), 4, stride=2, dilation=2), 2, 13, 16),
+            "backward_input",
+            "float32",
+            "",
+            "stencil 4x",
+        ),
+        (sized(depthwise(1, (15, 15), 7), 1, 30, 44), "forward", "float32", "", "stencil 4x"),
+        (sized(depthwise(8, (31, 31), 15), 1, 18, 20), "forward", "bfloat16", "xy", "toeplitz 32x32"),
+        (sized(depthwise(8, (31, 31), 15), 2, 18, 20), "backward_weight", "bfloat16", "xy", "toeplitz 14x32"),
+        (Layer((1, 3, 20, 37), (4, 3, 5, 5), padding=2), "forward", "float16", "xw", "toeplitz 16x56"),
+        (Layer((2, 4, 9, 12), (6, 2, 3, 3), padding=1, groups=2), "backward_input", "float32", "y", "stencil 4x"),
+        (Layer((2, 4, 4, 9, 12), (6, 2, 2, 3, 3), groups=2), "backward_weight", "float32", "", "stencil 4x"),
+        (Layer((1, 1, 7, 18, 24), (1, 1, 5, 5, 5), padding=2), "backward_weight", "float16", "", "toeplitz 14x16"),
+    ],
+)
+def test_ranks_dtypes_and_groups(busy, layer, direction, dtype, last, label):
+    layer.case(direction, dtype, last=last).check_plans(busy, labelled(label))
+
+
+@pytest.mark.parametrize(
+    ("direction", "modes"), [("forward", ("circular", "reflect")), ("backward_weight", ("replicate", "symmetric"))]
+)
+def test_padding_modes(busy, direction, modes):
+    for shape in (2, 2, 3), (1, 150, 520), (1, 9, 261):
+        layer = sized(depthwise(1, (5, 5), 3, padding_mode=modes), *shape)
+        layer.case(direction, np.float16).check_plans(busy, labelled("stencil 4x"))
+
+
+def test_float32_sums_behind_a_padded_input_gradient(busy):
+    layer = sized(replace(LARGE, padding_mode="reflect"), 1, 12, 20)
+    layer.case("backward_input", np.float16).check_plans(busy, lambda plan: "toeplitz 16x16" in plan.label)
+
+
+@pytest.mark.parametrize(
+    ("layer", "direction", "last"),
+    [(LARGE, "forward", ""), (depthwise(16, (4, 4), 1, stride=2), "backward_input", "xy")],
+)
+def test_bias_residual_and_activation(busy, layer, direction, last):
+    for shape in (2, 10, 16), (1, 6, 137):
+        case = sized(layer, *shape).case(direction, np.float16, last=last, fused="relu")
+        case.check_plans(busy, labelled("toeplitz 16x16", "stencil 2x14"))
+
+
+@pytest.mark.parametrize("activation", ["relu6", "silu"])
+def test_bias_and_activation_alone(busy, activation):
+    case = sized(SMALL, 2, 9, 131).case("forward", np.float16, values="real", fused=activation)
+    case.arrays["residual"][...] = 0
+    expected = case.expected()
+    del case.arrays["residual"]
+    ((_, result),) = case.each_plan(busy, NARROWEST)
+    np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_views(busy, direction):
+    """The gaps between a view's elements are poisoned, and writing there is a fault."""
+    case = sized(SMALL, 2, 7, 136).case(direction, np.float16)
+    clean = dict(case.arrays)
+    for view in (
+        lambda a: np.flip(np.flip(a).copy()),
+        lambda a: np.repeat(a, 2, -1)[..., ::2],
+        lambda a: np.pad(a, [(0, 0)] * 3 + [(3, 2)])[..., 3:-2],
+        lambda a: np.pad(a, [(0, 0)] * 3 + [(4, 4)])[..., 4:-4],
+    ):
+        case.arrays.update({name: view(array) for name, array in clean.items()})
+        case.options["out"] = view(np.zeros(case.expected().shape, np.float16))
+        case.check_plans(busy, TUNED)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(("layer", "label"), [(SMALL, "stencil"), (LARGE, "toeplitz")])
+def test_nan_and_infinity_stay_in_their_windows(busy, layer, label, direction):
+    case = sized(layer, 2, 19, 27).case(direction, np.float16)
+    poisoned = case.arrays["y" if direction == "backward_input" else "x"]
+    # In the corner, the zeros past the edge of a tile meet it too.
+    poisoned[1, 0, -1, -1], poisoned[0, 1, 0, 1], poisoned[1, 1, -1, 0] = np.inf, np.nan, -np.inf
+    expected = case.expected()
+    assert np.isinf(expected).any()
+    assert np.isfinite(expected[0]).any()
+    case.check_plans(busy, labelled(label))
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_real_values_are_rounded_once_and_repeat(busy, direction):
+    for layer, dtype, last, where in (
+        (LARGE, np.float16, "", labelled("toeplitz")),
+        (depthwise(20, (3, 3), 1, stride=2), np.float32, "xwy", TUNED),
+    ):
+        case = sized(layer, 2, 21, 30).case(direction, dtype, last=last, values="real")
+        for (plan, result), (_, again) in zip(*(list(case.each_plan(busy, where)) for _ in range(2)), strict=True):
+            assert relative_error(result, case.expected()) < max(np.finfo(dtype).eps / 2, 3e-7), plan.label
+            assert result.tobytes() == again.tobytes()
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_weight"])
+def test_wide_indices(busy, direction, monkeypatch):
+    monkeypatch.setattr(launches, "index_type", lambda *magnitudes: np.dtype(np.int64))
+    (plan,) = sized(SMALL, 3, 9, 131).case(direction, np.float16).check_plans(busy, NARROWEST)
+    assert plan.launches[0].kernel["index_t"] == np.int64
+
+
+def test_a_card_without_tensor_cores_or_async_copies(emulator):
+    case = sized(LARGE, 2, 10, 24).case("forward", np.float16)
+    assert [plan.label for plan in case.check_plans(emulator.on(T4), NARROWEST)] == ["stencil 4x8"]
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(
+    ("layer", "dtype", "last"),
+    [(SMALL, np.float16, ""), (depthwise(20, (3, 3), 1, stride=2), np.float32, "xwy"), (LARGE, np.float16, "")],
+)
+def test_main_loops_have_no_bank_conflicts(emulator, layer, dtype, last, direction):
+    target = emulator.on(replace(H100, multiprocessors=1))
+    case = sized(layer, 4, 56, 56).case(direction, dtype, last=last)
+    next(case.each_plan(target, TUNED))
+    lines = target.counters[0].by_line()
+    main = [counts for line, counts in lines.items() if "stencil.cuh" in line or "toeplitz.cuh" in line]
+    assert sum(counts.wavefronts for counts in main) == sum(counts.ideal_wavefronts for counts in main) > 0
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_small_filters_move_each_byte_about_once(emulator, direction):
+    target = emulator.on(replace(H100, multiprocessors=1))
+    case = sized(SMALL, 4, 56, 56).case(direction, np.float16)
+    next(case.each_plan(target, TUNED))
+    sectors = sum(launch.block_sectors_read + launch.block_sectors_written for launch in target.counters)
+    assert 32 * sectors < 1.3 * sum(array.nbytes for array in case.arrays.values())
