@@ -13,7 +13,7 @@ from gpuconv.geometry.window import Shape
 
 Arrays = Mapping[str, np.ndarray]
 
-CACHE_BYTES = 1 << 19  # a block that is passed over many times
+CACHE_BYTES = 1 << 20  # a block that is passed over many times
 PRODUCT_BYTES = 1 << 22  # a block that BLAS reads once; anything smaller spends its time in Python
 MOST_BYTES = 1 << 23  # no scratch array is much larger, and only a few are alive at once
 SHORT_SUM = 16  # this many terms can be added one by one at their own precision
@@ -48,6 +48,11 @@ def runs(whole: range, length: int) -> list[range]:
 
 def at(*box: range) -> tuple[slice, ...]:
     return tuple([slice(part.start, part.stop, part.step) for part in box])
+
+
+def has_channels_last(array: np.ndarray) -> bool:
+    """Whether a step between channels, or groups of them, is shorter than one along the last axis."""
+    return array.shape[1] > 1 and abs(array.strides[1]) < abs(array.strides[-1])
 
 
 def native(dtype: DType) -> DType:

@@ -9,6 +9,7 @@ from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape
 
 LINE_BYTES = 64
+_ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
 _FEW_ROWS, _LONG_ROW = 256, 1024
 
 
@@ -28,7 +29,22 @@ def by_rows(target: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndar
     return target, source
 
 
+def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
+    """A copy in the same memory order, whose steps along `axis` fall in different sets of the cache."""
+    order = sorted(range(source.ndim), key=lambda i: -abs(source.strides[i]))
+    ordered = source.transpose(order)
+    inner = prod(ordered.shape[order.index(axis) + 1 :])
+    spaced = np.empty((source.size // inner, inner | 1), source.dtype)[:, :inner].reshape(ordered.shape)
+    np.copyto(*by_rows(spaced, ordered))
+    return spaced.transpose(np.argsort(order))
+
+
 def copy(target: np.ndarray, source: np.ndarray) -> None:
+    """`source` has the shape of `target`, or is one row."""
+    if source.size > _FEW_ROWS * LINE_BYTES and source.strides[-1] * target.strides[-1] != target.itemsize**2:
+        inner = min(range(target.ndim), key=lambda i: (target.shape[i] == 1, abs(target.strides[i])))
+        if target.shape[inner] > 48 and source.strides[inner] and source.strides[inner] % _ALIASING_BYTES == 0:
+            source = _staggered(source, inner)
     target, source = by_rows(target, source)
     target[...] = source
 

@@ -7,6 +7,7 @@ from math import gcd, prod
 from gpuconv.cpu.blocks import Arrays, Method
 from gpuconv.cpu.conv import bands, folding, phases
 from gpuconv.cpu.conv.correlation import method_for
+from gpuconv.cpu.conv.matrices import SMALL_SUM
 from gpuconv.cpu.conv.operands import by_group, factors, output
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, positions, taps
@@ -16,11 +17,12 @@ def _prefers_phases(problem: Conv) -> bool:
     """Compares rough costs, in nanoseconds, of what each method does besides multiplying."""
     p, window = problem, problem.window
     count = prod(min(axis.stride // gcd(axis.stride, axis.dilation), axis.taps) for axis in window)
-    places, all_taps = p.batch * prod(positions(window)), p.groups * prod(taps(window))
-    relaying = 0.7 * p.filters * p.channels * (all_taps - p.groups)
-    return (
-        0.08 * places * p.filters * all_taps + relaying + 40_000 * (count - 1) < 0.35 * places * p.channels * all_taps
-    )
+    entries = p.batch * prod(positions(window)) * p.groups * prod(taps(window))
+    if p.filters * prod(taps(window)) > SMALL_SUM and p.filters > 1 and entries * p.channels <= 1 << 18:
+        return False  # either is quick, and col2im's shorter sums are more accurate
+    copying, adding = 0.08 + 2 / window[-1].positions, 0.35 + 6 / window[-1].positions
+    relaying = 0.7 * p.groups * p.filters * p.channels * (prod(taps(window)) - 1)
+    return entries * p.filters * copying + relaying + 40_000 * (count - 1) < entries * p.channels * adding
 
 
 def _pass(problem: Conv) -> tuple[str, Callable[..., None]]:

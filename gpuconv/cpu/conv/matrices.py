@@ -2,12 +2,17 @@
 
 import numpy as np
 
+from gpuconv.cpu.blocks import at
 from gpuconv.cpu.copying import aligned, copy
+from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Shape
+from gpuconv.geometry.window import Shape, ceil_div
 
 LONGEST_PRODUCT = 4608  # terms in one BLAS sum; longer ones are split, for accuracy
 WIDE = 512  # columns that repay BLAS for packing the other matrix
+# OpenBLAS can skip packing a product of this many multiplications, and a row-by-row one with this many results.
+SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
+SMALL_SUM = 128  # it then adds the terms one by one, which is accurate only for so many
 
 
 def batch_inside(block: np.ndarray) -> np.ndarray:
@@ -24,8 +29,9 @@ def view_matrices(array: np.ndarray, shape: Shape, dtype: DType) -> np.ndarray |
     except ValueError:
         return None
     (rows, columns), (down, across), item = view.shape[-2:], view.strides[-2:], view.itemsize
-    by_rows = (across == item or columns == 1) and (down >= columns * item or rows == 1)
-    by_columns = (down == item or rows == 1) and (across >= rows * item or columns == 1)
+    if min(rows, columns) == 1:
+        return view if (down if rows > 1 else across) == item or rows == columns else None
+    by_rows, by_columns = across == item and down >= columns * item, down == item and across >= rows * item
     return view if by_rows or by_columns else None
 
 
@@ -38,6 +44,22 @@ def matrices(array: np.ndarray, shape: Shape) -> np.ndarray:
     return packed.reshape(shape)
 
 
+def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.ndarray | None = None) -> np.ndarray:
+    """`left @ right` as a sum of shorter products."""
+    first, *others = at(*pieces(left.shape[-1], ceil_div(left.shape[-1], parts)))
+    total = np.matmul(left[..., first], right[..., first, :], out=out)
+    term = None
+    for part in others:
+        term = np.matmul(left[..., part], right[..., part, :], out=term)
+        total += term
+    return total
+
+
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """`left @ right`. NumPy keeps a sum of one term from BLAS, and is slow at it."""
-    return (np.multiply if left.shape[-1] == 1 else np.matmul)(left, right, out=out)
+    """`left @ right`."""
+    rows, terms, columns = *left.shape[-2:], right.shape[-1]
+    if terms == 1:  # NumPy keeps this from BLAS, and is slow at it
+        return np.multiply(left, right, out=out)
+    if terms > SMALL_SUM and min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT:
+        return multiply_in_parts(left, right, ceil_div(terms, SMALL_SUM), out)
+    return np.matmul(left, right, out=out)

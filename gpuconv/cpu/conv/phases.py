@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import at
+from gpuconv.cpu.blocks import at, has_channels_last
 from gpuconv.cpu.conv.correlation import correlate
 from gpuconv.cpu.conv.operands import Factor, Output
 from gpuconv.geometry.boxes import boxes, pieces
@@ -35,9 +35,10 @@ def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
     if not all(map(phases_cover, window)):
         for box in boxes(x.array.shape, most):
             x.part(at(*box)).finish(None)
-    count = len(w.array)
-    # Phases share cache lines, so all of them visit a few groups before the next few.
-    together = count if all(axis.stride == 1 for axis in window) else max(most // 2 * count // x.array.size, 1)
+    count = together = len(w.array)
+    if any(axis.stride > 1 for axis in window) and not has_channels_last(x.array):
+        # Phases share cache lines, so all of them visit a few groups before the next few.
+        together = max(most // 2 * count // x.array.size, 1)
     for groups, phase in product(at(*pieces(count, together)), product(*map(_axis_phases, window))):
         cells, taps, axes = zip(*phase)
         flipped = w._replace(array=w.array.swapaxes(1, 2)[groups, :, :, *taps])

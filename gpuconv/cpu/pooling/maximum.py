@@ -13,7 +13,7 @@ from gpuconv.cpu.lines import Line, real_cells, starts
 from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, reduce_windows, tiling
 from gpuconv.cpu.pooling.unpool import cells_at
 from gpuconv.cpu.scatter import reaching_boxes, sum_type
-from gpuconv.cpu.slabs import load, windows
+from gpuconv.cpu.slabs import load, restrided, windows
 from gpuconv.geometry.boxes import Box, boxes, dense_strides
 from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 
@@ -56,6 +56,13 @@ def _flat(tiles: Tiling, cells: Sequence[np.ndarray]) -> np.ndarray:
     return reduce(np.add, along_axes([cell * step for cell, step in zip(cells, steps)]))
 
 
+def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`table[keys]`, but quicker, and laid out like `keys`, which has no gaps."""
+    found = np.empty_like(keys, table.dtype)
+    table.take(keys.ravel("K"), out=found.ravel("K"), mode="wrap")
+    return found
+
+
 def _maxima(x: np.ndarray, tiles: Tiling, positions: Box, with_indices: bool) -> tuple[np.ndarray, Any]:
     """The largest values, though perhaps with another NaN or the other zero, and exactly where they are."""
     dtype, lowest = _comparable(x.dtype)
@@ -66,7 +73,7 @@ def _maxima(x: np.ndarray, tiles: Tiling, positions: Box, with_indices: bool) ->
         values = reduce_windows(np.maximum, slab, lines, dtype)
         if with_indices:
             steps = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(tiles.axes, taps)]
-            found = _flat(tiles, steps).ravel()[_first_taps(slab, lines, values)]
+            found = _look_up(_flat(tiles, steps).ravel(), _first_taps(slab, lines, values))
             offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
         best = values if best is None else np.maximum(best, values)
     if not with_indices:
@@ -111,19 +118,23 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
     tiles = tiling(problem, x)
     dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
     for box in tiles.input_boxes(dx.shape):
-        planes, cells = box[:2], box[2:]
-        total = np.zeros(tuple(map(len, box)), dtype)
-        count = prod(total.shape[2:])
-        first = np.ravel_multi_index([part.start for part in cells], dx.shape[2:])
-        origins = np.arange(0, total.size, count).reshape(*total.shape[:2], *[1] * len(cells))
+        planes, cells, target = at(*box[:2]), box[2:], dx[at(*box)]
+        first, count = np.ravel_multi_index([part.start for part in cells], dx.shape[2:]), prod(target.shape[2:])
+        # One spare cell at either end takes the gradients that belong to other boxes.
+        shape = (*target.shape[:2], count + 2)
+        steps = dense_strides(shape, (0, 2, 1) if tiles.channels_last else (0, 1, 2))
+        flat = np.zeros(prod(shape), dtype)
+        images, channels = np.indices((*shape[:2], *[1] * len(cells)), sparse=True)[:2]
+        origins = images * steps[0] + channels * steps[1] + (1 - first) * steps[2]
         for positions in reaching_boxes(tiles.axes, cells, tiles.block[2:]):
-            found = _maxima(x[at(*planes)], tiles, positions, True)[1]
-            grads = dy[at(*planes, *positions)].astype(dtype)
-            if total.shape[2:] == dx.shape[2:]:
-                found += origins
-            else:
-                found -= first
-                inside = (found >= 0) & (found < count)
-                found, grads = (found + origins)[inside], grads[inside]
-            np.add.at(total.ravel(), found.ravel(), grads.ravel())
-        dx[at(*box)] = total
+            found = _maxima(x[planes], tiles, positions, True)[1]
+            if target.shape[2:] != dx.shape[2:]:
+                found.clip(first - 1, first + count, out=found)
+            if tiles.channels_last:
+                found *= steps[2]
+            found += origins
+            grads = np.empty_like(found, dtype)
+            grads[...] = dy[*planes, *at(*positions)]
+            np.add.at(flat, found.ravel("K"), grads.ravel("K"))
+        total = restrided(flat, shape, [step * dtype.itemsize for step in steps])
+        target[...] = total[:, :, 1:-1].reshape(target.shape)

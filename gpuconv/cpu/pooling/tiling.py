@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import SHORT_SUM, cover, fit
+from gpuconv.cpu.blocks import SHORT_SUM, cover, fit, has_channels_last
 from gpuconv.cpu.lines import AnyAxis, Line, Ragged, line, slab_length
 from gpuconv.cpu.slabs import is_empty, windows_along
 from gpuconv.geometry.boxes import Box
@@ -23,6 +23,7 @@ class Tiling(NamedTuple):
     axes: tuple[AnyAxis, ...]
     taps: Shape  # of one block
     block: Shape  # (batch, channels, *positions)
+    channels_last: bool
 
     def lines(self, positions: Box) -> Iterator[tuple[Box, list[Line]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
@@ -34,7 +35,7 @@ class Tiling(NamedTuple):
     def input_boxes(self, shape: Shape) -> Iterator[Box]:
         """Boxes of the input's gradient, each a run of consecutive cells in its planes."""
         most = blocks.MOST_BYTES // 8
-        cells = fit(shape[2:], prod, most)
+        cells = fit(shape[2:], prod, most // self.block[1] if self.channels_last else most)
         return cover(shape, (*fit(self.block[:2], prod, most // prod(cells)), *cells))
 
 
@@ -59,20 +60,21 @@ def _tiling(problem: Pooling, itemsize: int, channels_last: bool) -> Tiling:
     cache = blocks.CACHE_BYTES // itemsize
     taps = fit([axis.taps for axis in axes], prod, cache // 2)
     space = [axis.positions for axis in axes]
+
+    def slab_size(block: Shape) -> int:
+        return block[0] * block[1] * prod(map(slab_length, axes, block[2:], taps))
+
     if not channels_last:
-        extents = (problem.batch, problem.channels, *space)
-        return Tiling(
-            axes, taps, fit(extents, lambda b: b[0] * b[1] * prod(map(slab_length, axes, b[2:], taps)), cache)
-        )
-    extents = (problem.batch, *space, problem.channels)
-    block = fit(extents, lambda b: b[0] * b[-1] * prod(map(slab_length, axes, b[1:-1], taps)), cache)
-    return Tiling(axes, taps, (block[0], block[-1], *block[1:-1]))
+        return Tiling(axes, taps, fit((problem.batch, problem.channels, *space), slab_size, cache), False)
+    *others, channels = fit(
+        (problem.batch, *space, problem.channels), lambda b: slab_size((b[0], b[-1], *b[1:-1])), cache
+    )
+    return Tiling(axes, taps, (others[0], channels, *others[1:]), True)
 
 
 def tiling(problem: Pooling, array: np.ndarray) -> Tiling:
     """Blocks that follow the layout of `array`."""
-    channels_last = problem.channels > 1 and abs(array.strides[1]) < abs(array.strides[-1])
-    return _tiling(problem, max(array.itemsize, 4), channels_last)
+    return _tiling(problem, max(array.itemsize, 4), has_channels_last(array))
 
 
 def is_one_run(slab: np.ndarray, lines: Sequence[Line]) -> bool:

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import fit
-from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE
+from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, SMALL_PRODUCT, SMALL_SUM, WIDE
 from gpuconv.cpu.copying import LINE_BYTES
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
-# OpenBLAS can skip packing a product of this many multiplications, and a row-by-row one with this many results.
-SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
 _MOST_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _FEWEST_COLUMNS = 7
+_FEWEST_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than bands are set up
 _TILE_HEIGHT = 4  # rows of a product that keep the registers busy
 
 
@@ -24,6 +23,7 @@ class Blocking(NamedTuple):
     rows: int  # positions along the first axis
     columns: Shape  # (batch, *later positions)
     tile: int
+    parts: int  # that each sum is split into
     stride: int  # in cells of the slab, whose first axis has no dilation
     unpadded: bool  # one tile covers the first axis, and its padding is left out
 
@@ -45,11 +45,12 @@ def suits(weight: Shape, window: Window, batch: int) -> bool:
         and _stride(axis) < axis.taps
         and axis.positions >= 2 * interleaved(axis)
         and batch * prod(positions(window[1:])) >= _FEWEST_COLUMNS
+        and batch * prod(positions(window)) * prod(weight) // weight[1] >= _FEWEST_COPIES
     )
 
 
 @lru_cache(maxsize=256)
-def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool) -> Blocking:
+def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool, channels_last: bool) -> Blocking:
     room, lanes = blocks.PRODUCT_BYTES // itemsize, LINE_BYTES // itemsize
     axis, filters, depth = window[0], weight[1], weight[2] * prod(weight[4:])
     stride, count = _stride(axis), ceil_div(axis.positions, interleaved(axis))
@@ -65,13 +66,16 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
 
     # Tall enough that the cells which two blocks share are few, unless that leaves no room for one vector.
     tall = min(round_up(4 * axis.taps // stride, tile), count, max(room // lanes // (stride * depth + filters), tile))
-    wanted = min(room // (height(tall) + tall * filters), WIDE)
+    # Where channels lie side by side, a block takes enough groups to use whole cache lines.
+    share = room // min(weight[0], max(2 * lanes // weight[2], 1)) if channels_last else room
+    wanted = min(share // (height(tall) + tall * filters), WIDE)
+    parts = ceil_div(height(1), SMALL_SUM)
     if not gradient:
-        wanted = min(wanted, max(SMALL_PRODUCT // (tile * filters * height(tile)), 4 * lanes))
+        wanted = min(wanted, max(SMALL_PRODUCT * parts // (tile * filters * height(tile)), 4 * lanes))
     step = 4 * lanes if wanted >= 4 * lanes else lanes
     columns = fit((batch, *positions(window[1:])), prod, max(wanted // step, 1) * step)
     width, band = round_up(prod(columns), lanes), tile * filters * height(tile)
     per_row = width * (stride * depth + filters) + gradient * band // tile
-    rows = round_up(len(pieces(count, max(room // per_row, 1))[0]), tile)
+    rows = round_up(len(pieces(count, max(share // per_row, 1))[0]), tile)
     groups = len(pieces(weight[0], max(room // (width * height(1) + rows * per_row + band), 1))[0])
-    return Blocking(max(room // 4 // band // groups, 1) * groups, groups, rows, columns, tile, stride, unpadded)
+    return Blocking(max(room // 4 // band // groups, 1) * groups, groups, rows, columns, tile, parts, stride, unpadded)

@@ -4,9 +4,10 @@ from math import prod
 
 import numpy as np
 
-from gpuconv.cpu.blocks import at, runs, sum_along, widened
-from gpuconv.cpu.conv.bands.blocking import SMALL_PRODUCT, SMALL_RESULT, Blocking, blocking
+from gpuconv.cpu.blocks import at, has_channels_last, runs, sum_along, widened
+from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Scratch, Tiles, lowered_blocks
+from gpuconv.cpu.conv.matrices import SMALL_RESULT, multiply_in_parts
 from gpuconv.cpu.conv.operands import Factor, Output
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.slabs import restrided
@@ -31,10 +32,9 @@ def _band(weights: np.ndarray, block: Blocking) -> np.ndarray:
     return band.reshape(groups, 1, block.tile * filters, -1)
 
 
-def _multiply(band: np.ndarray, tiles: list[Tiles]) -> None:
-    for x, y, span in tiles:
-        for rows in at(*pieces(y.shape[2], max(SMALL_PRODUCT // prod(x.shape[2:]), 8))):
-            np.matmul(band[:, :, rows, span], x, out=y[:, :, rows])
+def _multiply(band: np.ndarray, scratch: Scratch, block: Blocking) -> None:
+    for x, y, span in scratch.tiles:
+        multiply_in_parts(band[:, :, : y.shape[2], span], x, block.parts, y)
 
 
 def _confine(band: np.ndarray, scratch: Scratch, block: Blocking, taps: int) -> None:
@@ -48,17 +48,17 @@ def _confine(band: np.ndarray, scratch: Scratch, block: Blocking, taps: int) -> 
             rows = slice(position * filters, (position + 1) * filters)
             np.matmul(band[:, :, rows, low:high], x[:, :, low - span.start : high - span.start], out=y[:, :, rows])
     np.nan_to_num(scratch.lowered, copy=False, posinf=0, neginf=0)
-    _multiply(band, scratch.tiles)
+    _multiply(band, scratch, block)
     np.copyto(scratch.results, plain, where=~(np.isfinite(plain) & np.isfinite(scratch.results)))
 
 
 def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
     shape = w.array.shape
-    block = blocking(shape, window, len(y.array), y.dtype.itemsize, False)
+    block = blocking(shape, window, len(y.array), y.dtype.itemsize, False, has_channels_last(x.array))
     for groups in runs(range(shape[0]), block.banded_groups):
         band = _band(w.block(groups), block)
         for part, index, scratch in lowered_blocks(x, shape[1], window, block, groups):
-            _multiply(band[part], scratch.tiles)
+            _multiply(band[part], scratch, block)
             if block.tile > 1 and not np.isfinite(np.vdot(scratch.results, scratch.results)):
                 _confine(band[part], scratch, block, window[0].taps)
             y.part(index).finish(scratch.y)
@@ -77,7 +77,7 @@ def _add_products(total: np.ndarray, tiles: Tiles) -> None:
 def weight_gradient(y: Factor, x: Factor, w: np.ndarray, window: Window) -> None:
     """Products off the band are dropped, and with them any NaN that does not belong."""
     filters, taps, dtype = w.shape[1], window[0].taps, accumulator(x.dtype)
-    block = blocking(w.shape, window, len(y.array), dtype.itemsize, True)
+    block = blocking(w.shape, window, len(y.array), dtype.itemsize, True, has_channels_last(x.array))
     cells, depth = (block.tile - 1) * block.stride + taps, prod(w.shape[2:]) // taps
     for groups in runs(range(len(w)), block.banded_groups):
         total = np.zeros((len(groups), cells * depth, block.tile * filters), widened(dtype))
