@@ -1,8 +1,10 @@
 """Real GPUs, through CuPy."""
 
+import ctypes
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 
@@ -15,6 +17,7 @@ from gpuconv.gpu.card import Card
 from gpuconv.gpu.device import LoadedKernel
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.source import source
+from gpuconv.gpu.tensor_map import TensorMap, encode
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
 
@@ -69,6 +72,11 @@ def _compile(kernel: Kernel, index: int) -> Any:
     raw = cupy.RawKernel(source(kernel), kernel.name, options=kernel.options)
     raw.compile()
     return raw
+
+
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
 
 class CupyDevice:
@@ -146,6 +154,10 @@ class CupyDevice:
             # The card's limit rather than this launch's need, which another launch of the kernel may exceed.
             raw.max_dynamic_shared_size_bytes = self.card().shared_bytes
         return raw
+
+    def tensor_map(self, wanted: TensorMap, address: int) -> np.ndarray:
+        cupy.cuda.runtime.setDevice(self.current())  # gives a new thread the context that the driver needs
+        return encode(_driver(), wanted, address)
 
     def seconds(self, work: Callable[[], object]) -> float:
         start, end = cupy.cuda.Event(), cupy.cuda.Event()

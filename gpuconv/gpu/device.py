@@ -10,6 +10,7 @@ from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.tensor_map import TensorMap
 
 
 class LoadedKernel(Protocol):
@@ -62,6 +63,9 @@ class Device(Protocol):
 
     def load(self, kernel: Kernel, shared_bytes: int) -> LoadedKernel:
         """Compiles a kernel, or finds it compiled."""
+
+    def tensor_map(self, wanted: TensorMap, address: int) -> np.ndarray:
+        """The kernel argument that describes a buffer at `address`."""
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The time that the launches of `work` take on the GPU."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Algorithm
+from gpuconv.gpu.tensor_map import TensorMap
 
 SCRATCH_BYTES = 256 << 20  # for one call, apart from one relaid copy of an operand
 
@@ -43,7 +44,7 @@ class Kernel:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """The kernel gets a pointer for each buffer (None is null), then its `Params` struct, filled by field name."""
+    """The kernel gets its `maps`, a pointer for each buffer (None is null), then its `Params`, filled by field name."""
 
     kernel: Kernel
     blocks: int
@@ -52,6 +53,7 @@ class Launch:
     params: Mapping[str, Any]
     seconds: float  # an estimate, good only for ranking
     shared_bytes: int = 0
+    maps: tuple[TensorMap, ...] = ()  # each of one of the `buffers`
 
 
 @dataclass(frozen=True, slots=True)

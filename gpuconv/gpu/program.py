@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from gpuconv.geometry.dtypes import Array
+from gpuconv.geometry.window import Shape
 from gpuconv.gpu.device import Device, LoadedKernel
 from gpuconv.gpu.params import pack
-from gpuconv.gpu.plan import Kernel, Plan
+from gpuconv.gpu.plan import Kernel, Launch, Plan
 
 _BYTE = np.dtype(np.uint8)
+_ADDRESSES_KEPT = 32  # for each tensor map; a memory pool hands out the same few again and again
 
 
 def _load(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
@@ -28,6 +32,17 @@ def _load(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
         return dict(zip(needs, pool.map(load, needs)))
 
 
+def _with_maps(device: Device, kernel: LoadedKernel, launch: Launch) -> LoadedKernel:
+    """A tensor map holds its array's address, so each call needs its own."""
+    encoders = {wanted: lru_cache(_ADDRESSES_KEPT)(partial(device.tensor_map, wanted)) for wanted in launch.maps}
+    sources = [(encoders[wanted], launch.buffers.index(wanted.buffer)) for wanted in launch.maps]
+
+    def run(grid: Shape, block: Shape, args: tuple[Any, ...], *, shared_mem: int) -> None:
+        kernel(grid, block, (*[encode(args[slot].data.ptr) for encode, slot in sources], *args), shared_mem=shared_mem)
+
+    return run
+
+
 class Program:
     def __init__(self, device: Device, plan: Plan, roles: Sequence[str | None]) -> None:
         """`roles` names the arrays that each call passes."""
@@ -37,7 +52,7 @@ class Program:
         self._scratch = [(size,) for size in plan.scratch.values()]
         self._steps = [
             (
-                loaded[launch.kernel],
+                _with_maps(device, loaded[launch.kernel], launch) if launch.maps else loaded[launch.kernel],
                 (launch.blocks,),
                 (launch.threads,),
                 [names.index(name) for name in launch.buffers],
