@@ -22,7 +22,7 @@ template <int ROWS, bool ALONG_K>
 using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
 using TileA = Tile<TILE_M, A_ALONG_K>;
 using TileB = Tile<TILE_N, B_ALONG_K>;
-using Warp = Select<ON_TENSOR_CORES, MmaMultiplier<TileA, TileB, WARP_M, WARP_N, MULTIPLIER == Multiplier::split_mma>,
+using Warp = Select<ON_TENSOR_CORES, MmaMultiplier<Stored, WARP_M, WARP_N, MULTIPLIER == Multiplier::split_mma>,
                     FmaMultiplier<TileA, TileB, WARP_M, WARP_N>>;
 using Sums = SumTile<TILE_M, TILE_N, THREADS>;
 
@@ -81,12 +81,10 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
 
   const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
   warp.hand_over(sums);
-  __syncthreads();
-  if constexpr (MULTIPLIER == Multiplier::split_mma) {
-    sums.redo_non_finite(c.to, m0, n0, [&](const Index& row, const Index& column) {
+  if constexpr (MULTIPLIER == Multiplier::split_mma)
+    sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
       return plain_sum(a, b, c, group, row, column, first, end);
     });
-    __syncthreads();
-  }
+  __syncthreads();
   sums.write(partials, Writer{out, bias, residual, c.to, group}, c, p.whole_vectors, slot, m0, n0);
 }

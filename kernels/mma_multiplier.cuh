@@ -28,17 +28,17 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
   }
 }
 
-template <class TileA, class TileB, int M, int N, bool SPLIT>
+template <class T, int M, int N, bool SPLIT>
 struct MmaMultiplier {
-  using T = typename TileA::Element;
   static constexpr int STEP = MMA_DEPTH<T>;
-  static constexpr float SCALE = 1 << 12;  // lifts the low part of the smallest normal numbers back among them
+  static constexpr float SCALE = 1 << 13;  // lifts the last bit of a subnormal float into TF32's range
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 
   unsigned m0, n0;
   Acc sums[M / 16][N / 8][4] = {};
   Acc corrections[SPLIT ? M / 16 : 1][SPLIT ? N / 8 : 1][4] = {};
 
+  template <class TileA, class TileB>
   INLINE void read(Fragments& into, TileA a, TileB b, int k0) const {
     UNROLL for (int i = 0; i < M / 16; i++) read_fragment<true>(into.a[i], a, m0, 16 * i, k0);
     UNROLL for (int j = 0; j < N / 16; j++) read_fragment<false>(into.b[j], b, n0, 16 * j, k0);
@@ -61,11 +61,13 @@ struct MmaMultiplier {
     }
   };
 
-  INLINE void accumulate(const Fragments& f) {
+  INLINE void accumulate(const Fragments& f) { accumulate(f.a, f.b); }
+
+  INLINE void accumulate(const Part<T> (&parts_a)[M / 16][4], const Part<T> (&parts_b)[N / 16][4]) {
     UNROLL for (int i = 0; i < M / 16; i++) {
-      const Operand<4> a(f.a[i]);
+      const Operand<4> a(parts_a[i]);
       UNROLL for (int j = 0; j < N / 8; j++) {
-        const Operand<2> b(&f.b[j / 2][j % 2 * 2]);
+        const Operand<2> b(&parts_b[j / 2][j % 2 * 2]);
         if constexpr (SPLIT) {
           float products[4] = {};
           mma<T>(products, a.high, b.high);
@@ -84,6 +86,14 @@ struct MmaMultiplier {
     else return sums[i][j][e];
   }
 
+  INLINE bool all_finite() const {
+    float zero = 0;  // until it meets infinity or NaN
+    UNROLL for (int i = 0; i < M / 16; i++)
+      UNROLL for (int j = 0; j < N / 8; j++)
+        UNROLL for (int e = 0; e < 4; e++) zero = multiply_add(total(i, j, e), 0.0f, zero);
+    return is_finite(zero);
+  }
+
   template <class Sums>
   INLINE void hand_over(Sums tile) const {
     const unsigned lane = threadIdx.x % 32;
@@ -95,6 +105,6 @@ struct MmaMultiplier {
 };
 
 #else
-template <class TileA, class TileB, int M, int N, bool SPLIT>
+template <class T, int M, int N, bool SPLIT>
 struct MmaMultiplier;
 #endif

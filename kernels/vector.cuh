@@ -16,7 +16,14 @@ template <> struct Raw<1> { u8 bits; };
 template <int N, class T>
 INLINE Vector<T, N> load(const T* at) {
   const auto raw = *reinterpret_cast<const Raw<sizeof(T) * N>*>(at);
-  return bit_cast<Vector<T, N>>(raw);
+  if constexpr (is_half<T> && N > 1) {
+    // A cast would let the compiler retype the access as 16-bit pairs, and split it.
+    Vector<T, N> halves;
+    UNROLL for (int i = 0; i < N; i++) halves[i] = {u16(raw.words[i / 2] >> i % 2 * 16)};
+    return halves;
+  } else {
+    return bit_cast<Vector<T, N>>(raw);
+  }
 }
 
 template <int N, class T>

@@ -24,21 +24,27 @@ class Phases:
     q: range  # reaches every cell of these phases; with several, some (q, phase) fall outside the input
 
 
-def phases(axis: Axis, *, merged: bool) -> list[Phases]:
-    """The phases that have taps and cells: one entry each, or at most two entries if `merged`."""
+def _run(axis: Axis, first: range) -> Phases:
     shared = gcd(axis.stride, axis.dilation)
     tap_step = axis.stride // shared
-    count, longer = min(tap_step, axis.taps), axis.taps % tap_step
-    runs = [range(longer), range(longer, count)] if merged else [range(r, r + 1) for r in range(count)]
-    found = []
-    for run in filter(None, runs):
-        q = range(
-            ceil_div(axis.before - run[-1] * axis.dilation, axis.stride),
-            ceil_div(axis.size + axis.before - run[0] * axis.dilation, axis.stride),
-        )
-        if q:
-            found.append(Phases(run, ceil_div(axis.taps - run[0], tap_step), tap_step, axis.dilation // shared, q))
-    return found
+    q = range(
+        ceil_div(axis.before - first[-1] * axis.dilation, axis.stride),
+        ceil_div(axis.size + axis.before - first[0] * axis.dilation, axis.stride),
+    )
+    return Phases(first, ceil_div(axis.taps - first[0], tap_step), tap_step, axis.dilation // shared, q)
+
+
+def all_phases(axis: Axis) -> Phases:
+    """Every phase that has taps, as if all had as many as the first: some last steps lie past the kernel."""
+    return _run(axis, range(min(axis.stride // gcd(axis.stride, axis.dilation), axis.taps)))
+
+
+def phases(axis: Axis, *, merged: bool) -> list[Phases]:
+    """The phases that have taps and cells: one entry each, or at most two entries if `merged`."""
+    every = all_phases(axis)
+    longer = axis.taps % every.tap_step
+    runs = [every.first[:longer], every.first[longer:]] if merged else [range(r, r + 1) for r in every.first]
+    return [found for run in runs if run and (found := _run(axis, run)).q]
 
 
 def phases_cover(axis: Axis) -> bool:

@@ -1,5 +1,6 @@
 """What planning knows of a GPU: its limits, and rough rates for ranking plans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -7,6 +8,7 @@ from gpuconv.geometry.window import ceil_div
 
 CLOCK = 1.7e9
 LAUNCH_SECONDS = 2.5e-6
+CACHE_BYTES_PER_CLOCK = 32  # from the L2 cache into one multiprocessor
 
 
 class Unit(Enum):
@@ -26,6 +28,11 @@ _RATES = {
     90: (128, 64, 1270, 635, 128, 13.4),
     120: (128, 2, 256, 128, 2, 5.5),
 }
+
+
+def overlapped(clocks: Sequence[float]) -> float:
+    """The time of work that keeps several units busy for so many clocks each: mostly the slowest one's."""
+    return 0.8 * max(clocks) + 0.2 * sum(clocks)
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,7 +125,7 @@ def whole_result(problem: Conv, tensors: Tensors) -> Destination:
     return _destination(problem, tensors, _cells(tensors[problem.result], 1))
 
 
-def _phase(problem: Conv, tensors: Tensors, parts: tuple[Phases, ...]) -> Contraction:
+def phase_contraction(problem: Conv, tensors: Tensors, parts: tuple[Phases, ...]) -> Contraction:
     x, w, y = tensors["x"], tensors["w"], tensors["y"]
     groups, window, ones = problem.groups, problem.window, (1,) * len(parts)
     m = Dimension.of(problem.batch, tuple(len(part.q) for part in parts), plain_last=False)
@@ -147,7 +147,7 @@ def contractions(problem: Conv, tensors: Tensors, *, merge_phases: bool = True) 
     """They write different elements of the result; an input gradient's may leave some unwritten."""
     if problem.direction is Pass.backward_input:
         parts = product(*(phases(axis, merged=merge_phases) for axis in problem.window))
-        return [_phase(problem, tensors, part) for part in parts]
+        return [phase_contraction(problem, tensors, part) for part in parts]
     x, w, y = tensors["x"], tensors["w"], tensors["y"]
     patches = windows(x, problem.groups, problem.window, channels_innermost(x))
     outputs, zeros = _cells(y, problem.groups), (0,) * len(problem.window)

@@ -144,9 +144,13 @@ class Matrix:
         return [low < 0 or high >= size for (low, high), size in zip(self._cell_ranges, self.tensor.shape[2:])]
 
     @property
+    def leaves_tensor(self) -> bool:
+        return any(self._leaves)
+
+    @property
     def type(self) -> Template:
         modes = self.modes or (Padding.zeros,) * len(self.start)
-        return Template("Matrix", (self.dtype, *(modes if any(self._leaves) else ())))
+        return Template("Matrix", (self.dtype, *(modes if self.leaves_tensor else ())))
 
     @cached_property
     def reach(self) -> int:

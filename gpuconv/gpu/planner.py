@@ -1,18 +1,32 @@
 """Lists the plans that can run a problem, best estimate first."""
 
-from gpuconv.geometry.problems import Columns, Conv, Problem
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.schedules import columns, convolution, pooling
 from gpuconv.gpu.tensor import Tensors
 
 
-def candidates(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
+def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
+    """The first comes from the kernel that runs every problem of its kind."""
     match problem:
         case Conv():
-            plans = convolution.plans(problem, tensors, card)
+            return convolution.plans(problem, tensors, card)
         case Columns():
-            plans = columns.plans(problem, tensors, card)
+            return columns.plans(problem, tensors, card)
         case _:
-            plans = pooling.plans(problem, tensors, card)
-    return sorted(plans, key=lambda plan: plan.seconds)
+            return pooling.plans(problem, tensors, card)
+
+
+def candidates(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
+    return sorted(_plans(problem, tensors, card), key=lambda plan: plan.seconds)
+
+
+def plain(problem: Problem, tensors: Tensors, card: Card) -> Plan:
+    """The plan that the others are checked against."""
+    if isinstance(problem, Conv):
+        problem = replace(problem, algorithm=Algorithm.direct)
+    return next(iter(_plans(problem, tensors, card)))

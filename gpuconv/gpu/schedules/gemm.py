@@ -7,16 +7,17 @@ from enum import Enum, auto
 from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Conv, Pass, Precision
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CLOCK, Card, Unit
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
 from gpuconv.gpu.contraction import Contraction
 from gpuconv.gpu.destination import Partials
 from gpuconv.gpu.matrix import Matrix
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
-# From here on, the rounding errors of an FMA chain exceed what splitting a float32 loses.
+# From here on an FMA chain loses more than splitting does, even if each factor spreads over twelve decades.
 SPLIT_FROM_TERMS = 512
-_CACHE_BYTES_PER_CLOCK = 32  # into one multiprocessor
+# Longer chains would let rounding errors show in the result's own precision.
+MOST_HALF_TERMS, MOST_TERMS = 32768, 8192
 
 
 class Multiplier(Enum):
@@ -45,10 +46,15 @@ def _vector(matrix: Matrix, stored: DType) -> int:
     return vector if vector == widest or (moves and moves[0][2] is None) else 1
 
 
-def _fitting(size: int, smallest: int, largest: int) -> int:
+def fitting(size: int, smallest: int, largest: int) -> int:
     """The tile length that covers `size` best: longer tiles reuse more, but pad more."""
     lengths = [length for length in (16, 32, 64, 128, 256) if smallest <= length <= largest]
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
+
+
+def sum_tile_bytes(m: int, n: int, sum_type: DType) -> int:
+    """For kernels/sum_tile.cuh, whichever way its lines run."""
+    return max(m * (n + 8), n * (m + 4)) * sum_type.itemsize
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,7 @@ class Gemm:
 
     @property
     def shared_bytes(self) -> int:
-        sums = max(self.m * (self.n + 8), self.n * (self.m + 4)) * accumulator(self.dtype).itemsize
-        return max(self.stages * self.stage_bytes, sums)
+        return max(self.stages * self.stage_bytes, sum_tile_bytes(self.m, self.n, accumulator(self.dtype)))
 
     @property
     def _resident(self) -> int:
@@ -98,8 +103,7 @@ class Gemm:
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
         tiles_m, tiles_n = self._tiles(c)
         wanted = self.card.multiprocessors * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
-        # Longer chains would let rounding errors show in the result's own precision.
-        needed = ceil_div(c.k.size, 32768 if self.dtype.itemsize == 2 else 8192)
+        needed = ceil_div(c.k.size, MOST_HALF_TERMS if self.dtype.itemsize == 2 else MOST_TERMS)
         slots = max(needed, min(wanted, c.k.size // (4 * self.k)) if fill_card else 1)
         return round_up(ceil_div(c.k.size, slots), self.k)
 
@@ -154,11 +158,11 @@ class Gemm:
             if not _is_async(matrix, self.dtype, self.stored, self.card):
                 waits = 700
         fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
-        limits = [self._math_clocks(), issue, fragments, cache / _CACHE_BYTES_PER_CLOCK]
+        limits = [self._math_clocks(), issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
         if self.multiplier is Multiplier.fma:
             limits[1] += limits[0] + fragments
         sharing = min(self._resident, ceil_div(blocks, self.card.multiprocessors))
-        step = max(0.8 * max(limits) + 0.2 * sum(limits), waits / sharing)
+        step = max(overlapped(limits), waits / sharing)
         writing = self.m * self.n * (0.04 if whole_vectors else 0.2)
         return ceil_div(min(slot_terms, c.k.size), self.k) * step + writing + 2000 / sharing
 
@@ -201,8 +205,8 @@ def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
     for multiplier in _multipliers(problem, c.k.size, card):
         found = {}
         for most_m, most_n in ((128, 256), (128, 128), (64, 64)):
-            n = _fitting(c.to.n.size, 16, most_n)
-            m = _fitting(c.to.m.size, 32, most_m) if weights else most_m
+            n = fitting(c.to.n.size, 16, most_n)
+            m = fitting(c.to.m.size, 32, most_m) if weights else most_m
             while not (gemm := _fitted(c, card, multiplier, m, n)):
                 m, n = (m, n // 2) if n >= m else (m // 2, n)
             found[gemm.label] = gemm

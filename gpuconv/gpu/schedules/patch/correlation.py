@@ -1,0 +1,243 @@
+"""Forward passes and input gradients with kernels/patch_gemm.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from gpuconv.geometry.phases import all_phases, phases_cover
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
+from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
+from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting, sum_tile_bytes
+from gpuconv.gpu.schedules.patch import terms
+from gpuconv.gpu.schedules.patch.layout import Patch, tilings
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
+
+_THREADS = 128
+_RING_REGISTERS = 48
+_FRAGMENTS = "weight fragments"
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    given: Contraction
+    bundles: Contraction
+    patch: Patch
+    m: int
+    n: int
+    card: Card
+
+    @property
+    def warps_n(self) -> int:
+        return ceil_div(self.n, 64)
+
+    @property
+    def strip(self) -> int:
+        return self.n // self.warps_n
+
+    @cached_property
+    def _steps_and_ring(self) -> tuple[int, int]:
+        """Steps of two units in a chunk, padded to whole rings."""
+        steps = ceil_div(prod(self.patch.taps) * self.patch.planes, 2)
+        rings = range(min(steps, _RING_REGISTERS * 4 // self.strip, 9), min(steps, 2) - 1, -1)
+        ring = min(rings, key=lambda ring: round_up(steps, ring) * (1 + 0.1 / ring))
+        return round_up(steps, ring), ring
+
+    @property
+    def steps(self) -> int:
+        return self._steps_and_ring[0]
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.bundles.k.count, 8 * self.patch.planes)
+
+    @property
+    def tiles_n(self) -> int:
+        return ceil_div(self.bundles.to.n.size, self.n)
+
+    @cached_property
+    def walkers(self) -> int:
+        """Blocks that share out the tiles of one strip of columns."""
+        tiles = prod(self.patch.tiles)
+        if self.chunks > 1:
+            return tiles
+        return min(tiles, max(1, self.card.multiprocessors * self.resident // (self.bundles.groups * self.tiles_n)))
+
+    @property
+    def blocks(self) -> int:
+        return self.walkers * self.bundles.groups * self.tiles_n
+
+    @property
+    def fragment_elements(self) -> int:
+        return self.bundles.groups * self.tiles_n * self.n * self.chunks * self.steps * 16
+
+    @property
+    def shared_bytes(self) -> int:
+        return max(self.patch.nbytes, sum_tile_bytes(self.m, self.n, self.given.to.sum_type))
+
+    @property
+    def registers(self) -> int:
+        return 168 if self.m * self.n <= 4096 else 255
+
+    @property
+    def resident(self) -> int:
+        return self.card.resident_blocks(_THREADS, self.shared_bytes, self.registers)
+
+    @cached_property
+    def whole_vectors(self) -> bool:
+        to = self.bundles.to
+        if to.along_n or not to.whole_vectors:
+            return to.whole_vectors
+        # Runs of positions must not cross a gap in the tile, nor start between two vectors.
+        run = 1
+        for length, limit in zip(reversed(self.patch.tile), reversed(to.m.digits)):
+            if length < limit:
+                vector = WIDEST_ACCESS // to.out.dtype.itemsize
+                return run * length % vector == 0 and run * limit % vector == 0
+            run *= length
+        return True
+
+    @cached_property
+    def tile_clocks(self) -> tuple[float, float]:
+        """How long a tile keeps a multiprocessor busy, and how long it then waits for memory."""
+        card, patch, dtype = self.card, self.patch, self.given.to.problem.dtype
+        products = self.m * self.n * self.steps * 16
+        warp_steps = self.steps * _THREADS // 32
+        warp_m = self.m * self.warps_n * 32 // _THREADS
+        outputs = self.m * self.n * (4 if self.whole_vectors else 14 * prod(patch.tile) / self.m) + self.m * 30
+        limits = [
+            self.chunks * products * CLOCK / card.multiply_adds(Unit.mma16),
+            self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
+            + self.m * self.n / 12,
+            self.chunks * (patch.instructions(dtype) / 128 + products / 2048 / 3) + outputs / 128,
+            self.chunks * (patch.traffic + self.n * self.steps * 32 * (self.chunks > 1)) / CACHE_BYTES_PER_CLOCK,
+        ]
+        round_trips = max(1, patch.round_trips(dtype, _THREADS))
+        return overlapped(limits), self.chunks * round_trips * 700 + 600
+
+    @property
+    def work(self) -> float:
+        busy, waiting = self.tile_clocks
+        return prod(self.patch.tiles) * (busy + waiting / self.resident) * self.patch.conflicts
+
+    @property
+    def seconds(self) -> float:
+        card, (busy, waiting) = self.card, self.tile_clocks
+        sharing = min(self.resident, ceil_div(self.blocks, card.multiprocessors))
+        clocks = ceil_div(prod(self.patch.tiles), self.walkers) * max(busy, (busy + waiting) / sharing) + 600 / sharing
+        return card.seconds(self.blocks, clocks / CLOCK, self.given.operand_bytes + self.bundles.to.traffic)
+
+    def plan(self) -> Plan:
+        given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
+        ring, units = self._steps_and_ring[1], 2 * self.steps
+        shared = {
+            "index_t": index_type(given.reach(None), patch.reach, self.fragment_elements),
+            "THREADS": _THREADS,
+            "PLANES": patch.planes,
+            "PIXELS": patch.pixels,
+        }
+        term_params = terms.params(patch, given.groups // bundles.groups, bundles.to.n.count)
+        threads = self.fragment_elements // 8
+        packing = Launch(
+            Kernel.of(
+                "patch_weights",
+                **shared,
+                RANK=len(patch.taps),
+                B=given.b.type,
+                Factor=dtype,
+                N_DIGITS=bundles.to.n.order,
+                STRIP=self.strip,
+            ),
+            ceil_div(threads, _THREADS),
+            _THREADS,
+            (given.b.tensor.buffer, _FRAGMENTS),
+            {
+                "w": given.b.params(),
+                "n": bundles.to.n.params(),
+                "terms": term_params,
+                "steps": self.steps,
+                "chunks": self.chunks,
+                "strips": self.tiles_n * self.warps_n,
+                "threads": threads,
+            },
+            self.card.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 4 * self.fragment_elements),
+        )
+        exact = given.groups == bundles.groups and not given.b.leaves_tensor
+        exact &= units * patch.pixels == prod(given.k.extents) * patch.planes and patch.pixels == 1
+        constants = given.constants() | bundles.to.constants() | shared
+        multiplying = Launch(
+            Kernel.of(
+                "patch_gemm",
+                **constants,
+                AXES=len(patch.tile),
+                Source=patch.source,
+                LOADING=patch.loading(dtype),
+                TILE_M=self.m,
+                TILE_N=self.n,
+                WARPS_M=_THREADS // 32 // self.warps_n,
+                UNITS=units,
+                CHUNKS=self.chunks,
+                RING=ring,
+                RESIDENT=65536 // (_THREADS * self.registers),
+                PADDED=not exact,
+            ),
+            self.blocks,
+            _THREADS,
+            (given.a.tensor.buffer, given.b.tensor.buffer, _FRAGMENTS, *given.to.buffers()),
+            {
+                "c": given.params(given.k.size, None),
+                "source": bundles.a.params(),
+                "to": bundles.to.params(),
+                "tiling": patch.tiling_params(),
+                "patch": patch.params(),
+                "terms": term_params,
+                "tiles_n": self.tiles_n,
+                "bundles": bundles.groups,
+                "tiles": prod(patch.tiles),
+                "tile_step": self.walkers,
+                "whole_vectors": self.whole_vectors,
+                "unit_offset": patch.unit_offsets(units),
+            },
+            self.seconds,
+            self.shared_bytes,
+        )
+        label = f"patch {self.m}x{self.n}x{8 * patch.planes}, {given.groups // bundles.groups} groups a bundle"
+        return Plan(
+            label,
+            (packing, multiplying),
+            {_FRAGMENTS: self.fragment_elements * dtype.itemsize},
+            Algorithm.implicit_gemm,
+        )
+
+
+def _contraction(problem: Conv, tensors: Tensors) -> Contraction:
+    if problem.direction is Pass.forward:
+        return contractions(problem, tensors)[0]
+    return phase_contraction(problem, tensors, tuple(map(all_phases, problem.window)))
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
+        return
+    given = _contraction(problem, tensors)
+    if given.k.size > MOST_HALF_TERMS:
+        return
+    for merged in dict.fromkeys(terms.bundled(problem, width) for width in (16, 32)):
+        bundles = _contraction(merged, tensors)
+        n = fitting(bundles.to.n.size, 16, 128)
+        m = 256 if n <= 64 else 128
+        # Fewer planes where a strided patch would otherwise crowd other blocks out.
+        spacing = prod(bundles.a.rows.cells)
+        patch = terms.untiled_patch(bundles.a, 8 if m * spacing <= 256 else 4 if m * spacing <= 512 else 2)
+        while patch.planes > 1 and prod(patch.taps) * patch.planes > terms.MOST_UNITS:
+            patch = replace(patch, planes=patch.planes // 2)
+        if prod(patch.taps) > terms.MOST_UNITS:
+            return
+        for rows in (m, m // 2) if n <= 64 else (m,):
+            options = [_Schedule(given, bundles, tiled, rows, n, card) for tiled in tilings(patch, rows)]
+            options = [option for option in options if option.shared_bytes <= card.shared_bytes]
+            if options:
+                yield min(options, key=lambda option: option.work).plan()

@@ -1,0 +1,178 @@
+"""Weight gradients with kernels/patch_gradient.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from gpuconv.geometry.dtypes import FLOAT32
+from gpuconv.geometry.problems import Algorithm, Conv
+from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
+from gpuconv.gpu.contraction import Contraction, contractions
+from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.schedules.blocking import PARTIAL_BYTES
+from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting
+from gpuconv.gpu.schedules.patch import terms
+from gpuconv.gpu.schedules.patch.layout import Patch, tilings
+from gpuconv.gpu.schedules.sums import sum_partials
+from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
+
+_THREADS, _WARPS = 128, 4
+_SUM_REGISTERS = 144
+_POSITIONS = 256
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    problem: Conv
+    bundles: Contraction
+    x: Patch
+    filters: int
+    warps_u: int
+    card: Card
+
+    @cached_property
+    def y(self) -> Patch:
+        return Patch(self.bundles.a.transposed, self.x.tile, self.filters // 8)
+
+    @property
+    def units(self) -> int:
+        return round_up(prod(self.x.taps) * self.x.planes, 2 * self.warps_u)
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(self.bundles.to.m.size, self.filters)
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.bundles.to.n.count, 8 * self.x.planes)
+
+    @property
+    def x_start(self) -> int:
+        return round_up(128 + 4 * round_up(prod(self.x.tile), 16), 128)
+
+    @property
+    def shared_bytes(self) -> int:
+        handed = self.filters * self.units * 8 * FLOAT32.itemsize * (self.warps_u < _WARPS)
+        return max(self.x_start + self.x.nbytes + self.y.nbytes, handed)
+
+    @cached_property
+    def resident(self) -> int:
+        return self.card.resident_blocks(
+            _THREADS, self.shared_bytes, 95 + self.filters * self.units // self.warps_u // 4
+        )
+
+    @cached_property
+    def walkers(self) -> int:
+        """Blocks that share out the tiles of one part of the weights."""
+        tiles, parts = prod(self.x.tiles), self.strips * self.chunks * self.bundles.groups
+        accurate = ceil_div(tiles * prod(self.x.tile) * self.warps_u, MOST_HALF_TERMS * _WARPS)
+        return min(tiles, max(accurate, self.card.multiprocessors * self.resident // parts))
+
+    @property
+    def blocks(self) -> int:
+        return self.walkers * self.strips * self.chunks * self.bundles.groups
+
+    @cached_property
+    def partials(self) -> Tensor:
+        problem = self.problem
+        shape = (problem.groups * problem.filters, problem.channels, *self.bundles.to.n.extents)
+        order = (0, 1, *range(3, len(shape) + 1), 2)
+        return dense("partials", FLOAT32, (self.walkers, *shape), order)
+
+    @cached_property
+    def tile_clocks(self) -> tuple[float, float]:
+        """How long a tile keeps a multiprocessor busy, and how long it then waits for memory."""
+        card, dtype, patches = self.card, self.problem.dtype, (self.x, self.y)
+        steps = ceil_div(prod(self.x.tile), 16)
+        products = steps * self.filters * self.units // 16
+        limits = [
+            products * 2048 * CLOCK / card.multiply_adds(Unit.mma16),
+            steps * (2 * self.units + self.warps_u * self.filters / 4) + sum(p.cells * p.planes for p in patches) / 8,
+            (sum(p.instructions(dtype) for p in patches) + 480 * steps) / 128 + (products + steps * self.units) / 4,
+            sum(p.traffic for p in patches) / CACHE_BYTES_PER_CLOCK,
+        ]
+        trips = 1 + sum(p.round_trips(dtype, _THREADS) for p in patches)
+        return overlapped(limits), 700 * trips
+
+    @property
+    def work(self) -> float:
+        busy, waiting = self.tile_clocks
+        return prod(self.x.tiles) * (busy + waiting / self.resident) * self.x.conflicts
+
+    @property
+    def seconds(self) -> float:
+        card, (busy, waiting) = self.card, self.tile_clocks
+        sharing = min(self.resident, ceil_div(self.blocks, card.multiprocessors))
+        clocks = ceil_div(prod(self.x.tiles), self.walkers) * max(busy, (busy + waiting) / sharing) + 1500
+        return card.seconds(self.blocks, clocks / CLOCK, self.bundles.operand_bytes + self.partials.nbytes)
+
+    def plan(self, w: Tensor) -> Plan:
+        x, y, partials, dtype = self.x, self.y, self.partials, self.problem.dtype
+        groups = self.problem.groups // self.bundles.groups
+        kernel = Kernel.of(
+            "patch_gradient",
+            index_t=index_type(x.reach, y.reach, partials.size, 2 * prod(x.tiles)),
+            THREADS=_THREADS,
+            RANK=len(x.taps),
+            AXES=len(x.tile),
+            Factor=dtype,
+            X=x.source,
+            Y=y.source,
+            X_LOADING=x.loading(dtype),
+            Y_LOADING=y.loading(dtype),
+            PLANES=x.planes,
+            PIXELS=x.pixels,
+            FILTERS=self.filters,
+            UNITS=self.units,
+            WARPS_U=self.warps_u,
+        )
+        params = {
+            "x": x.windows.params(),
+            "y": y.windows.params(),
+            "tiling": x.tiling_params(),
+            "x_patch": x.params(),
+            "y_patch": y.params(),
+            "terms": terms.params(x, groups, self.bundles.to.m.size),
+            "strips": self.strips,
+            "chunks": self.chunks,
+            "bundles": self.bundles.groups,
+            "tiles": prod(x.tiles),
+            "tile_step": self.walkers,
+            "slot_stride": partials.strides[0],
+            "filter_stride": partials.strides[1],
+            "tap_stride": partials.strides[3:],
+            "x_start": self.x_start,
+            "y_start": self.x_start + x.nbytes,
+            "unit_offset": x.unit_offsets(self.units),
+        }
+        buffers = (x.windows.tensor.buffer, y.windows.tensor.buffer, partials.buffer)
+        launches = (
+            Launch(kernel, self.blocks, _THREADS, buffers, params, self.seconds, self.shared_bytes),
+            sum_partials(self.problem, partials, w, self.card),
+        )
+        label = f"patch gradient {self.filters}x{8 * x.planes}, {groups} groups a bundle"
+        return Plan(label, launches, {partials.buffer: partials.nbytes}, Algorithm.implicit_gemm)
+
+
+def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
+    """The widest patch and strip of filters whose sums fit the registers, and the warps that share its units."""
+    windows, widest = bundles.b.transposed, fitting(bundles.to.m.size, 16, 64)
+    for most_planes, filters in ((4, widest), (2, widest), (2, min(widest, 32)), (1, min(widest, 32)), (1, 16)):
+        patch = terms.untiled_patch(windows, most_planes)
+        units = prod(patch.taps) * patch.planes
+        for warps_u in (1, 2, 4):
+            if filters * round_up(units, 2 * warps_u) // warps_u // 4 <= _SUM_REGISTERS:
+                return patch, filters, warps_u
+    return None
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    (bundles,) = contractions(terms.bundled(problem, 16), tensors)
+    if fit := _fitted(bundles):
+        patch, filters, warps_u = fit
+        options = [_Schedule(problem, bundles, tiled, filters, warps_u, card) for tiled in tilings(patch, _POSITIONS)]
+        options = [x for x in options if x.shared_bytes <= card.shared_bytes and x.partials.nbytes <= PARTIAL_BYTES]
+        if options:
+            yield min(options, key=lambda option: option.work).plan(tensors["w"])

@@ -1,0 +1,193 @@
+"""Tiles of positions and their patches in shared memory: the planning side of kernels/patch.cuh."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+from gpuconv.geometry.boxes import pieces
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
+from gpuconv.gpu.matrix import SECTOR, Matrix
+from gpuconv.gpu.plan import Template
+
+CELL = 16  # bytes
+_BANK_CELLS = 8  # cells that cover the banks once
+
+
+class Loading(Enum):
+    copy = auto()
+    full_gather = auto()
+    gather = auto()
+
+
+def _congruent(least: int, step: int, residue: int) -> int:
+    """The first pitch from `least` at which `step` pitches advance through the banks as `residue` cells do."""
+    return next((n for n in range(least, least + _BANK_CELLS) if (n * step - residue) % _BANK_CELLS == 0), least)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """For `tile` positions (batch first) of `windows`, whose rows are positions and columns (tap, channel)."""
+
+    windows: Matrix
+    tile: Shape
+    planes: int
+    pixels: int = 1
+
+    @property
+    def taps(self) -> Shape:
+        """In cells."""
+        *outer, last = self.windows.columns.dimension.extents
+        return (*outer, ceil_div(last, self.pixels))
+
+    @cached_property
+    def _strides(self) -> Shape:
+        *outer, last = self.windows.rows.cells
+        strides = (1, *outer, last // self.pixels)
+        return tuple(stride if count > 1 else 1 for stride, count in zip(strides, self.tile))
+
+    @cached_property
+    def _first(self) -> Shape:
+        return tuple(min(0, (taps - 1) * step) for taps, step in zip(self.taps, self.windows.columns.cells))
+
+    @cached_property
+    def extents(self) -> Shape:
+        reaches = (0, *((taps - 1) * abs(step) for taps, step in zip(self.taps, self.windows.columns.cells)))
+        return tuple((n - 1) * stride + reach + 1 for n, stride, reach in zip(self.tile, self._strides, reaches))
+
+    @property
+    def cells(self) -> int:
+        return prod(self.extents)
+
+    @cached_property
+    def _pitches(self) -> tuple[int, Shape, int]:
+        """In cells: of a run, of each axis, and of a plane. Successive positions fall in successive banks."""
+        runs = self._strides[-1]
+        run = ceil_div(self.extents[-1], runs)
+        if runs > 1:
+            # Threads side by side store successive cells, or with channels innermost, each cell's planes first.
+            together = _BANK_CELLS // (self.planes if self.windows.tensor.strides[1] == 1 else 1)
+            run = _congruent(run, 1, max(1, together // runs))
+        pitches, filled = [1], run * runs
+        for axis in reversed(range(len(self.tile) - 1)):
+            inner = prod(self.tile[axis + 1 :])
+            pitches.insert(0, _congruent(filled, self._strides[axis], inner) if self.tile[axis] > 1 else filled)
+            filled = pitches[0] * self.extents[axis]
+        return run, tuple(pitches), _congruent(filled, 1, _BANK_CELLS // self.planes)
+
+    @property
+    def conflicts(self) -> float:
+        """The slowdown where no pitch keeps successive positions in different banks across a line's end."""
+        steps = zip(self._strides[:-1], self._pitches[1], self.tile)
+        misses = (
+            n > 1 and (step * pitch - prod(self.tile[i + 1 :])) % _BANK_CELLS
+            for i, (step, pitch, n) in enumerate(steps)
+        )
+        return 1.3 if any(misses) else 1.0
+
+    @property
+    def nbytes(self) -> int:
+        return self._pitches[2] * self.planes * CELL
+
+    @property
+    def tiles(self) -> Shape:
+        return tuple(map(ceil_div, self.windows.rows.dimension.digits, self.tile))
+
+    @property
+    def source(self) -> Template:
+        """Always guarded, since a tile may overhang the array."""
+        modes = self.windows.modes or (Padding.zeros,) * len(self.taps)
+        return Template("Matrix", (self.windows.dtype, *modes))
+
+    def loading(self, dtype: DType) -> Loading:
+        tensor, channels = self.windows.tensor, self.windows.columns.dimension.count
+        if self.pixels == 1 and tensor.dtype == dtype and channels % 8 == 0 and tensor.vector(1) == 8:
+            return Loading.copy
+        return Loading.gather if channels % (self.planes * 8 // self.pixels) else Loading.full_gather
+
+    def round_trips(self, dtype: DType, threads: int) -> int:
+        """How many times loading it makes a thread wait for memory."""
+        return 0 if self.loading(dtype) is Loading.copy else ceil_div(self.cells * self.planes, 4 * threads)
+
+    @property
+    def reach(self) -> int:
+        """Like `Matrix.reach`, with the overhang of the last tiles and of a thread's last cells."""
+        strides = (self.windows.rows.plain, *self.windows.tensor.strides[2:])
+        extents = (self.extents[0] + 1024, *self.extents[1:])
+        overhang = sum(2 * extent * abs(stride) for extent, stride in zip(extents, strides))
+        return self.windows.reach + overhang + self.planes * 8 * abs(self.windows.columns.plain)
+
+    @property
+    def traffic(self) -> float:
+        """Bytes that loading it takes from the cache."""
+        tensor = self.windows.tensor
+        channels = min(self.planes * 8, self.windows.columns.dimension.count)
+        *outer, last = map(
+            min, (*self.extents[:-1], self.extents[-1] * self.pixels), (tensor.shape[0], *tensor.shape[2:])
+        )
+        if abs(tensor.strides[1]) == 1 and abs(tensor.strides[-1]) > channels:
+            return prod(outer) * last * round_up(channels * tensor.dtype.itemsize, SECTOR)
+        line = last * tensor.dtype.itemsize * max(1, min(abs(tensor.strides[-1]), SECTOR))
+        lines = prod(outer) * (1 if abs(tensor.strides[1]) == 1 else channels)
+        return lines * (line + SECTOR * (last < tensor.shape[-1]))
+
+    def instructions(self, dtype: DType) -> int:
+        """Of all threads, to load it."""
+        return self.cells * (self.planes * 35 if self.loading(dtype) is Loading.copy else 35 + self.planes * 38)
+
+    def unit_offsets(self, count: int) -> list[int]:
+        """In bytes, for each tap and plane. Units past the last repeat the first."""
+        run, pitches, plane = self._pitches
+        offsets = []
+        for tap in product(*map(range, self.taps)):
+            *outer, last = (t * step - first for t, step, first in zip(tap, self.windows.columns.cells, self._first))
+            column, which_run = divmod(last, self._strides[-1])
+            start = sum(cell * pitch for cell, pitch in zip(outer, pitches[1:])) + which_run * run + column
+            offsets += [(start + index * plane) * CELL for index in range(self.planes)]
+        return offsets + offsets[:1] * (count - len(offsets))
+
+    def tiling_params(self) -> dict[str, Any]:
+        steps = (*self._strides[:-1], 1)
+        return {
+            "tiles": self.tiles,
+            "extent": self.tile,
+            "limit": self.windows.rows.dimension.digits,
+            "pitch": [step * pitch * CELL for step, pitch in zip(steps, self._pitches[1])],
+            "positions": prod(self.tile),
+        }
+
+    def params(self) -> dict[str, Any]:
+        run, pitches, plane = self._pitches
+        return {
+            "extent": self.extents,
+            "interleave": self._strides[-1],
+            "batch": self.windows.rows.dimension.count,
+            "channels": self.windows.columns.dimension.count,
+            "first": self._first,
+            "pitch": [pitch * CELL for pitch in pitches],
+            "run_pitch": run * CELL,
+            "plane_pitch": plane * CELL,
+            "cells": self.cells,
+        }
+
+
+def _tile_shapes(limits: Shape, room: int, multiple: int) -> Iterator[Shape]:
+    *outer, limit = limits
+    lengths = {min(limit, room)} | {n for n in (2, 4, 8, 16, 32, 64, 128) if outer and n < min(limit, room)}
+    even = {len(pieces(limit, length)[0]) for length in lengths} if limit < 1 << 16 else lengths
+    for length in even | {min(round_up(n, multiple), limit) for n in even}:
+        if length <= room:
+            for rest in _tile_shapes(tuple(outer), room // length, 2) if outer else [()]:
+                yield (*rest, length)
+
+
+def tilings(patch: Patch, positions: int) -> Iterator[Patch]:
+    """`patch` with various tiles of at most so many positions."""
+    limits = patch.windows.rows.dimension.digits
+    for tile in sorted(set(_tile_shapes(limits, positions, 8))):
+        if tile[0] == 1 or tile[1:] == limits[1:]:
+            yield replace(patch, tile=tile)
