@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpuconv.geometry.window import round_up
 from gpuconv.gpu.card import Unit
 from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.schedules.depthwise.layer import COLUMN, Layer, inner_axis
@@ -35,7 +36,7 @@ class Scheme:
     @property
     def resident(self) -> int:
         """The largest blocks that share a multiprocessor's registers, which sets the compiler's limit."""
-        return min(3, max(1, 65536 // (MOST_THREADS * self.registers)))
+        return min(3, max(1, 65536 // (MOST_THREADS * round_up(self.registers, 8))))
 
 
 def column_multiple(layer: Layer) -> int:

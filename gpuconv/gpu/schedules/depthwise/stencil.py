@@ -13,6 +13,7 @@ _MOST_PRODUCTS = 1600  # unrolled; more would compile slowly and overflow the in
 _MOST_SUM_REGISTERS = 112
 _MOST_TAP_BYTES = 256  # in one thread's registers
 _MOST_ROWS, _MOST_COLUMNS = 48, 160  # under one patch
+_MOST_TAPS_WITH_LANES = 125  # beyond it, transposing a tile costs less than that many halos would
 _SECTOR = 32
 
 
@@ -20,6 +21,8 @@ def _lane_counts(layer: Layer) -> list[int]:
     """Channels-last tiles keep their layout, with one or two sectors in a cell."""
     groups = layer.problem.groups
     if inner_axis(layer.source) != CHANNEL or layer.sources * layer.filters > 1 or groups < 8:
+        return [1]
+    if layer.filter_taps > _MOST_TAPS_WITH_LANES:
         return [1]
     narrow = _SECTOR // layer.source.dtype.itemsize
     return [narrow, 2 * narrow] if round_up(groups, 2 * narrow) <= 1.2 * groups else [narrow]
