@@ -14,6 +14,8 @@ from gpuconv.geometry.window import Shape
 
 Axes = tuple[int | None, ...]  # for each axis of the problem, the caller's axis, or None if it was left out
 
+_UNPICKLABLE = (TypeError, AttributeError, pickle.PicklingError)
+
 
 class Spec(NamedTuple):
     """All that checking needs to know of an array. Strides are in bytes, and the dtype is in native order."""
@@ -104,7 +106,23 @@ def freeze(options: tuple[Any, ...]) -> bytes:
     """A cache key that, unlike the tuple, takes lists and tells 1 from 1.0 and True."""
     try:
         return pickle.dumps(options)
-    except (TypeError, AttributeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"arguments must be plain integers, strings, lists or tuples, not all of {options}: {error}"
-        ) from None
+    except _UNPICKLABLE:
+        return pickle.dumps(tuple(map(_picklable, options)))
+
+
+@dataclass(frozen=True, repr=False)
+class _Unusable:
+    """Stands in for a generator or the like, so that the check that refuses it can name the argument."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _picklable(option: Any) -> Any:
+    try:
+        pickle.dumps(option)
+    except _UNPICKLABLE:
+        return _Unusable(repr(option))
+    return option

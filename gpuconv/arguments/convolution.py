@@ -25,9 +25,11 @@ def _weight(function: str, layout: Layout, name: str, shape: Shape, data_shape: 
             f"(C, 1, *kernel.shape)), groups=C), with channels_last=True for a photograph"
         )
     elif len(shape) != rank + 2:
+        unbatched = len(shape) == len(data_shape) + 1 and len(shape) <= 5
+        hint = f"; for an array without its batch axis, call a name that ends in {len(shape) - 2}d" * unbatched
         raise ValueError(
             f"{name} has shape {shape}, but needs {rank + 2} axes (two for channels, then the kernel) to go "
-            f"with {rank} spatial axes in shape {data_shape}"
+            f"with {rank} spatial axes in shape {data_shape}{hint}"
         )
     if 0 in shape:
         raise ValueError(f"{name} has shape {shape}; every axis needs at least one entry")
@@ -106,7 +108,7 @@ def _fused_call(
         )
     shape = layout.join(problem.batch, channels, (positions if forward else sizes)(problem.window))
     if bias is not None:
-        expect_shape("bias", bias.shape, (channels,), "one entry per output channel")
+        expect_shape("bias", bias.shape, (channels,), "one entry per output channel (stride comes after it)")
     if residual is not None:
         expect_shape("residual", residual.shape, shape, "the result's shape")
     for name, spec in (("bias", bias), ("residual", residual)):
@@ -144,7 +146,9 @@ def conv(
     groups = _groups(groups, "weight", shape)
     _expect_channels("x", x.shape, layout, groups * shape[1], shape, groups)
     batch, _, extent = layout.split("x", x.shape)
-    window = sliding_window(extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode)
+    window = sliding_window(
+        extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode, taps_name="weight's kernel"
+    )
     dtype = promote_with_weight(x.dtype, weight.dtype)
     problem = _problem(Pass.forward, batch, groups, shape, window, dtype, precision, algorithm, activation=activation)
     return _fused_call(problem, layout, x, operand, bias, residual)
@@ -203,7 +207,9 @@ def _gradient(
     groups = _groups(groups, *weight)
     _expect_channels(*data, layout, groups * shape[1], shape, groups)
     batch, _, extent = layout.split(*data)
-    window = sliding_window(extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode)
+    window = sliding_window(
+        extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode, taps_name=f"{weight[0]}'s kernel"
+    )
     expect_shape("grad", grad.shape, layout.join(batch, shape[0], positions(window)), "the forward result's shape")
     return _problem(direction, batch, groups, shape, window, dtype, precision, algorithm, adjoint=True), layout
 

@@ -15,11 +15,11 @@ from gpuconv.geometry.window import Axis, Shape, positions
 def _forward_layout(function: str, rank: int | None, x: Spec, window: Any, channels_last: Any) -> Layout:
     """The layout, unless the call could be meant in more than one way."""
     shape = x.shape
-    if len(shape) == 3 and rank is None and len(entries(window) or ()) != 1:
+    if len(shape) == 3 and rank is None and (given := len(entries(window) or ())) != 1:
+        calls = {n: f"{function}{n}d(x, {window!r}{', channels_last=True or False' * (n == 2)})" for n in (1, 2, 3)}
         raise ValueError(
             f"x of shape {shape} could be a batch of signals, an image with channels or a volume; call "
-            f"{function}1d(x, {window!r}), {function}2d(x, {window!r}, channels_last=True or False) or "
-            f"{function}3d(x, {window!r})"
+            + (calls.get(given) or " or ".join(calls.values()))
         )
     if len(shape) == 3 and rank == 2 and channels_last is None and shape[2] in (3, 4) and min(shape[:2]) > 16:
         raise ValueError(

@@ -1,6 +1,7 @@
 """Integers, per-axis values, flags and names."""
 
 import operator
+import reprlib
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, SupportsIndex, TypeVar
@@ -31,7 +32,7 @@ def integer(name: str, value: Any, least: int = 1) -> int:
             raise TypeError
         number = operator.index(value)
     except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+        raise TypeError(f"{name} must be an integer, not {reprlib.repr(value)}") from None
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     if number > LARGEST:
@@ -45,7 +46,8 @@ def per_axis(name: str, value: Any, rank: int) -> list[Any]:
         return [value] * rank
     if len(items) not in (1, rank):
         raise ValueError(
-            f"{name}={value!r} has {len(items)} entries; give one, or one for each of the {rank} spatial axes"
+            f"{name}={reprlib.repr(value)} has {len(items)} entries; give one, or one for each of the {rank} "
+            "spatial axes"
         )
     return items * rank if len(items) == 1 else items
 
@@ -55,6 +57,8 @@ def integers(name: str, value: Any, rank: int, least: int = 1) -> Shape:
 
 
 def whole_shape(name: str, value: Any) -> Shape:
+    if getattr(value, "ndim", 0) > 1:
+        raise TypeError(f"{name} must be a shape, not an array of shape {tuple(value.shape)}; pass its .shape")
     items = entries(value)
     if items is None:
         raise TypeError(f"{name} must be a whole shape such as (8, 3, 32, 32), not {value!r}")

@@ -53,6 +53,7 @@ def sliding_window(
     *,
     ceil_mode: bool = False,
     padding_mode: Any = "zeros",
+    taps_name: str = "kernel_size",
 ) -> Window:
     strides, dilations, spans = _steps(taps, stride, dilation)
     modes = [choice("padding_mode", mode, Padding) for mode in per_axis("padding_mode", padding_mode, len(sizes))]
@@ -62,8 +63,8 @@ def sliding_window(
         count = count_positions(sizes[i], spans[i], strides[i], before, after, ceil_mode)
         if count < 1:
             raise ValueError(
-                f"the kernel {taps} with dilation {dilations} spans {spans[i]} cells on spatial axis {i}, but the "
-                f"input {sizes} has {sizes[i] + before + after} with its padding; use a smaller kernel or "
+                f"{taps_name} {taps} with dilation {dilations} spans {spans[i]} cells on spatial axis {i}, but "
+                f"the input {sizes} has {sizes[i] + before + after} with its padding; use a smaller kernel or "
                 f"{spans[i] - sizes[i] - before - after} more cells of padding"
             )
         mode = modes[i] if before or after else Padding.zeros

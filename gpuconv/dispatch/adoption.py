@@ -11,11 +11,18 @@ from gpuconv.dispatch.kinds import is_foreign, on_device
 from gpuconv.geometry.dtypes import Array, is_inexact
 
 
+def _is_masked(value: Any) -> bool:
+    """Looks inside lists of arrays too, since stacking them drops their masks."""
+    if isinstance(value, list | tuple):
+        return bool(value) and not np.isscalar(value[0]) and any(map(_is_masked, value))
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
 def adopt(name: str, value: Any) -> Array:
     """Shares the caller's memory wherever there is an array to share."""
     if type(value) is not np.ndarray and not on_device(value):
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-            raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(value)")
+        if _is_masked(value):
+            raise TypeError(f"{name} is masked, and the mask would be ignored; fill it with np.ma.filled first")
         if is_foreign(value):
             value = adapter(value).share(name, value)
         else:
@@ -23,6 +30,8 @@ def adopt(name: str, value: Any) -> Array:
                 value = np.asarray(value)
             except ValueError as error:
                 raise ValueError(f"{name} is not a rectangular array: {error}") from None
+            except TypeError as error:
+                raise TypeError(f"{name} must be one array, so stack a list of GPU arrays first: {error}") from None
     check_dtype(name, value.dtype)
     return value
 

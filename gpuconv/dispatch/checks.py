@@ -6,13 +6,23 @@ from gpuconv.arguments.call import Result, Spec
 from gpuconv.geometry.problems import Unpool
 
 
+def _nests(array: Spec) -> bool:
+    """Whether each axis steps over all the finer ones, as in any slice or transpose of a dense array."""
+    covered = array.dtype.itemsize
+    for step, length in sorted(zip(map(abs, array.strides), array.shape)):
+        if length > 1 and step < covered:
+            return False
+        covered += (length - 1) * step
+    return True
+
+
 def check_out(out: Spec, result: Result) -> None:
     if out.shape != result.shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
     if out.dtype != result.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {result.dtype}")
-    if all(out.shape) and any(length > 1 and not step for length, step in zip(out.shape, out.strides)):
-        raise ValueError(f"out has strides {out.strides}, so its elements share memory; pass an ordinary array")
+    if all(out.shape) and not _nests(out):
+        raise ValueError(f"out has strides {out.strides}, so its elements may share memory; pass an ordinary array")
 
 
 def check_indices(problem: Unpool, extremes: tuple[int, int] | None) -> None:

@@ -28,7 +28,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """The backend, algorithm and kernels that `function(*args, **kwargs)` would use."""
     try:
         with changed(explaining=True):
-            function(*args, **kwargs)
+            if callable(function):
+                function(*args, **kwargs)
     except Explanation as explanation:
         return str(explanation)
     raise TypeError(f"function must be a gpuconv operation such as gpuconv.conv2d, not {function!r}")

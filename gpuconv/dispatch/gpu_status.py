@@ -25,12 +25,12 @@ def find() -> Status:
     if found is None:
         try:
             from gpuconv.gpu import cupy_device
+
+            found = Status(cupy_device.CupyDevice(), cupy_device.obstacle())
         except Exception as error:  # a broken CuPy raises more than ImportError
             missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-            cause = "CuPy is not installed" if missing else f"importing CuPy failed ({error})"
+            cause = "CuPy is not installed" if missing else f"loading CuPy failed ({error})"
             found = Status(None, f"{cause}; install gpuconv's cuda12 or cuda13 extra")
-        else:
-            found = Status(cupy_device.CupyDevice(), cupy_device.obstacle())
     return found
 
 

@@ -50,12 +50,12 @@ def output_size(
     sizes, taps = integers("size", size, rank), integers("kernel_size", kernel_size, rank)
     window = sliding_window(sizes, taps, stride, padding, dilation, ceil_mode=flag("ceil_mode", ceil_mode))
     if flag("exact", exact):
-        for axis in window:
-            _require_tiling(axis)
+        for number, axis in enumerate(window):
+            _require_tiling(axis, f" on axis {number}" * (rank > 1))
     return positions(window) if items else window[0].positions
 
 
-def _require_tiling(axis: Axis) -> None:
+def _require_tiling(axis: Axis, where: str) -> None:
     total = axis.before + axis.after
     travel = axis.size + total - axis.span
     left_over = travel % axis.stride
@@ -71,6 +71,6 @@ def _require_tiling(axis: Axis) -> None:
         fixes.append(f"stride={max(d for d in divisors if d < axis.stride)}")
         fixes += [f"stride={d}" for d in sorted(divisors) if d > axis.stride][:1]
     raise ValueError(
-        f"a kernel spanning {axis.span} cells with stride={axis.stride} does not tile size {axis.size} with "
-        f"padding {(axis.before, axis.after)}; it would with {' or '.join(fixes)}"
+        f"a kernel spanning {axis.span} cells with stride={axis.stride} does not tile size {axis.size}{where} "
+        f"with padding {(axis.before, axis.after)}; it would with {' or '.join(fixes)}"
     )
