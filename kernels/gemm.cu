@@ -3,7 +3,7 @@
 //
 // A block owns one slot of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the factors pass
 // through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
-// before its last product: by then the tile is in registers, so the next fetch may overwrite it.
+// at its last product: by then the tile is in registers, so the next fetch may overwrite it.
 #include "fma_multiplier.cuh"
 #include "mma_multiplier.cuh"
 #include "shared_tile.cuh"
@@ -30,7 +30,7 @@ using Sums = SumTile<TILE_M, TILE_N, THREADS>;
 INLINE TileA tile_a(int stage) { return {stage}; }
 INLINE TileB tile_b(int stage) { return {stage + TileA::BYTES}; }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
      Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
   const Contraction& c = p.c;
@@ -60,12 +60,19 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   constexpr int STEPS = TILE_K / Warp::STEP;
   static_assert(STEPS % 2 == 0, "each tile must start in the first set of registers");
   Warp warp{threadIdx.x / 32 % WARPS_M * WARP_M, threadIdx.x / 32 / WARPS_M * WARP_N};
+  // The other multipliers have no registers to spare, and products long enough for another warp to hide a read.
+  constexpr bool READS_AHEAD = MULTIPLIER == Multiplier::mma;
   Warp::Fragments fragments[2];
   warp.read(fragments[0], tile_a(0), tile_b(0), 0);
   const int last_stage = (STAGES - 1) * p.stage_bytes;
   int reading = 0, writing = last_stage;
+  const auto multiply = [&](int step, index_t k0) {
+    if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);
+    warp.accumulate(fragments[step % 2]);
+  };
   _Pragma("unroll 1") for (index_t k0 = first; k0 < end; k0 += TILE_K) {
     UNROLL for (int step = 0; step < STEPS; step++) {
+      if (!READS_AHEAD) multiply(step, k0);
       if (step == STEPS - 1) {
         deposit(writing);
         await_copies<STAGES - 2>();
@@ -73,8 +80,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
         reading = reading == last_stage ? 0 : reading + p.stage_bytes;
       }
       warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
-      if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);
-      warp.accumulate(fragments[step % 2]);
+      if (READS_AHEAD) multiply(step, k0);
     }
   }
   await_copies<0>();

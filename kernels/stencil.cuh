@@ -9,25 +9,12 @@ constexpr int BAND_TAPS = BAND * TAP_COLUMNS;
 template <class Element>
 __device__ constexpr int chunk_for(int step) { return LANES > 1 ? 1 : least(step & -step, WIDEST<Element>); }
 
-// Taken as 16-bit elements, the access would be split into words, and those would conflict in the banks.
-template <int N, class Element>
-INLINE Vector<Element, N> read_chunk(const Element* at) {
-  if constexpr (sizeof(Element) > 2 || N == 1) {
-    return load<N>(at);
-  } else {
-    const auto words = load<N / 2>(reinterpret_cast<const u32*>(at));
-    Vector<Element, N> chunk;
-    UNROLL for (int i = 0; i < N; i++) chunk[i] = {u16(words[i / 2] >> i % 2 * 16)};
-    return chunk;
-  }
-}
-
 // Cells FIRST to LAST of a row, at their own indices.
 template <int FIRST, int LAST, int CHUNK>
 INLINE Vector<Acc, LAST + CHUNK> read_row(const T* row) {
   Vector<Acc, LAST + CHUNK> cells;
   UNROLL for (int i = FIRST / CHUNK * CHUNK; i <= LAST; i += CHUNK) {
-    const Vector<T, CHUNK> chunk = read_chunk<CHUNK>(row + i * LANES);
+    const Vector<T, CHUNK> chunk = load<CHUNK>(row + i * LANES);
     UNROLL for (int j = 0; j < CHUNK; j++) cells[i + j] = convert<Acc>(chunk[j]);
   }
   return cells;

@@ -15,7 +15,7 @@ from gpuconv.geometry.phases import Phases, phases
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, Shape, Window, ceil_div, positions, taps
 from gpuconv.gpu.destination import Destination, Partials
-from gpuconv.gpu.matrix import Dimension, Matrix, Walk
+from gpuconv.gpu.matrix import Digits, Dimension, Matrix, Walk
 from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.tensor import Tensor, Tensors
 
@@ -136,10 +136,17 @@ def phase_contraction(problem: Conv, tensors: Tensors, parts: tuple[Phases, ...]
     )
     strides, dilations = zip(*((axis.stride, axis.dilation) for axis in window))
     start = tuple(a * axis.stride + b * axis.dilation - axis.before for a, b, axis in zip(q, first, window))
-    return Contraction(
+    # Strided phases differ in their taps and in whether they reach an edge, but share one kernel.
+    strided = any(min(axis.stride, axis.taps) > 1 for axis in window)
+    k = replace(k, order=Digits.plain_last) if strided else k
+    source, out = (
         _activation(y, groups, m, k, q, ones, position_steps),
+        _activation(x, groups, m, n, start, strides, dilations),
+    )
+    return Contraction(
+        source.guarded if strided else source,
         _weights(w, groups, k, n, first, tap_steps).transposed,
-        _destination(problem, tensors, _activation(x, groups, m, n, start, strides, dilations)),
+        _destination(problem, tensors, out.guarded if strided else out),
     )
 
 

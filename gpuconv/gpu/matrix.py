@@ -85,7 +85,9 @@ class Walk:
         return tuple(digit for digit in reversed(digits) if digit[0] > 1)
 
     def params(self) -> dict[str, Any]:
-        return {"plain": self.plain, "stride": self.strides, "cell": self.cells}
+        # Counting past the end overflows into digits that never vary, which must not misalign the address.
+        strides = [stride * (extent > 1) for stride, extent in zip(self.strides, self.dimension.extents)]
+        return {"plain": self.plain * (self.dimension.count > 1), "stride": strides, "cell": self.cells}
 
 
 @lru_cache(maxsize=1024)
@@ -148,9 +150,13 @@ class Matrix:
         return any(self._leaves)
 
     @property
+    def guarded(self) -> "Matrix":
+        """The same, but kernels check its cells even if none lies outside."""
+        return self if self.modes else replace(self, modes=(Padding.zeros,) * len(self.start))
+
+    @property
     def type(self) -> Template:
-        modes = self.modes or (Padding.zeros,) * len(self.start)
-        return Template("Matrix", (self.dtype, *(modes if self.leaves_tensor else ())))
+        return Template("Matrix", (self.dtype, *(self.guarded if self.leaves_tensor else self).modes))
 
     @cached_property
     def reach(self) -> int:

@@ -62,6 +62,7 @@ class Plan:
     launches: tuple[Launch, ...]
     scratch: Mapping[str, int] = field(default_factory=dict)  # bytes, by buffer name
     algorithm: Algorithm = Algorithm.direct
+    spare: bool = False  # a variant that is worth a compile of its own only where it clearly wins
 
     @property
     def seconds(self) -> float:

@@ -9,6 +9,9 @@ from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.schedules import columns, convolution, pooling
 from gpuconv.gpu.tensor import Tensors
 
+# Keeps a layer on the same few kernels as its batch and image size vary.
+_SPARE_HANDICAP = 1.5
+
 
 def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
     """The first comes from the kernel that runs every problem of its kind."""
@@ -22,7 +25,7 @@ def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
 
 
 def candidates(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
-    return sorted(_plans(problem, tensors, card), key=lambda plan: plan.seconds)
+    return sorted(_plans(problem, tensors, card), key=lambda plan: plan.seconds * (_SPARE_HANDICAP if plan.spare else 1))
 
 
 def plain(problem: Problem, tensors: Tensors, card: Card) -> Plan:

@@ -188,7 +188,7 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
     warps_m, warps_n = min(shapes, key=lambda shape: m // shape[0] + n // shape[1])
     asynchronous = all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b))
     # A deeper tile means more rows for each thread to keep the places of, beside its sums.
-    crowded = m * n // warps == 4096 and warps <= 4
+    crowded = m * n // warps >= 2048 if multiplier is Multiplier.split_mma else m * n // warps == 4096 and warps <= 4
     line = 64 if narrow or crowded or multiplier is Multiplier.fma else 128
     depth = max(line // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
     for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):

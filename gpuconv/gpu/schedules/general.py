@@ -17,6 +17,7 @@ from gpuconv.gpu.schedules.sums import fill
 from gpuconv.gpu.tensor import Tensors
 
 _MOST_SEPARATE_PHASES = 8
+_TILES_PAY_FROM = 16  # channels times filters
 
 
 def unreached(problem: Conv, tensors: Tensors, card: Card) -> Plan:
@@ -59,6 +60,7 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
         return
     if wanted in (Algorithm.auto, Algorithm.direct):
         start = unreached(problem, tensors, card)
+        start = replace(start, spare=problem.channels * problem.filters >= _TILES_PAY_FROM)
         yield from with_engine(start, contractions(problem, tensors), Direct(card), Algorithm.direct, card)
     if wanted is not Algorithm.direct:
         # Materialised windows never beat windows read in place, so "auto" does not plan them.
@@ -66,4 +68,6 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
         for start, parts in tiled_inputs(problem, tensors, card):
             longest = max(parts, key=lambda c: c.k.size)
             for engine in gemm.engines(lowered(longest) if wanted is Algorithm.im2col else longest, card):
-                yield from with_engine(start, parts, engine, algorithm, card)
+                yield from with_engine(
+                    replace(start, spare=start.spare or engine.n > 128), parts, engine, algorithm, card
+                )

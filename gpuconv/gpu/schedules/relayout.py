@@ -24,12 +24,16 @@ def _gains(problem: Conv, tensor: Tensor) -> bool:
 def layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
     """The factors as they are, and with each worthwhile set of them copied first by the plan."""
     roles = [role for role in problem.factors if _gains(problem, tensors[role])]
+    # Taps shift planar 16-bit rows off the words that cp.async moves.
+    unaligned = problem.dtype.itemsize == 2 and any(axis.taps > 1 for axis in problem.window)
     for count in range(len(roles) + 1):
         for chosen in combinations(roles, count):
             copies = {role: channels_last(_PREFIX + role, problem.dtype, tensors[role].shape) for role in chosen}
             launches = tuple(copy(whole(tensors[role]), whole(made), card) for role, made in copies.items())
             label = "".join(f", {made.buffer}" for made in copies.values())
-            yield Plan(label, launches, {made.buffer: made.nbytes for made in copies.values()}), {**tensors, **copies}
+            scratch = {made.buffer: made.nbytes for made in copies.values()}
+            spare = count < len(roles) and (count > 0 or unaligned)
+            yield Plan(label, launches, scratch, spare=spare), {**tensors, **copies}
 
 
 def within_scratch_bound(plan: Plan) -> bool:

@@ -225,7 +225,7 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
     given = _contraction(problem, tensors)
     if given.k.size > MOST_HALF_TERMS:
         return
-    for merged in dict.fromkeys(terms.bundled(problem, width) for width in (16, 32)):
+    for wider, merged in enumerate(dict.fromkeys(terms.bundled(problem, width) for width in (16, 32))):
         bundles = _contraction(merged, tensors)
         n = fitting(bundles.to.n.size, 16, 128)
         m = 256 if n <= 64 else 128
@@ -240,4 +240,4 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
             options = [_Schedule(given, bundles, tiled, rows, n, card) for tiled in tilings(patch, rows)]
             options = [option for option in options if option.shared_bytes <= card.shared_bytes]
             if options:
-                yield min(options, key=lambda option: option.work).plan()
+                yield replace(min(options, key=lambda option: option.work).plan(), spare=bool(wider) or rows < m)

@@ -1,7 +1,7 @@
 """Weight gradients with kernels/patch_gradient.cu."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
+from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.matrix import SECTOR, Matrix
 from gpuconv.gpu.plan import Template
 
@@ -100,8 +100,7 @@ class Patch:
     @property
     def source(self) -> Template:
         """Always guarded, since a tile may overhang the array."""
-        modes = self.windows.modes or (Padding.zeros,) * len(self.taps)
-        return Template("Matrix", (self.windows.dtype, *modes))
+        return self.windows.guarded.type
 
     def loading(self, dtype: DType) -> Loading:
         tensor, channels = self.windows.tensor, self.windows.columns.dimension.count
@@ -117,7 +116,7 @@ class Patch:
     def reach(self) -> int:
         """Like `Matrix.reach`, with the overhang of the last tiles and of a thread's last cells."""
         strides = (self.windows.rows.plain, *self.windows.tensor.strides[2:])
-        extents = (self.extents[0] + 1024, *self.extents[1:])
+        extents = (self.extents[0] + 1024 // prod(self.extents[1:]) + 1, *self.extents[1:])
         overhang = sum(2 * extent * abs(stride) for extent, stride in zip(extents, strides))
         return self.windows.reach + overhang + self.planes * 8 * abs(self.windows.columns.plain)
 

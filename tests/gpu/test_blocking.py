@@ -1,0 +1,41 @@
+"""Problems that are cut up to bound scratch, with the bounds lowered until small ones are."""
+
+import pytest
+
+from gpuconv.gpu.schedules import blocking, fold
+from tests.support.convolutions import PASSES, Layer
+
+
+def launches(plan, name):
+    return sum(launch.kernel.name == name for launch in plan.launches)
+
+
+@pytest.mark.parametrize("last", ["", "xwy"])
+@pytest.mark.parametrize("direction", PASSES)
+def test_im2col_in_chunks(device_target, monkeypatch, direction, last):
+    monkeypatch.setattr(blocking, "COLUMN_BYTES", 20_000)
+    layer = Layer((3, 16, 9, 8), (12, 8, 3, 3), padding=1, groups=2)
+    case = layer.case(direction, last=last, fused=None if "weight" in direction else "relu", algorithm="im2col")
+    for plan in case.check_plans(device_target, lambda plan: "relaid" not in plan.label and "128x" not in plan.label):
+        assert launches(plan, "copy") == launches(plan, "gemm") > 2
+        assert plan.scratch["columns"] <= 20_000
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_partial_sums_in_boxes(device_target, monkeypatch, direction):
+    monkeypatch.setattr(blocking, "PARTIAL_BYTES", 30_000)
+    case = Layer((3, 64, 7, 8), (48, 32, 3, 3), padding=1, groups=2).case(direction, last="xwy")
+    for plan in case.check_plans(device_target, lambda plan: plan.label.endswith(", split")):
+        assert launches(plan, "sum_slots") > 1
+        assert plan.scratch["partials"] <= 30_000
+
+
+@pytest.mark.parametrize("cells", [20, 300, 600])
+@pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "reflect")])
+def test_the_gradient_through_padding_in_boxes(device_target, monkeypatch, modes, cells):
+    monkeypatch.setattr(fold, "PADDED_BYTES", 4 * cells)
+    layer = Layer((2, 6, 4, 5), (4, 3, 3, 2), (2, 1), ((9, 2), (1, 12)), (1, 2), 2, modes)
+    case = layer.case("backward_input", algorithm="direct")
+    for plan in case.check_plans(device_target, lambda plan: plan.label == "direct" or plan.label == "no terms"):
+        assert launches(plan, "fold") > 1
+        assert plan.scratch["padded"] <= 4 * cells

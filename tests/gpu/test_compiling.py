@@ -1,0 +1,75 @@
+"""The dense, grouped and stem kernels under real NVRTC, and how many of them one layer needs."""
+
+import re
+
+import numpy as np
+import pytest
+
+import gpuconv
+from bench.cases import GPU_CASES
+from bench.planning import plan_case
+from tests.support.cards import A100, H100, T4
+from tests.support.nvrtc import compile_kernel
+from tests.support.planning import phantom, plans
+
+ON_EVERY_CARD = ("resnet50_3x3_256", "resnext_width4", "resnet_stem")
+ON_HOPPER = (*ON_EVERY_CARD, "resnet50_3x3_128_s2", "resnet50_1x1_expand", "unet3d_32", "regnet_width16_s2")
+CASES = [
+    pytest.param(card, case, id=f"sm_{card.arch}/{case.key}")
+    for card, names in ((H100, ON_HOPPER), (A100, ON_EVERY_CARD), (T4, ON_EVERY_CARD[:1]))
+    for case in GPU_CASES
+    if case.layer.name in names
+]
+
+
+@pytest.mark.parametrize(("card", "case"), CASES)
+def test_chosen_kernels_use_the_tensor_cores_and_neither_spill_nor_flush_subnormals(card, case):
+    for kernel in {launch.kernel for launch in plan_case(case, card).plans[0].launches}:
+        compiled = compile_kernel(kernel, card.arch)
+        assert (compiled.spill_bytes, compiled.stack_bytes) == (0, 0), kernel.name
+        assert ".ftz" not in compiled.ptx
+        if kernel.name == "gemm":
+            half = case.dtype == "float16"
+            assert ("LDGSTS" in compiled.sass) == (
+                card.has_tensor_cores and not (half and kernel["A_VECTOR"] == kernel["B_VECTOR"] == 1)
+            )
+            on_tensor_cores = kernel["MULTIPLIER"].name != "fma"
+            assert bool(re.search("[HD]MMA", compiled.sass)) == on_tensor_cores
+            assert on_tensor_cores or not (half and card.has_tensor_cores)
+            assert "LDSM" in compiled.sass or not (half and on_tensor_cores)
+        elif kernel.name in ("patch_gemm", "patch_gradient"):
+            assert "HMMA" in compiled.sass
+            assert "LDSM" in compiled.sass
+
+
+@pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: f"sm_{card.arch}")
+@pytest.mark.parametrize("algorithm", ["direct", "im2col"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "complex128"])
+def test_the_general_kernels_compile_with_64_bit_indices_and_padding_modes(card, algorithm, dtype):
+    shape = (3, 8, 2**15, 2**15)
+    grad, w = phantom(shape, np.int8), phantom((8, 8, 3, 3), pytest.importorskip("ml_dtypes").bfloat16)
+    w = w if dtype == "bfloat16" else phantom(w.shape, dtype)
+    options = {"padding": 1, "padding_mode": "reflect", "algorithm": algorithm, "card": card}
+    small = (2, 8, 9, 9)
+    forward = plans(gpuconv.conv, grad, w, stride=2**13, **options)
+    backward = plans(gpuconv.conv_backward_input, phantom(small, np.int8), w, small, **options)
+    unrelaid = next(plan for plan in forward if "relaid" not in plan.label)
+    assert unrelaid.launches[0].kernel["index_t"] == np.int64
+    for kernel in {launch.kernel for plan in (unrelaid, backward[0]) for launch in plan.launches}:
+        assert ".ftz" not in compile_kernel(kernel, card.arch).ptx
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(
+    ("weight", "groups", "dtype"),
+    [((256, 256, 3, 3), 1, "float16"), ((64, 64, 3, 3), 1, "float32"), ((128, 4, 3, 3), 32, "float16")],
+)
+@pytest.mark.parametrize("varying", ["batch", "size"])
+def test_a_hundred_sizes_of_one_layer_need_at_most_eight_kernels(weight, groups, dtype, last, varying):
+    kernels = set()
+    for n in range(1, 101):
+        batch, size = (n, 28) if varying == "batch" else (2, 5 + 3 * n)
+        x = phantom((batch, weight[1] * groups, size, size), dtype, last)
+        best = plans(gpuconv.conv2d, x, phantom(weight, dtype), padding=1, groups=groups)[0]
+        kernels |= {launch.kernel for launch in best.launches}
+    assert len(kernels) <= 8

@@ -1,0 +1,130 @@
+"""The direct kernel and the GEMM main loop: every candidate plan, on each kind of card."""
+
+import numpy as np
+import pytest
+
+from tests.support.cards import A100, RTX3090, T4
+from tests.support.convolutions import PASSES, Layer, relative_error, widened
+
+RAGGED = Layer((3, 24, 9, 7), (40, 24, 3, 2), (2, 1), ((1, 2), (0, 1)), (1, 2))
+WIDE = Layer((2, 256, 9, 8), (256, 256, 1, 2), 1, ((0, 0), (1, 0)))
+POINTWISE = Layer((2, 32, 8, 12), (48, 32, 1, 1))
+
+
+def general(plan):
+    return plan.label.startswith(("direct", "gemm", "im2col"))
+
+
+def multipliers(plans):
+    return {x.kernel["MULTIPLIER"].name for plan in plans for x in plan.launches if x.kernel.name == "gemm"}
+
+
+def fused(direction):
+    return None if direction == "backward_weight" else "relu"
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(
+    ("dtype", "last", "options", "multiplier"),
+    [
+        ("float16", "xwy", {}, "mma"),
+        ("float16", "", {}, "mma"),
+        ("bfloat16", "xy", {"algorithm": "im2col"}, "mma"),
+        ("float32", "xwy", {"precision": "tf32"}, "mma"),
+        ("float32", "w", {}, "fma"),
+        ("float64", "xwy", {}, "mma"),
+        ("complex64", "xwy", {}, "fma"),
+    ],
+)
+def test_every_plan_is_exact(device_target, direction, dtype, last, options, multiplier):
+    activation = fused(direction) and ("none" if "complex" in dtype else "relu")
+    case = RAGGED.case(direction, dtype, last=last, fused=activation, **options)
+    checked = case.check_plans(device_target, general)
+    if device_target.device.card().arch in (80, 90):
+        assert multipliers(checked) == {multiplier}
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_widest_tiles(device_target, direction, dtype):
+    case = WIDE.case(direction, dtype, last="xwy")
+    checked = case.check_plans(device_target, lambda plan: plan.label.startswith("gemm") and "128x" in plan.label)
+    assert any("128x128" in plan.label for plan in checked)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(("dtype", "precision"), [("float16", "full"), ("float32", "tf32"), ("float64", "full")])
+def test_planar_pointwise_layers_load_whole_vectors_in_place(device_target, direction, dtype, precision):
+    case = POINTWISE.case(direction, dtype, fused=fused(direction), precision=precision)
+    for plan in case.check_plans(device_target, lambda plan: plan.label.startswith("gemm") and "," not in plan.label):
+        (launch,) = plan.launches
+        assert launch.kernel["A_VECTOR"] == launch.kernel["B_VECTOR"] == 16 // np.dtype(dtype).itemsize
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(
+    ("card", "dtype", "multiplier"),
+    [(T4, "float16", "fma"), (T4, "bfloat16", "fma"), (RTX3090, "float64", "fma"), (A100, "float64", "mma")],
+    ids=["T4-float16", "T4-bfloat16", "RTX3090-float64", "A100-float64"],
+)
+def test_other_cards(emulator, direction, card, dtype, multiplier):
+    checked = RAGGED.case(direction, dtype, last="xwy").check_plans(emulator.on(card), lambda x: "gemm" in x.label)
+    assert multipliers(checked) == {multiplier}
+
+
+@pytest.mark.parametrize("last", ["", "xy"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer((2, 3, 16, 17), (8, 3, 4, 4), 4),  # windows that do not overlap, and a column that none reaches
+        Layer((2, 8, 11, 10), (8, 8, 3, 3), 2, 2, 2),  # only even cells are reached
+        Layer((1, 128, 6, 7), (8, 128, 3, 3), 2, 1),  # wide enough for a launch per phase
+    ],
+)
+def test_input_gradient_phases(device_target, layer, last):
+    case = layer.case("backward_input", "float16", last=last, fused="relu")
+    case.check_plans(device_target, lambda plan: plan.label == "direct" or plan.label.startswith("gemm mma 64"))
+
+
+def test_windows_that_do_not_overlap_need_one_launch_for_their_input_gradient(emulator):
+    case = Layer((2, 3, 32, 32), (16, 3, 16, 16), 16).case("backward_input", algorithm="implicit_gemm")
+    np.testing.assert_array_equal(case.run(emulator), case.expected())
+    assert [kernel.name for kernel in emulator.launched] == ["gemm"]
+
+
+def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(emulator):
+    layer = Layer((1, 256, 14, 14), (256, 256, 3, 3), padding=1)
+    case = layer.case("forward", "float16", last="xwy", values="normal")
+    assert relative_error(case.run(emulator), case.expected()) < 2.0**-11
+    assert emulator.launched[0]["MULTIPLIER"].name == "mma"
+    counters = emulator.counters[0]
+    assert counters.mmas * 16 * 8 * 16 >= 14 * 14 * 256 * 256 * 9
+    main_loop = [counts for line, counts in counters.by_line().items() if "sum_tile" not in line]
+    assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
+
+
+def _by_multiplier(case, target):
+    found = {plan.label.split()[1]: y for plan, y in case.each_plan(target, lambda x: x.label.endswith(("x16", "x32")))}
+    if "split_mma" not in found:
+        pytest.skip("the card has no tensor cores")
+    return found["split_mma"], found["fma"]
+
+
+@pytest.mark.parametrize(
+    ("binades", "x_scale", "w_scale"), [(0, 1, 1), (8, 1, 1), (20, 1, 1), (4, 1e-35, 1e30), (4, 1e35, 1e-35)]
+)
+def test_split_float32_is_no_less_accurate_than_fma(device_target, binades, x_scale, w_scale):
+    case = Layer((1, 512, 256), (32, 512, 1)).case("forward", values="normal", last="xwy")
+    rng = np.random.default_rng(1)
+    for array, scale in ((case.arrays["x"], x_scale), (case.arrays["w"], w_scale)):
+        array *= (scale * np.exp2(rng.integers(-binades, binades + 1, array.shape))).astype(np.float32)
+    split, fma = (relative_error(y, case.expected()) for y in _by_multiplier(case, device_target))
+    assert split <= fma < 1e-6
+
+
+def test_split_float32_keeps_infinities_and_the_largest_numbers(device_target):
+    case = Layer((1, 512, 256), (32, 512, 1)).case("forward", last="xwy")
+    case.arrays["w"][...] = abs(case.arrays["w"]) % 2 / 2 + 0.5
+    case.arrays["x"][0, 7, :4] = np.inf, -np.inf, np.nan, np.finfo(np.float32).max
+    split, _ = _by_multiplier(case, device_target)
+    np.testing.assert_array_equal(widened(split), widened(case.expected().astype(np.float32)))

@@ -1,0 +1,90 @@
+"""The patch schedules: narrow groups, network stems and planar arrays on the tensor cores."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bench.cases import GPU_CASES
+from bench.planning import plan_case
+from tests.support.cards import H100
+from tests.support.convolutions import PASSES, Layer, relative_error
+
+LAYERS = {
+    "width 4": Layer((3, 32, 19, 21), (32, 4, 3, 3), padding=1, groups=8),
+    "strided groups": Layer((2, 32, 13, 18), (32, 16, 3, 3), 2, 1, groups=2),
+    "stem": Layer((2, 3, 23, 37), (24, 3, 7, 7), 2, 3),
+    "two chunks": Layer((3, 72, 8, 8), (136, 72, 3, 3), padding=((1, 1), (2, 0))),
+    "volume": Layer((2, 12, 5, 6, 7), (6, 4, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), groups=3),
+    "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
+}
+FEW_MULTIPROCESSORS = replace(H100, multiprocessors=2)  # so that blocks take several tiles, as at full size
+
+
+def patch(plan):
+    return plan.label.startswith("patch")
+
+
+def usual(plan):
+    return patch(plan) and not plan.spare
+
+
+@pytest.fixture
+def tensor_cores(device_target):
+    if not device_target.device.card().has_tensor_cores:
+        pytest.skip("the card has no tensor cores")
+    return device_target.on(FEW_MULTIPROCESSORS) if device_target.name == "emulator" else device_target
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("bfloat16", "xy")])
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_plan_is_exact(tensor_cores, name, direction, dtype, last):
+    case = LAYERS[name].case(direction, dtype, last=last, fused=None if "weight" in direction else "relu")
+    case.check_plans(tensor_cores, patch if name in ("width 4", "stem") else usual)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_padding_modes(tensor_cores, direction):
+    layer = replace(LAYERS["stem"], padding_mode=("reflect", "circular"))
+    layer.case(direction, "float16").check_plans(tensor_cores, usual)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("name", ["width 4", "strided groups", "stem"])
+def test_zeros_in_bundles_and_padded_taps_do_not_spread_nan_or_infinity(tensor_cores, name, direction):
+    case = LAYERS[name].case(direction, "float16", fused=None if "weight" in direction else "relu")
+    data = case.arrays["y" if direction == "backward_input" else "x"]
+    data[0, 1, -1, -1], data[1, 2, 3, 4] = np.nan, np.inf
+    assert 0 < np.mean(np.isfinite(case.expected())) < 1
+    case.check_plans(tensor_cores, usual)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+def test_real_values_are_rounded_once(tensor_cores, direction):
+    case = LAYERS["strided groups"].case(direction, "bfloat16", last="xy", values="normal")
+    ((_, result),) = case.each_plan(tensor_cores, usual)
+    assert relative_error(result, case.expected()) < 2.0**-9
+
+
+def _is_for_patches(case):
+    stem = case.family == "few_channels" and case.layer.name in ("resnet_stem", "alexnet_conv1")
+    return case.dtype == "float16" and (stem or case.family == "grouped")
+
+
+@pytest.mark.parametrize("case", filter(_is_for_patches, GPU_CASES), ids=lambda case: case.key)
+def test_benchmark_cases_are_planned_onto_patches(case):
+    assert patch(plan_case(case).plans[0])
+
+
+@pytest.mark.parametrize("last", ["", "xy"])
+@pytest.mark.parametrize("direction", PASSES)
+def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank_conflicts(emulator, direction, last):
+    case = Layer((2, 32, 56, 56), (32, 4, 3, 3), padding=1, groups=8).case(direction, "float16", last=last)
+    target = emulator.on(FEW_MULTIPROCESSORS)
+    case.check_plans(target, usual)
+    counters = max(target.counters, key=lambda launch: launch.mmas)
+    moved = 32 * (counters.block_sectors_read + counters.block_sectors_written)
+    assert moved <= 1.3 * sum(array.nbytes for array in case.arrays.values())
+    main_loop = [counts for line, counts in counters.by_line().items() if line.startswith("patch_g")]
+    assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0

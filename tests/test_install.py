@@ -1,0 +1,56 @@
+"""The package as users install it, run away from the checkout."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PLAN_AND_FALL_BACK = """
+import sys, warnings
+import gpuconv
+from gpuconv.gpu.source import unspecialised
+
+assert gpuconv.__file__.startswith(sys.argv[1]), gpuconv.__file__
+for name in sys.argv[2:]:
+    assert "__global__" in unspecialised(name)[1]
+with warnings.catch_warnings(record=True) as caught:
+    print(gpuconv.conv1d([1, 2, 3], [1, 10], backend="gpu"), *(warning.message for warning in caught))
+"""
+
+
+def python(*args, **options):
+    done = subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def distribution(kind, folder):
+    if kind == "git":
+        if not (ROOT / ".git").exists():
+            pytest.skip("this is not a git checkout")
+        return f"git+{ROOT.as_uri()}"
+    python("-m", "build", "--no-isolation", f"--{kind}", "--outdir", folder, ROOT)
+    (built,) = folder.iterdir()
+    return built
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_an_install_has_every_kernel_and_runs_the_example(kind, tmp_path):
+    pytest.importorskip("hatchling")
+    site, source = tmp_path / "site", distribution(kind, tmp_path / "dist")
+    python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-compile", "--target", site, source)
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"gpuconv"}
+    assert (site / "gpuconv/py.typed").exists()
+    kernels = sorted(path.name for path in (ROOT / "kernels").iterdir())
+    assert sorted(path.name for path in (site / "gpuconv/kernels").iterdir()) == kernels
+
+    away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}}
+    entry_points = [name.removesuffix(".cu") for name in kernels if name.endswith(".cu")]
+    said = python("-c", PLAN_AND_FALL_BACK, site, *entry_points, **away)
+    assert said.startswith("[21. 32.] gpuconv is running on NumPy")
+    assert "driver" in said  # the test extra installs CuPy, so that is what is missing
+    assert "Self-check on cpu: passed" in python("-m", "gpuconv", **away)
+    assert "174" in python(ROOT / "examples/demo.py", **away)
