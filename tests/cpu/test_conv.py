@@ -1,15 +1,18 @@
 """Every convolution method against explicit lists of cells, exactly."""
 
-import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from gpuconv import cpu
 from gpuconv.cpu import conv
 from gpuconv.cpu.conv.bands import blocking
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
-from tests.cpu.problems import TYPES, conv_shapes, pick, plain_conv, random_window, run, small_integers, wide
+from tests.cpu.problems import TYPES, axis, conv_shapes, pick, plain_conv, random_window, run, small_integers, wide
+
+SEEDS = 100
 
 
 def random_conv(rng, direction):
@@ -60,6 +63,75 @@ def direction(request, patch):
 
 
 def test_random_problems(direction, block_size):
-    for seed in range(int(os.environ.get("N", 100))):
+    for seed in range(SEEDS):
         rng = np.random.default_rng(seed)
         check(random_conv(rng, direction), rng)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_non_finite_values_reach_what_plain_arithmetic_does(direction, block_size, dtype):
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        problem = replace(random_conv(rng, direction), dtype=np.dtype(dtype), activation=Activation.none)
+        shapes = conv_shapes(problem)
+        inputs = {role: rng.standard_normal(shapes[role]).astype(dtype) for role in problem.factors}
+        result = {problem.result: (shapes[problem.result], dtype)}
+        (clean,) = run(problem, inputs, result)
+        data = inputs["y" if direction is Pass.backward_input else "x"]
+        data.flat[rng.integers(data.size, size=3)] = rng.choice([np.nan, np.inf, -np.inf], 3)
+        (found,) = run(problem, inputs, result)
+        with np.errstate(invalid="ignore"):
+            expected = plain_conv(problem, inputs)
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(np.isfinite(found), finite, str(problem))
+        np.testing.assert_array_equal(found[finite], clean[finite], str(problem))
+        if dtype is np.float32:
+            np.testing.assert_array_equal(found[~finite], expected[~finite], str(problem))
+
+
+@pytest.mark.parametrize(
+    ("counts", "window"),
+    [
+        ((2, 3, 1, 1), [axis(40, 31, before=15), axis(37, 9, before=4)]),
+        ((3, 40, 1, 1), [axis(14, 13, before=6), axis(14, 13, before=6)]),
+        ((2, 2, 20, 3), [axis(9, 3, before=1), axis(70, 5, 2, before=2)]),
+        ((1, 2, 600, 2), [axis(5, 3), axis(6, 3)]),
+        ((1, 1, 2, 5000), [axis(6, 2)]),
+        ((1, 1, 1, 2), [axis(5030, 5000, before=3, mode=Padding.reflect)]),
+        ((2, 1, 2, 2), [axis(2, 2, before=1, after=0, mode=mode) for mode in (*Padding, Padding.zeros)]),
+    ],
+    ids=["tall tile", "one tile", "split sum", "many channels", "many filters", "many taps", "rank 6"],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sizes_beyond_the_random_ones(direction, counts, window, dtype):
+    check(Conv(direction, *counts, tuple(window), np.dtype(dtype)), np.random.default_rng(0))
+
+
+def test_an_integer_weight_is_rounded_to_a_narrow_type_before_it_multiplies(direction):
+    problem = Conv(direction, 1, 1, 1, 1, (axis(3, 2), axis(1, 1)), np.dtype(np.float16))
+    shapes, (first, second) = conv_shapes(problem), problem.factors
+    inputs = {first: np.full(shapes[first], 3, np.float16), second: np.full(shapes[second], 2049)}
+    (found,) = run(problem, inputs, {problem.result: (shapes[problem.result], np.float16)})
+    np.testing.assert_array_equal(found, plain_conv(problem, inputs | {second: np.full(shapes[second], 2048)}))
+
+
+def test_an_empty_batch_has_a_zero_weight_gradient():
+    problem = Conv(Pass.backward_weight, 0, 2, 1, 1, (axis(30, 3), axis(30, 3)), np.dtype(np.float32))
+    shapes = conv_shapes(problem)
+    (found,) = run(problem, {role: np.ones(shapes[role]) for role in "xy"}, {"w": (shapes["w"], np.float32)})
+    assert not found.any()
+
+
+@pytest.mark.parametrize(
+    ("direction", "counts", "window", "method"),
+    [
+        (Pass.forward, (4, 96, 1, 1), [axis(56, 7, before=3)] * 2, "bands"),
+        (Pass.backward_weight, (1, 1, 3, 4), [axis(500, 5)] * 2, "bands"),
+        (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "im2col"),
+        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 3, 2, before=1)] * 2, "phases"),
+        (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "phases"),
+        (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "col2im"),
+    ],
+)
+def test_the_method_follows_the_shape(direction, counts, window, method):
+    assert cpu.method(Conv(direction, *counts, tuple(window), np.dtype(np.float32))).startswith(method)

@@ -1,6 +1,5 @@
 """Pooling, unpooling, im2col and col2im against explicit lists of cells."""
 
-import os
 from dataclasses import replace
 from math import prod
 
@@ -23,7 +22,7 @@ from tests.cpu.problems import (
     window_cells,
 )
 
-SEEDS = range(int(os.environ.get("N", 100)))
+SEEDS = range(150)
 
 
 def adaptive_cells(size, count):

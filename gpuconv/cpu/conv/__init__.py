@@ -14,15 +14,17 @@ from gpuconv.geometry.window import Padding, positions, taps
 
 
 def _prefers_phases(problem: Conv) -> bool:
-    """Compares rough costs, in nanoseconds, of what each method does besides multiplying."""
+    """Compares rough costs in nanoseconds. Phases work through every cell of the input, and col2im every window."""
     p, window = problem, problem.window
-    count = prod(min(axis.stride // gcd(axis.stride, axis.dilation), axis.taps) for axis in window)
-    entries = p.batch * prod(positions(window)) * p.groups * prod(taps(window))
-    if p.filters * prod(taps(window)) > SMALL_SUM and p.filters > 1 and entries * p.channels <= 1 << 18:
+    all_taps, row = prod(taps(window)), window[-1].positions
+    terms = p.batch * p.groups * p.channels * all_taps * prod(positions(window))
+    if p.filters > 1 and p.filters * all_taps > SMALL_SUM and terms <= 1 << 18:
         return False  # either is quick, and col2im's shorter sums are more accurate
-    copying, adding = 0.08 + 2 / window[-1].positions, 0.35 + 6 / window[-1].positions
-    relaying = 0.7 * p.groups * p.filters * p.channels * (prod(taps(window)) - 1)
-    return entries * p.filters * copying + relaying + 40_000 * (count - 1) < entries * p.channels * adding
+    cells = prod((axis.size if axis.mode is Padding.zeros else axis.covered) / axis.stride for axis in window)
+    count = prod(min(axis.stride // gcd(axis.stride, axis.dilation), axis.taps) for axis in window)
+    gathering = p.batch * p.groups * p.filters * all_taps * cells * (0.08 + 2 / row + 0.01 * p.channels)
+    relaying = 0.7 * p.groups * p.filters * p.channels * (all_taps - 1)
+    return gathering + relaying + 40_000 * (count - 1) < terms * (0.35 + 6 / row + 0.01 * p.filters)
 
 
 def _pass(problem: Conv) -> tuple[str, Callable[..., None]]:

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import add_up, at, cover, fit
+from gpuconv.cpu.blocks import add_up, at, cover, fit, runs
 from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Factor, Output
 from gpuconv.cpu.lines import line
 from gpuconv.cpu.slabs import is_empty, windows
 from gpuconv.geometry.boxes import Box, pieces
-from gpuconv.geometry.window import Shape, Window, positions
+from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions
 
 
 class Blocking(NamedTuple):
@@ -35,6 +36,21 @@ def blocking(weight: Shape, places: Shape, itemsize: int) -> Blocking:
     width = prod(columns)
     filters = max(min(filters, most // max(height, width)), 1)
     return Blocking(max(room // (height * width + filters * (height + width)), 1), filters, rows, columns)
+
+
+def _real(axis: Axis, count: int, step: int, others: range, other_step: int) -> range:
+    """Those of `count` taps that meet the input at one of these positions, or the other way round."""
+    if axis.mode is not Padding.zeros:
+        return range(count)
+    low, high = axis.before - others[-1] * other_step, axis.before + axis.size - others[0] * other_step
+    return range(max(ceil_div(low, step), 0), min(ceil_div(high, step), count))
+
+
+def _worthwhile(extents: Shape, real: Sequence[range], block: Shape) -> list[Box]:
+    """Boxes over (any, *space) that leave out what is not `real`, if that is most of it."""
+    if 2 * prod(map(len, real)) > prod(extents[1:]):
+        return list(cover(extents, block))
+    return list(product(*map(runs, (range(extents[0]), *real), block)))
 
 
 def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
@@ -68,9 +84,11 @@ def _products(
 def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
     shape, places = w.array.shape, (len(y.array), *positions(window))
     block = blocking(shape, places, y.dtype.itemsize)
-    row_boxes, w = list(cover(shape[2:], block.rows)), w.packed()
+    w = w.packed()
     for batch in pieces(places[0], block.columns[0]):
         for groups, filters, *space in cover((*shape[:2], *places[1:]), (*block[:2], *block.columns[1:])):
+            real = [_real(axis, axis.taps, axis.dilation, part, axis.stride) for axis, part in zip(window, space)]
+            row_boxes = _worthwhile(shape[2:], real, block.rows)
             part = y.part(at(batch, groups, filters, *space))
             target = batch_inside(part.array)
             flat = (len(groups), len(filters), prod(target.shape[2:]))
@@ -83,7 +101,7 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
 
 
 def _gradients(
-    x: Factor, y: Factor, window: Window, groups: range, filters: range, rows: Box, column_boxes: Iterator[Box]
+    x: Factor, y: Factor, window: Window, groups: range, filters: range, rows: Box, column_boxes: Sequence[Box]
 ) -> Iterator[np.ndarray]:
     for columns in column_boxes:
         lowered = _columns(x, window, groups, rows, columns)
@@ -101,5 +119,6 @@ def weight_gradient(y: Factor, x: Factor, w: np.ndarray, window: Window) -> None
     places = (len(y.array), *positions(window))
     block = blocking(w.shape, places, max(x.dtype.itemsize, 4))
     for box in cover(w.shape, (*block[:2], *block.rows)):
-        sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], cover(places, block.columns)))
+        real = [_real(axis, axis.positions, axis.stride, part, axis.dilation) for axis, part in zip(window, box[3:])]
+        sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], _worthwhile(places, real, block.columns)))
         w[at(*box)] = 0 if sums is None else sums.reshape(tuple(map(len, box)))

@@ -67,7 +67,8 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
     # Tall enough that the cells which two blocks share are few, unless that leaves no room for one vector.
     tall = min(round_up(4 * axis.taps // stride, tile), count, max(room // lanes // (stride * depth + filters), tile))
     # Where channels lie side by side, a block takes enough groups to use whole cache lines.
-    share = room // min(weight[0], max(2 * lanes // weight[2], 1)) if channels_last else room
+    share = room // min(weight[0], max(lanes // weight[2], 1)) if channels_last else room
+    share = min(max(share, 8 * lanes * height(tall)), room)
     wanted = min(share // (height(tall) + tall * filters), WIDE)
     parts = ceil_div(height(1), SMALL_SUM)
     if not gradient:

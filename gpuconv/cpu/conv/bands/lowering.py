@@ -12,7 +12,7 @@ from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved
 from gpuconv.cpu.conv.operands import Factor
 from gpuconv.cpu.copying import LINE_BYTES, aligned, by_rows, copy
 from gpuconv.cpu.lines import Line, line
-from gpuconv.cpu.slabs import windows
+from gpuconv.cpu.slabs import is_empty, windows
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.window import Shape, Window, positions, round_up
@@ -100,8 +100,11 @@ def _phases(window: Window, places: Box, unpadded: bool) -> tuple[Phases, int]:
 
 def lowered_blocks(
     x: Factor, filters: int, window: Window, block: Blocking, groups: range
-) -> Iterator[tuple[slice, tuple[slice, ...], Scratch]]:
-    """Each block's place among `groups`, its index in y, and the scratch that holds it until the next one."""
+) -> Iterator[tuple[slice, tuple[slice, ...], Scratch | None]]:
+    """Each block's place among `groups`, its index in y, and the scratch that holds it until the next one.
+
+    A block that reads only padding has no scratch.
+    """
     step, shape = interleaved(window[0]), None
     first = [rows for start in range(step) for rows in runs(range(start, window[0].positions, step), block.rows)]
     for rows, later in product(first, cover(positions(window[1:]), block.columns[1:])):
@@ -110,8 +113,12 @@ def lowered_blocks(
         extents = [along[:5] for lines in phases for along in lines]
         for images, part in product(pieces(len(x.array), block.columns[0]), runs(groups, block.groups)):
             lead = (len(images), len(part), x.array.shape[2])
+            place, index = slice(part.start - groups.start, part.stop - groups.start), at(images, part) + space
+            if all(map(is_empty, phases)):
+                yield place, index, None
+                continue
             if shape != (lead, extents):
                 shape = (lead, extents)
                 scratch = Scratch(lead, filters, accumulator(x.dtype), block.tile, phases, skipped)
             scratch.lower(x, (images, part), phases)
-            yield slice(part.start - groups.start, part.stop - groups.start), at(images, part) + space, scratch
+            yield place, index, scratch

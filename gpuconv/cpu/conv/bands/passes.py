@@ -58,6 +58,9 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
     for groups in runs(range(shape[0]), block.banded_groups):
         band = _band(w.block(groups), block)
         for part, index, scratch in lowered_blocks(x, shape[1], window, block, groups):
+            if scratch is None:
+                y.part(index).finish(None)
+                continue
             _multiply(band[part], scratch, block)
             if block.tile > 1 and not np.isfinite(np.vdot(scratch.results, scratch.results)):
                 _confine(band[part], scratch, block, window[0].taps)
@@ -82,6 +85,8 @@ def weight_gradient(y: Factor, x: Factor, w: np.ndarray, window: Window) -> None
     for groups in runs(range(len(w)), block.banded_groups):
         total = np.zeros((len(groups), cells * depth, block.tile * filters), widened(dtype))
         for part, index, scratch in lowered_blocks(x, filters, window, block, groups):
+            if scratch is None:
+                continue
             copy(scratch.y, y.converted(y.array[index]))
             for tiles in scratch.tiles:
                 _add_products(total[part], tiles)
