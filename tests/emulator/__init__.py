@@ -12,7 +12,10 @@ A launch raises `KernelFault`, naming the source line, for:
 - two threads using the same shared bytes, one of them writing, with no barrier between (`__syncwarp` orders the
   lanes that it names; a shuffle orders nothing);
 - threads waiting at different barriers or warp instructions, and integer division by zero;
-- a launch that the card, the `__launch_bounds__` or the signature does not allow.
+- a launch that the card, the `__launch_bounds__` or the signature does not allow;
+- on Hopper: a deadlock, a wrong byte count, a read before its tensor copy's barrier, a copy over bytes that a warp or
+  a wgmma may still read, and a wgmma's registers used before its wait or without a fence. Order through an mbarrier
+  is followed for whole warps, and only for bytes that tensor copies bring. Such copies and wgmma are not counted.
 
 New arrays hold 0xFF, which is NaN in every float format, so an output that is never written shows.
 

@@ -45,7 +45,7 @@ def _fingerprint(folder: str) -> str:
 @cache
 def _runtime_path() -> Path:
     flags = (*_COMMON, *_RUNTIME)
-    key = (_fingerprint("include"), _fingerprint("runtime"), flags)
+    key = (*map(_fingerprint, ("include", "hopper", "runtime")), flags)
     return cached("emulator", key, ".so", lambda path: _run("g++", *flags, _HERE / "runtime/runtime.cpp", "-o", path))
 
 
@@ -58,12 +58,15 @@ def build(text: str, name: str, arch: int, *flags: str) -> Path:
     """A library whose `emulator_module` describes the kernel `name`. It loads only after `runtime()`."""
     flags = (*_COMMON, *_KERNEL, f"-D__CUDA_ARCH__={arch}0", f"-DEMULATED_KERNEL={name}", *flags)
     whole = f'#include "ptx.h"\n{text}\n#include "entry.h"\n'
+    headers = _fingerprint("include")
+    if "GPUCONV_PTX_HOPPER_CUH" in text:
+        whole, headers = f'#include "../hopper/ptx_hopper.h"\n{whole}', headers + _fingerprint("hopper")
 
     def make(path: Path) -> None:
         inputs = ("-iquote", _HERE / "include", "-xc++", "-", "-xnone", _runtime_path(), "-lgcc")
         _run("g++", *flags, *inputs, "-o", path, text=whole)
 
-    return cached("emulator", (_fingerprint("include"), flags, whole), ".so", make)
+    return cached("emulator", (headers, flags, whole), ".so", make)
 
 
 def source_lines(text: str, name: str, arch: int, returns: Sequence[int]) -> list[str]:

@@ -10,6 +10,8 @@ import numpy as np
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.source import source
+from gpuconv.gpu.tensor_map import TensorMap, encode
+from tests.emulator import compiler
 from tests.emulator.array import DeviceArray, poisoned
 from tests.emulator.counters import Counters
 from tests.emulator.launch import CompiledKernel, KernelFault
@@ -114,6 +116,9 @@ class EmulatedDevice:
                 self.counters.append(counters)
 
         return launch
+
+    def tensor_map(self, wanted: TensorMap, address: int) -> np.ndarray:
+        return encode(compiler.runtime(), wanted, address)
 
     def seconds(self, work) -> float:
         """The emulation's own time, which says nothing about a GPU's."""

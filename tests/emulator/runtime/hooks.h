@@ -10,6 +10,7 @@ __attribute__((noinline)) void check_memory(const void* at, size_t size, size_t 
 
 inline void check(const void* at, size_t size, size_t alignment, Access access, const char* site) {
   if (uintptr_t(at) - current_stack >= STACK_BYTES) check_memory(at, size, alignment, access, site);
+  else if (has_barriers) check_registers(at, size, access, site);
 }
 
 #define HOOKS(SIZE)                                                                    \

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <vector>
 
+#include "../hopper/abi.h"
 #include "../include/abi.h"
 
 #include "fiber.h"
@@ -21,3 +22,7 @@
 #include "warp.h"
 #include "copies.h"
 #include "tensor_cores.h"
+#include "barriers.h"
+#include "tensor_maps.h"
+#include "tensor_copies.h"
+#include "warpgroups.h"

@@ -1,9 +1,9 @@
 // Runs blocks one by one, and in a block each warp up to the next barrier before the next warp starts.
-// Taking fair turns would hide missing barriers.
+// Taking fair turns would hide missing barriers. A warp that must wait for another gives way until that has run.
 
 namespace emulator {
 
-struct Warp { unsigned alive, ready, at_barrier; } warps[MAX_THREADS / 32];
+struct Warp { unsigned alive, ready, at_barrier, standing_by; } warps[MAX_THREADS / 32];
 
 inline Fiber& enter_next_lane(int warp) {
   unsigned& ready = warps[warp].ready;
@@ -38,6 +38,17 @@ int block_barrier(int predicate, int line) noexcept {
   return barrier_result;
 }
 
+// What a thread lacks. A deadlock is blamed on a `culprit` if there is one, since the others wait in its wake.
+struct Obstacle { const char* what; int amount; bool culprit; };
+bool obstacles_moved;
+
+// Returns after the other warps have had a turn.
+void stand_by(Obstacle obstacle, const char* site) {
+  static constexpr Collective STANDING_BY = {"wait"};
+  warps[current->warp()].standing_by |= 1u << current->lane();
+  meet(STANDING_BY, ALL_LANES, 0, site, &obstacle);
+}
+
 inline bool waits_with(const Thread& a, const Thread& b) {
   return a.collective == b.collective && a.line == b.line && a.mask == b.mask;
 }
@@ -51,7 +62,7 @@ inline bool waits_with(const Thread& a, const Thread& b) {
 // Runs the collectives that all their lanes have reached. Lanes that have exited are not waited for.
 void release_lanes(Warp& warp, Thread* lanes) {
   Thread *stuck = nullptr, *absent = nullptr;
-  for (unsigned waiting = warp.alive & ~warp.at_barrier; waiting;) {
+  for (unsigned waiting = warp.alive & ~warp.at_barrier & ~warp.standing_by; waiting;) {
     Thread& first = lanes[__builtin_ctz(waiting)];
     const unsigned wanted = first.mask & warp.alive;
     unsigned present = 0;
@@ -67,7 +78,7 @@ void release_lanes(Warp& warp, Thread* lanes) {
       warp.ready |= present;
     }
   }
-  if (stuck && !warp.ready) fail_to_meet(*stuck, *absent);
+  if (stuck && !warp.ready && !warp.standing_by) fail_to_meet(*stuck, *absent);
 }
 
 void run_thread() {
@@ -76,19 +87,36 @@ void run_thread() {
   yield();
 }
 
-// Gives whether any thread waits at the barrier.
-bool run_to_barrier() {
-  Thread* first = nullptr;
+// Runs each warp as far as it can go. Gives whether any thread stands by.
+bool take_turns() {
+  Thread* stuck = nullptr;
+  obstacles_moved = false;
   for (int index = 0; index * 32 < launch->threads; index++) {
     Warp& warp = warps[index];
     Thread* const lanes = threads + index * 32;
-    warp.ready = warp.alive, warp.at_barrier = 0;
+    warp.ready |= warp.standing_by, warp.standing_by = 0;
     while (warp.ready) {
       scheduler.switch_to(enter_next_lane(index));
       close_requests();
       release_lanes(warp, lanes);
     }
-    FOR_EACH_LANE(lane, warp.alive) {
+    FOR_EACH_LANE(lane, warp.standing_by)
+      if (!stuck || lanes[lane].get<Obstacle>().culprit > stuck->get<Obstacle>().culprit) stuck = &lanes[lane];
+  }
+  if (!stuck || obstacles_moved) return stuck;
+  current = stuck;
+  const Obstacle& obstacle = stuck->get<Obstacle>();
+  fail(stuck->site, nullptr, "deadlock: waiting for %d more %s", obstacle.amount, obstacle.what);
+}
+
+// Gives whether any thread waits at the barrier.
+bool run_to_barrier() {
+  for (Warp& warp : warps) warp.ready = warp.alive, warp.at_barrier = 0;
+  while (take_turns()) {}
+  Thread* first = nullptr;
+  for (int index = 0; index * 32 < launch->threads; index++) {
+    Thread* const lanes = threads + index * 32;
+    FOR_EACH_LANE(lane, warps[index].alive) {
       if (!first) first = &lanes[lane];
       if (!waits_with(*first, lanes[lane])) fail_to_meet(*first, lanes[lane]);
     }
@@ -106,11 +134,13 @@ void run_block() {
     thread.fiber.prepare(stacks[index], STACK_BYTES, run_thread);
     warps[thread.warp()].alive |= 1u << thread.lane();
   }
+  begin_hopper_block();
   block_start = now + 1;
   do {
     last_barrier = ++now;
     barrier_result = barrier_votes, barrier_votes = 0;
   } while (run_to_barrier());
+  end_hopper_block();
 }
 
 void run_grid() {

@@ -86,6 +86,7 @@ inline void check_shared(const void* at, size_t size, size_t alignment, Access a
          offset, launch->shared_bytes);
   if (offset & (alignment - 1))
     fail(site, nullptr, "misaligned %s of %zu bytes at shared byte %zu", ACCESS_NAMES[access], size, offset);
+  if (has_barriers) check_beside_copies(offset, size, access, site);
   size_t unwritten = 0;
   for_each_cell(at, size, [&](Cell& cell, size_t byte) {
     unwritten += size_t(cell.written < block_start) << cell_shift;

@@ -75,6 +75,12 @@ Fiber scheduler, caller;
 alignas(64) char stacks[MAX_THREADS + 1][STACK_BYTES];  // the last is the scheduler's
 uintptr_t current_stack;
 
+// Hopper's checks, in barriers.h and warpgroups.h. Accesses pay for them only once the block has made an mbarrier.
+bool has_barriers;
+void check_beside_copies(size_t offset, size_t size, Access, const char* site);
+void check_registers(const void* at, size_t size, Access, const char* site);
+void begin_hopper_block(), end_hopper_block();
+
 [[noreturn]] __attribute__((cold, format(printf, 3, 4)))
 void fail(const char* site, const char* other_site, const char* format, ...) {
   Fault& fault = launch->fault;
