@@ -56,8 +56,7 @@ def check(problem, rng):
 def direction(request, patch):
     """A pass, steered to one method wherever that is legal."""
     name, method = request.param.split()
-    patch(blocking, "_FEWEST_COLUMNS", 1 if method == "bands" else np.inf)
-    patch(blocking, "_FEWEST_COPIES", 0)
+    patch(blocking, "_pays", lambda weight, window, batch: method == "bands" and batch > 0)
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
     return Pass(name)
 

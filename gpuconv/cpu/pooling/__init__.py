@@ -10,7 +10,7 @@ from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction, Unpool
 
 def choose(problem: Pool | AdaptivePool | Unpool) -> Method:
     if isinstance(problem, Unpool):
-        return Method("scatter by index", partial(unpool, problem))
+        return Method("scatter by index", unpool)
     if problem.reduction is Reduction.avg:
         return Method("separable sums", partial(average.backward if problem.backward else average.forward, problem))
     if problem.backward:

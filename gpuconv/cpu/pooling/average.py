@@ -1,6 +1,7 @@
 """Average pooling and its gradient."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from math import prod
 
@@ -8,12 +9,13 @@ import numpy as np
 
 from gpuconv.cpu.blocks import Arrays, add_up, at, cover, native, sum_along
 from gpuconv.cpu.lines import AnyAxis, Line, real_cells, starts
-from gpuconv.cpu.pooling.tiling import Pooling, along_axes, is_one_run, reduce_windows, tiling
+from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
+from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, is_one_run, reduce_windows, tiling
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
 from gpuconv.cpu.slabs import in_space, load
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator
-from gpuconv.geometry.problems import Pool
+from gpuconv.geometry.problems import AdaptivePool, Pool
 from gpuconv.geometry.window import Axis
 
 _BLAS_SUM = 256  # BLAS spreads a sum over its vector lanes, which keeps one of this length accurate
@@ -24,8 +26,8 @@ def _padded_count(axis: Axis, positions: range) -> np.ndarray:
 
 
 def _divisors(problem: Pooling, axes: Sequence[AnyAxis], positions: Box, dtype: DType) -> np.ndarray:
-    if isinstance(problem, Pool) and problem.divisor:
-        return np.array(problem.divisor, dtype)
+    if isinstance(problem, Pool) and (problem.divisor or not any(axis.leaves_input for axis in problem.window)):
+        return np.array(problem.divisor or float(prod(axis.taps for axis in problem.window)), dtype)
     if isinstance(problem, Pool) and problem.count_padding:
         counts = list(map(_padded_count, problem.window, positions))
     else:
@@ -60,7 +62,12 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
         for positions in cover(y.shape[2:], tiles.block[2:]):
             divisors = _divisors(problem, tiles.axes, positions, dtype)
             for planes in cover(y.shape[:2], tiles.block[:2]):
-                sums = add_up(_window_sums(x[at(*planes)], lines, dtype) for _, lines in tiles.lines(positions))
+                sums: np.ndarray | None
+                if tiles.by_axis:
+                    cells = x[at(*planes, *cells_under(tiles, positions))].astype(dtype, copy=False)
+                    sums = reduce_cells(np.add, cells, tiles, positions)
+                else:
+                    sums = add_up(_window_sums(x[at(*planes)], lines, dtype) for _, lines in tiles.lines(positions))
                 y[at(*planes, *positions)] = 0 if sums is None else np.divide(sums, divisors, out=sums)
 
 
@@ -71,12 +78,30 @@ def _slab(
     return fold(shares[(None,) * len(lines)], lines, dtype)
 
 
+def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
+    tiles = tiling(problem, dx)
+    dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
+    divisors = lru_cache(1)(partial(_divisors, problem, tiles.axes, dtype=dtype))
+    for box in tiles.input_boxes(dx.shape):
+        with summing_into(dx[at(*box)], dtype) as total:
+            slab = partial(_slab, dy[at(*box[:2])], divisors, dtype)
+            scatter(total, box[2:], tiles.axes, tiles.block[2:], tiles.taps, slab)
+
+
+def _gather_shares(problem: Pooling, tiles: Tiling, dy: np.ndarray, dx: np.ndarray) -> None:
+    axes, dtype = tiling(problem, dx).axes, accumulator(native(dx.dtype))
+    for box in cover(dx.shape, tiles.block):
+        positions = cells_under(tiles, box[2:])
+        shares = dy[at(*box[:2], *positions)].astype(dtype, copy=False) / _divisors(problem, axes, positions, dtype)
+        dx[at(*box)] = reduce_cells(np.add, shares, tiles, box[2:])
+
+
 def backward(problem: Pooling, arrays: Arrays) -> None:
     for dy, dx in _real_parts(arrays["dy"], arrays["dx"]):
-        tiles = tiling(problem, dx)
-        dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
-        divisors = lru_cache(1)(partial(_divisors, problem, tiles.axes, dtype=dtype))
-        for box in tiles.input_boxes(dx.shape):
-            with summing_into(dx[at(*box)], dtype) as total:
-                slab = partial(_slab, dy[at(*box[:2])], divisors, dtype)
-                scatter(total, box[2:], tiles.axes, tiles.block[2:], tiles.taps, slab)
+        if isinstance(problem, AdaptivePool):
+            # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
+            swapped = tiling(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
+            if swapped.by_axis:
+                _gather_shares(problem, swapped, dy, dx)
+                continue
+        _scatter_shares(problem, dy, dx)

@@ -10,10 +10,11 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, at, cover, native
 from gpuconv.cpu.lines import Line, real_cells, starts
-from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, reduce_windows, tiling
-from gpuconv.cpu.pooling.unpool import cells_at
+from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
+from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, plane_numbers, reduce_windows, tiling
+from gpuconv.cpu.pooling.unpool import locate
 from gpuconv.cpu.scatter import reaching_boxes, sum_type
-from gpuconv.cpu.slabs import load, restrided, windows
+from gpuconv.cpu.slabs import in_space, load, restrided, windows
 from gpuconv.geometry.boxes import Box, boxes, dense_strides
 from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 
@@ -66,6 +67,9 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 def _maxima(x: np.ndarray, tiles: Tiling, positions: Box, with_indices: bool) -> tuple[np.ndarray, Any]:
     """The largest values, though perhaps with another NaN or the other zero, and exactly where they are."""
     dtype, lowest = _comparable(x.dtype)
+    if tiles.by_axis and not with_indices:
+        cells = in_space(x, at(*cells_under(tiles, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.maximum, cells, tiles, positions), None
     best: Any = None
     offsets: Any = None
     for taps, lines in tiles.lines(positions):
@@ -107,7 +111,8 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
         best, found = _maxima(source, tiles, positions, indices is not None)
         if _is_ambiguous(best, source, tiles, positions):
             found = _maxima(source, tiles, positions, True)[1] if found is None else found
-            best = source[cells_at(found, x.shape[2:])]
+            planes, key = locate(source, found)
+            best = planes[key]
         y[at(*box)] = best
         if indices is not None:
             indices[at(*box)] = found
@@ -124,7 +129,7 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
         shape = (*target.shape[:2], count + 2)
         steps = dense_strides(shape, (0, 2, 1) if tiles.channels_last else (0, 1, 2))
         flat = np.zeros(prod(shape), dtype)
-        images, channels = np.indices((*shape[:2], *[1] * len(cells)), sparse=True)[:2]
+        images, channels = plane_numbers(target.shape)
         origins = images * steps[0] + channels * steps[1] + (1 - first) * steps[2]
         for positions in reaching_boxes(tiles.axes, cells, tiles.block[2:]):
             found = _maxima(x[planes], tiles, positions, True)[1]

@@ -24,6 +24,7 @@ class Tiling(NamedTuple):
     taps: Shape  # of one block
     block: Shape  # (batch, channels, *positions)
     channels_last: bool
+    by_axis: bool  # adaptive windows that each fit in a block; see `adaptive`
 
     def lines(self, positions: Box) -> Iterator[tuple[Box, list[Line]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
@@ -59,17 +60,18 @@ def _tiling(problem: Pooling, itemsize: int, channels_last: bool) -> Tiling:
         axes = tuple(map(_adaptive, problem.sizes, problem.positions))
     cache = blocks.CACHE_BYTES // itemsize
     taps = fit([axis.taps for axis in axes], prod, cache // 2)
+    by_axis = isinstance(problem, AdaptivePool) and taps == tuple(axis.taps for axis in axes)
     space = [axis.positions for axis in axes]
 
     def slab_size(block: Shape) -> int:
         return block[0] * block[1] * prod(map(slab_length, axes, block[2:], taps))
 
     if not channels_last:
-        return Tiling(axes, taps, fit((problem.batch, problem.channels, *space), slab_size, cache), False)
+        return Tiling(axes, taps, fit((problem.batch, problem.channels, *space), slab_size, cache), False, by_axis)
     *others, channels = fit(
         (problem.batch, *space, problem.channels), lambda b: slab_size((b[0], b[-1], *b[1:-1])), cache
     )
-    return Tiling(axes, taps, (others[0], channels, *others[1:]), True)
+    return Tiling(axes, taps, (others[0], channels, *others[1:]), True, by_axis)
 
 
 def tiling(problem: Pooling, array: np.ndarray) -> Tiling:
@@ -102,3 +104,9 @@ def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line],
 def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
     """One vector per spatial axis, shaped to broadcast against each other."""
     return [vector.reshape(-1, *[1] * (len(vectors) - 1 - i)) for i, vector in enumerate(vectors)]
+
+
+def plane_numbers(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers along the batch and channel axes, shaped to broadcast against `shape`."""
+    ones = [1] * (len(shape) - 2)
+    return np.arange(shape[0]).reshape(-1, 1, *ones), np.arange(shape[1]).reshape(-1, *ones)

@@ -37,6 +37,18 @@ def _stride(axis: Axis) -> int:
     return axis.stride // gcd(axis.stride, axis.dilation)
 
 
+def _pays(weight: Shape, window: Window, batch: int) -> bool:
+    groups, filters, channels = weight[:3]
+    columns, height = batch * prod(positions(window[1:])), prod(weight[2:])
+    # With a single axis the columns are the batch, and both x and y have to be transposed.
+    saves_copies = len(window) > 1 or height >= 8 * (channels + filters)
+    return (
+        saves_copies
+        and columns >= _FEWEST_COLUMNS
+        and groups * height * window[0].positions * columns >= _FEWEST_COPIES
+    )
+
+
 def suits(weight: Shape, window: Window, batch: int) -> bool:
     axis = window[0]
     return (
@@ -44,8 +56,7 @@ def suits(weight: Shape, window: Window, batch: int) -> bool:
         and prod(weight[2:]) <= LONGEST_PRODUCT
         and _stride(axis) < axis.taps
         and axis.positions >= 2 * interleaved(axis)
-        and batch * prod(positions(window[1:])) >= _FEWEST_COLUMNS
-        and batch * prod(positions(window)) * prod(weight) // weight[1] >= _FEWEST_COPIES
+        and _pays(weight, window, batch)
     )
 
 
