@@ -21,7 +21,7 @@ struct Params {
 constexpr int WARP_UNITS = UNITS / WARPS_U, WARPS_P = THREADS / 32 / WARPS_U;
 constexpr int ZEROS = 0x70;  // masks an offset down to the cell of zeros in its bank
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ y, float* __restrict__ partials,
                const __grid_constant__ Params p) {
   const int lane = threadIdx.x % 32, unit0 = threadIdx.x / 32 % WARPS_U * WARP_UNITS, share = threadIdx.x / 32 / WARPS_U;

@@ -35,6 +35,7 @@ struct SumTile {
   template <int RUN, class Visit>
   INLINE void each_run(index_t rows_left, index_t columns_left, Visit visit) const {
     constexpr unsigned ACROSS = least<unsigned>(WIDTH / RUN, WRITERS), DOWN = WRITERS / ACROSS;
+    if (WRITERS % ACROSS && thread >= ACROSS * DOWN) return;
     const unsigned rows = least<index_t>(M, rows_left), columns = least<index_t>(N, columns_left);
     const unsigned width = OUT_ALONG_N ? columns : rows, lines = OUT_ALONG_N ? rows : columns;
     _Pragma("unroll 1") for (unsigned minor = thread % ACROSS * RUN; minor < width; minor += ACROSS * RUN) {

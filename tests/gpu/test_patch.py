@@ -13,7 +13,7 @@ from tests.support.convolutions import PASSES, Layer, relative_error
 LAYERS = {
     "width 4": Layer((3, 32, 19, 21), (32, 4, 3, 3), padding=1, groups=8),
     "strided groups": Layer((2, 32, 13, 18), (32, 16, 3, 3), 2, 1, groups=2),
-    "stem": Layer((2, 3, 23, 37), (24, 3, 7, 7), 2, 3),
+    "stem": Layer((2, 3, 23, 37), (88, 3, 7, 7), 2, 3),
     "two chunks": Layer((3, 72, 8, 8), (136, 72, 3, 3), padding=((1, 1), (2, 0))),
     "volume": Layer((2, 12, 5, 6, 7), (6, 4, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), groups=3),
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
@@ -72,7 +72,7 @@ def _is_for_patches(case):
     return case.dtype == "float16" and (stem or case.family == "grouped")
 
 
-@pytest.mark.parametrize("case", filter(_is_for_patches, GPU_CASES), ids=lambda case: case.key)
+@pytest.mark.parametrize("case", list(filter(_is_for_patches, GPU_CASES)), ids=lambda case: case.key)
 def test_benchmark_cases_are_planned_onto_patches(case):
     assert patch(plan_case(case).plans[0])
 

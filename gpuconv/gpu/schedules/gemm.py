@@ -1,6 +1,6 @@
 """Tile shapes and launches of kernels/gemm.cu."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -46,9 +46,8 @@ def _vector(matrix: Matrix, stored: DType) -> int:
     return vector if vector == widest or (moves and moves[0][2] is None) else 1
 
 
-def fitting(size: int, smallest: int, largest: int) -> int:
+def fitting(size: int, lengths: Iterable[int]) -> int:
     """The tile length that covers `size` best: longer tiles reuse more, but pad more."""
-    lengths = [length for length in (16, 32, 64, 128, 256) if smallest <= length <= largest]
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
 
 
@@ -179,6 +178,8 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
     narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
     # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
     room = 16384 if multiplier is Multiplier.mma and dtype.itemsize <= 4 and not narrow else 8192
+    if multiplier is Multiplier.split_mma and narrow and m > n:
+        room = 4096
     warps = max(m * n * c.to.sum_type.itemsize // room, min(4, m * n // 256))
     if warps > 8:
         return None
@@ -205,8 +206,8 @@ def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
     for multiplier in _multipliers(problem, c.k.size, card):
         found = {}
         for most_m, most_n in ((128, 256), (128, 128), (64, 64)):
-            n = fitting(c.to.n.size, 16, most_n)
-            m = fitting(c.to.m.size, 32, most_m) if weights else most_m
+            n = fitting(c.to.n.size, [n for n in (16, 32, 64, 128, 256) if n <= most_n])
+            m = fitting(c.to.m.size, [m for m in (32, 64, 128) if m <= most_m]) if weights else most_m
             while not (gemm := _fitted(c, card, multiplier, m, n)):
                 m, n = (m, n // 2) if n >= m else (m // 2, n)
             found[gemm.label] = gemm

@@ -10,6 +10,7 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
 from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
+from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting, sum_tile_bytes
 from gpuconv.gpu.schedules.patch import terms
@@ -94,11 +95,18 @@ class _Schedule:
         # Runs of positions must not cross a gap in the tile, nor start between two vectors.
         run = 1
         for length, limit in zip(reversed(self.patch.tile), reversed(to.m.digits)):
-            if length < limit:
+            if length != limit:
                 vector = WIDEST_ACCESS // to.out.dtype.itemsize
                 return run * length % vector == 0 and run * limit % vector == 0
             run *= length
         return True
+
+    @property
+    def _written(self) -> int:
+        """Bytes of the sectors that a tile's results touch."""
+        to, tile = self.bundles.to, self.patch.tile
+        lines = 0 if to.along_n else prod(tile[:-1]) if tile[-1] < to.m.extents[-1] else 1
+        return self.n * (prod(tile) * to.out.dtype.itemsize + lines * SECTOR // (2 if self.whole_vectors else 1))
 
     @cached_property
     def tile_clocks(self) -> tuple[float, float]:
@@ -113,7 +121,8 @@ class _Schedule:
             self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
             + self.m * self.n / 12,
             self.chunks * (patch.instructions(dtype) / 128 + products / 2048 / 3) + outputs / 128,
-            self.chunks * (patch.traffic + self.n * self.steps * 32 * (self.chunks > 1)) / CACHE_BYTES_PER_CLOCK,
+            self.chunks * (patch.traffic + self.n * self.steps * 32 * (self.chunks > 1)) / CACHE_BYTES_PER_CLOCK
+            + self._written / CACHE_BYTES_PER_CLOCK,
         ]
         round_trips = max(1, patch.round_trips(dtype, _THREADS))
         return overlapped(limits), self.chunks * round_trips * 700 + 600
@@ -227,7 +236,7 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
         return
     for wider, merged in enumerate(dict.fromkeys(terms.bundled(problem, width) for width in (16, 32))):
         bundles = _contraction(merged, tensors)
-        n = fitting(bundles.to.n.size, 16, 128)
+        n = fitting(bundles.to.n.size, (16, 32, 64, 96, 128))
         m = 256 if n <= 64 else 128
         # Fewer planes where a strided patch would otherwise crowd other blocks out.
         spacing = prod(bundles.a.rows.cells)

@@ -158,7 +158,7 @@ class _Schedule:
 
 def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
     """The widest patch and strip of filters whose sums fit the registers, and the warps that share its units."""
-    windows, widest = bundles.b.transposed, fitting(bundles.to.m.size, 16, 64)
+    windows, widest = bundles.b.transposed, fitting(bundles.to.m.size, (16, 32, 64))
     for most_planes, filters in ((4, widest), (2, widest), (2, min(widest, 32)), (1, min(widest, 32)), (1, 16)):
         patch = terms.untiled_patch(windows, most_planes)
         units = prod(patch.taps) * patch.planes

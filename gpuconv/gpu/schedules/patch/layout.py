@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import product
 from math import prod
+from operator import ge
 from typing import Any
 
 from gpuconv.geometry.boxes import pieces
@@ -178,7 +179,7 @@ def _tile_shapes(limits: Shape, room: int, multiple: int) -> Iterator[Shape]:
     *outer, limit = limits
     lengths = {min(limit, room)} | {n for n in (2, 4, 8, 16, 32, 64, 128) if outer and n < min(limit, room)}
     even = {len(pieces(limit, length)[0]) for length in lengths} if limit < 1 << 16 else lengths
-    for length in even | {min(round_up(n, multiple), limit) for n in even}:
+    for length in even | {round_up(n, multiple) for n in even if n > 1}:
         if length <= room:
             for rest in _tile_shapes(tuple(outer), room // length, 2) if outer else [()]:
                 yield (*rest, length)
@@ -188,5 +189,5 @@ def tilings(patch: Patch, positions: int) -> Iterator[Patch]:
     """`patch` with various tiles of at most so many positions."""
     limits = patch.windows.rows.dimension.digits
     for tile in sorted(set(_tile_shapes(limits, positions, 8))):
-        if tile[0] == 1 or tile[1:] == limits[1:]:
+        if tile[0] == 1 or all(map(ge, tile[1:], limits[1:])):
             yield replace(patch, tile=tile)
