@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import add_up, at, cover, fit, runs
+from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, cover, fit, runs
 from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Factor, Output
 from gpuconv.cpu.lines import line
@@ -108,11 +108,14 @@ def _gradients(
         if lowered is not None:
             grads = batch_inside(y.block(columns[0], groups, filters, *columns[1:]))
             grads = matrices(grads, (len(groups), len(filters), lowered.shape[2]))
+            # A small gradient can afford to sum each image by itself, which is more accurate than one chain of them.
+            small = len(column_boxes) <= 2 and len(filters) * lowered.shape[1] <= 1 << 16
+            parts = min(len(columns[0]), SHORT_SUM) if small else 1
             # BLAS does better with the taller matrix on the left.
             if len(filters) < lowered.shape[1] and len(filters) <= 128:
-                yield multiply(lowered, grads.swapaxes(1, 2)).swapaxes(1, 2)
+                yield multiply(lowered, grads.swapaxes(1, 2), parts=parts).swapaxes(1, 2)
             else:
-                yield multiply(grads, lowered.swapaxes(1, 2))
+                yield multiply(grads, lowered.swapaxes(1, 2), parts=parts)
 
 
 def weight_gradient(y: Factor, x: Factor, w: np.ndarray, window: Window) -> None:

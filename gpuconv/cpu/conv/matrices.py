@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuconv.cpu.blocks import at
+from gpuconv.cpu.blocks import SHORT_SUM, at
 from gpuconv.cpu.copying import aligned, copy
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
@@ -55,11 +55,12 @@ def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.n
     return total
 
 
-def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """`left @ right`."""
+def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None, parts: int = 1) -> np.ndarray:
+    """`left @ right`, summed in at least this many parts."""
     rows, terms, columns = *left.shape[-2:], right.shape[-1]
     if terms == 1:  # NumPy keeps this from BLAS, and is slow at it
         return np.multiply(left, right, out=out)
-    if terms > SMALL_SUM and min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT:
-        return multiply_in_parts(left, right, ceil_div(terms, SMALL_SUM), out)
-    return np.matmul(left, right, out=out)
+    if min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT * parts:
+        parts = max(parts, ceil_div(terms, SMALL_SUM))
+    parts = min(parts, terms // SHORT_SUM)
+    return multiply_in_parts(left, right, parts, out) if parts > 1 else np.matmul(left, right, out=out)
