@@ -1,9 +1,10 @@
 // A warp's M x N sums on the tensor cores.
 //
-// SPLIT keeps float32 accuracy: each factor is high + low / SCALE, both TF32, and three products replace one.
+// SPLIT keeps float32 accuracy: each factor is split into two TF32 parts, and three products replace one.
 // Tensor cores round toward zero, so the high products are added up outside them. A non-finite factor spoils
 // sums that plain arithmetic would keep infinite, so the kernel must redo non-finite sums.
 #include "mma.cuh"
+#include "split_float.cuh"
 #include "vector.cuh"
 
 #if __CUDA_ARCH__ >= 800
@@ -31,7 +32,6 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
 template <class T, int M, int N, bool SPLIT>
 struct MmaMultiplier {
   static constexpr int STEP = MMA_DEPTH<T>;
-  static constexpr float SCALE = 1 << 13;  // lifts the last bit of a subnormal float into TF32's range
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 
   unsigned m0, n0;
@@ -52,8 +52,8 @@ struct MmaMultiplier {
       UNROLL for (int i = 0; i < COUNT; i++) {
         high[i] = parts[i];
         if constexpr (SPLIT) {
-          high[i] = (parts[i] + 0x1000) & ~0x1fffu;
-          low[i] = bit_cast<u32>(multiply(subtract(bit_cast<float>(parts[i]), bit_cast<float>(high[i])), SCALE));
+          high[i] = high_part(parts[i]);
+          low[i] = low_part(parts[i]);
         } else if constexpr (same<T, float>) {
           high[i] = ptx::float_to_tf32(bit_cast<float>(parts[i]));
         }
@@ -82,7 +82,7 @@ struct MmaMultiplier {
   }
 
   INLINE Acc total(int i, int j, int e) const {
-    if constexpr (SPLIT) return multiply_add(corrections[i][j][e], 1 / SCALE, sums[i][j][e]);
+    if constexpr (SPLIT) return multiply_add(corrections[i][j][e], 1 / SPLIT_SCALE, sums[i][j][e]);
     else return sums[i][j][e];
   }
 

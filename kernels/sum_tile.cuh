@@ -44,17 +44,21 @@ struct SumTile {
     }
   }
 
-  // The whole block calls this after each `warp` has handed its sums over.
-  template <class Warp, class Rows, class Recompute>
-  INLINE void redo_non_finite(const Warp& warp, const Rows& rows, const Dimension& columns, index_t n0,
-                              Recompute recompute) const {
-    if (!__syncthreads_or(!warp.all_finite())) return;
+  template <class Rows, class Recompute>
+  INLINE void redo_non_finite(const Rows& rows, const Dimension& columns, index_t n0, Recompute recompute) const {
     _Pragma("unroll 1") for (unsigned number = thread; number < M * N; number += WRITERS) {
       const int m = OUT_ALONG_N ? number / N : number % M, n = OUT_ALONG_N ? number % N : number / M;
       Index row;
       if (!is_finite(*at(m, n)) && m < rows.count() && n0 + n < columns.size && rows.find(m, row))
         *at(m, n) = recompute(row, digits<N_DIGITS>(n0 + n, columns));
     }
+  }
+
+  // For the whole block to call, after each `warp` has handed its sums over.
+  template <class Warp, class Rows, class Recompute>
+  INLINE void redo_non_finite(const Warp& warp, const Rows& rows, const Dimension& columns, index_t n0,
+                              Recompute recompute) const {
+    if (__syncthreads_or(!warp.all_finite())) redo_non_finite(rows, columns, n0, recompute);
   }
 
   template <int RUN, class Rows>

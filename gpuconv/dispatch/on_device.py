@@ -91,7 +91,8 @@ def _choose(
 @lru_cache(maxsize=1024)
 def _prepare(device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool) -> _Prepared:
     call, plan = _choose(device, request, signatures, tuning)
-    roles = [operand and operand.role for operand in call.inputs] + [result.operand.role for result in call.results]
+    operands = [*call.inputs, *(result.operand for result in call.results)]
+    roles = [operand.role if operand else None for operand in operands]
     return _Prepared(call, Program(device, plan, roles), list(map(_bounds, signatures)))
 
 

@@ -50,12 +50,18 @@ class Contraction:
         return max(self.a.reach, self.b.reach, self.to.reach, 2 * self.k.size, partials.size if partials else 0)
 
     def buffers(self, partials: Partials | None) -> tuple[str | None, ...]:
-        return (self.a.tensor.buffer, self.b.tensor.buffer, partials and partials.BUFFER, *self.to.buffers())
+        return (self.a.tensor.buffer, self.b.tensor.buffer, partials.BUFFER if partials else None, *self.to.buffers())
 
     def constants(self) -> dict[str, Constant]:
         problem = self.to.problem
-        factors = {"A": self.a.type, "B": self.b.type, "Factor": problem.dtype, "CONJUGATE": problem.conjugate}
-        return self.to.constants() | factors | {"K_DIGITS": self.k.order}
+        return {
+            **self.to.constants(),
+            "A": self.a.type,
+            "B": self.b.type,
+            "Factor": problem.dtype,
+            "CONJUGATE": problem.conjugate,
+            "K_DIGITS": self.k.order,
+        }
 
     def slots(self, slot_terms: int) -> int:
         return ceil_div(self.k.size, slot_terms)
@@ -118,7 +124,7 @@ def _destination(problem: Conv, tensors: Tensors, out: Matrix) -> Destination:
     bias, residual = tensors.get("bias"), tensors.get("residual")
     if bias:
         bias = replace(bias, shape=out.tensor.shape, strides=(0, bias.strides[0], *(0,) * len(out.start)))
-    return Destination(problem, out, bias and alike(bias), residual and alike(residual))
+    return Destination(problem, out, alike(bias) if bias else None, alike(residual) if residual else None)
 
 
 def whole_result(problem: Conv, tensors: Tensors) -> Destination:

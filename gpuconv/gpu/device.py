@@ -1,6 +1,6 @@
 """What runs plans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ class LoadedKernel(Protocol):
     def __call__(self, grid: Shape, block: Shape, args: tuple[Any, ...], *, shared_mem: int) -> None: ...
 
 
-class Device(Protocol):
+class Device(Hashable, Protocol):
     """The GPUs of this process. Methods act on the current GPU and its current stream.
 
     Its arrays have `shape`, `strides`, `dtype`, `transpose`, `data.ptr` and `data.device_id`, as CuPy's do.

@@ -39,3 +39,13 @@ def test_the_gradient_through_padding_in_boxes(device_target, monkeypatch, modes
     for plan in case.check_plans(device_target, lambda plan: plan.label == "direct" or plan.label == "no terms"):
         assert launches(plan, "fold") > 1
         assert plan.scratch["padded"] <= 4 * cells
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "replicate", "circular"])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 50_000), (50_000, 2), (40, 50_000)])
+@pytest.mark.parametrize("before", [0, 3, 49_998, 50_001, 99_000])
+def test_padding_that_no_window_reads_costs_nothing(device_target, mode, stride, dilation, before):
+    after = max(0, 2 * (stride + dilation) - before)
+    layer = Layer((1, 1, 4), (1, 1, 3), stride, ((before, after),), dilation, 1, mode)
+    for plan in layer.case("backward_input", "float64", algorithm="direct").check_plans(device_target):
+        assert plan.scratch["padded"] < 10_000

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
-from gpuconv.geometry.window import Axis, Padding, ceil_div
+from gpuconv.geometry.window import Axis, Padding, ceil_div, span
 from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.contraction import channels_innermost
 from gpuconv.gpu.plan import Kernel, Launch, Plan
@@ -21,6 +21,34 @@ _THREADS = 256
 Planner = Callable[[Conv, Tensors, Card], Iterable[Plan]]
 
 
+def _period(size: int, mode: Padding) -> int:
+    return max(1, 2 * size - 2) if mode is Padding.reflect else 2 * size if mode is Padding.symmetric else size
+
+
+def _shortened(size: int, step: int, count: int, width: int, before: int) -> tuple[int, int]:
+    """A step and a `before` for `count` runs of `width` cells, which replicate the same cells as the given ones."""
+    if step <= size + width:
+        return step, before
+    # Only this run can touch the input. Those around it stay wholly on their side.
+    nearest = min((before + size - 1) // step, count - 1)
+    return size + width, nearest * (size + width) - max(nearest * step - before, -width)
+
+
+def _compact(axis: Axis) -> Axis:
+    """An axis that reads the same cells, without long stretches of padding that no window reads."""
+    if axis.mode is Padding.zeros:
+        return axis
+    if axis.mode is Padding.replicate:
+        travel = (axis.positions - 1) * axis.stride + 1
+        dilation, before = _shortened(axis.size, axis.dilation, axis.taps, travel, axis.before)
+        stride, before = _shortened(axis.size, axis.stride, axis.positions, span(axis.taps, dilation), before)
+    else:
+        period = _period(axis.size, axis.mode)
+        stride, dilation = ((step - 1) % period + 1 for step in (axis.stride, axis.dilation))
+        before = axis.before % period
+    return replace(axis, stride=stride, dilation=dilation, before=before)
+
+
 def _padded_cells(axis: Axis) -> range:
     return range(axis.size) if axis.mode is Padding.zeros else range(-axis.before, axis.covered - axis.before)
 
@@ -29,10 +57,7 @@ def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool
     order = sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis]))
     box = (range(x.shape[0]), range(x.shape[1]), *cells)
     modes = [Padding.zeros, Padding.zeros, *(axis.mode for axis in problem.window)]
-    periods = [
-        max(1, 2 * size - 2) if mode is Padding.reflect else 2 * size if mode is Padding.symmetric else size
-        for size, mode in zip(x.shape, modes)
-    ]
+    periods = list(map(_period, x.shape, modes))
     by_axis = {
         "size": x.shape,
         "period": periods,
@@ -86,6 +111,7 @@ def _box_plans(problem: Conv, tensors: Tensors, card: Card, box: Box, planner: P
 
 def plans(problem: Conv, tensors: Tensors, card: Card, planner: Planner) -> Iterable[Plan]:
     """`planner` plans input gradients with zero padding."""
+    problem = replace(problem, window=tuple(map(_compact, problem.window)))
     extents = (problem.batch, problem.groups, problem.channels, *(len(_padded_cells(x)) for x in problem.window))
     first, *rest = (
         _box_plans(problem, tensors, card, box, planner)

@@ -11,7 +11,7 @@ from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
 from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.matrix import SECTOR
-from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting, sum_tile_bytes
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
@@ -142,7 +142,7 @@ class _Schedule:
     def plan(self) -> Plan:
         given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
         ring, units = self._steps_and_ring[1], 2 * self.steps
-        shared = {
+        shared: dict[str, Constant] = {
             "index_t": index_type(given.reach(None), patch.reach, self.fragment_elements),
             "THREADS": _THREADS,
             "PLANES": patch.planes,
