@@ -3,6 +3,7 @@
 import sys
 
 from bench.cases import ONE_PER_FAMILY
+from bench.hardware_check.hopper import HOPPER_STAGES
 from bench.hardware_check.runner import Check, Job, Stage
 
 FACT_GROUPS = ("launching", "compiling", "memory", "streams")
@@ -59,4 +60,5 @@ STAGES = (
     Stage("tests", 215, _tests, needs_gpu=False),
     Stage("sanitizer", 80, _sanitizer),
     Stage("bench", 120, _bench, needs_gpu=False, alone=True, job_seconds=60),
+    *HOPPER_STAGES,  # last, in case a hang leaves the GPU unusable
 )

@@ -1,0 +1,76 @@
+"""Validates and times the Hopper schedule: `hopper check RESULTS NAME`, or `hopper bench` with bench's arguments.
+
+A wrong barrier hangs a GPU, so each check and each case has a process of its own, under a time limit.
+"""
+
+import sys
+from contextlib import AbstractContextManager
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from bench import command
+from bench.hardware_check.outcomes import record_all
+from bench.hardware_check.runner import Check, Job, Stage
+from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.schedules import convolution, hopper
+
+CASES = (
+    "dense_nhwc/vae_decoder_512/float16/nhwc/forward",
+    "dense_nhwc/resnet50_3x3_256/float16/nhwc/backward_input",
+    "dense_nhwc/vgg_3x3_128/float16/nhwc/backward_weight",
+    "dense_nhwc/resnet50_3x3_512/tf32/nhwc/forward",
+    "dense_nchw/vae_decoder_512/float16/nchw/forward",
+    "dense_float32/deeplab_dilated/float32/nchw/forward",
+)
+_COMMAND = (sys.executable, "-m", "bench.hardware_check.hopper")
+
+
+def offered() -> AbstractContextManager[Any]:
+    """Within the block, the planner has the schedule among its candidates."""
+    schedules = vars(convolution)["_TUNED"]
+    return patch.object(convolution, "_TUNED", tuple(dict.fromkeys((*schedules, hopper.plans))))
+
+
+def _checks() -> Any:
+    return import_module("tests.support.hopper_checks").CHECKS  # by name, as the tests are not typed
+
+
+def _applies(check: Check) -> bool:
+    device = gpu_status.find().device
+    return "dense" in check.families and device is not None and hopper.runs_on(device.card())
+
+
+def _check_jobs(check: Check) -> list[Job]:
+    names = _checks() if _applies(check) else ()
+    return [Job(name, [*_COMMAND, "check", str(check.results), name]) for name in names]
+
+
+def _bench_jobs(check: Check) -> list[Job]:
+    """The times have their own files, since a user cannot get them yet."""
+    results = check.folder / "hopper.jsonl"
+    bench = [*_COMMAND, "bench", "--device", "gpu", "--json", str(results)]
+    jobs = [Job(key, [*bench, "--no-compile", "--no-tune", "--candidates", f"^{key}$"]) for key in CASES]
+    report = Job("report", [*bench, "--report", "--markdown", str(results.with_suffix(".md"))])
+    return [*jobs, report] if _applies(check) else []
+
+
+HOPPER_STAGES = (
+    Stage("hopper", 35, _check_jobs, job_seconds=60),
+    Stage("hopper-bench", 55, _bench_jobs, alone=True, job_seconds=60),
+)
+
+
+def main(action: str, *arguments: str) -> int:
+    if action == "bench":
+        with offered():
+            return command.main(arguments)
+    results, name = arguments
+    target = import_module("tests.support.targets").Target("gpu")
+    return record_all(Path(results), "test", {f"hopper/{name}": partial(_checks()[name], target)})
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(*sys.argv[1:]))

@@ -1,0 +1,73 @@
+"""Dense layers on Hopper's copy engine and warpgroup products.
+
+This has never run on a GPU, so the planner does not offer it. See docs/hopper.md.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from gpuconv.geometry.dtypes import FLOAT32
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.gpu.card import Card
+from gpuconv.gpu.contraction import Contraction, contractions
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.schedules.gemm import SPLIT_FROM_TERMS
+from gpuconv.gpu.schedules.general import unreached, with_engine
+from gpuconv.gpu.schedules.hopper.operand import Unaddressable, require
+from gpuconv.gpu.schedules.hopper.pipeline import LEAST_NVRTC, engines, splits_floats
+from gpuconv.gpu.schedules.hopper.weights import prepared
+from gpuconv.gpu.schedules.relayout import layouts
+from gpuconv.gpu.tensor import Tensors
+
+_FEWEST_CHANNELS = 16
+
+
+def runs_on(card: Card) -> bool:
+    return card.arch == 90 and card.nvrtc >= LEAST_NVRTC
+
+
+def _applies(problem: Conv, card: Card) -> bool:
+    # Both factors of a weight gradient would need transposing, which only 16-bit products do.
+    floats = problem.dtype == FLOAT32 and problem.direction is not Pass.backward_weight
+    return (
+        runs_on(card)
+        and problem.algorithm in (Algorithm.auto, Algorithm.implicit_gemm)
+        and (problem.dtype.itemsize == 2 or floats)
+        and len(problem.window) <= 3
+        and min(problem.channels, problem.filters) >= _FEWEST_CHANNELS
+    )
+
+
+def _transposed(c: Contraction) -> Contraction:
+    return Contraction(c.b, c.a, replace(c.to, out=c.to.out.transposed))
+
+
+def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    require(all(tensors[role].dtype == problem.dtype for role in problem.factors))
+    parts = contractions(problem, tensors, merge_phases=False)
+    longest = max(parts, key=lambda c: c.k.size, default=None)
+    if not longest or (splits_floats(problem) and longest.k.size < SPLIT_FROM_TERMS):
+        return
+    # Tiles are at least 128 rows high, but may be narrow.
+    if problem.direction is Pass.backward_weight and problem.filters % 128 and longest.to.n.size > problem.filters:
+        parts = [longest := _transposed(longest)]
+    for engine in engines(longest, card):
+        with suppress(Unaddressable):
+            yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, card)
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> list[Plan]:
+    """On the first layout of the factors that the copy engine can read."""
+    if not _applies(problem, card):
+        return []
+    start = unreached(problem, tensors, card)
+    if splits_floats(problem) or (problem.dtype == FLOAT32 and problem.direction is Pass.backward_input):
+        copies, w = prepared(problem, tensors["w"], card)
+        start, tensors = copies.then(start), {**tensors, "w": w}
+    for copies, relaid in layouts(problem, tensors, card):
+        first = replace(start.then(copies), label=start.label + copies.label)
+        with suppress(Unaddressable):
+            if found := list(_on_layout(problem, first, relaid, card)):
+                return found
+    return []

@@ -1,0 +1,151 @@
+"""The Hopper schedule, on the emulator and through NVRTC."""
+
+import re
+from dataclasses import replace
+from itertools import count
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import gpuconv
+from bench import records
+from bench.cases import FAMILIES, GPU_CASES
+from bench.hardware_check import hopper
+from bench.hardware_check.runner import Check
+from bench.planning import plan_case
+from tests.support import targets
+from tests.support.cards import A100, H100
+from tests.support.convolutions import PASSES, Layer, channels_last
+from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper
+from tests.support.nvrtc import compile_kernel
+from tests.support.planning import phantom, planning_with, plans
+
+CASES = {case.key: case for case in GPU_CASES}
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_a_check_passes_on_the_emulator(emulator, name):
+    CHECKS[name](emulator)
+
+
+def hopper_plans(x=(8, 64, 40, 40), w=(64, 64, 3, 3), dtype=np.float16, **options):
+    with hopper.offered():
+        found = plans(gpuconv.conv, phantom(x, dtype, True), phantom(w, dtype, True), **options)
+    assert len({plan.label for plan in found}) == len(found) > 0
+    return list(filter(is_hopper, found))
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "implicit_gemm"])
+def test_the_planner_does_not_offer_it_before_it_has_passed_on_a_gpu(algorithm):
+    arrays = phantom((8, 64, 40, 40), np.float16, True), phantom((64, 64, 3, 3), np.float16, True)
+    assert not any(map(is_hopper, plans(gpuconv.conv, *arrays, algorithm=algorithm)))
+    assert hopper_plans(algorithm=algorithm)
+
+
+DECLINED = {
+    "Ampere": {"card": A100},
+    "Blackwell": {"card": replace(H100, arch=100)},
+    "old NVRTC": {"card": replace(H100, nvrtc=(12, 8))},
+    "another algorithm": {"algorithm": "im2col"},
+    "float64": {"dtype": np.float64},
+    "float32 with few terms": {"dtype": np.float32, "w": (64, 64, 2, 3)},
+    "reflected padding": {"padding": 1, "padding_mode": "reflect"},
+    "pixels off 16 bytes": {"x": (8, 60, 40, 40), "w": (64, 60, 3, 3)},
+    "groups that end inside a line": {"x": (8, 96, 40, 40), "w": (64, 48, 3, 3), "groups": 2},
+    "four axes": {"x": (8, 64, 5, 5, 5, 5), "w": (64, 64, 3, 3, 3, 3)},
+    "a long stride": {"stride": 9},
+    "a far corner": {"padding": 129},
+    "a far tap": {"padding": 128, "dilation": 128},
+}
+
+
+@pytest.mark.parametrize("reason", DECLINED)
+def test_it_leaves_to_the_other_schedules(reason):
+    assert not hopper_plans(**DECLINED[reason])
+
+
+def best_plan(emulator, case):
+    """Checks the schedule's first plan only, which keeps the number of kernels down."""
+    turns = count()
+    with few_blocks(emulator):
+        return case.check_plans(emulator, lambda plan: is_hopper(plan) and next(turns) == 0)
+
+
+EDGES = {
+    "longest stride": Layer((2, 32, 20, 30), (32, 32, 2, 2), stride=(1, 8)),
+    "farthest corner and tap": Layer((1, 32, 3, 130), (32, 32, 2, 2), padding=((0, 0), (128, 126)), dilation=(1, 254)),
+    "one pixel": Layer((1, 32, 1, 1), (32, 32, 2, 2), padding=((1, 0), (0, 1))),
+    "cells without taps": Layer((2, 32, 11, 12), (32, 32, 2, 2), stride=(3, 2), dilation=(1, 2)),
+}
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize("edge", EDGES)
+def test_the_edges_of_what_a_map_can_describe(emulator, edge, direction):
+    best_plan(emulator, EDGES[edge].case(direction, np.float16, last="xwy"))
+
+
+def test_the_gaps_of_a_view_are_not_read(emulator):
+    case = Layer((2, 40, 6, 7), (32, 40, 2, 2), padding=1).case("forward", np.float16, last="xwy")
+    view = channels_last(np.full((4, 64, 8, 15), np.nan, np.float16))[::2, 8:48, 1:7, 1::2]
+    view[...], case.arrays["x"] = case.arrays["x"], view
+    (plan,) = best_plan(emulator, case)
+    assert len(plan.launches) == 1
+
+
+def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(emulator):
+    case = Layer((9, 96, 7, 9), (192, 32, 1, 1), groups=3).case("backward_weight", np.float16, last="xwy")
+    with patch("gpuconv.gpu.schedules.blocking.PARTIAL_BYTES", 40_000), hopper.offered():
+        case.check_plans(emulator, lambda plan: sum(bool(launch.maps) for launch in plan.launches) > 1)
+
+
+def test_each_address_gets_its_own_map_once(emulator):
+    w = emulator.put(channels_last(np.ones((32, 32, 2, 2), np.float16)))
+    inputs = [emulator.put(channels_last(np.full((1, 32, 4, 4), value, np.float16))) for value in (1, 2)]
+    plan = hopper_plans((1, 32, 4, 4), (32, 32, 2, 2))[0]
+    watched = patch.object(emulator.device, "tensor_map", wraps=emulator.device.tensor_map)
+    with planning_with(lambda *problem: [plan]), watched as encode:
+        assert [emulator.get(gpuconv.conv(x, w)).mean() for x in inputs * 2] == [128, 256] * 2
+    assert encode.call_count == 3
+
+
+def benchmark_kernels():
+    """One for each tile, dtype and orientation that the timed cases may use."""
+    with hopper.offered():
+        found = [plan for key in hopper.CASES for plan in plan_case(CASES[key]).plans]
+    kernels = [launch.kernel for plan in found for launch in plan.launches if launch.maps]
+    choices = "TILE_M", "TILE_N", "Factor", "SPLIT", "A_ALONG_K"
+    return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
+
+
+def test_it_compiles_to_an_unbroken_pipeline():
+    for kernel in benchmark_kernels():
+        compiled = compile_kernel(kernel, 90)
+        assert not re.search("C7508|C7510", compiled.log), compiled.log
+        assert compiled.spill_bytes == compiled.stack_bytes == 0, kernel
+        # With fewer, setmaxnreg would wait for ever.
+        assert compiled.registers == {2: 168, 3: 128}[kernel["CONSUMERS"]]
+        for instruction in (f"HGMMA.64x{kernel['TILE_N']}x", "UTMALDG.4D.IM2COL", "USETMAXREG"):
+            assert instruction in compiled.sass, kernel
+
+
+@pytest.mark.parametrize("key", hopper.CASES)
+def test_the_times_of_a_case_are_this_schedules(key):
+    with hopper.offered():
+        assert is_hopper(plan_case(CASES[key]).plans[0])
+
+
+@pytest.mark.parametrize(("card", "counts"), [(H100, [len(CHECKS), len(hopper.CASES) + 1]), (A100, [0, 0])])
+def test_the_hardware_check_gives_everything_its_own_process(emulator, tmp_path, card, counts):
+    with patch("gpuconv.dispatch.gpu_status.find", lambda: emulator.on(card)):
+        assert [len(stage.jobs(Check(tmp_path, 1, FAMILIES, True))) for stage in hopper.HOPPER_STAGES] == counts
+
+
+def test_the_hardware_check_records_an_outcome(emulator, tmp_path):
+    results = tmp_path / "results.jsonl"
+    with patch.object(targets, "Target", lambda name: emulator):
+        assert hopper.main("check", str(results), "probe_pixels_4d") == 0
+    assert [(record["test"], record["outcome"]) for record in records.read(results)] == [
+        ("hopper/probe_pixels_4d", "passed")
+    ]

@@ -1,0 +1,109 @@
+"""What the Hopper schedule must get right. Each of CHECKS takes a `Target`.
+
+They are not gpu-marked tests, because a wrong barrier hangs a GPU: there the hardware check gives each a process.
+"""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+
+from bench.hardware_check.hopper import offered
+from tests.probes.hopper import PROBES
+from tests.support.convolutions import PASSES, Layer, relative_error, widened
+
+FORWARD, INPUT, WEIGHT = PASSES
+WIDE = Layer((3, 64, 9, 11), (136, 64, 3, 2), padding=((1, 1), (0, 2)))
+STRIDED = Layer((2, 96, 13, 10), (40, 96, 3, 4), stride=(2, 3), padding=((2, 0), (1, 3)), dilation=(1, 2))
+GROUPED = Layer((2, 96, 7, 9), (192, 32, 3, 3), padding=1, groups=3)
+SEQUENCE = Layer((3, 72, 101), (64, 72, 1), stride=2)
+VOLUME = Layer((2, 32, 4, 5, 7), (24, 32, 2, 3, 2), stride=(1, 2, 1), padding=1, dilation=(2, 1, 1))
+DEEP = Layer((2, 88, 9, 8), (72, 88, 3, 3), padding=1)
+
+
+def is_hopper(plan):
+    return any(launch.maps for launch in plan.launches)
+
+
+@contextmanager
+def few_blocks(target):
+    """Offers the schedule, on a card so small that each block has several jobs and its ring wraps."""
+    card = replace(target.device.card(), multiprocessors=3)
+    with offered(), patch.object(target.device, "card", lambda: card):
+        yield
+
+
+def _probe(probe, target):
+    np.testing.assert_array_equal(probe.run(target.device), probe.expected)
+
+
+def _exact(layer, direction, dtype, target, last="xwy", **options):
+    with few_blocks(target):
+        layer.case(direction, dtype, last=last, **options).check_plans(target, is_hopper)
+
+
+def _results(case, target, where=is_hopper):
+    with few_blocks(target):
+        results = [widened(result) for _, result in case.each_plan(target, where)]
+    assert results
+    return results
+
+
+def _non_finite_values_stay_local(layer, direction, dtype, target):
+    """They lie in a group's first channels, which is where the group before would overrun."""
+    case = layer.case(direction, dtype, last="xwy")
+    source = case.arrays["y" if direction == INPUT else "x"]
+    channel = source.shape[1] // layer.groups * (layer.groups - 1)
+    source[0, channel, 2, 3], source[1, channel + 1, 5, 6] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        expected = widened(case.expected().astype(dtype))
+    assert np.isinf(expected).any()
+    for result in _results(case, target):
+        np.testing.assert_array_equal(result, expected)
+
+
+def _split_floats_match_the_fma_kernel(change, target):
+    case = Layer((1, 64, 8, 8), (32, 64, 2, 4)).case(FORWARD, last="xwy", values="normal")
+    rng = np.random.default_rng(1)
+    for name in "xw":
+        case.arrays[name][...] = change(case.arrays[name], name, rng)
+    expected = case.expected()
+    plain, *_ = _results(case, target, lambda plan: plan.label.startswith("gemm fma") and len(plan.launches) == 1)
+    for result in _results(case, target):
+        assert relative_error(result, expected) <= relative_error(plain, expected)
+
+
+def _tf32_rounds_to_nearest(target):
+    """Truncating the factors would make these sums too small by 7e-4."""
+    case = Layer((1, 32, 8, 8), (32, 32, 3, 3)).case(FORWARD, last="xwy", values="normal", precision="tf32")
+    for array in case.arrays.values():
+        np.abs(array, out=array)
+    for result in _results(case, target):
+        assert relative_error(result, case.expected()) < 1e-4
+
+
+_CHANGES = {
+    "normal": lambda values, name, rng: values,
+    "positive": lambda values, name, rng: abs(values),
+    "spread": lambda values, name, rng: values * 2.0 ** rng.integers(-10, 11, values.shape),
+    "extreme": lambda values, name, rng: values * 2.0 ** (-118 if name == "x" else 100),
+}
+_TF32 = {"precision": "tf32"}
+CHECKS = {
+    **{f"probe_{name}": partial(_probe, probe) for name, probe in PROBES.items()},
+    **{f"wide_{each}": partial(_exact, WIDE, each, np.float16) for each in PASSES},
+    **{f"strided_{each}": partial(_exact, STRIDED, each, "bfloat16") for each in PASSES},
+    **{f"sequence_{each}": partial(_exact, SEQUENCE, each, np.float16, last="") for each in PASSES},
+    **{f"volume_{each}": partial(_exact, VOLUME, each, np.float16) for each in PASSES},
+    **{f"tf32_{each}": partial(_exact, GROUPED, each, np.float32, **_TF32) for each in (FORWARD, INPUT)},
+    "float32_forward": partial(_exact, DEEP, FORWARD, np.float32, last="", fused="relu"),
+    "float32_backward_input": partial(_exact, DEEP, INPUT, np.float32),
+    "fused": partial(_exact, GROUPED, FORWARD, np.float16, fused="relu6"),
+    "transposed": partial(_exact, Layer((2, 32, 10, 12), (64, 32, 4, 4), 2, 1), INPUT, np.float16, fused="relu"),
+    **{f"non_finite_{each}": partial(_non_finite_values_stay_local, GROUPED, each, np.float16) for each in PASSES},
+    "non_finite_float32": partial(_non_finite_values_stay_local, DEEP, INPUT, np.float32),
+    **{f"float32_accuracy_{name}": partial(_split_floats_match_the_fma_kernel, f) for name, f in _CHANGES.items()},
+    "tf32_rounding": _tf32_rounds_to_nearest,
+}
