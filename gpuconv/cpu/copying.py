@@ -22,7 +22,7 @@ def by_rows(target: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndar
     """Views in which a contiguous row is one element, if both have such rows. That halves the cost per row."""
     item, length = target.itemsize, target.shape[-1]
     short_and_many = length < _LONG_ROW and _FEW_ROWS * length < target.size
-    alike = target.dtype == source.dtype and source.shape[-1] == length
+    alike = target.dtype == source.dtype
     if short_and_many and alike and target.strides[-1] == source.strides[-1] == item:
         row = _opaque(length * item)
         return target.view(row), source.view(row)
@@ -40,7 +40,7 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
-    """`source` has the shape of `target`, or is one row."""
+    """Both have the same shape."""
     if source.size > _FEW_ROWS * LINE_BYTES and source.strides[-1] * target.strides[-1] != target.itemsize**2:
         inner = min(range(target.ndim), key=lambda i: (target.shape[i] == 1, abs(target.strides[i])))
         if target.shape[inner] > 48 and source.strides[inner] and source.strides[inner] % _ALIASING_BYTES == 0:

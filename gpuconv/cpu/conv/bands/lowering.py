@@ -10,7 +10,7 @@ import numpy as np
 from gpuconv.cpu.blocks import at, cover, runs
 from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved
 from gpuconv.cpu.conv.operands import Factor
-from gpuconv.cpu.copying import LINE_BYTES, aligned, by_rows, copy
+from gpuconv.cpu.copying import LINE_BYTES, aligned, by_rows
 from gpuconv.cpu.lines import Line, line
 from gpuconv.cpu.slabs import is_empty, windows
 from gpuconv.geometry.boxes import Box, pieces
@@ -32,8 +32,8 @@ def _padded_rows(lead: Shape, columns: Shape, dtype: DType) -> tuple[np.ndarray,
     """Scratch (*lead, width) whose rows fill whole vectors, as BLAS is slow at partial ones, and its used part."""
     used = prod(columns)
     rows = aligned((*lead, round_up(used, LINE_BYTES // dtype.itemsize)), dtype)
-    if spare := rows.shape[-1] - used:
-        copy(rows[..., used:], np.zeros(spare, dtype))
+    if used < rows.shape[-1]:  # short rows are quicker to clear whole
+        (rows if used < 64 else rows[..., used:]).fill(0)
     return rows, rows[..., :used].reshape(*lead, *columns)
 
 
