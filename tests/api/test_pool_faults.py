@@ -10,7 +10,8 @@ from numpy import inf, nan
 import gpuconv
 from gpuconv import adaptive_avg_pool, avg_pool1d, max_pool1d, max_unpool1d
 from tests.api.common import REAL_TYPES, a, assert_values
-from tests.gpu.pool_oracle import assert_same_bits
+from tests.gpu.pool_oracle import assert_same_bits, small_integers
+from tests.support.convolutions import channels_last
 
 
 @pytest.mark.parametrize(
@@ -166,3 +167,20 @@ def test_a_photograph_is_not_pooled_across_its_colours(target, name, shape):
         target.call(pool, x, 2)
     assert target.call(pool, x, 2, channels_last=True).shape[2] == shape[2]
     assert target.call(pool, x, 2, channels_last=False).shape[0] == shape[0]
+
+
+@pytest.mark.parametrize(("dtype", "window"), [(np.float64, 2), (np.float32, 4), (np.float16, 2)])
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_every_plan_follows_the_strides_of_a_pooled_row(device_target, name, dtype, window):
+    """One pooled cell can stand for a whole vector of the input, so it needs no alignment. Its stride still counts."""
+    forward, backward = getattr(gpuconv, name), getattr(gpuconv, f"{name}_backward")
+    x = small_integers((2, 3, 8, 32), dtype)
+    y, source = forward(x, window), x if name == "max_pool" else x.shape
+    views = [np.repeat(y, 2, -1)[..., ::2], np.flip(y.copy(), -1), channels_last(y)]
+    for grad in *views, np.broadcast_to(y[..., :1], y.shape):
+        for plan, dx in device_target.each_plan(backward, grad, source, window):
+            np.testing.assert_array_equal(dx, backward(grad, source, window), err_msg=plan.label)
+    for out in views:
+        out[...] = 0
+        for plan, _ in device_target.each_plan(forward, x, window, out=out):
+            np.testing.assert_array_equal(out, y, err_msg=plan.label)

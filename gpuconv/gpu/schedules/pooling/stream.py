@@ -1,27 +1,23 @@
 """Plans on pool_stream.cu and pool_stream_backward.cu, for small windows."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import product
 from math import gcd, prod
 from typing import Any
 
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
-from gpuconv.geometry.window import Shape, ceil_div, round_up, taps
+from gpuconv.geometry.window import Shape, ceil_div, taps
 from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.pooling.layouts import by_planes, channels_inner, is_packed
-from gpuconv.gpu.schedules.pooling.strips import Streaming, Strip, streaming
-from gpuconv.gpu.schedules.pooling.tiles import MOST_THREADS, NO_LAYOUT, Tile, largest_tile
+from gpuconv.gpu.schedules.pooling.strips import INSTRUCTIONS_PER_CLOCK, Streaming, Strip, streaming
+from gpuconv.gpu.schedules.pooling.tiles import MOST_WARPS, NO_LAYOUT, Tile, best_warp, largest_tile
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
 
 _THREADS = 128  # without staging
 _TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)  # within what every card has
 _SMALLEST_TILE_BYTES = 8 << 10
-_INSTRUCTIONS_PER_SECOND = 90 * CLOCK  # of single threads, on one multiprocessor
 LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
-_WORTH_A_VARIANT = 0.08  # the gain for which one image size gets another kernel than its neighbours
 _BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
 
 
@@ -32,38 +28,30 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
     direct = _direct_strips(work)
     long_rows = work.window[2].size * work.dtype.itemsize >= 96 and any(strip.row_vectors for strip in direct)
     staged = [] if long_rows else _staged_strips(work)
-    rows = len(work.steps[1])
+    rows = work.whole[2]
     for strip in direct:
         heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
-        usual = strip is direct[0] and (strip.row_vectors or not staged)
-        for plan in sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]:
-            yield plan if usual else delayed(plan, plan.seconds * _WORTH_A_VARIANT)
+        yield from sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]
     # A small problem gets small tiles, so that every multiprocessor has several.
     share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * card.multiprocessors), _SMALLEST_TILE_BYTES)
     sizes = sorted({min(size, share) for size in _TILE_BYTES})
-    for strip in staged:
-        for tile in {tile.steps: tile for size in sizes if (tile := largest_tile(strip, size))}.values():
-            plan = _best_staged(tile, card)
-            yield plan if strip is staged[0] else delayed(plan, plan.seconds * _WORTH_A_VARIANT)
-
-
-def delayed(plan: Plan, seconds: float) -> Plan:
-    """A plan of one launch, ranked as if it took this much longer."""
-    (launch,) = plan.launches
-    return replace(plan, launches=(replace(launch, seconds=launch.seconds + seconds),))
+    for warp in map(best_warp, staged):
+        for tile in {tile.steps: tile for size in sizes if (tile := largest_tile(warp, size))}.values():
+            yield _staged(tile, card)
 
 
 def _staged_strips(work: Streaming) -> list[Strip]:
-    """The two widest that fit. An odd width spreads the threads of a row over the banks."""
-    strips = [Strip(work, wide, staged=True) for wide in (7, 3, 1)]
-    return [strip for strip in strips if strip.fits][:2] if all(map(is_packed, work.tensors.values())) else []
+    """Pairs of steps suit the banks where planes are odd, and an odd number of them where they are not."""
+    odd = next((wide for wide in (7, 3) if Strip(work, wide).fits), 1)
+    strips = [Strip(work, wide, staged=True) for wide in (2, odd)]
+    return [strip for strip in strips if strip.fits] if all(map(is_packed, work.tensors.values())) else []
 
 
 def _has_row_vectors(work: Streaming, wide: int) -> bool:
     row = work.window[2]
     for role, tensor in work.tensors.items():
-        vector = min(wide * work.reach(role)[2].scale, WIDEST_ACCESS // tensor.dtype.itemsize)
-        if tensor.vector(-1) < vector:
+        vector = min(wide * work.reach[role][2].scale, WIDEST_ACCESS // tensor.dtype.itemsize)
+        if tensor.strides[-1] != 1 or tensor.vector(-1) < vector:
             return False
     return row.size == row.positions * row.stride and row.positions % wide == 0
 
@@ -96,8 +84,7 @@ def _inner_channels(strip: Strip) -> int:
 def _direct(strip: Strip, height: int, card: Card) -> Plan:
     work = strip.work
     batch, channels = work.tensors[work.roles[0]].shape[:2]
-    whole = (batch, *map(len, work.steps))
-    strips = tuple(map(ceil_div, whole, (1, 1, height, strip.wide)))
+    strips = tuple(map(ceil_div, (batch, *work.whole[1:]), (1, 1, height, strip.wide)))
     blocks = ceil_div(prod(strips) * channels // strip.channels, _THREADS)
     rows = height + strip.lead_in
     # A warp's access takes a cycle or two for each 128 bytes that it spans, and wastes part of a short row's sectors.
@@ -105,41 +92,38 @@ def _direct(strip: Strip, height: int, card: Card) -> Plan:
     spanned = size * (1 if inner > 1 else strip.wide * work.window[2].stride)
     piece = inner * size if 1 < inner < channels // strip.channels else inner * spanned * strips[3]
     cycles = sum(map(strip.accesses, work.tensors)) * max(spanned / 4, 2) * (1 + 64 / piece) / 32
-    busy = _THREADS * max((100 + rows * strip.instructions) / _INSTRUCTIONS_PER_SECOND, rows * cycles / CLOCK)
+    busy = _THREADS * max((100 + rows * strip.instructions) / INSTRUCTIONS_PER_CLOCK, rows * cycles) / CLOCK
     waiting = rows * LOAD_SECONDS
     resident = card.resident_blocks(_THREADS, 0, strip.registers)
     moved = sum(tensor.nbytes for tensor in work.tensors.values()) * (1 + strip.lead_in / height / 2)
-    written = strip.wide * work.reach(work.roles[2])[2].scale * size
+    written = strip.wide * work.reach[work.roles[2]][2].scale * size
     if inner == 1 and written > (WIDEST_ACCESS if strip.row_vectors else size):
         moved += work.tensors[work.roles[2]].nbytes / 2  # each write fills only part of its sectors
     # The last wave of blocks leaves part of the card idle.
     idle = moved / card.bandwidth / 10 * min(1, resident * card.multiprocessors / blocks)
     seconds = card.seconds(blocks, max(busy, waiting / resident), moved) + waiting / 2 + idle
     kind = "along rows" if strip.row_vectors else f"{strip.channels} channels"
-    launch = _launch(strip, whole, strips, height, None, blocks, _THREADS, seconds)
+    launch = _launch(strip, strips, height, None, blocks, _THREADS, seconds)
     return Plan(f"pool stream, {kind}, strips of {height}x{strip.wide}", (launch,))
 
 
-def _best_staged(tile: Tile, card: Card) -> Plan:
-    rows = tile.steps[2]
-    lowest = ceil_div(rows, MOST_THREADS // prod(tile.strips(rows)))
-    heights = range(lowest, min(rows, 2 * lowest + 6) + 1, 1 + lowest // 8)
-    orders = [tile, replace(tile, planes_first=True)] if tile.steps[0] > 1 else [tile]
-    return min((_staged(*choice, card) for choice in product(orders, heights)), key=lambda plan: plan.seconds)
-
-
-def _staged(tile: Tile, height: int, card: Card) -> Plan:
-    strip, strips = tile.strip, tile.strips(height)
-    blocks, threads = prod(map(ceil_div, tile.whole, tile.steps)), round_up(prod(strips), 32)
-    rows = height + strip.lead_in
-    issuing = (threads * (250 + rows * strip.instructions) + tile.shared_bytes / 2) / _INSTRUCTIONS_PER_SECOND
-    passes = sum(strip.accesses(role) * tile.wavefronts(role, height) for role in strip.work.values)
-    banks = (rows * passes + tile.shared_bytes / 128) / CLOCK
-    warps = card.resident_blocks(threads, tile.shared_bytes, strip.registers) * threads // 32
-    busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / warps)
+def _staged(tile: Tile, card: Card) -> Plan:
+    strip, rows = tile.warp.strip, tile.steps[2]
+    blocks = prod(map(ceil_div, strip.work.whole, tile.steps))
     moved = blocks * sum(prod(tile.extents(role)) * t.dtype.itemsize for role, t in strip.work.tensors.items())
-    seconds = card.seconds(blocks, busy, moved) + 2 * LOAD_SECONDS
-    launch = _launch(strip, tile.whole, strips, height, tile, blocks, threads, seconds)
+    copying = tile.shared_bytes / 2 + 32 * 50 * sum(prod(placed.runs) for placed in tile.placements.values())
+
+    def seconds(height: int) -> float:
+        warps, walked = prod(tile.warps(height)), height + strip.lead_in
+        issuing = (32 * warps * (250 + walked * strip.instructions) + copying) / INSTRUCTIONS_PER_CLOCK
+        banks = warps * walked * tile.warp.passes + tile.shared_bytes / 128
+        resident = card.resident_blocks(32 * warps, tile.shared_bytes, strip.registers) * warps
+        busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / resident)
+        return card.seconds(blocks, busy / CLOCK, moved) + 2 * LOAD_SECONDS
+
+    height = min((ceil_div(rows, n + 1) for n in range(MOST_WARPS // prod(tile.warps(rows)))), key=seconds)
+    warps = tile.warps(height)
+    launch = _launch(strip, warps, height, tile, blocks, 32 * prod(warps), seconds(height))
     return Plan(f"pool stream, staged {'x'.join(map(str, tile.steps))}, strips of {height}x{strip.wide}", (launch,))
 
 
@@ -170,19 +154,18 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
         CHANNELS=strip.channels,
         ROW_VECTORS=strip.row_vectors,
         STAGED=strip.staged,
-        MOST_THREADS=MOST_THREADS if strip.staged else _THREADS,
+        MOST_THREADS=32 * MOST_WARPS if strip.staged else _THREADS,
         index_t=index_type(threads, *(max(tensor.reach, tensor.size) for tensor in work.tensors.values())),
     )
 
 
 def _launch(
-    strip: Strip, whole: Shape, strips: Shape, height: int, tile: Tile | None, blocks: int, threads: int, seconds: float
+    strip: Strip, strips: Shape, height: int, tile: Tile | None, blocks: int, threads: int, seconds: float
 ) -> Launch:
     work = strip.work
     tensors = {role: by_planes(tensor) if tile else tensor for role, tensor in work.tensors.items()}
     source, inner, divisor = tensors[work.roles[0]], _inner_channels(strip), work.divisor or 1
-    team = 32 if tile and tile.has_runs else threads
-    layouts = tile.layouts if tile else {}
+    whole, layouts = (source.shape[0], *work.whole[1:]), tile.layouts(threads // 32) if tile else {}
     params = {
         name: _operand(tensors.get(role, source), layouts.get(role, NO_LAYOUT))
         for name, role in zip(("source", "other", "result"), work.roles)
@@ -193,10 +176,10 @@ def _launch(
         "tile": tile.steps if tile else whole,
         "tiles": tuple(map(ceil_div, whole, tile.steps if tile else whole)),
         "inner_channels": inner,
-        "inner_planes": tile.steps[0] if tile and tile.planes_first else 1,
+        "warp_columns": tile.warp.columns if tile else 1,
+        "warp_planes": tile.warp.planes if tile else 1,
         "outer_channels": source.shape[1] // strip.channels // inner,
         "height": height,
-        "teams": {"size": team, "count": threads // team},
     }
     params["averaging"] = {
         "low": [cells.start for cells in work.counted],
