@@ -5,47 +5,25 @@ best, *others = plans(gpuconv.conv2d, x, w, padding=1, card=A100)
 """
 
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from unittest.mock import patch
 
 import numpy as np
 
+from bench.null_device import Memory, NullArray, NullDevice
 from gpuconv.dispatch import gpu_status, on_device
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.gpu import planner
-from tests.emulator.array import Pointer
-from tests.emulator.device import EmulatedDevice
 from tests.support.cards import H100
 
 
-@dataclass(frozen=True)
-class Phantom:
-    """A device array without memory. Strides count bytes."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype
-    data: Pointer = Pointer(0, 0)  # noqa: RUF009  (immutable)
-
-    def transpose(self, *axes):
-        return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
-
-
 def phantom(shape, dtype, channels_last=False):
-    """`shape` is (N, C, *spatial) either way; `channels_last` changes only the strides."""
+    """A device array without memory. `shape` is (N, C, *spatial) either way; `channels_last` changes the strides."""
     shape, dtype = tuple(shape), np.dtype(dtype)
     order = (0, *range(2, len(shape)), 1) if channels_last else range(len(shape))
-    return Phantom(shape, tuple(step * dtype.itemsize for step in dense_strides(shape, order)), dtype)
+    return NullArray(shape, dense_strides(shape, order, dtype.itemsize), dtype, Memory(0, 0))
 
 
-class _PhantomDevice(EmulatedDevice):
-    array_type = Phantom
-
-    def empty(self, shape, dtype):
-        return phantom(shape, dtype)
-
-    transient = empty
-
+class _PhantomDevice(NullDevice):
     def upload(self, array):
         return phantom(array.shape, array.dtype)
 
@@ -94,7 +72,7 @@ def plans(function, *args, card=H100, **kwargs):
     def as_phantom(value):
         if not isinstance(value, np.ndarray):
             return value
-        return Phantom(value.shape, value.strides, value.dtype, Pointer(value.ctypes.data, 0))
+        return NullArray(value.shape, value.strides, value.dtype, Memory(value.ctypes.data, 0))
 
     kwargs = {"backend": "gpu", **{name: as_phantom(value) for name, value in kwargs.items()}}
     with installed(_PhantomDevice(card)):
