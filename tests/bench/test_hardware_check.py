@@ -10,12 +10,13 @@ import pytest
 
 import gpuconv
 from bench import records
-from bench.cases import FAMILIES
-from bench.hardware_check import probes, stages, tiny_plans
+from bench.cases import FAMILIES, GPU_CASES
+from bench.hardware_check import hopper, probes, stages, tiny_plans
 from bench.hardware_check.outcomes import record_all
 from bench.hardware_check.runner import ROOT, Check, Job, Stage, run_stages
 from bench.null_device import H100
 from bench.overhead import compile_text
+from bench.planning import plan_case
 
 
 def python(name, code):
@@ -76,7 +77,12 @@ def test_the_command_compiles_and_times_one_family(tmp_path):
 
 def test_the_tiny_plans_reach_every_kernel_file():
     reached = {launch.kernel.name for tiny in tiny_plans.tiny_plans(FAMILIES, H100) for launch in tiny.plan.launches}
-    assert reached == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
+    # The planner does not offer the Hopper schedule, so its kernels are left to its own stages.
+    with hopper.offered():
+        timed = [plan_case(case).plans[0] for case in GPU_CASES if case.key in hopper.CASES]
+    left = {launch.kernel.name for plan in timed for launch in plan.launches} - reached
+    assert left == {"warpgroup_gemm", "split_copy"}
+    assert reached | left == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
 
 
 def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(emulator):
