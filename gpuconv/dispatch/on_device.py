@@ -10,6 +10,7 @@ from gpuconv.arguments.promotion import check_dtype
 from gpuconv.dispatch.checks import check_indices, check_out
 from gpuconv.dispatch.explain import Explanation, describe_plan
 from gpuconv.dispatch.settings import Settings
+from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import Shape
@@ -105,10 +106,16 @@ def _overlaps(arrays: Sequence[Array], out: Array, bounds: list[tuple[int, int]]
     return False
 
 
+def _stand_in(device: Device, array: Array) -> Array:
+    """Aligned scratch of the same shape, with its axes in the same order in memory."""
+    order, undo = slowest_first(array.strides)
+    return device.transient(tuple(array.shape[axis] for axis in order), array.dtype).transpose(*undo)
+
+
 def _through_copy(
     device: Device, request: Request, arrays: Sequence[Array], out: Array, settings: Settings
 ) -> list[Any]:
-    results = run_on_device(device, request, arrays, None, settings)
+    results = run_on_device(device, request, arrays, _stand_in(device, out), settings)
     device.copy(out, results[0])
     return [out, *results[1:]]
 
@@ -136,7 +143,7 @@ def run_on_device(
         if position == len(arrays):
             return _through_copy(device, request, arrays, out, settings)
         arrays = list(arrays)
-        aligned = device.transient(arrays[position].shape, arrays[position].dtype)
+        aligned = _stand_in(device, arrays[position])
         device.copy(aligned, arrays[position])
         arrays[position] = aligned
         return run_on_device(device, request, arrays, out, settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import inf
 
 from gpuconv.geometry.window import Shape, ceil_div
 
@@ -31,3 +32,9 @@ def dense_strides(shape: Shape, order: Sequence[int], step: int = 1) -> Shape:
         strides[axis] = step
         step *= shape[axis]
     return tuple(strides)
+
+
+def slowest_first(strides: Shape) -> tuple[list[int], list[int]]:
+    """The axes in memory order, broadcast ones first, and the permutation that undoes that."""
+    order = sorted(range(len(strides)), key=lambda axis: -(abs(strides[axis]) or inf))
+    return order, sorted(range(len(order)), key=order.__getitem__)

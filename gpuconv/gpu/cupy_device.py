@@ -11,6 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.card import Card
@@ -36,12 +37,6 @@ def obstacle() -> str | None:
     except (RuntimeError, OSError, ImportError):
         return "CuPy cannot load NVRTC, the CUDA compiler; install gpuconv's cuda12 or cuda13 extra"
     return None
-
-
-def _slowest_first(array: Array) -> tuple[list[int], list[int]]:
-    """The axes in memory order, and the permutation that undoes it."""
-    order = sorted(range(array.ndim), key=lambda axis: -(abs(array.strides[axis]) or 2**63))
-    return order, np.argsort(order).tolist()
 
 
 def _wait(stream: Any, earlier: Any) -> None:
@@ -125,11 +120,11 @@ class CupyDevice:
         return cupy.ndarray(shape, dtype, memory)
 
     def upload(self, array: np.ndarray) -> Array:
-        order, undo = _slowest_first(array)
+        order, undo = slowest_first(array.strides)
         return cupy.array(array.transpose(order), order="C").transpose(undo)
 
     def download(self, array: Array) -> np.ndarray:
-        order, undo = _slowest_first(array)
+        order, undo = slowest_first(array.strides)
         with array.device:
             return array.transpose(order).get().transpose(undo)
 

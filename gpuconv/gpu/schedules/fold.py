@@ -6,7 +6,7 @@ The gradient of the padded input is an ordinary one. It is computed in boxes, wh
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from gpuconv.geometry.boxes import Box, boxes
+from gpuconv.geometry.boxes import Box, boxes, slowest_first
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, ceil_div, span
@@ -54,7 +54,7 @@ def _padded_cells(axis: Axis) -> range:
 
 
 def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool, card: Card) -> Launch:
-    order = sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis]))
+    order = slowest_first(x.strides)[0]
     box = (range(x.shape[0]), range(x.shape[1]), *cells)
     modes = [Padding.zeros, Padding.zeros, *(axis.mode for axis in problem.window)]
     periods = list(map(_period, x.shape, modes))
