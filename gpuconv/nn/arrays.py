@@ -13,7 +13,7 @@ from gpuconv.dispatch import gpu_status
 from gpuconv.dispatch.adoption import spec
 from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.dispatch.settings import changed, settings
-from gpuconv.geometry.boxes import dense_strides
+from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.device import Device
@@ -40,8 +40,8 @@ def empty(beside: Array, shape: Shape, dtype: DType | None = None) -> Array:
 
 def empty_like(array: Array, dtype: DType | None = None) -> Array:
     """Keeps the order of the axes in memory, and so a channels-last layout."""
-    order = sorted(range(len(array.shape)), key=lambda axis: -(abs(array.strides[axis]) or 2**63))
-    return empty(array, tuple(array.shape[axis] for axis in order), dtype).transpose(np.argsort(order).tolist())
+    order, undo = slowest_first(array.strides)
+    return empty(array, tuple(array.shape[axis] for axis in order), dtype).transpose(undo)
 
 
 def aligned(array: Array) -> Array:

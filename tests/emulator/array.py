@@ -33,6 +33,9 @@ class DeviceArray:
     def __getitem__(self, key) -> "DeviceArray":
         return DeviceArray(self.host[key], self.data.device_id)
 
+    def view(self, dtype) -> "DeviceArray":
+        return DeviceArray(self.host.view(dtype), self.data.device_id)
+
     def fill(self, value) -> None:
         self.host.fill(value)
 

@@ -84,6 +84,13 @@ def test_relu_keeps_nan_and_blocks_an_infinite_gradient(target):
     np.testing.assert_array_equal(target.get(nn.ReLU().backward(target.put(x), target.put(grad))[0]), [1, 0, 0, 2])
 
 
+def test_relu_keeps_float32_subnormals(target):
+    x = np.array([1e-42, -1e-42, 0, -np.nan, 2], np.float32)
+    np.testing.assert_array_equal(target.get(nn.ReLU()(target.put(x))), np.maximum(x, 0))
+    passed = target.get(nn.ReLU().backward(target.put(x), target.put(np.full_like(x, 3e-42)))[0])
+    np.testing.assert_array_equal(passed, np.float32([3e-42, 0, 0, 3e-42, 3e-42]))
+
+
 def test_linear_is_a_convolution_whose_filter_covers_its_input():
     x, linear = random((2, 3, 4, 5)), nn.Linear(60, 7, dtype=float, rng=0)
     covering = gpuconv.conv2d(x, linear.weight.reshape(7, 3, 4, 5), linear.bias)
