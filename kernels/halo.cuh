@@ -6,6 +6,9 @@
 // PATCH_ROWS rows and PATCH_COLUMNS columns.
 //
 // In shared memory, columns are adjacent or, if LANES > 1, a cell is LANES adjacent channels.
+//
+// If RING > 1, a tile is one plane deep and a block walks it along the depth. The source planes form a ring: each
+// step loads one over the oldest, and keeps the others.
 #include "halo_box.cuh"
 
 constexpr int TAP_DEPTH = TAPS[0], TAP_ROWS = TAPS[1], TAP_COLUMNS = TAPS[2];
@@ -17,8 +20,9 @@ struct Tiling {
   Divisor tiles[4];    // in one image
   Divisor patches[4];  // in one tile
   int patch_count;
+  int steps;  // in one walk; `tiles` counts walks
   Box source, positions;
-  int positions_byte;  // where the tile of positions lies in shared memory; the source tile comes first
+  int positions_byte;  // where the source tile ends in shared memory
   int cleared_bytes;   // if not 0, the boxes leave out cells that are zero in every tile
 };
 
@@ -60,11 +64,12 @@ struct Patch {
 
   INLINE bool meets(int filter_row) const { return source_depth(filter_row) % SPREAD[0] == 0; }
 
-  // The corner of the cells under one filter row, before the row's and the column's LEAD.
-  INLINE int source_slot(const Box& source, u32 filter_row) const {
+  // The corner of the cells under one filter row, before the row's and the column's LEAD. See `walk` for `oldest`.
+  INLINE int source_slot(const Box& source, u32 filter_row, int oldest = 0) const {
     const int plane = u32(channel) / FILTERS * SOURCES + filter_row / (TAP_DEPTH * TAP_ROWS);
     const u32 source_row = row * STRIDE[1] + filter_row % TAP_ROWS * DILATION[1], source_column = column * STRIDE[2];
-    return slot_of(source, plane, source_depth(filter_row) / SPREAD[0], source_row / SPREAD[1],
+    const u32 cell_depth = source_depth(filter_row) / SPREAD[0];
+    return slot_of(source, plane, RING > 1 ? (oldest + cell_depth) % RING : cell_depth, source_row / SPREAD[1],
                    source_column / SPREAD[2]);
   }
 
@@ -90,14 +95,24 @@ INLINE void clear_tiles(const Tiling& tiling) {
   __syncthreads();
 }
 
-INLINE void load_source(const T* array, const Tiling& tiling, const Place& place) {
+// Starts to load the source tile, or one plane of a ring.
+INLINE void load_source(const T* array, const Tiling& tiling, const Place& place, int plane = 0) {
   load_padded_box<SOURCE_INNER, SOURCE_INNER == TILE_INNER, DEPTH_MODE, ROW_MODE, COLUMN_MODE>(
-      source_tile(), array, tiling.source, place);
+      source_tile() + plane * tiling.source.pitch[DEPTH], array, tiling.source, place);
 }
 
-// For a weight gradient, whose second factor lies over the positions.
-INLINE void load_positions(const T* array, const Tiling& tiling, const Place& place) {
-  load_box<POSITIONS_INNER, POSITIONS_INNER == TILE_INNER>(positions_tile<T>(tiling), array, tiling.positions, place);
+// Calls `use(place, oldest)` at each step, with the source tile on its way. `oldest` is where the ring begins.
+template <class Use>
+INLINE void walk(const T* array, const Tiling& tiling, Place place, Use use) {
+  const index_t first = place.tile[DEPTH] * (RING > 1 ? tiling.steps : 1);
+  const int steps = RING > 1 ? least<index_t>(tiling.steps, tiling.positions.size[DEPTH] - first) : 1;
+  ROLLED for (int plane = 0; plane < steps + RING - 1; plane++) {
+    if (plane >= RING) __syncthreads();
+    place.tile[DEPTH] = first + plane;
+    load_source(array, tiling, place, plane % RING);
+    place.tile[DEPTH] -= RING - 1;
+    if (plane >= RING - 1) use(place, (plane + 1) % RING);
+  }
 }
 
 // Whether any of these is NaN or infinite: only then is a product with zero not zero.

@@ -24,10 +24,13 @@ INLINE Place own_place(const Tiling& tiling) {
   return place_of(channel_tile, number, tiling);
 }
 
-// Returns the tile's filters in shared memory, FILTER_PITCH apart. Follow with `await_tiles`.
+// The tile's filters in shared memory, FILTER_PITCH apart.
 template <class Element>
-INLINE const Element* load_filters(const Weight* weights, const Params& p, const Place& place) {
-  Element* filters = reinterpret_cast<Element*>(shared_memory + p.filters_byte);
+INLINE Element* filters_tile(const Params& p) { return reinterpret_cast<Element*>(shared_memory + p.filters_byte); }
+
+// Follow with `await_tiles`.
+template <class Element>
+INLINE void load_filters(Element* filters, const Weight* weights, const Params& p, const Place& place) {
   const Box& positions = p.tiling.positions;
   const index_t* step = p.filters.step;
   const u32 count = p.tiling.patches[CHANNEL].value * FILTER_TAPS;
@@ -39,7 +42,6 @@ INLINE const Element* load_filters(const Weight* weights, const Params& p, const
                        row % TAP_ROWS * step[4] + tap % TAP_COLUMNS * step[5];
     filters[local * FILTER_PITCH + tap] = convert<Element>(convert<T>(weights[at]));
   }
-  return filters;
 }
 
 // The bias that `stage` needs.
@@ -67,11 +69,11 @@ INLINE Vector<Out, N> finish_staged(const Vector<Element, N>& staged, const Bias
   }
 }
 
-INLINE void store_staged(Out* out, const Bias* bias, const Residual* residual, const Params& p, const Place& place) {
+INLINE void store_staged(Out* out, const Staged* tile, const Bias* bias, const Residual* residual, const Params& p,
+                         const Place& place) {
   __syncthreads();
   store_box<POSITIONS_INNER, POSITIONS_INNER == TILE_INNER>(
-      out, positions_tile<Staged>(p.tiling), p.tiling.positions, place,
-      [&](const auto& staged, const index_t(&cell)[4]) {
+      out, tile, p.tiling.positions, place, [&](const auto& staged, const index_t(&cell)[4]) {
         return finish_staged(staged, bias, residual, p, place.image, cell);
       });
 }

@@ -12,16 +12,17 @@ struct Share {
 
   INLINE Share(const Params& p) : number(blockIdx.x) { channel_tile = take_digit(number, p.tiling.tiles[CHANNEL]); }
 
-  // Calls `use(place)` with each of the block's pairs of tiles in shared memory. The whole block must call it.
+  // Calls `use(place, oldest)` with each of the block's pairs of tiles in shared memory. See `walk`.
   template <class Use>
   INLINE void for_each_tile(const T* x, const T* y, const Params& p, Use use) const {
     clear_tiles(p.tiling);
     ROLLED for (index_t tile = number; tile < p.tiles; tile += p.shares) {
-      const Place place = place_of(channel_tile, tile, p.tiling);
-      load_source(x, p.tiling, place);
-      load_positions(y, p.tiling, place);
-      await_tiles();
-      use(place);
+      walk(x, p.tiling, place_of(channel_tile, tile, p.tiling), [&](const Place& place, int oldest) {
+        load_box<POSITIONS_INNER, POSITIONS_INNER == TILE_INNER>(positions_tile<T>(p.tiling), y, p.tiling.positions,
+                                                                 place);
+        await_tiles();
+        use(place, oldest);
+      });
       __syncthreads();
     }
   }

@@ -1,9 +1,10 @@
 // A window that slides through registers. One thread takes a patch and a band of BAND filter rows, and reads each
-// cell under them once.
+// cell under them once. A band is a part of one plane of the filter, or whole planes.
 #include "halo.cuh"
 
 constexpr int BANDS = FILTER_ROWS / BAND;
 constexpr int BAND_TAPS = BAND * TAP_COLUMNS;
+constexpr int BAND_ROWS = least(BAND, TAP_ROWS), BAND_PLANES = BAND / BAND_ROWS;
 
 // The widest aligned access for rows that start at any multiple of `step` elements.
 template <class Element>
@@ -23,7 +24,7 @@ INLINE Vector<Acc, LAST + CHUNK> read_row(const T* row) {
 // Which row of the band joins a row of cells to a row of the patch, or -1.
 __device__ constexpr int band_row(int cell_row, int patch_row) {
   const int reach = cell_row * SPREAD[1] - LEAD[1] - patch_row * STRIDE[1];
-  return reach >= 0 && reach % DILATION[1] == 0 && reach / DILATION[1] < BAND ? reach / DILATION[1] : -1;
+  return reach >= 0 && reach % DILATION[1] == 0 && reach / DILATION[1] < BAND_ROWS ? reach / DILATION[1] : -1;
 }
 
 __device__ constexpr bool is_read(int cell_row) {
@@ -43,15 +44,18 @@ INLINE void for_each_below(Use use) {
 
 // Calls `use(row, column, tap, cell)` for each position of the patch and each tap of the band that meets a cell.
 template <class Use>
-INLINE void for_each_product(const T* corner, int row_pitch, Use use) {
-  constexpr int LAST_ROW = ((PATCH_ROWS - 1) * STRIDE[1] + (BAND - 1) * DILATION[1] + LEAD[1]) / SPREAD[1];
+INLINE void for_each_product(const Box& source, const Patch& patch, int band, int oldest, Use use) {
+  constexpr int LAST_ROW = ((PATCH_ROWS - 1) * STRIDE[1] + (BAND_ROWS - 1) * DILATION[1] + LEAD[1]) / SPREAD[1];
   constexpr int LAST = ((PATCH_COLUMNS - 1) * STRIDE[2] + (TAP_COLUMNS - 1) * DILATION[2] + LEAD[2]) / SPREAD[2];
   constexpr int FIRST = (LEAD[2] + SPREAD[2] - 1) / SPREAD[2];
   constexpr int CHUNK = chunk_for<T>(PATCH_COLUMNS * STRIDE[2] / SPREAD[2]);
-  for_each_below<LAST_ROW + 1>([&](auto cell_row) {
-    constexpr int CELL_ROW = decltype(cell_row)::value;
+  const T* corners[BAND_PLANES];
+  UNROLL for (int plane = 0; plane < BAND_PLANES; plane++)
+    corners[plane] = source_tile() + patch.source_slot(source, band * BAND + plane * BAND_ROWS, oldest);
+  for_each_below<(LAST_ROW + 1) * BAND_PLANES>([&](auto number) {
+    constexpr int CELL_ROW = decltype(number)::value / BAND_PLANES, PLANE = decltype(number)::value % BAND_PLANES;
     if constexpr (is_read(CELL_ROW)) {
-      const auto cells = read_row<FIRST, LAST, CHUNK>(corner + CELL_ROW * row_pitch);
+      const auto cells = read_row<FIRST, LAST, CHUNK>(corners[PLANE] + CELL_ROW * source.pitch[ROW]);
       for_each_below<PATCH_ROWS>([&](auto row) {
         constexpr int PATCH_ROW = decltype(row)::value, BAND_ROW = band_row(CELL_ROW, PATCH_ROW);
         if constexpr (BAND_ROW >= 0) {
@@ -59,7 +63,7 @@ INLINE void for_each_product(const T* corner, int row_pitch, Use use) {
             UNROLL for (int column = 0; column < PATCH_COLUMNS; column++) {
               const int reach = column * STRIDE[2] + tap * DILATION[2] + LEAD[2];
               if (reach % SPREAD[2] == 0)
-                use(PATCH_ROW, column, BAND_ROW * TAP_COLUMNS + tap, cells[reach / SPREAD[2]]);
+                use(PATCH_ROW, column, (PLANE * BAND_ROWS + BAND_ROW) * TAP_COLUMNS + tap, cells[reach / SPREAD[2]]);
             }
           }
         }

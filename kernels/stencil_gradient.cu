@@ -1,28 +1,31 @@
 // partials[share][filter][tap] = sum over the share's positions of y[position] * x[cell(position, tap)].
 //
-// A block owns a share of the tiles; see halo_gradient.cuh. A thread owns one band of one filter, and the same patch
-// of every tile. Positions past the array's edge hold zero, which would turn an infinite x into NaN, so a block that
-// finds a non-finite sum starts again and visits only the real positions.
+// A block owns a share of the tiles; see halo_gradient.cuh. A thread owns the same patch of every tile, and band
+// `patch.repeat` of its filter. Positions past the array's edge hold zero, which would turn an infinite x into NaN, so
+// a block that finds a non-finite sum starts again and visits only the real positions.
 #include "halo_gradient.cuh"
 #include "stencil.cuh"
 
-INLINE void add_patch(Acc (&sums)[BAND_TAPS], const T* x, const T* y, const Tiling& tiling) {
+INLINE void add_patch(Acc (&sums)[BAND_TAPS], const T* y, const Tiling& tiling, const Patch& patch, int oldest) {
   constexpr int CHUNK = chunk_for<T>(PATCH_COLUMNS);
   Vector<Acc, PATCH_COLUMNS - 1 + CHUNK> factors[PATCH_ROWS];
   UNROLL for (int row = 0; row < PATCH_ROWS; row++)
     factors[row] = read_row<0, PATCH_COLUMNS - 1, CHUNK>(y + row * tiling.positions.pitch[ROW]);
-  for_each_product(x, tiling.source.pitch[ROW], [&](int row, int column, int tap, Acc cell) {
+  for_each_product(tiling.source, patch, patch.repeat, oldest, [&](int row, int column, int tap, Acc cell) {
     sums[tap] = multiply_add(factors[row][column], cell, sums[tap]);
   });
 }
 
-INLINE void add_real_positions(Acc (&sums)[BAND_TAPS], const T* x, const T* y, const Tiling& tiling, int rows,
-                               int columns) {
+INLINE void add_real_positions(Acc (&sums)[BAND_TAPS], const T* y, const Tiling& tiling, const Patch& patch, int oldest,
+                               const Place& place) {
+  const int rows = patch.real(ROW, tiling.positions, place), columns = patch.real(COLUMN, tiling.positions, place);
   ROLLED for (int row = 0; row < rows; row++) {
     ROLLED for (int column = 0; column < columns; column++) {
       const Acc factor = convert<Acc>(y[row * tiling.positions.pitch[ROW] + column * LANES]);
       UNROLL for (int tap = 0; tap < BAND_TAPS; tap++) {
-        const T cell = x[(row * STRIDE[1] + tap / TAP_COLUMNS * DILATION[1]) * tiling.source.pitch[ROW] +
+        const int band_row = tap / TAP_COLUMNS % BAND_ROWS, first = patch.repeat * BAND + tap / TAP_COLUMNS - band_row;
+        const T* x = source_tile() + patch.source_slot(tiling.source, first, oldest);
+        const T cell = x[(row * STRIDE[1] + band_row * DILATION[1]) * tiling.source.pitch[ROW] +
                          (column * STRIDE[2] + tap % TAP_COLUMNS * DILATION[2] + LEAD[2]) * LANES];
         sums[tap] = multiply_add(factor, convert<Acc>(cell), sums[tap]);
       }
@@ -35,18 +38,15 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
   const Tiling& tiling = p.tiling;
   const Share share(p);
   const Patch patch(threadIdx.x, tiling);
-  const int band = patch.repeat;
-  const T* own_x = source_tile() + patch.source_slot(tiling.source, band * BAND);
   const T* own_y = positions_tile<T>(tiling) + patch.slot(tiling.positions);
 
   Acc sums[BAND_TAPS];
   ROLLED for (bool careful = false;; careful = true) {
     UNROLL for (int tap = 0; tap < BAND_TAPS; tap++) sums[tap] = 0;
-    share.for_each_tile(x, y, p, [&](const Place& place) {
-      if (band >= BANDS) return;
-      if (!careful) return add_patch(sums, own_x, own_y, tiling);
-      add_real_positions(sums, own_x, own_y, tiling, patch.real(ROW, tiling.positions, place),
-                         patch.real(COLUMN, tiling.positions, place));
+    share.for_each_tile(x, y, p, [&](const Place& place, int oldest) {
+      if (patch.repeat >= BANDS) return;
+      if (careful) add_real_positions(sums, own_y, tiling, patch, oldest, place);
+      else add_patch(sums, own_y, tiling, patch, oldest);
     });
     if (careful || !__syncthreads_or(any_nonfinite(sums))) break;
   }

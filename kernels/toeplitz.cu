@@ -14,7 +14,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
   const Place place = own_place(tiling);
   clear_tiles(tiling);
   load_source(source, tiling, place);
-  const T* filters = load_filters<T>(weights, p, place);
+  T* filters = filters_tile<T>(p);
+  load_filters(filters, weights, p, place);
   await_tiles();
 
   const int pitch = tiling.source.pitch[ROW];
@@ -46,5 +47,5 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
       stage(staged + Product::row(i) * tiling.positions.pitch[ROW] + Product::column(i), pair, own_bias);
     }
   }
-  store_staged(out, bias, residual, p, place);
+  store_staged(out, positions_tile<Staged>(tiling), bias, residual, p, place);
 }

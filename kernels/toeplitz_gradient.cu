@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
 
   // Tensor cores round toward zero, so they add only one patch at a time.
   float totals[Product::COUNT] = {};
-  share.for_each_tile(x, y, p, [&](const Place& place) {
+  share.for_each_tile(x, y, p, [&](const Place& place, int) {
     ROLLED for (int number = threadIdx.x / 32; number < tiling.patch_count; number += warps) {
       const Patch patch(number, tiling);
       const int real_rows = patch.real(ROW, tiling.positions, place);

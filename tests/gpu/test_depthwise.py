@@ -61,12 +61,23 @@ def test_large_filters_on_tensor_cores(busy, direction):
         sized(LARGE, *shape).case(direction, np.float16).check_plans(busy, labelled("toeplitz"))
 
 
+@pytest.mark.parametrize("direction", PASSES)
+def test_a_ring_of_planes_walks_along_the_depth(busy, direction):
+    steps = set()
+    for shape in (1, 1, 3, 4), (2, 11, 9, 16), (1, 37, 5, 6):
+        case = sized(depthwise(12, (3, 3, 3), 1), *shape).case(direction, np.float16, last="xy")
+        case.arrays["y" if direction == "backward_input" else "x"][0, 5, -1, -1, -1] = np.inf
+        (plan,) = case.check_plans(busy, labelled("stencil 4x7, 12 lanes, ring"))
+        steps.add(plan.launches[0].params["tiling"]["steps"])
+    assert max(steps) > 3
+
+
 @pytest.mark.parametrize(
     ("layer", "direction", "dtype", "last", "label"),
     [
         (sized(depthwise(5, (4,), 3), 6, 512), "forward", "float16", "", "stencil 1x"),
         (sized(depthwise(12, (4,), 1, dilation=2), 5, 61), "backward_weight", "bfloat16", "xy", "stencil 4x"),
-        (sized(depthwise(9, (3, 3, 3), 1), 2, 5, 9, 10), "forward", "float16", "x", "stencil 7x"),
+        (sized(depthwise(9, (3, 3, 3), 1), 2, 5, 9, 10), "forward", "float16", "x", "stencil 7x7, 16 lanes"),
         (sized(depthwise(2, (3, 2, 3), 1, stride=(2, 3, 2)), 2, 7, 11, 10), "backward_input", "float64", "", "stencil"),
         (
             sized(depthwise(2, (3, 3), 4, stride=2, dilation=2), 2, 13, 16),
@@ -77,7 +88,7 @@ def test_large_filters_on_tensor_cores(busy, direction):
         ),
         (sized(depthwise(1, (15, 15), 7), 1, 30, 44), "forward", "float32", "", "stencil 4x"),
         (sized(depthwise(8, (31, 31), 15), 1, 18, 20), "forward", "bfloat16", "xy", "toeplitz 32x32"),
-        (sized(depthwise(8, (31, 31), 15), 2, 18, 20), "backward_weight", "bfloat16", "xy", "toeplitz 14x32"),
+        (sized(depthwise(8, (31, 31), 15), 2, 18, 20), "backward_weight", "bfloat16", "xy", "toeplitz 28x32"),
         (Layer((1, 3, 20, 37), (4, 3, 5, 5), padding=2), "forward", "float16", "xw", "toeplitz 16x56"),
         (Layer((2, 4, 9, 12), (6, 2, 3, 3), padding=1, groups=2), "backward_input", "float32", "y", "stencil 4x"),
         (Layer((2, 4, 4, 9, 12), (6, 2, 2, 3, 3), groups=2), "backward_weight", "float32", "", "stencil 4x"),
@@ -173,26 +184,3 @@ def test_wide_indices(busy, direction, monkeypatch):
 def test_a_card_without_tensor_cores_or_async_copies(emulator):
     case = sized(LARGE, 2, 10, 24).case("forward", np.float16)
     assert [plan.label for plan in case.check_plans(emulator.on(T4), NARROWEST)] == ["stencil 4x8"]
-
-
-@pytest.mark.parametrize("direction", PASSES)
-@pytest.mark.parametrize(
-    ("layer", "dtype", "last"),
-    [(SMALL, np.float16, ""), (depthwise(20, (3, 3), 1, stride=2), np.float32, "xwy"), (LARGE, np.float16, "")],
-)
-def test_main_loops_have_no_bank_conflicts(emulator, layer, dtype, last, direction):
-    target = emulator.on(replace(H100, multiprocessors=1))
-    case = sized(layer, 4, 56, 56).case(direction, dtype, last=last)
-    next(case.each_plan(target, TUNED))
-    lines = target.counters[0].by_line()
-    main = [counts for line, counts in lines.items() if "stencil.cuh" in line or "toeplitz.cuh" in line]
-    assert sum(counts.wavefronts for counts in main) == sum(counts.ideal_wavefronts for counts in main) > 0
-
-
-@pytest.mark.parametrize("direction", PASSES)
-def test_small_filters_move_each_byte_about_once(emulator, direction):
-    target = emulator.on(replace(H100, multiprocessors=1))
-    case = sized(SMALL, 4, 56, 56).case(direction, np.float16)
-    next(case.each_plan(target, TUNED))
-    sectors = sum(launch.block_sectors_read + launch.block_sectors_written for launch in target.counters)
-    assert 32 * sectors < 1.3 * sum(array.nbytes for array in case.arrays.values())

@@ -11,8 +11,7 @@ from tests.support.cards import A100, CARDS, H100, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import phantom, plans
 
-_STENCILS = ("gray_4k_15x15", "volume_5x5x5", "rgb_4k_5x5", "mobilenet_3x3")
-CASES = {case.key: case for case in GPU_CASES if "depthwise" in case.family or case.layer.name in _STENCILS}
+CASES = {case.key: case for case in GPU_CASES}
 
 
 def tuned(candidates):
@@ -27,12 +26,6 @@ def depthwise_plans(shape, taps, direction="forward", dtype=np.float16, last=Fal
     return plans(gpuconv.conv_backward_weight, x, x, w.shape, **options)
 
 
-@pytest.mark.parametrize("key", CASES)
-def test_benchmark_shapes_get_a_tuned_schedule(key):
-    best = plan_case(CASES[key]).plans[0]
-    assert best.label.startswith("toeplitz" if key.startswith("large_depthwise") else ("stencil", "toeplitz"))
-
-
 @pytest.mark.parametrize(
     ("key", "card"),
     [
@@ -40,6 +33,7 @@ def test_benchmark_shapes_get_a_tuned_schedule(key):
         ("depthwise/mobilenet_3x3_s2/float32/nhwc/backward_input", A100),
         ("depthwise/convnext_7x7_96/float16/nchw/backward_weight", H100),
         ("depthwise/x3d_3x3x3/float16/nhwc/forward", T4),
+        ("depthwise/x3d_3x3x3/float16/nhwc/backward_weight", H100),
         ("depthwise/sequence_k4/float32/nchw/backward_weight", T4),
         ("large_depthwise/replknet_31/float16/nchw/forward", H100),
         ("large_depthwise/replknet_31/float16/nhwc/backward_weight", A100),
@@ -51,10 +45,15 @@ def test_kernels_stay_in_registers_and_keep_subnormals(key, card):
     assert ".ftz" not in compiled.ptx
 
 
-@pytest.mark.parametrize(("taps", "last", "stride"), [((3, 3), False, 2), ((7, 7), False, 1), ((7, 7), True, 1)])
+@pytest.mark.parametrize(
+    ("taps", "last", "stride"), [((3, 3), False, 2), ((7, 7), False, 1), ((7, 7), True, 1), ((3, 3, 3), True, 1)]
+)
 def test_changing_sizes_rarely_compile(taps, last, stride):
-    sizes = np.random.default_rng(0).integers(1, (64, 120, 120), (100, 3)).tolist()
-    found = (depthwise_plans((batch, 32, *image), taps, last=last, stride=stride) for batch, *image in sizes)
+    sizes = np.random.default_rng(0).integers(1, (64, *(120, 120, 20)[: len(taps)]), (100, 1 + len(taps))).tolist()
+    found = (
+        depthwise_plans((batch, 32 if len(taps) == 2 else 54, *image), taps, last=last, stride=stride)
+        for batch, *image in sizes
+    )
     assert len({tuned(candidates)[0].launches[0].kernel for candidates in found}) <= 8
 
 

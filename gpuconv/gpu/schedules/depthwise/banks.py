@@ -1,6 +1,7 @@
 """Pads a tile in shared memory so that a warp's accesses fall in different banks."""
 
-from itertools import product
+from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ _BANK_BYTES, _ALL_BANKS_BYTES = 4, 128
 _GROWTH_WEIGHT = 0.15  # a tile twice as large is as bad as this share of extra wavefronts
 
 
-def pitches(cells: Shape, lanes: int, itemsize: int, pads: Shape = (0, 0, 0)) -> Shape:
+def pitches(cells: Shape, lanes: int, itemsize: int, pads: tuple[Any, ...] = (0, 0, 0)) -> Shape:
     """In elements, along each axis. `pads` are added to the channel's, the depth's and the row's."""
     row = round_up(cells[COLUMN] * lanes, WIDEST_ACCESS // itemsize) + pads[ROW]
     depth = row * cells[ROW] + pads[DEPTH]
@@ -35,13 +36,15 @@ def padded(cells: Shape, lanes: int, itemsize: int, corners: np.ndarray, width: 
         range(0, _ALL_BANKS_BYTES // itemsize, step) if moving[axis] and (axis != CHANNEL or lanes == 1) else (0,)
         for axis in (CHANNEL, DEPTH, ROW)
     ]
-    options = [pitches(cells, lanes, itemsize, pads) for pads in product(*choices)]
-    steps = np.array(options)
-    # The threads that are served together, as many as there are banks, share a word without conflict.
-    words = np.sort((steps @ corners.T * itemsize // unit).reshape(-1, banks))
-    distinct = np.diff(words, prepend=-1) > 0
+    steps = np.stack(np.broadcast_arrays(*pitches(cells, lanes, itemsize, np.ix_(*choices))), -1).reshape(-1, 4)
+    # The threads that are served together, as many as there are banks. Most such phases differ only by a shift.
+    phases = corners.reshape(-1, banks, 4)
+    patterns = Counter(map(bytes, phases - phases[:, :1]))
+    offsets = np.frombuffer(b"".join(patterns), corners.dtype).reshape(-1, 4)
+    words = np.sort((steps @ offsets.T * itemsize // unit).reshape(-1, banks))
+    distinct = np.diff(words, prepend=words[:, :1] - 1) > 0  # threads share a word without conflict
     bins = np.arange(len(words))[:, None] * banks + words % banks
-    depths = np.bincount(bins[distinct], minlength=words.size).reshape(len(options), -1, banks)
-    conflicts, sizes = depths.max(axis=2).mean(axis=1), (steps * cells).max(axis=1)
+    depths = np.bincount(bins[distinct], minlength=words.size).reshape(len(steps), -1, banks)
+    conflicts, sizes = depths.max(axis=2) @ list(patterns.values()) / len(phases), (steps * cells).max(axis=1)
     best = np.argmin(conflicts + _GROWTH_WEIGHT * sizes / sizes[0])
-    return options[best], float(conflicts[best])
+    return tuple(steps[best].tolist()), float(conflicts[best])

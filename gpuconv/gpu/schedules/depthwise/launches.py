@@ -20,7 +20,7 @@ def _launch(
     depth, down, across = layer.sweeps
     weights = layer.tensors["w"].size * (tiling.slots if layer.is_gradient else 1)
     reaches = [tensor.reach for tensor in layer.tensors.values()]
-    reaches += [tiles * advance for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
+    reaches += [tiles * advance * tiling.steps for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
     kernel = Kernel.of(
         name,
         index_t=index_type(
@@ -42,9 +42,10 @@ def _launch(
         LANES=scheme.lanes,
         PATCH_ROWS=scheme.rows,
         PATCH_COLUMNS=scheme.columns,
+        BAND=scheme.band,
+        RING=scheme.ring,
         MOST_THREADS=MOST_THREADS,
         RESIDENT=scheme.resident,
-        **scheme.constants,
         **constants,
     )
     params = {"tiling": tiling.params(), **params}
@@ -70,6 +71,7 @@ def _filtering(tiling: Tiling) -> Launch:
 def plan_for(tiling: Tiling) -> Plan:
     layer, scheme = tiling.layer, tiling.scheme
     label = f"{scheme.name} {scheme.rows}x{scheme.columns}" + (f", {scheme.lanes} lanes" if scheme.lanes > 1 else "")
+    label += ", ring" if scheme.ring > 1 else ""
     algorithm = Algorithm.implicit_gemm if scheme.by_warps else Algorithm.direct
     if not layer.is_gradient:
         return Plan(label, (_filtering(tiling),), algorithm=algorithm)

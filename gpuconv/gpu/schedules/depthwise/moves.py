@@ -4,12 +4,12 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from gpuconv.geometry.window import Shape, ceil_div
+from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, inner_axis
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 _RUN_INSTRUCTIONS = 90
 _SHORTEST_SKEWED = 128  # in a shorter row, most warps would hold one of its ragged ends
-_SECTOR = 32
 
 
 def view(tensor: Tensor) -> dict[str, Any]:
@@ -54,18 +54,29 @@ class Move(NamedTuple):
             return 11, self.width * self.tensor.dtype.itemsize / 4
         return 11 + 2.5 * self.width, 1 + 1.5 * self.width
 
-    def cost(self, threads: int) -> tuple[float, float, float]:
-        """Roughly, for one box: instructions of warps, wavefronts, and bytes that cross from the L2 cache."""
+    def cost(self, threads: int) -> tuple[float, float]:
+        """Roughly, for one box: instructions of warps, and wavefronts."""
         requests, (instructions, wavefronts) = prod(self.accesses) / 32, self._access_cost
-        inner, itemsize = inner_axis(self.tensor), self.tensor.dtype.itemsize
-        real = list(map(min, self.extent, self.tensor.shape[1:]))
-        piece = real[inner] * itemsize
-        next_step = self.tensor.strides[1 + (COLUMN if inner == CHANNEL else ROW)] * itemsize
-        # A piece of a row wastes what is left of its end sectors, and a little more for being a request of its own.
-        is_whole = real[inner] == self.tensor.shape[1 + inner]
-        waste = 0 if is_whole else 1.25 * _SECTOR - gcd(_SECTOR, piece, next_step)
-        traffic = prod(real) * itemsize * (1 + waste / piece)
-        return requests * instructions + threads / 32 * _RUN_INSTRUCTIONS, requests * wavefronts, traffic
+        return requests * instructions + threads / 32 * _RUN_INSTRUCTIONS, requests * wavefronts
+
+    def traffic(self, tiles: Shape, steps: int, ring: int = 1) -> int:
+        """Bytes that cross from the L2 cache for all boxes: real cells, halos again, and the rest of cut sectors."""
+        tensor, inner, itemsize = self.tensor, inner_axis(self.tensor), self.tensor.dtype.itemsize
+        first = [start + skip for start, skip in zip(self.start, self.skip)]
+        advances, extents, cells = list(self.advance), list(self.extent), []
+        advances[DEPTH] *= steps
+        extents[DEPTH] += steps + ring - 2
+        for count, low, advance, extent, size in zip(tiles, first, advances, extents, tensor.shape[1:]):
+            outside = max(0, -low) + max(0, low + (count - 1) * advance + extent - size)
+            cells.append(max(0, min(count * extent - outside, count * size)))
+        if tiles[inner] > 1:
+            # Where a piece of a row begins is known up to a multiple of this.
+            known = gcd(
+                SECTOR // itemsize, self.advance[inner], tensor.strides[1 + (COLUMN if inner == CHANNEL else ROW)]
+            )
+            waste = SECTOR // itemsize - known + first[inner] % known + -(first[inner] + self.extent[inner]) % known
+            cells[inner] += tiles[inner] * waste
+        return tensor.shape[0] * prod(cells) * itemsize
 
     def _run(self, threads: int) -> tuple[int, int]:
         """The axis that threads run along, and how many of them take turns on it."""
@@ -78,7 +89,7 @@ class Move(NamedTuple):
             runs = prod(counts) // counts[axis] * leap
             together = access_bytes * leap * prod(counts[faster] for faster in order[: order.index(axis)])
             warps = ceil_div(runs, 32) + ceil_div(runs, threads) * threads / 32  # busy, and waiting for the slowest
-            return warps * (_RUN_INSTRUCTIONS + ceil_div(counts[axis], leap) * each) * (1 + 2 * _SECTOR / together)
+            return warps * (_RUN_INSTRUCTIONS + ceil_div(counts[axis], leap) * each) * (1 + 2 * SECTOR / together)
 
         return min(((axis, leap) for axis in order[1:] for leap in range(1, min(counts[axis], 64) + 1)), key=cost)
 

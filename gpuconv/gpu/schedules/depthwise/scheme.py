@@ -1,11 +1,9 @@
 """What a kernel over halo tiles fixes when it compiles, and what one patch costs it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuconv.geometry.window import round_up
 from gpuconv.gpu.card import Unit
-from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.schedules.depthwise.layer import COLUMN, Layer, inner_axis
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
@@ -27,7 +25,7 @@ class Scheme:
     registers: int
     columns_read: int  # by one patch, from its corner
     band: int  # filter rows that a thread or warp takes at once
-    constants: Mapping[str, Constant]
+    ring: int = 1  # source planes that a block keeps while it walks along the depth
 
     @property
     def by_warps(self) -> bool:

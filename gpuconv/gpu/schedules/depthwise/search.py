@@ -12,7 +12,8 @@ from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.schedules.depthwise.tiling import Tiling
 
 _MOST_WARP_PATCHES = 32
-_FINALISTS = 12  # whose bank conflicts are worked out
+_MOST_STEPS = 32
+_FINALISTS = 24  # whose bank conflicts are worked out
 
 
 def _even_cuts(extent: int, most: int, multiple: int = 1) -> list[int]:
@@ -29,7 +30,7 @@ def _counts(layer: Layer, scheme: Scheme) -> Iterator[Shape]:
     groups = {min(2**i, layer.problem.groups) for i in range(6)}
     choices = (
         [scheme.lanes] if scheme.lanes > 1 else sorted(count * layer.filters for count in groups),
-        _even_cuts(depth, min(most, 8), layer.sweeps[0].spread),
+        _even_cuts(depth, min(most, 8), layer.sweeps[0].spread) if scheme.ring == 1 else [1],
         _even_cuts(ceil_div(rows, scheme.rows), min(most, 16)),
         _even_cuts(ceil_div(columns, scheme.columns), most),
     )
@@ -40,7 +41,8 @@ def _counts(layer: Layer, scheme: Scheme) -> Iterator[Shape]:
 
 
 def best_tiling(layer: Layer, scheme: Scheme, card: Card) -> Tiling | None:
-    tilings = (Tiling(layer, scheme, card, counts) for counts in _counts(layer, scheme))
+    walks = _even_cuts(layer.positions.shape[2], _MOST_STEPS) if scheme.ring > 1 else [1]
+    tilings = (Tiling(layer, scheme, card, counts, steps) for counts in _counts(layer, scheme) for steps in walks)
     best, least = None, inf
     for tiling in nsmallest(_FINALISTS, (tiling for tiling in tilings if tiling.fits), key=Tiling.seconds):
         if tiling.seconds() >= least:  # padding can only add to it

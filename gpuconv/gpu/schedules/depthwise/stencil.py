@@ -5,6 +5,7 @@ from math import gcd, lcm
 
 from gpuconv.geometry.window import ceil_div, round_up, span
 from gpuconv.gpu.card import Unit
+from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, Layer, inner_axis
 from gpuconv.gpu.schedules.depthwise.scheme import Scheme, chunk, column_multiple
 from gpuconv.gpu.tensor import WIDEST_ACCESS
@@ -14,24 +15,32 @@ _MOST_SUM_REGISTERS = 112
 _MOST_TAP_BYTES = 256  # in one thread's registers
 _MOST_ROWS, _MOST_COLUMNS = 48, 160  # under one patch
 _MOST_TAPS_WITH_LANES = 125  # beyond it, transposing a tile costs less than that many halos would
-_SECTOR = 32
+_MOST_CELL_BYTES = 256
 
 
-def _lane_counts(layer: Layer) -> list[int]:
-    """Channels-last tiles keep their layout, with one or two sectors in a cell."""
-    groups = layer.problem.groups
-    if inner_axis(layer.source) != CHANNEL or layer.sources * layer.filters > 1 or groups < 8:
-        return [1]
-    if layer.filter_taps > _MOST_TAPS_WITH_LANES:
-        return [1]
-    narrow = _SECTOR // layer.source.dtype.itemsize
-    return [narrow, 2 * narrow] if round_up(groups, 2 * narrow) <= 1.2 * groups else [narrow]
+def _layouts(layer: Layer) -> Iterator[tuple[int, int]]:
+    """(lanes, ring). Channels-last tiles keep their layout, with one or two sectors in a cell."""
+    groups, depth, narrow = layer.problem.groups, layer.sweeps[0], SECTOR // layer.source.dtype.itemsize
+    if (
+        inner_axis(layer.source) != CHANNEL
+        or layer.sources * layer.filters > 1
+        or groups < 8
+        or layer.filter_taps > _MOST_TAPS_WITH_LANES
+    ):
+        yield 1, 1
+        return
+    counts = [narrow, 2 * narrow] if round_up(groups, 2 * narrow) <= 1.2 * groups else [narrow]
+    yield from ((lanes, 1) for lanes in counts)
+    if depth.taps > 1 and depth.stride * depth.dilation * depth.spread == 1:
+        # A ring leaves room for wider cells, which cut fewer sectors of an unaligned array. All channels cut none.
+        widest = groups if groups * layer.source.dtype.itemsize <= _MOST_CELL_BYTES else 4 * narrow
+        yield from ((lanes, depth.taps) for lanes in sorted({counts[-1], widest}))
 
 
-def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Scheme | None:
+def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int, ring: int) -> Scheme | None:
     depth, down, across = layer.sweeps
     itemsize, words = layer.source.dtype.itemsize, layer.sums.itemsize // 4
-    taps = band * across.taps
+    taps, band_rows = band * across.taps, min(band, down.taps)
     products = rows * columns * taps / (down.spread * across.spread)
     width = chunk(columns * across.stride // across.spread, itemsize, lanes)
     columns_read = round_up(across.cells(columns, column_multiple(layer)), width)
@@ -39,11 +48,11 @@ def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Sch
         products > _MOST_PRODUCTS
         or rows * columns * words > _MOST_SUM_REGISTERS
         or taps * layer.sums.itemsize > _MOST_TAP_BYTES
-        or rows * down.stride + span(band, down.dilation) > _MOST_ROWS
+        or rows * down.stride + span(band_rows, down.dilation) > _MOST_ROWS
         or columns_read > _MOST_COLUMNS
     ):
         return None
-    cell_rows = min(rows * band, down._replace(taps=band).cells(rows))
+    cell_rows = min(rows * band, band // band_rows * down._replace(taps=band_rows).cells(rows))
     cells = min(columns * across.taps, across.cells(columns))
     loads = cell_rows * min(cells, columns_read // width)
     conversions = cell_rows * cells if itemsize == 2 else 0
@@ -52,7 +61,7 @@ def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Sch
     if not layer.is_gradient:
         bands = layer.filter_rows // band / depth.spread
         products, instructions, wavefronts = (bands * n for n in (products, instructions + taps, wavefronts + taps))
-    live_rows = min(rows, span(band, down.dilation)) if layer.is_gradient else rows
+    live_rows = min(rows, span(band_rows, down.dilation)) if layer.is_gradient else rows
     moves = rows * columns // chunk(columns, layer.staged.itemsize, lanes)
     return Scheme(
         "stencil",
@@ -66,7 +75,7 @@ def _scheme(layer: Layer, rows: int, columns: int, lanes: int, band: int) -> Sch
         words * (live_rows * columns + taps + cells) + (40 if layer.is_gradient else 20),
         columns_read,
         band,
-        {"BAND": band},
+        ring,
     )
 
 
@@ -79,7 +88,7 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
         if band == down.taps or (down.taps % band == 0 and band * down.dilation % down.spread == 0)
     ]
     widest = WIDEST_ACCESS // layer.source.dtype.itemsize
-    for lanes in _lane_counts(layer):
+    for lanes, ring in _layouts(layer):
         # Patches that lie 16 bytes or an odd number of cells apart start in different banks.
         if lanes == 1:
             columns = lcm(widest // gcd(widest, across.stride), across.spread)
@@ -88,7 +97,9 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
         # A strided patch of channels-last cells needs so much shared memory that it must be low.
         roomy = lanes == 1 or across.stride * across.spread == 1
         heights = (7, 4, 1) if down.taps == 1 else (7, 4) if roomy and down.spread <= 2 else (3, 2)
+        # A ring's tile has few patches but many lanes, which leaves a gradient no threads for several bands.
+        choices = [layer.filter_rows] if ring > 1 and layer.is_gradient else bands
         for rows in dict.fromkeys(round_up(height, down.spread) for height in heights):
-            fitting = filter(None, (_scheme(layer, rows, columns, lanes, band) for band in bands))
+            fitting = filter(None, (_scheme(layer, rows, columns, lanes, band, ring) for band in choices))
             if scheme := next(fitting, None):
                 yield scheme

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
-from gpuconv.gpu.card import CLOCK, Card
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.schedules.depthwise import banks
-from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, LONGEST_CHAIN, ROW, Layer, inner_axis
+from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, LONGEST_CHAIN, ROW, Layer, inner_axis
 from gpuconv.gpu.schedules.depthwise.moves import Move
 from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme, chunk, column_multiple
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
@@ -18,26 +18,32 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 _ISSUE_RATE = 3.4  # instructions of warps, per clock and multiprocessor
 _WARP_CLOCKS = 2  # per instruction, for a warp on its own
 _WAIT_CLOCKS = 1200  # for a tile's first load and its barriers
-_CACHE_SPEEDUP = 1.5  # of the L2 cache over device memory
-_CACHE_MISSES = 0.2  # of the bytes that a second block fetches again
-_CONFLICT_DELAY = 0.1  # a conflict holds up its warp, even while the banks have time to spare
+_REFETCH_DELAY = 0.4  # of a byte that a second block fetches again, against one from device memory
+_CONFLICT_DELAY = 0.25  # a conflict holds up its warp, even while the banks have time to spare
 _WAVES = 3  # of a gradient's blocks
 _WARP_INSTRUCTIONS = 130  # to find its tile and patch
 _TAP_INSTRUCTIONS = 25  # to move one weight in, or one partial sum out
 
 
 def _bottleneck(*clocks: float) -> float:
-    """Near the largest, but units that are about equally busy get in each other's way."""
+    """Near the largest. Unlike `overlapped`, it lets one term contain the others without counting them twice."""
     return sum(part**4 for part in clocks) ** 0.25
 
 
-class Tiling:
-    """Tiles of `counts` patches along each axis. `pad` replaces the plain pitches by those with fewest conflicts."""
+def _deep(shape: Shape, planes: int) -> Shape:
+    return (shape[CHANNEL], planes, *shape[ROW:])
 
-    def __init__(self, layer: Layer, scheme: Scheme, card: Card, counts: Shape) -> None:
-        self.layer, self.scheme, self.card, self.counts = layer, scheme, card, counts
+
+class Tiling:
+    """Tiles of `counts` patches along each axis, which a ring takes `steps` at a time.
+
+    `pad` replaces the plain pitches by those with fewest conflicts.
+    """
+
+    def __init__(self, layer: Layer, scheme: Scheme, card: Card, counts: Shape, steps: int) -> None:
+        self.layer, self.scheme, self.card, self.counts, self.steps = layer, scheme, card, counts, steps
         self.shape = (counts[0], counts[1], counts[ROW] * scheme.rows, counts[COLUMN] * scheme.columns)
-        self.tiles = tuple(map(ceil_div, layer.positions.shape[1:], self.shape))
+        self.tiles = tuple(map(ceil_div, layer.positions.shape[1:], _deep(self.shape, counts[DEPTH] * steps)))
         self.patches = prod(counts)
         if scheme.by_warps:
             multiple = counts[CHANNEL] if layer.is_gradient else 1
@@ -65,11 +71,13 @@ class Tiling:
         positions = self._move(layer.positions, (0,) * 4, self.shape, self.shape, widest, layer.finishes_early)
         # Narrow accesses are a slow way to write zeros, and a gradient's block clears once for many tiles.
         narrow = not source.adjacent or source.width * layer.source.dtype.itemsize < WIDEST_ACCESS
-        self.clears = narrow or layer.is_gradient
+        self.clears = (narrow and scheme.ring == 1) or layer.is_gradient
         if self.clears:
             first = (0, 0, 0, sweeps[2].lead(multiples[2]) // sweeps[2].spread)
             source = self._trim(source, first, needed, (Padding.zeros, *(sweep.mode for sweep in sweeps)))
             positions = self._trim(positions, (0,) * 4, self.shape, (Padding.zeros,) * 4)
+        if scheme.ring > 1:
+            source = source._replace(extent=_deep(source.extent, 1))
         self.source, self.positions = source, positions
 
     def _move(self, tensor: Tensor, start: Shape, advance: Shape, cells: Shape, widest: int, may_skew: bool) -> Move:
@@ -82,7 +90,7 @@ class Tiling:
         """Leaves out the cells that no tap meets, and those that are zero in every tile."""
         skip, extent = [], []
         for axis, (low, high, size) in enumerate(zip(first, stop, move.tensor.shape[1:])):
-            if self.tiles[axis] == 1 and modes[axis] is Padding.zeros:
+            if self.tiles[axis] == 1 and modes[axis] is Padding.zeros and (axis != DEPTH or self.scheme.ring == 1):
                 real = max(low, -move.start[axis]), min(high, size - move.start[axis])
                 low, high = real if real[0] < real[1] else (low, high)
             width = move.width if axis == inner_axis(move.tensor) else 1
@@ -119,16 +127,22 @@ class Tiling:
         self.conflicts = 0.85 * reading + 0.15 * staging
 
     @property
-    def _tile_bytes(self) -> tuple[int, int]:
-        """Where the tile of positions begins, and where both tiles have ended."""
-        source = banks.tile_elements(self.cells, self.source_pitch) * self.layer.source.dtype.itemsize
-        positions = banks.tile_elements(self.shape, self.positions_pitch) * self.layer.staged.itemsize
-        begin = source if self.layer.is_gradient or self.scheme.by_warps else 0
-        return begin, max(source, begin + positions)
+    def _source_bytes(self) -> int:
+        return banks.tile_elements(self.cells, self.source_pitch) * self.layer.source.dtype.itemsize
+
+    @property
+    def _positions_bytes(self) -> int:
+        return banks.tile_elements(self.shape, self.positions_pitch) * self.layer.staged.itemsize
+
+    @property
+    def _overlays(self) -> bool:
+        """Whether the tile of positions takes the source tile's place."""
+        return not (self.layer.is_gradient or self.scheme.by_warps)
 
     @property
     def filters_byte(self) -> int:
-        return self._tile_bytes[1]
+        """Where both tiles have ended."""
+        return (max if self._overlays else sum)((self._source_bytes, self._positions_bytes))
 
     @property
     def shared_bytes(self) -> int:
@@ -153,7 +167,7 @@ class Tiling:
         tiles, scheme = self.tiles_per_channel, self.scheme
         if not self.layer.is_gradient:
             return tiles
-        terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns
+        terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns * self.steps
         wanted = max(1, _WAVES * self.card.multiprocessors * self._resident // self.tiles[CHANNEL])
         return ceil_div(tiles, max(1, min(ceil_div(tiles, wanted), LONGEST_CHAIN // terms)))
 
@@ -172,19 +186,30 @@ class Tiling:
 
     @property
     def fits(self) -> bool:
+        ring = self.scheme.ring
         return (
             self.threads <= MOST_THREADS
             and self.shared_bytes <= self.card.shared_bytes
             and self.blocks < 2**31
+            and not (self._overlays and ring > 1 and self._positions_bytes * ring > self._source_bytes)
             and self._partials_bytes <= SCRATCH_BYTES
         )
 
+    @property
+    def traffic(self) -> int:
+        """Bytes of both tiles that cross from the L2 cache, for the whole layer."""
+        source = self.source.traffic(self.tiles, self.steps, self.scheme.ring)
+        return source + self.positions.traffic(self.tiles, self.steps)
+
     def seconds(self) -> float:
         layer, scheme, card = self.layer, self.scheme, self.card
-        warps, blocks = self.threads // 32, self.blocks
-        rounds = ceil_div(self.tiles_per_channel, blocks // self.tiles[CHANNEL])
+        warps, blocks, traffic = self.threads // 32, self.blocks, self.traffic
+        rounds = ceil_div(self.tiles_per_channel, blocks // self.tiles[CHANNEL]) * self.steps
         work, turns = (self.patches, ceil_div(self.patches, warps)) if scheme.by_warps else (warps, 1)
-        moving, wavefronts, traffic = map(sum, zip(self.source.cost(self.threads), self.positions.cost(self.threads)))
+        loads = (self.steps + scheme.ring - 1) / self.steps
+        moving, wavefronts = (
+            loads * a + b for a, b in zip(self.source.cost(self.threads), self.positions.cost(self.threads))
+        )
         taps = self.shape[CHANNEL] * layer.filter_taps / 32 * _TAP_INSTRUCTIONS
         summing = warps * (3 * scheme.band * layer.taps[2] + 100) if layer.is_gradient and not scheme.by_warps else 0
         clearing = self.clears * prod(self.cells) * layer.source.dtype.itemsize / (32 * WIDEST_ACCESS) * 4
@@ -192,7 +217,7 @@ class Tiling:
         issuing = (overhead + work * scheme.instructions) / _ISSUE_RATE
         multiplying = work * scheme.multiply_adds / card.multiply_adds(scheme.unit) * CLOCK
         sharing = wavefronts + clearing / rounds + work * scheme.wavefronts * self.conflicts
-        fetching = traffic * card.multiprocessors / (card.bandwidth * _CACHE_SPEEDUP) * CLOCK
+        fetching = traffic / (self.tiles_per_channel * self.tiles[CHANNEL] * self.steps) / CACHE_BYTES_PER_CLOCK
         computing = _bottleneck(max(issuing, multiplying), sharing)
         # A block loads, computes and stores in turn; only other blocks can fill the gaps.
         one_warp = _WARP_CLOCKS * (overhead / warps + turns * scheme.instructions)
@@ -200,19 +225,18 @@ class Tiling:
         together = min(self._resident, ceil_div(blocks, card.multiprocessors))
         clocks = rounds * _bottleneck(computing, fetching, alone / together)
         once = layer.source.nbytes + layer.positions.nbytes
-        again = max(0, traffic * self.tiles_per_channel * self.tiles[CHANNEL] - once)
-        memory = once + _CACHE_MISSES * again + (layer.residual.nbytes if layer.residual else 0) + self._partials_bytes
-        return card.seconds(blocks, clocks / CLOCK, memory) * (1 + _CONFLICT_DELAY * (self.conflicts - 1))
+        memory = once + (layer.residual.nbytes if layer.residual else 0) + self._partials_bytes
+        refetching = _REFETCH_DELAY * max(0, traffic - once) / card.bandwidth
+        return card.seconds(blocks, clocks / CLOCK, memory) * (1 + _CONFLICT_DELAY * (self.conflicts - 1)) + refetching
 
     def params(self) -> dict[str, Any]:
-        begin, end = self._tile_bytes
-        source_bytes = banks.tile_elements(self.cells, self.source_pitch) * self.layer.source.dtype.itemsize
         return {
             "tiles": self.tiles,
             "patches": self.counts,
             "patch_count": self.patches,
+            "steps": self.steps,
             "source": self.source.params(self.source_pitch, self.threads),
             "positions": self.positions.params(self.positions_pitch, self.threads),
-            "positions_byte": begin,
-            "cleared_bytes": self.clears * (end if self.layer.is_gradient else source_bytes),
+            "positions_byte": self._source_bytes,
+            "cleared_bytes": self.clears * (self.filters_byte if self.layer.is_gradient else self._source_bytes),
         }

@@ -9,7 +9,7 @@ from gpuconv.gpu.schedules.depthwise.scheme import Scheme, column_multiple
 
 _TAP_COLUMNS = range(5, 65)  # with fewer, the matrix is nearly all zeros
 _PATCHES = ((16, 16), (32, 32), (16, 56), (32, 56))
-_GRADIENT_PATCHES = ((14, 16), (14, 32), (14, 56))
+_GRADIENT_PATCHES = ((14, 16), (28, 32), (28, 56))
 _MOST_GRADIENT_BLOCKS = 12  # of 16 x 8 sums
 
 
@@ -31,7 +31,6 @@ def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, 
         sums * (1 + layer.is_gradient) + 4 * diagonals + 48,
         16 * steps,
         layer.filter_rows,
-        {},
     )
 
 

@@ -1,0 +1,101 @@
+"""Global traffic and bank conflicts of the tiles that the benchmark's stencil and Toeplitz cases get at full size.
+
+The planner's own counts cover every case, and the emulator checks those counts on some.
+"""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from bench.cases import GPU_CASES, NHWC
+from bench.planning import plan_case
+from gpuconv.gpu.schedules import depthwise
+from gpuconv.gpu.schedules.depthwise.launches import plan_for
+from gpuconv.gpu.schedules.depthwise.tiling import Tiling
+from tests.emulator.counters import total
+
+_STENCILS = ("gray_4k_15x15", "volume_5x5x5", "rgb_4k_5x5", "mobilenet_3x3")
+CASES = {case.key: case for case in GPU_CASES if "depthwise" in case.family or case.layer.name in _STENCILS}
+
+# Tiles with less traffic need so much shared memory here that their estimated times are worse.
+_ABOVE_THE_AIM = {
+    "depthwise/x3d_3x3x3/float32/nhwc": 1.7,
+    "large_depthwise/replknet_13/float16/nhwc/backward_weight": 2,
+    "large_depthwise/replknet_27/float16/nhwc/backward_weight": 4,
+    "large_depthwise/replknet_27/float16/nhwc": 2,
+    "large_depthwise/replknet_31/float16/nhwc/backward_weight": 5.1,
+    "large_depthwise/replknet_31/float16/nhwc": 4,
+    "few_channels/rgb_4k_5x5/float16/nchw": 1.45,
+    "few_channels/gray_4k_15x15/float16": 1.45,
+    "few_channels/volume_5x5x5": 1.95,
+}
+
+
+def chosen_tiling(case):
+    with patch.object(depthwise, "plan_for", wraps=plan_for) as spy:
+        best = plan_case(case).plans[0]
+    (tiling,) = (call.args[0] for call in spy.call_args_list if plan_for(call.args[0]).label == best.label)
+    return tiling
+
+
+def emulated(emulator, case, full):
+    """(tiling, counters) of `case` with fewer images and groups, on the tiles of `full`."""
+    channels, images = full.counts[0], full.counts[1] if len(case.layer.sizes) == 2 else full.shape[2]
+    groups = case.layer.groups
+    fewer = 2 * channels if case.layout != NHWC else groups if groups % 16 else max(32, 2 * channels)
+    batch = 1 if len(case.layer.sizes) == 3 else min(case.layer.batch, images)
+    small, found = replace(case, layer=replace(case.layer, batch=batch, groups=min(groups, fewer))), []
+
+    class Separate(Tiling):
+        """The emulator counts a sector once for each block, so a block must not take several tiles."""
+
+        shares = Tiling.tiles_per_channel
+
+    def same_tiles(layer, scheme, card):
+        if scheme != full.scheme:
+            return None
+        found.append(Separate(layer, scheme, card, full.counts, full.steps))
+        found[-1].pad()
+        return found[-1]
+
+    call, label = small.call(small.arrays(np.ones)), plan_for(full).label
+    with patch.object(depthwise, "best_tiling", same_tiles):
+        next(emulator.each_plan(call.func, *call.args, where=lambda plan: plan.label == label, **call.keywords))
+    return found[-1], emulator.counters[0]
+
+
+def main_loop(counters):
+    return total(
+        counts for line, counts in counters.by_line().items() if "stencil.cuh" in line or "toeplitz.cuh" in line
+    )
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_benchmark_cases_get_tiles_without_conflicts_or_much_traffic(key):
+    tiling = chosen_tiling(CASES[key])
+    assert tiling.scheme.name == "toeplitz" or not key.startswith("large_depthwise")
+    assert tiling.conflicts == 1
+    most = next((ratio for beginning, ratio in _ABOVE_THE_AIM.items() if key.startswith(beginning)), 1.3)
+    assert tiling.traffic <= most * CASES[key].bytes
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "depthwise/mobilenet_3x3/float16/nchw/forward",
+        "depthwise/mobilenet_3x3_s2/float32/nhwc/backward_input",
+        "depthwise/convnext_7x7_96/float16/nhwc/backward_weight",
+        "depthwise/convnext_7x7_96/float16/nchw/backward_weight",
+        "depthwise/x3d_3x3x3/float16/nhwc/forward",
+        "large_depthwise/replknet_27/float16/nhwc/forward",
+        "latency/mobilenet_3x3/float16/nchw/forward",
+    ],
+)
+def test_the_emulator_confirms_the_planners_counts(emulator, key):
+    tiling, counters = emulated(emulator, CASES[key], chosen_tiling(CASES[key]))
+    main = main_loop(counters)
+    assert main.wavefronts == main.ideal_wavefronts > 0
+    tiles = total(counts for line, counts in counters.by_line().items() if "halo_box.cuh" in line)
+    assert 32 * (tiles.block_sectors_read + tiles.block_sectors_written) == pytest.approx(tiling.traffic, rel=0.03)
