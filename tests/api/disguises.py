@@ -1,15 +1,37 @@
-"""Makes a call with awkward arrays, which must change nothing in its answer."""
+"""Makes a call with awkward arrays or an unlikely plan, which must change nothing in its answer."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 import gpuconv
 from tests.api.common import as_tuple, by_name
-from tests.cpu.problems import disguised
+from tests.cpu.problems import disguised, pick
+from tests.support.planning import candidates_of
 from tests.support.targets import Target
 
 _ACTIVATIONS = ("x", "grad", "residual", "indices")
+
+
+@dataclass
+class AnyPlan:
+    """A target that runs any of the schedules, since which one is estimated best depends on the card and the size."""
+
+    target: Target
+    seed: int
+
+    def call(self, function, *args, **kwargs):
+        if not self.target.device:
+            return self.target.call(function, *args, **kwargs)
+        plans = candidates_of(partial(self.target.call, function, *args, **kwargs))
+        rng = np.random.default_rng([self.seed, 3])
+        schedules = [sorted({launch.kernel.name for launch in plan.launches}) for plan in plans]
+        schedule = pick(rng, [names for names, _ in groupby(sorted(schedules))])
+        label = pick(rng, [plan.label for plan, names in zip(plans, schedules) if names == schedule])
+        ((_, result),) = self.target.each_plan(function, *args, where=lambda plan: plan.label == label, **kwargs)
+        return result
 
 
 @dataclass
@@ -19,7 +41,7 @@ class Disguised:
     The same `seed` picks the same views. `like` has the result's shape and dtype; without it there is no `out`.
     """
 
-    target: Target
+    target: Target | AnyPlan
     seed: int
     like: np.ndarray | None = None
 

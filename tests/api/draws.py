@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.api.common import MODES
 from tests.cpu.problems import pick
-from tests.gpu.pool_oracle import Adaptive, Fixed
+from tests.gpu.pool_oracle import Adaptive, Fixed, fixed
 from tests.support.convolutions import Layer
 
 _LONGEST = {1: 40, 2: 12, 3: 6, 4: 4, 5: 3, 6: 3}
@@ -53,12 +53,32 @@ def layer(kind, size, rank, modes=MODES):
     return Layer(x, w, stride, padding, dilation, groups, mode)
 
 
+def network_layer(kind, size):
+    """The kind of layer that tuned schedules are written for."""
+    rank = pick(kind, [1, 2, 2, 2, 2, 3])
+    taps, stride = pick(kind, [1, 3, 3, 3, 5, 7][: 4 if rank == 3 else 6]), pick(kind, [1, 1, 2])
+    groups, channels, filters = pick(
+        kind, [(1, 1, 1), (1, 3, 16), (1, 16, 8), (8, 1, 1), (20, 1, 1), (4, 1, 2), (4, 4, 4)]
+    )
+    sizes = size.integers(taps, taps + {1: 300, 2: 24, 3: 7}[rank], rank).tolist()
+    x, w = (_batch(kind, size), groups * channels, *sizes), (groups * filters, channels, *[taps] * rank)
+    return Layer(x, w, stride, pick(kind, [0, taps // 2, taps // 2]), 1, groups, pick(kind, ["zeros"] * 8 + [*MODES]))
+
+
 def planes(kind, size):
     return _batch(kind, size), pick(kind, [1, 2, 3, 8])
 
 
+def _network_pool(kind, size, rank):
+    sizes = (*size.integers(4, 9, rank - 1).tolist(), int(size.integers(1, 4)) * pick(kind, [5, 8, 16]))
+    steps = pick(kind, [(2, 2), (2, 2), (4, 4), (3, 2, 1), (3, 1, 1), None])
+    return sizes, fixed(rank, *steps, count_include_pad=kind.random() < 0.5) if steps else Adaptive((1,) * rank)
+
+
 def pool(kind, size, rank):
     """The spatial sizes, and a pool over them. A window may hold only padding."""
+    if rank < 4 and kind.random() < 0.5:
+        return _network_pool(kind, size, rank)
     sizes, *steps = window(kind, size, rank)
     if kind.random() < 0.3:
         return sizes, Adaptive(tuple(int(size.integers(1, _LONGEST[rank] + (rank < 4))) for _ in sizes))

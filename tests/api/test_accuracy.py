@@ -1,0 +1,128 @@
+"""Relative L2 error of sums of up to a million terms: within a bound for each dtype, and within twice PyTorch's."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pytest
+import torch
+from ml_dtypes import bfloat16
+from torch.nn import functional
+
+import gpuconv
+from tests.api.common import ALGORITHMS
+
+# docs/operations.md states these.
+BOUNDS = {"float16": 5e-4, "bfloat16": 4e-3, "float32": 2e-6, "complex64": 2e-6, "float64": 4e-15, "complex128": 4e-15}
+OPERATIONS = ("forward", "weight gradient", "average")
+MILLION = 2**20
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The dot product of every row of `left` with every row of `right`, or the mean of each row of `left`."""
+
+    operation: str
+    left: np.ndarray
+    right: np.ndarray
+
+    def _arrays(self):
+        if self.operation == "average":
+            return [self.left.reshape(1, len(self.left), -1, 64)]
+        arrays = [array.reshape(len(array), -1, 4) for array in (self.left, self.right)]
+        if self.operation == "forward":
+            return arrays
+        return [np.ascontiguousarray(array.transpose(2, 0, 1)) for array in (arrays[0], arrays[1].conj())]
+
+    def ours(self, target, **options):
+        x, *other = self._arrays()
+        if self.operation == "average":
+            return target.call(gpuconv.avg_pool, x, x.shape[2:])
+        if self.operation == "forward":
+            return target.call(gpuconv.conv, x, *other, **options)
+        return target.call(gpuconv.conv_backward_weight, x, *other, (len(self.left), len(self.right), 1), **options)
+
+    def pytorchs(self, device):
+        dtype = getattr(torch, self.left.dtype.name)
+        plain = (array.astype(np.float32) if array.dtype == bfloat16 else array for array in self._arrays())
+        x, *other = (torch.from_numpy(array).to(device, dtype) for array in plain)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            if self.operation == "average":
+                result = functional.avg_pool2d(x, x.shape[2:])
+            elif self.operation == "forward":
+                result = functional.conv1d(x, *other)
+            else:
+                w = x.new_zeros(len(self.left), len(self.right), 1, requires_grad=True)
+                (result,) = torch.autograd.grad(functional.conv1d(*other, w), w, x)
+        return result.to("cpu", torch.complex128).resolve_conj().numpy()
+
+    def errors(self, *results):
+        """Against float64, or long double where the data have float64's precision."""
+        wide = {"d": np.longdouble, "D": np.clongdouble, "F": np.complex128}.get(self.left.dtype.char, np.float64)
+        left, right = self.left.astype(wide), self.right.astype(wide)
+        exact = left.mean(1) if self.operation == "average" else np.ravel([(row * right).sum(1) for row in left])
+        return [float(np.linalg.norm(result.ravel() - exact) / np.linalg.norm(exact)) for result in results]
+
+
+@lru_cache(maxsize=1)
+def uniform(rows, terms):
+    return np.random.default_rng(terms).random((2, 2, rows, terms))
+
+
+def sums(operation, dtype, terms, rows, signed):
+    """Positive terms show a sum that stalls as it grows, and signed ones show cancellation."""
+    real, imaginary = uniform(rows, terms)
+    shift, dtype = 0.5 * signed, np.dtype(bfloat16 if dtype == "bfloat16" else dtype)
+    values = real - shift + 1j * (imaginary - shift) if dtype.kind == "c" else real - shift
+    return Sums(operation, *(values / 4).astype(dtype))
+
+
+def assert_within_bound(target, operation, dtype, terms, rows, **options):
+    for signed in False, True:
+        problem = sums(operation, dtype, terms, rows, signed)
+        (error,) = problem.errors(problem.ours(target, **options))
+        assert error < BOUNDS[dtype], f"{terms} terms, {signed=}"
+
+
+@pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_million_terms_stay_within_the_bound(target, operation, dtype):
+    options = {"algorithm": "direct"} if target.name == "emulator" else {}
+    assert_within_bound(target, operation, dtype, MILLION, 2, **options)
+
+
+@pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.parametrize("operation", OPERATIONS[:2])
+@pytest.mark.parametrize("algorithm", ["auto", *ALGORITHMS])
+def test_every_algorithm_stays_within_the_bound(device_target, algorithm, operation, dtype):
+    # The emulator computes whole tiles, however few rows there are.
+    terms = 2**14 if device_target.name == "emulator" else MILLION
+    assert_within_bound(device_target, operation, dtype, terms, 4, algorithm=algorithm)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_million_terms_through_the_implicit_gemm(emulator, dtype):
+    problem = sums("weight gradient", dtype, MILLION, 2, signed=False)
+    (error,) = problem.errors(problem.ours(emulator, algorithm="implicit_gemm"))
+    assert error < BOUNDS[dtype]
+
+
+@pytest.mark.parametrize("target", ["numpy", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64"])
+@pytest.mark.parametrize(("terms", "rows"), [(2**6, 32), (2**12, 16), (MILLION, 4)])
+def test_within_twice_pytorchs_error(target, terms, rows, dtype):
+    if target.device and not torch.cuda.is_available():
+        pytest.skip("PyTorch was built without CUDA")
+    for operation in OPERATIONS[: 2 if dtype == "complex64" else 3]:  # PyTorch pools no complex numbers
+        for signed in False, True:
+            problem = sums(operation, dtype, terms, rows, signed)
+            ours, theirs = problem.errors(problem.ours(target), problem.pytorchs("cuda" if target.device else "cpu"))
+            assert ours <= 2 * theirs, f"{operation}, {signed=}"
+
+
+def test_tf32_is_used_only_when_permitted(emulator):
+    problem = sums("forward", "float32", 2**10, 64, signed=True)
+    full, tf32 = problem.errors(
+        *(problem.ours(emulator, algorithm="implicit_gemm", precision=name) for name in ("full", "tf32"))
+    )
+    assert full < BOUNDS["float32"] < tf32 < 1e-3
