@@ -57,8 +57,26 @@ struct MappedTile {
     return descriptor + (rows * ROW_BYTES + products * (ALONG_K ? 32 : 16 * LINE_BYTES)) / 16;
   }
 
-  INLINE const u8* piece(unsigned line, unsigned number) const {
-    const unsigned offset = line * LINE_BYTES + number * 16;
-    return data + (offset ^ (offset >> 3 & LINE_BYTES - 16));
+  static INLINE unsigned swizzled(unsigned line, unsigned byte) {
+    const unsigned offset = line * LINE_BYTES + byte;
+    return offset ^ (offset >> 3 & LINE_BYTES - 16);
+  }
+
+  // A warp's 16 rows of floats from `row`, a multiple of 16, as one product takes them from registers.
+  INLINE void read(u32 (&parts)[4], unsigned row, int product) const {
+    const unsigned lane = threadIdx.x % 32;
+    if constexpr (ALONG_K) {
+      ptx::load_matrices<false>(parts, data + swizzled(row + lane % 16, 32 * product + lane / 16 * 16));
+    } else {
+      // The upper lanes take their two terms in the other order, or they would share banks with the lower.
+      const bool upper = lane >= 16;
+      const u8* const lines = data + row / BOX_ROWS * BOX_ROWS * ROW_BYTES + 8 * product * LINE_BYTES;
+      UNROLL for (int half = 0; half < 2; half++) {
+        const unsigned byte = (row % BOX_ROWS + 8 * half + lane / 4) * 4, line = lane % 4 + 4 * upper;
+        const u32 first = *reinterpret_cast<const u32*>(lines + swizzled(line, byte));
+        const u32 second = *reinterpret_cast<const u32*>(lines + swizzled(line ^ 4, byte));
+        parts[half] = upper ? second : first, parts[half + 2] = upper ? first : second;
+      }
+    }
   }
 };

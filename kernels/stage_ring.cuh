@@ -35,7 +35,7 @@ struct StageRing {
 
   INLINE void await() const { ptx::wait_for_phase(full(), lap); }
 
-  // The warp's products on this stage must be complete.
+  // The warp's products on this stage must be complete. Plain loads from it need a proxy fence, unless they fed those.
   INLINE void release() const {
     if (threadIdx.x % 32 == 0) ptx::arrive(empty());
   }

@@ -10,11 +10,12 @@
 
 // `padded_k` is k with each tap's channels rounded up to whole steps; the copies fill the rest with zeros.
 // A slot has `slot_steps` steps, and the first `long_slots` have one more.
+// With PLANAR_B, b's map has the terms in runs of `b_run`, and each run follows the last as further groups would.
 struct Params {
   Contraction c;
   Dimension padded_k;
   Mapping a, b;
-  Divisor tiles_m, tiles_n, groups;
+  Divisor tiles_m, tiles_n, groups, b_run;
   index_t jobs, slot_steps, long_slots, whole_vectors;
 };
 
@@ -54,18 +55,21 @@ INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b,
       ring.claim();
       if (box < TileA::BOXES) TileA{ring.data()}.load(box, a, p.a, c.a, job.group, m, term, ring.full());
       if (box < TileB::BOXES) {
-        TileB{b_data}.load(box, b, p.b, c.b, job.group, n, term, ring.full());
-        if (SPLIT) TileB{b_data + TileB::BYTES}.load(box, b_low, p.b, c.b, job.group, n, term, ring.full());
+        index_t run = k;
+        const Index b_term = PLANAR_B ? Index{take_digit(run, p.b_run)} : term;
+        const index_t group = job.group + (PLANAR_B ? run * p.groups.value : 0);
+        TileB{b_data}.load(box, b, p.b, c.b, group, n, b_term, ring.full());
+        if (SPLIT) TileB{b_data + TileB::BYTES}.load(box, b_low, p.b, c.b, group, n, b_term, ring.full());
       }
       ring.next();
     }
   }
 }
 
-// The value of k at which a step starts.
+// The value of k at which a step starts, or the last one ends.
 INLINE index_t unpadded(index_t k, const Params& p) {
   const index_t channel = take_digit(k, p.padded_k.count);
-  return k * p.c.k.count.value + channel;
+  return least(k * p.c.k.count.value + channel, p.c.k.size);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)

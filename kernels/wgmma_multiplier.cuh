@@ -24,6 +24,7 @@ struct WgmmaMultiplier {
   template <class Ring>
   INLINE void multiply(Ring& ring, unsigned m0, int steps) {
     if constexpr (SPLIT) multiply_parts(ring, m0, steps);
+    else if constexpr (!is_half<Factor> && !TileA::ALONG_K) multiply_turned(ring, m0, steps);
     else multiply_whole(ring, m0, steps);
   }
 
@@ -56,19 +57,46 @@ struct WgmmaMultiplier {
     previous.release();
   }
 
+  static INLINE unsigned warp_row() { return threadIdx.x / 32 % 4 * 16; }
+
+  // Products cannot transpose floats, so a passes through registers. Other warpgroups multiply meanwhile.
+  template <class Ring>
+  INLINE void multiply_turned(Ring& ring, unsigned m0, int steps) {
+    _Pragma("unroll 1") for (int step = 0; step < steps; step++) {
+      const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
+      u32 a[PRODUCTS][SLABS][4];
+      ring.await();
+      UNROLL for (int k = 0; k < PRODUCTS; k++)
+        UNROLL for (int slab = 0; slab < SLABS; slab++)
+          TileA{ring.data()}.read(a[k][slab], m0 + 64 * slab + warp_row(), k);
+      pin_each(a);
+      complete_products(sums, [&](int k) {
+        UNROLL for (int slab = 0; slab < SLABS; slab++)
+          ptx::wgmma_tf32(sums[slab], a[k][slab], TileB::moved(b, 0, k), k > 0 || step > 0);
+      });
+      ring.release();
+      ring.next();
+    }
+  }
+
+  // Starts each of a stage's products into `results`, and waits for them.
+  template <class Results, class Start>
+  static INLINE void complete_products(Results& results, Start start) {
+    pin_each(results);
+    ptx::fence_products();
+    UNROLL for (int k = 0; k < PRODUCTS; k++) start(k);
+    ptx::commit_products();
+    ptx::wait_for_products<0>();
+    pin_each(results);
+  }
+
   // The tensor cores work for another warpgroup while this one splits and adds.
   template <class Ring>
   INLINE void multiply_parts(Ring& ring, unsigned m0, int steps) {
     static_assert(!SPLIT || SLABS == 1);
-    const unsigned lane = threadIdx.x % 32, line = m0 + threadIdx.x / 32 % 4 * 16 + lane % 16;
     float products[COUNT] = {};
     const auto add_products = [&](float scale, auto start) {
-      pin_each(products);
-      ptx::fence_products();
-      UNROLL for (int k = 0; k < PRODUCTS; k++) start(k);
-      ptx::commit_products();
-      ptx::wait_for_products<0>();
-      pin_each(products);
+      complete_products(products, start);
       UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = multiply_add(products[i], scale, sums[0][i]);
     };
     UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = 0;
@@ -78,7 +106,7 @@ struct WgmmaMultiplier {
       ring.await();
       UNROLL for (int k = 0; k < PRODUCTS; k++) {
         u32 whole[4];
-        ptx::load_matrices<false>(whole, TileA{ring.data()}.piece(line, 2 * k + lane / 16));
+        TileA{ring.data()}.read(whole, m0 + warp_row(), k);
         UNROLL for (int i = 0; i < 4; i++) high[k][i] = high_part(whole[i]), low[k][i] = low_part(whole[i]);
       }
       pin_each(high), pin_each(low);

@@ -22,8 +22,10 @@ CASES = (
     "dense_nhwc/resnet50_3x3_256/float16/nhwc/backward_input",
     "dense_nhwc/vgg_3x3_128/float16/nhwc/backward_weight",
     "dense_nhwc/resnet50_3x3_512/tf32/nhwc/forward",
+    "dense_nhwc/resnet50_3x3_256/tf32/nhwc/backward_weight",
     "dense_nchw/vae_decoder_512/float16/nchw/forward",
     "dense_float32/deeplab_dilated/float32/nchw/forward",
+    "dense_float32/resnet50_3x3_512/float32/nchw/backward_weight",
 )
 _COMMAND = (sys.executable, "-m", "bench.hardware_check.hopper")
 

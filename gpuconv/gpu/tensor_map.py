@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.geometry.window import Shape
 
-_MAP_BYTES, _MAP_ALIGNMENT = 128, 64
+_MAP_BYTES = _MAP_ALIGNMENT = 128
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _FETCH_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 

@@ -14,6 +14,7 @@ from bench.cases import FAMILIES, GPU_CASES
 from bench.hardware_check import hopper
 from bench.hardware_check.runner import Check
 from bench.planning import plan_case
+from tests.emulator.counters import total
 from tests.support import targets
 from tests.support.cards import A100, H100
 from tests.support.convolutions import PASSES, Layer, channels_last
@@ -92,6 +93,34 @@ def test_the_gaps_of_a_view_are_not_read(emulator):
     view[...], case.arrays["x"] = case.arrays["x"], view
     (plan,) = best_plan(emulator, case)
     assert len(plan.launches) == 1
+
+
+@pytest.mark.parametrize(
+    ("x", "last", "copied"),
+    [
+        ((3, 32, 8, 8), "x", False),
+        ((1, 32, 6, 6), "x", False),
+        ((3, 32, 6, 6), "x", True),
+        ((1, 32, 5, 7), "x", True),
+        ((3, 32, 8, 8), "xy", True),
+        ((3, 48, 8, 8), "x", False),
+    ],
+)
+def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflicts(emulator, x, last, copied):
+    case = Layer(x, (24, x[1], 3, 3), padding=1).case("backward_weight", last=last, precision="tf32")
+    (plan,) = best_plan(emulator, case)
+    assert ("relaid y" in plan.scratch) == copied
+    (counters,) = (found for found, launch in zip(emulator.counters, plan.launches) if launch.maps)
+    reads = total(counts for line, counts in counters.by_line().items() if "mapped_tile.cuh" in line)
+    assert reads.wavefronts == reads.ideal_wavefronts > 0
+
+
+@pytest.mark.parametrize(("precision", "offered"), [("tf32", True), ("full", False)])
+def test_a_large_y_may_be_copied_once_but_not_split(precision, offered):
+    y, x = phantom((128, 256, 56, 56), np.float32, True), phantom((128, 64, 56, 56), np.float32, True)
+    with hopper.offered():
+        found = plans(gpuconv.conv_backward_weight, y, x, (256, 64, 1, 1), precision=precision)
+    assert any(map(is_hopper, found)) == offered
 
 
 def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(emulator):

@@ -21,6 +21,8 @@ GROUPED = Layer((2, 96, 7, 9), (192, 32, 3, 3), padding=1, groups=3)
 SEQUENCE = Layer((3, 72, 101), (64, 72, 1), stride=2)
 VOLUME = Layer((2, 32, 4, 5, 7), (24, 32, 2, 3, 2), stride=(1, 2, 1), padding=1, dilation=(2, 1, 1))
 DEEP = Layer((2, 88, 9, 8), (72, 88, 3, 3), padding=1)
+WHOLE_STEPS = Layer((3, 96, 16, 8), (80, 48, 3, 3), stride=(2, 1), padding=1, groups=2)  # y is read where it lies
+MANY_PIXELS = Layer((7, 32, 9, 9), (24, 32, 3, 3), padding=1)
 
 
 def is_hopper(plan):
@@ -51,9 +53,9 @@ def _results(case, target, where=is_hopper):
     return results
 
 
-def _non_finite_values_stay_local(layer, direction, dtype, target):
+def _non_finite_values_stay_local(layer, direction, dtype, target, last="xwy", **options):
     """They lie in a group's first channels, which is where the group before would overrun."""
-    case = layer.case(direction, dtype, last="xwy")
+    case = layer.case(direction, dtype, last=last, **options)
     source = case.arrays["y" if direction == INPUT else "x"]
     channel = source.shape[1] // layer.groups * (layer.groups - 1)
     source[0, channel, 2, 3], source[1, channel + 1, 5, 6] = np.nan, np.inf
@@ -64,10 +66,10 @@ def _non_finite_values_stay_local(layer, direction, dtype, target):
         np.testing.assert_array_equal(result, expected)
 
 
-def _split_floats_match_the_fma_kernel(change, target):
-    case = Layer((1, 64, 8, 8), (32, 64, 2, 4)).case(FORWARD, last="xwy", values="normal")
+def _split_floats_match_the_fma_kernel(layer, direction, change, target):
+    case = layer.case(direction, last="xwy", values="normal")
     rng = np.random.default_rng(1)
-    for name in "xw":
+    for name in "xwy":
         case.arrays[name][...] = change(case.arrays[name], name, rng)
     expected = case.expected()
     plain, *_ = _results(case, target, lambda plan: plan.label.startswith("gemm fma") and len(plan.launches) == 1)
@@ -75,9 +77,9 @@ def _split_floats_match_the_fma_kernel(change, target):
         assert relative_error(result, expected) <= relative_error(plain, expected)
 
 
-def _tf32_rounds_to_nearest(target):
+def _tf32_rounds_to_nearest(direction, target):
     """Truncating the factors would make these sums too small by 7e-4."""
-    case = Layer((1, 32, 8, 8), (32, 32, 3, 3)).case(FORWARD, last="xwy", values="normal", precision="tf32")
+    case = Layer((2, 32, 8, 8), (32, 32, 3, 3)).case(direction, last="xwy", values="normal", precision="tf32")
     for array in case.arrays.values():
         np.abs(array, out=array)
     for result in _results(case, target):
@@ -97,13 +99,21 @@ CHECKS = {
     **{f"strided_{each}": partial(_exact, STRIDED, each, "bfloat16") for each in PASSES},
     **{f"sequence_{each}": partial(_exact, SEQUENCE, each, np.float16, last="") for each in PASSES},
     **{f"volume_{each}": partial(_exact, VOLUME, each, np.float16) for each in PASSES},
-    **{f"tf32_{each}": partial(_exact, GROUPED, each, np.float32, **_TF32) for each in (FORWARD, INPUT)},
+    **{f"tf32_{each}": partial(_exact, GROUPED, each, np.float32, **_TF32) for each in PASSES},
+    "tf32_planar_backward_weight": partial(_exact, WHOLE_STEPS, WEIGHT, np.float32, last="", **_TF32),
     "float32_forward": partial(_exact, DEEP, FORWARD, np.float32, last="", fused="relu"),
     "float32_backward_input": partial(_exact, DEEP, INPUT, np.float32),
+    "float32_backward_weight": partial(_exact, MANY_PIXELS, WEIGHT, np.float32),
     "fused": partial(_exact, GROUPED, FORWARD, np.float16, fused="relu6"),
     "transposed": partial(_exact, Layer((2, 32, 10, 12), (64, 32, 4, 4), 2, 1), INPUT, np.float16, fused="relu"),
     **{f"non_finite_{each}": partial(_non_finite_values_stay_local, GROUPED, each, np.float16) for each in PASSES},
     "non_finite_float32": partial(_non_finite_values_stay_local, DEEP, INPUT, np.float32),
-    **{f"float32_accuracy_{name}": partial(_split_floats_match_the_fma_kernel, f) for name, f in _CHANGES.items()},
-    "tf32_rounding": _tf32_rounds_to_nearest,
+    "non_finite_float32_weight": partial(_non_finite_values_stay_local, MANY_PIXELS, WEIGHT, np.float32),
+    "non_finite_tf32_weight": partial(_non_finite_values_stay_local, WHOLE_STEPS, WEIGHT, np.float32, last="", **_TF32),
+    **{
+        f"float32_accuracy_{each}_{name}": partial(_split_floats_match_the_fma_kernel, layer, each, change)
+        for layer, each in ((Layer((1, 64, 8, 8), (32, 64, 2, 4)), FORWARD), (MANY_PIXELS, WEIGHT))
+        for name, change in _CHANGES.items()
+    },
+    **{f"tf32_rounding_{each}": partial(_tf32_rounds_to_nearest, each) for each in (FORWARD, WEIGHT)},
 }

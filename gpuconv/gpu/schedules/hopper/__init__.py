@@ -16,7 +16,7 @@ from gpuconv.gpu.schedules.gemm import SPLIT_FROM_TERMS
 from gpuconv.gpu.schedules.general import unreached, with_engine
 from gpuconv.gpu.schedules.hopper.operand import Unaddressable, require
 from gpuconv.gpu.schedules.hopper.pipeline import LEAST_NVRTC, engines, splits_floats
-from gpuconv.gpu.schedules.hopper.weights import prepared
+from gpuconv.gpu.schedules.hopper.prepared import prepared
 from gpuconv.gpu.schedules.relayout import layouts
 from gpuconv.gpu.tensor import Tensors
 
@@ -28,12 +28,10 @@ def runs_on(card: Card) -> bool:
 
 
 def _applies(problem: Conv, card: Card) -> bool:
-    # Both factors of a weight gradient would need transposing, which only 16-bit products do.
-    floats = problem.dtype == FLOAT32 and problem.direction is not Pass.backward_weight
     return (
         runs_on(card)
         and problem.algorithm in (Algorithm.auto, Algorithm.implicit_gemm)
-        and (problem.dtype.itemsize == 2 or floats)
+        and (problem.dtype.itemsize == 2 or problem.dtype == FLOAT32)
         and len(problem.window) <= 3
         and min(problem.channels, problem.filters) >= _FEWEST_CHANNELS
     )
@@ -49,12 +47,26 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iter
     longest = max(parts, key=lambda c: c.k.size, default=None)
     if not longest or (splits_floats(problem) and longest.k.size < SPLIT_FROM_TERMS):
         return
-    # Tiles are at least 128 rows high, but may be narrow.
-    if problem.direction is Pass.backward_weight and problem.filters % 128 and longest.to.n.size > problem.filters:
+    # Tiles are at least 128 rows high, but may be narrow. Float windows must be a, which alone can be in registers.
+    narrow = problem.filters % 128 and longest.to.n.size > problem.filters
+    if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
         parts = [longest := _transposed(longest)]
     for engine in engines(longest, card):
         with suppress(Unaddressable):
             yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, card)
+
+
+def _layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
+    """A float b is as it lies or else prepared, since channels-last suits it in only one pass."""
+    if problem.dtype != FLOAT32:
+        yield from layouts(problem, tensors, card)
+        return
+    role = "y" if problem.direction is Pass.backward_weight else "w"
+    as_it_lies = [] if splits_floats(problem) else [(Plan("", ()), tensors[role])]
+    for first, b in (*as_it_lies, prepared(problem, tensors[role], role, card)):
+        for copies, relaid in layouts(problem, {**tensors, role: b}, card):
+            if relaid[role] is b:
+                yield replace(first.then(copies), label=first.label + copies.label), relaid
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> list[Plan]:
@@ -62,12 +74,8 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> list[Plan]:
     if not _applies(problem, card):
         return []
     start = unreached(problem, tensors, card)
-    if splits_floats(problem) or (problem.dtype == FLOAT32 and problem.direction is Pass.backward_input):
-        copies, w = prepared(problem, tensors["w"], card)
-        start, tensors = copies.then(start), {**tensors, "w": w}
-    for copies, relaid in layouts(problem, tensors, card):
-        first = replace(start.then(copies), label=start.label + copies.label)
+    for copies, relaid in _layouts(problem, tensors, card):
         with suppress(Unaddressable):
-            if found := list(_on_layout(problem, first, relaid, card)):
+            if found := list(_on_layout(problem, replace(start.then(copies), label=copies.label), relaid, card)):
                 return found
     return []

@@ -1,6 +1,6 @@
 """A matrix as the copy engine reads it: the planning side of kernels/mapped_tile.cuh."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuconv.geometry.window import Padding, Shape, round_up
@@ -29,6 +29,22 @@ def line_bytes(channels: Dimension, itemsize: int, *, exact: bool) -> int:
     return min(lengths, key=lambda length: round_up(used, length) * (1 + 16 / length))
 
 
+def planes(matrix: Matrix, depth: int) -> Matrix:
+    """A planar y as filters of one tap, whose channels are a run of adjacent terms. Later runs are further groups."""
+    run, moves, ones = 1, list(matrix.columns.moves), (1,) * len(matrix.start)
+    while moves and moves[0][1] == run:
+        run *= moves.pop(0)[0]
+    runs = matrix.columns.dimension.size // run
+    # A step that ran past a run's end would multiply the next run's infinities by zeros.
+    require(runs == 1 or (run % depth == 0 and moves[0][:2] == (runs, matrix.groups * matrix.group_stride)))
+    return replace(
+        matrix,
+        tensor=replace(matrix.tensor, shape=(*matrix.tensor.shape[:2], *ones)),
+        columns=Walk.evenly(Dimension.of(run, ones, plain_last=True), 1),
+        groups=matrix.groups * runs,
+    )
+
+
 @dataclass(frozen=True)
 class Operand:
     """Its columns are k. Channels are the dimension that is adjacent in memory, and lines are the other."""
@@ -53,7 +69,6 @@ class Operand:
         channels, itemsize = self._channels.dimension, self.matrix.dtype.itemsize
         if self.along_k:
             return depth * itemsize
-        require(itemsize == 2)  # products cannot transpose wider elements
         return line_bytes(channels, itemsize, exact=channels.order is not Digits.plain)
 
     @property

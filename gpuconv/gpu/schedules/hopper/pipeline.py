@@ -13,8 +13,8 @@ from gpuconv.gpu.matrix import Dimension
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.schedules.blocking import PARTIAL_BYTES
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, MOST_TERMS, sum_tile_bytes
-from gpuconv.gpu.schedules.hopper.operand import Operand, line_bytes
-from gpuconv.gpu.tensor import index_type
+from gpuconv.gpu.schedules.hopper.operand import LINE_BYTES, Operand, line_bytes, planes, require
+from gpuconv.gpu.tensor import Tensor, index_type
 from gpuconv.gpu.tensor_map import Element
 
 # CuPy appends -arch=sm_90, which lacks wgmma. From this version on, NVRTC keeps the "a" instead of refusing both.
@@ -23,7 +23,6 @@ OPTIONS, LEAST_NVRTC = ("-arch=sm_90a",), (12, 9)
 # Rows for each width. Tiles of 192 rows have three warpgroups, and often fill the last wave where 128 would not.
 _TILES = {256: (128,), 128: (256, 192, 128), 64: (256, 128), 32: (256,)}
 _SPLIT_TILES = {128: (128,), 64: (192,), 32: (192,)}  # two sets of sums must fit in the registers
-_PIXEL_DEPTH = 64
 _FEWEST_STAGES, _MOST_STAGES = 3, 8
 _MORE_WAVES = 6  # to try, when a sum is split so that the last wave of jobs is full
 
@@ -35,6 +34,11 @@ _STEP_CLOCKS, _START_CLOCKS = 40, 3500
 
 def splits_floats(problem: Conv) -> bool:
     return problem.dtype == FLOAT32 and problem.precision is Precision.full
+
+
+def span(tensor: Tensor) -> int:
+    """The elements from a prepared tensor to its high parts, and from those to its low parts."""
+    return max(length * step for length, step in zip(tensor.shape, tensor.strides))
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class Pipeline:
     @property
     def _sums_pixels(self) -> bool:
         return self.problem.direction is Pass.backward_weight
+
+    @property
+    def _planar_b(self) -> bool:
+        return self._sums_pixels and self.problem.dtype == FLOAT32
 
     @property
     def _consumers(self) -> int:
@@ -101,9 +109,12 @@ class Pipeline:
 
     def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
         """Raises `Unaddressable` if no tensor map fits a factor."""
-        a, b = Operand(c.a, True), Operand(c.b, self._sums_pixels)
+        a = Operand(c.a, True)
+        b = Operand(planes(c.b, self.k), False) if self._planar_b else Operand(c.b, self._sums_pixels)
+        # Products cannot transpose floats. The windows of a weight gradient turn on their way to the registers.
+        require(c.a.dtype != FLOAT32 or (b.along_k and a.along_k != self._planar_b))
         element = Element.float32 if self._split else Element.tf32 if c.a.dtype == FLOAT32 else Element.bits16
-        part = c.b.tensor.size * self._split
+        part = span(c.b.tensor) * self._split
         maps = (
             a.tensor_map(element, self.m, self.k),
             *(b.tensor_map(element, self.n, self.k, i * part) for i in (1, 2)),
@@ -125,6 +136,7 @@ class Pipeline:
             A_LINE_BYTES=maps[0].swizzle,
             B_LINE_BYTES=maps[1].swizzle,
             B_OF_PIXELS=b.of_pixels,
+            PLANAR_B=self._planar_b,
             **c.constants(),
         )
         params = {
@@ -135,6 +147,7 @@ class Pipeline:
             "tiles_m": ceil_div(c.to.m.size, self.m),
             "tiles_n": ceil_div(c.to.n.size, self.n),
             "groups": c.groups,
+            "b_run": b.matrix.columns.dimension.count,
             "jobs": jobs,
             "slot_steps": steps // slots,
             "long_slots": steps % slots,
@@ -164,7 +177,7 @@ class Pipeline:
         # Every 64 rows read all of b again.
         reads = self.m // 64 * (64 + products * self.n) * self.k * itemsize
         limit = max(math, self._stage_bytes / _CACHE_BYTES, reads / _SHARED_BYTES)
-        return limit * (1.1 if self._split else 1) + _STEP_CLOCKS * 4 / min(self.stages, 4)
+        return limit * (1.1 if self._split or self._planar_b else 1) + _STEP_CLOCKS * 4 / min(self.stages, 4)
 
     def _writing_clocks(self, c: Contraction, to_partials: bool) -> float:
         """The tensor cores stand idle meanwhile."""
@@ -176,10 +189,12 @@ class Pipeline:
 
 def engines(c: Contraction, card: Card) -> Iterator[Pipeline]:
     """The tiles of the two widths that suit the layer best. They do not depend on batch or image size."""
-    problem, depth = c.to.problem, _PIXEL_DEPTH
+    problem, line = c.to.problem, max(LINE_BYTES)
     if problem.direction is not Pass.backward_weight:
         # Only past the last channel of all does a copy give zeros. Another group's NaN must not be read.
-        depth = line_bytes(c.k, problem.dtype.itemsize, exact=c.groups > 1) // problem.dtype.itemsize
+        line = line_bytes(c.k, problem.dtype.itemsize, exact=c.groups > 1)
+    # A step is one line deep, or 64 pixels where both factors are 16-bit pixels.
+    depth = line // problem.dtype.itemsize
     tiles = _SPLIT_TILES if splits_floats(problem) else _TILES
     widths = sorted(tiles, key=lambda n: round_up(c.to.n.size, n) * (1 + 128 / n))[:2]
     for n in widths:
