@@ -56,10 +56,14 @@ class Result:
         return memory.transpose(*range(axis), last, *range(axis, last))
 
     @property
+    def order(self) -> list[int]:
+        """The axes in memory, slowest first."""
+        return sorted(range(len(self.shape)), key=lambda axis: axis == self.channel_axis)
+
+    @property
     def strides(self) -> Shape:
         """In bytes, of what `allocate` gives."""
-        order = sorted(range(len(self.shape)), key=lambda axis: axis == self.channel_axis)
-        return dense_strides(self.shape, order, self.dtype.itemsize)
+        return dense_strides(self.shape, self.order, self.dtype.itemsize)
 
     def __post_init__(self) -> None:
         if prod(filter(None, self.shape)) * self.dtype.itemsize >= 2**56:

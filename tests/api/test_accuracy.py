@@ -120,6 +120,28 @@ def test_within_twice_pytorchs_error(target, terms, rows, dtype):
             assert ours <= 2 * theirs, f"{operation}, {signed=}"
 
 
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape"),
+    [((2, 16, 16, 16), (16, 4, 3, 3)), ((8, 256, 7, 7), (64, 256, 1, 1)), ((32, 128, 4, 4), (128, 128, 3, 3))],
+)
+def test_small_layers_are_within_twice_pytorchs_error_on_numpy(x_shape, w_shape):
+    rng, groups = np.random.default_rng(0), x_shape[1] // w_shape[1]
+    x, w = (rng.standard_normal(shape, np.float32) for shape in (x_shape, w_shape))
+    y = gpuconv.conv(x, w, groups=groups)
+    grad = rng.standard_normal(y.shape, np.float32)
+
+    def pytorchs(dtype):
+        inputs = [torch.tensor(array, dtype=dtype, requires_grad=True) for array in (x, w)]
+        result = functional.conv2d(*inputs, groups=groups)
+        gradients = torch.autograd.grad(result, inputs, torch.tensor(grad, dtype=dtype))
+        return [tensor.detach().numpy() for tensor in (result, *gradients)]
+
+    dx = gpuconv.conv_backward_input(grad, w, x_shape, groups=groups)
+    dw = gpuconv.conv_backward_weight(grad, x, w_shape, groups=groups)
+    for ours, theirs, exact in zip((y, dx, dw), pytorchs(torch.float32), pytorchs(torch.float64)):
+        assert np.linalg.norm(ours - exact) <= 2 * np.linalg.norm(theirs - exact)
+
+
 def test_tf32_is_used_only_when_permitted(emulator):
     problem = sums("forward", "float32", 2**10, 64, signed=True)
     full, tf32 = problem.errors(

@@ -108,9 +108,9 @@ def _gradients(
         if lowered is not None:
             grads = batch_inside(y.block(columns[0], groups, filters, *columns[1:]))
             grads = matrices(grads, (len(groups), len(filters), lowered.shape[2]))
-            # A small gradient can afford to sum each image by itself, which is more accurate than one chain of them.
+            # A small gradient can afford to sum each quarter of an image by itself, which is more accurate.
             small = len(column_boxes) <= 2 and len(filters) * lowered.shape[1] <= 1 << 16
-            parts = min(len(columns[0]), SHORT_SUM) if small else 1
+            parts = min(4 * len(columns[0]), SHORT_SUM) if small else 1
             # BLAS does better with the taller matrix on the left.
             if len(filters) < lowered.shape[1] and len(filters) <= 128:
                 yield multiply(lowered, grads.swapaxes(1, 2), parts=parts).swapaxes(1, 2)

@@ -65,10 +65,9 @@ def share(name: str, tensor: torch.Tensor) -> Array:
 
 def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
     """Memory that torch's allocator, and any graph it is capturing, owns. `shape` may be symbolic."""
-    order = sorted(range(len(result.shape)), key=lambda axis: axis == result.channel_axis)
     dtype = getattr(torch, result.dtype.name)
     try:
-        return torch.empty_permuted(shape or result.shape, order, dtype=dtype, device=like.device)
+        return torch.empty_permuted(shape or result.shape, result.order, dtype=dtype, device=like.device)
     except RuntimeError as error:
         if like.is_cpu:
             raise MemoryError(f"no memory for a {result.dtype} result of shape {result.shape}") from error
