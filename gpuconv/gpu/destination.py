@@ -62,6 +62,9 @@ class Destination:
         written = (matrix for matrix in (self.out, self.residual) if matrix)
         return sum(x.size * x.dtype.itemsize * max(x.spread(self.along_n), 1) ** 0.5 for x in written)
 
+    def written(self, slots: int, to_partials: bool) -> float:
+        return slots * self.out.size * self.sum_type.itemsize if to_partials else self.traffic
+
     def cut(self, groups: range, m: Box, n: Box) -> "Destination":
         bias, residual = (matrix and matrix.cut(groups, m, n) for matrix in (self.bias, self.residual))
         return Destination(self.problem, self.out.cut(groups, m, n), bias, residual)

@@ -17,7 +17,7 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 # From here on an FMA chain loses more than splitting does, even if each factor spreads over twelve decades.
 SPLIT_FROM_TERMS = 512
 # Longer chains would let rounding errors show in the result's own precision.
-MOST_HALF_TERMS, MOST_TERMS = 32768, 8192
+MOST_HALF_TERMS, _MOST_TERMS = 32768, 8192
 
 
 class Multiplier(Enum):
@@ -49,6 +49,10 @@ def _vector(matrix: Matrix, stored: DType) -> int:
 def fitting(size: int, lengths: Iterable[int]) -> int:
     """The tile length that covers `size` best: longer tiles reuse more, but pad more."""
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
+
+
+def fewest_slots(c: Contraction) -> int:
+    return ceil_div(c.k.size, MOST_HALF_TERMS if c.to.problem.dtype.itemsize == 2 else _MOST_TERMS)
 
 
 def sum_tile_bytes(m: int, n: int, sum_type: DType) -> int:
@@ -102,8 +106,7 @@ class Gemm:
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
         tiles_m, tiles_n = self._tiles(c)
         wanted = self.card.multiprocessors * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
-        needed = ceil_div(c.k.size, MOST_HALF_TERMS if self.dtype.itemsize == 2 else MOST_TERMS)
-        slots = max(needed, min(wanted, c.k.size // (4 * self.k)) if fill_card else 1)
+        slots = max(fewest_slots(c), min(wanted, c.k.size // (4 * self.k)) if fill_card else 1)
         return round_up(ceil_div(c.k.size, slots), self.k)
 
     def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
@@ -133,7 +136,7 @@ class Gemm:
             "stage_bytes": self.stage_bytes,
             "whole_vectors": c.to.whole_vectors,
         }
-        written = c.slots(slot_terms) * c.to.out.size * c.to.sum_type.itemsize if partials else c.to.traffic
+        written = c.to.written(c.slots(slot_terms), bool(partials))
         block = self._block_clocks(c, blocks, slot_terms, bool(partials) or c.to.whole_vectors) / CLOCK
         seconds = self.card.seconds(blocks, block, c.operand_bytes + written)
         return Launch(kernel, blocks, self.threads, c.buffers(partials), params, seconds, self.shared_bytes)

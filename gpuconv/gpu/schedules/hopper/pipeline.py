@@ -12,7 +12,7 @@ from gpuconv.gpu.destination import Partials
 from gpuconv.gpu.matrix import Dimension
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.schedules.blocking import PARTIAL_BYTES
-from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, MOST_TERMS, sum_tile_bytes
+from gpuconv.gpu.schedules.gemm import fewest_slots, sum_tile_bytes
 from gpuconv.gpu.schedules.hopper.operand import LINE_BYTES, Operand, line_bytes, planes, require
 from gpuconv.gpu.tensor import Tensor, index_type
 from gpuconv.gpu.tensor_map import Element
@@ -93,7 +93,7 @@ class Pipeline:
         return ceil_div(c.to.m.size, self.m) * ceil_div(c.to.n.size, self.n) * c.groups
 
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
-        fewest = ceil_div(c.k.size, MOST_HALF_TERMS if self.problem.dtype.itemsize == 2 else MOST_TERMS)
+        fewest = fewest_slots(c)
         if not fill_card:
             return ceil_div(c.k.size, fewest)
         tiles, room, slot_bytes = self._tiles(c), self.card.multiprocessors, c.to.out.size * c.to.sum_type.itemsize
@@ -167,7 +167,7 @@ class Pipeline:
     def _seconds(self, c: Contraction, slots: int, to_partials: bool) -> float:
         steps = ceil_div(self._padded_k(c).size, self.k * slots)
         job = (steps * self._step_clocks + self._writing_clocks(c, to_partials)) / CLOCK
-        written = slots * c.to.out.size * c.to.sum_type.itemsize if to_partials else c.to.traffic
+        written = c.to.written(slots, to_partials)
         return _START_CLOCKS / CLOCK + self.card.seconds(self._tiles(c) * slots, job, c.operand_bytes + written)
 
     @property

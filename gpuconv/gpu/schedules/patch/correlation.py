@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import Any
 
 from gpuconv.geometry.phases import all_phases, phases_cover
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit
 from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting, sum_tile_bytes
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
+from gpuconv.gpu.schedules.patch.walk import ROUND_TRIP, TileCost
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
@@ -109,8 +111,7 @@ class _Schedule:
         return self.n * (prod(tile) * to.out.dtype.itemsize + lines * SECTOR // (2 if self.whole_vectors else 1))
 
     @cached_property
-    def tile_clocks(self) -> tuple[float, float]:
-        """How long a tile keeps a multiprocessor busy, and how long it then waits for memory."""
+    def cost(self) -> TileCost:
         card, patch, dtype = self.card, self.patch, self.given.to.problem.dtype
         products = self.m * self.n * self.steps * 16
         warp_steps = self.steps * _THREADS // 32
@@ -125,32 +126,17 @@ class _Schedule:
             + self._written / CACHE_BYTES_PER_CLOCK,
         ]
         round_trips = max(1, patch.round_trips(dtype, _THREADS))
-        return overlapped(limits), self.chunks * round_trips * 700 + 600
+        return TileCost(patch, limits, (self.chunks * round_trips + 1) * ROUND_TRIP, self.resident)
 
     @property
-    def work(self) -> float:
-        busy, waiting = self.tile_clocks
-        return prod(self.patch.tiles) * (busy + waiting / self.resident) * self.patch.conflicts
+    def _members(self) -> int:
+        """Groups in a bundle."""
+        return self.given.groups // self.bundles.groups
 
-    @property
-    def seconds(self) -> float:
-        card, (busy, waiting) = self.card, self.tile_clocks
-        sharing = min(self.resident, ceil_div(self.blocks, card.multiprocessors))
-        clocks = ceil_div(prod(self.patch.tiles), self.walkers) * max(busy, (busy + waiting) / sharing) + 600 / sharing
-        return card.seconds(self.blocks, clocks / CLOCK, self.given.operand_bytes + self.bundles.to.traffic)
-
-    def plan(self) -> Plan:
+    def _packing(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
         given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
-        ring, units = self._steps_and_ring[1], 2 * self.steps
-        shared: dict[str, Constant] = {
-            "index_t": index_type(given.reach(None), patch.reach, self.fragment_elements),
-            "THREADS": _THREADS,
-            "PLANES": patch.planes,
-            "PIXELS": patch.pixels,
-        }
-        term_params = terms.params(patch, given.groups // bundles.groups, bundles.to.n.count)
         threads = self.fragment_elements // 8
-        packing = Launch(
+        return Launch(
             Kernel.of(
                 "patch_weights",
                 **shared,
@@ -174,10 +160,13 @@ class _Schedule:
             },
             self.card.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 4 * self.fragment_elements),
         )
-        exact = given.groups == bundles.groups and not given.b.leaves_tensor
-        exact &= units * patch.pixels == prod(given.k.extents) * patch.planes and patch.pixels == 1
+
+    def _multiplying(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
+        given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
+        ring, units = self._steps_and_ring[1], 2 * self.steps
+        spare_terms = patch.pixels > 1 or units > prod(patch.taps) * patch.planes or given.b.leaves_tensor
         constants = given.constants() | bundles.to.constants() | shared
-        multiplying = Launch(
+        return Launch(
             Kernel.of(
                 "patch_gemm",
                 **constants,
@@ -191,7 +180,7 @@ class _Schedule:
                 CHUNKS=self.chunks,
                 RING=ring,
                 RESIDENT=65536 // (_THREADS * self.registers),
-                PADDED=not exact,
+                PADDED=spare_terms or self._members > 1,
             ),
             self.blocks,
             _THREADS,
@@ -210,14 +199,23 @@ class _Schedule:
                 "whole_vectors": self.whole_vectors,
                 "unit_offset": patch.unit_offsets(units),
             },
-            self.seconds,
+            self.cost.seconds(self.card, self.blocks, self.walkers, 600, given.operand_bytes + bundles.to.traffic),
             self.shared_bytes,
         )
-        label = f"patch {self.m}x{self.n}x{8 * patch.planes}, {given.groups // bundles.groups} groups a bundle"
+
+    def plan(self) -> Plan:
+        patch = self.patch
+        shared: dict[str, Constant] = {
+            "index_t": index_type(self.given.reach(None), patch.reach, self.fragment_elements),
+            "THREADS": _THREADS,
+            "PLANES": patch.planes,
+            "PIXELS": patch.pixels,
+        }
+        term_params = terms.params(patch, self._members, self.bundles.to.n.count)
         return Plan(
-            label,
-            (packing, multiplying),
-            {_FRAGMENTS: self.fragment_elements * dtype.itemsize},
+            f"patch {self.m}x{self.n}x{8 * patch.planes}" + terms.bundle_label(self._members),
+            (self._packing(shared, term_params), self._multiplying(shared, term_params)),
+            {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
             Algorithm.implicit_gemm,
         )
 
@@ -249,4 +247,4 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
             options = [_Schedule(given, bundles, tiled, rows, n, card) for tiled in tilings(patch, rows)]
             options = [option for option in options if option.shared_bytes <= card.shared_bytes]
             if options:
-                yield replace(min(options, key=lambda option: option.work).plan(), spare=bool(wider) or rows < m)
+                yield replace(min(options, key=lambda option: option.cost.work).plan(), spare=bool(wider) or rows < m)

@@ -8,13 +8,14 @@ from math import prod
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit
 from gpuconv.gpu.contraction import Contraction, contractions
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.blocking import PARTIAL_BYTES
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
+from gpuconv.gpu.schedules.patch.walk import ROUND_TRIP, TileCost
 from gpuconv.gpu.schedules.sums import sum_partials
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
@@ -82,8 +83,7 @@ class _Schedule:
         return dense("partials", FLOAT32, (self.walkers, *shape), order)
 
     @cached_property
-    def tile_clocks(self) -> tuple[float, float]:
-        """How long a tile keeps a multiprocessor busy, and how long it then waits for memory."""
+    def cost(self) -> TileCost:
         card, dtype, patches = self.card, self.problem.dtype, (self.x, self.y)
         steps = ceil_div(prod(self.x.tile), 16)
         products = steps * self.filters * self.units // 16
@@ -94,19 +94,7 @@ class _Schedule:
             sum(p.traffic for p in patches) / CACHE_BYTES_PER_CLOCK,
         ]
         trips = 1 + sum(p.round_trips(dtype, _THREADS) for p in patches)
-        return overlapped(limits), 700 * trips
-
-    @property
-    def work(self) -> float:
-        busy, waiting = self.tile_clocks
-        return prod(self.x.tiles) * (busy + waiting / self.resident) * self.x.conflicts
-
-    @property
-    def seconds(self) -> float:
-        card, (busy, waiting) = self.card, self.tile_clocks
-        sharing = min(self.resident, ceil_div(self.blocks, card.multiprocessors))
-        clocks = ceil_div(prod(self.x.tiles), self.walkers) * max(busy, (busy + waiting) / sharing) + 1500
-        return card.seconds(self.blocks, clocks / CLOCK, self.bundles.operand_bytes + self.partials.nbytes)
+        return TileCost(self.x, limits, trips * ROUND_TRIP, self.resident)
 
     def plan(self, w: Tensor) -> Plan:
         x, y, partials, dtype = self.x, self.y, self.partials, self.problem.dtype
@@ -148,11 +136,14 @@ class _Schedule:
             "unit_offset": x.unit_offsets(self.units),
         }
         buffers = (x.windows.tensor.buffer, y.windows.tensor.buffer, partials.buffer)
+        seconds = self.cost.seconds(
+            self.card, self.blocks, self.walkers, 3000, self.bundles.operand_bytes + partials.nbytes
+        )
         launches = (
-            Launch(kernel, self.blocks, _THREADS, buffers, params, self.seconds, self.shared_bytes),
+            Launch(kernel, self.blocks, _THREADS, buffers, params, seconds, self.shared_bytes),
             sum_partials(self.problem, partials, w, self.card),
         )
-        label = f"patch gradient {self.filters}x{8 * x.planes}, {groups} groups a bundle"
+        label = f"patch gradient {self.filters}x{8 * x.planes}" + terms.bundle_label(groups)
         return Plan(label, launches, {partials.buffer: partials.nbytes}, Algorithm.implicit_gemm)
 
 
@@ -175,4 +166,4 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
         options = [_Schedule(problem, bundles, tiled, filters, warps_u, card) for tiled in tilings(patch, _POSITIONS)]
         options = [x for x in options if x.shared_bytes <= card.shared_bytes and x.partials.nbytes <= PARTIAL_BYTES]
         if options:
-            yield min(options, key=lambda option: option.work).plan(tensors["w"])
+            yield min(options, key=lambda option: option.cost.work).plan(tensors["w"])

@@ -39,3 +39,7 @@ def params(patch: Patch, groups: int, filters: int) -> dict[str, Any]:
         "channels": terms.count,
         "groups": groups,
     }
+
+
+def bundle_label(groups: int) -> str:
+    return f", {groups} groups in a bundle" if groups > 1 else ""
