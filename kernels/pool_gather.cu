@@ -38,23 +38,6 @@ constexpr int RUN = 64;  // terms that are summed before they join the total, wh
 
 struct Output { index_t batch, channel, at[RANK]; };
 
-template <class T>
-struct Maximum {
-  T value{};
-  index_t cell = -1;  // none yet
-
-  INLINE void join(const Maximum& other) {
-    if (other.cell < 0) return;
-    if (cell < 0 || (other.cell < cell ? !displaces(value, other.value) : displaces(other.value, value))) *this = other;
-  }
-};
-
-struct Total {
-  Sum value{};
-
-  INLINE void join(const Total& other) { value = add(value, other.value); }
-};
-
 using Partial = Select<SELECTS, Maximum<Source>, Total>;
 
 template <class T>

@@ -1,11 +1,24 @@
-// Sums of several channels at once, and their division by a count without a division instruction.
+// What the tuned pools share: reads that may fall outside, and division by a count without a division instruction.
 #include "pool_order.cuh"
 #include "vector.cuh"
 
+constexpr bool IS_MAX = REDUCTION == Reduction::max;
+
+// Of minus infinity, which displaces nothing.
+constexpr u64 LOWEST_BITS =
+    same<T, f16> ? 0xfc00 : same<T, bf16> ? 0xff80 : same<T, float> ? 0xff800000 : 0xfffull << 52;
+
+template <bool LOWEST>
+INLINE T filler() {
+  return bit_cast<T>(Select<is_half<T>, u16, Select<same<T, float>, u32, u64>>(LOWEST ? LOWEST_BITS : 0));
+}
+
 // Chooses between whole words: a choice between elements would unpack and repack 16-bit ones.
-template <int N>
-INLINE Vector<T, N> load_or_zeros(const T* array, index_t offset, bool real) {
-  Raw<N * sizeof(T)> raw{};
+template <int N, bool LOWEST = false>
+INLINE Vector<T, N> load_or_filler(const T* array, index_t offset, bool real) {
+  Vector<T, N> fillers;
+  UNROLL for (int i = 0; i < N; i++) fillers[i] = filler<LOWEST>();
+  auto raw = bit_cast<Raw<N * sizeof(T)>>(fillers);
   if (real) raw = *reinterpret_cast<const Raw<N * sizeof(T)>*>(array + offset);
   return bit_cast<Vector<T, N>>(raw);
 }

@@ -7,3 +7,21 @@ INLINE bool displaces(T challenger, T holder) {
     return ptx::displaces(convert<float>(challenger), convert<float>(holder));
   else return !(challenger <= holder) && holder == holder;
 }
+
+// Partial results, which join in any order. Kernels also hand them to each other through global memory.
+template <class T>
+struct Maximum {
+  T value{};
+  index_t cell = -1;  // none yet
+
+  INLINE void join(const Maximum& other) {
+    const bool wins = displaces(other.value, value) | (other.cell < cell & !displaces(value, other.value));
+    if (other.cell >= 0 & (cell < 0 | wins)) *this = other;
+  }
+};
+
+struct Total {
+  Sum value{};
+
+  INLINE void join(const Total& other) { value = add(value, other.value); }
+};

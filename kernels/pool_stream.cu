@@ -47,13 +47,13 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_stream(const T* __restrict__ x, i64* __restrict__ indices, T* __restrict__ y, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {
-    strip.tile(p.source).copy<true>(x, p.strips.teams);
+    strip.tile(p.source).read(x);
     end_copy_group();
     await_copies<0>();
   }
   if (strip.exists()) walk(p, strip, strip.view(x, p.source), strip.view(y, p.result), indices);
   if constexpr (STAGED) {
     __syncthreads();
-    strip.tile(p.result).copy<false>(y, p.strips.teams);
+    strip.tile(p.result).write(y);
   }
 }

@@ -89,8 +89,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_stream_backward(const T* __restrict__ dy, const T* __restrict__ x, T* __restrict__ dx, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {
-    if constexpr (IS_MAX) strip.tile(p.other).copy<true>(x, p.strips.teams);
-    strip.tile(p.source).copy<true>(dy, p.strips.teams);
+    if constexpr (IS_MAX) strip.tile(p.other).read(x);
+    strip.tile(p.source).read(dy);
     end_copy_group();
     await_copies<0>();
   }
@@ -99,6 +99,6 @@ pool_stream_backward(const T* __restrict__ dy, const T* __restrict__ x, T* __res
          strip.view(dx, p.result));
   if constexpr (STAGED) {
     __syncthreads();
-    strip.tile(p.result).copy<false>(dx, p.strips.teams);
+    strip.tile(p.result).write(dx);
   }
 }

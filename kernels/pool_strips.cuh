@@ -2,6 +2,7 @@
 //
 // A step is one window going forward, and one stride of cells going backward. A strip is a few rows of steps, WIDE
 // steps across, in CHANNELS channels of one slice. If STAGED, a block owns a box of steps and works in shared memory.
+// A warp then has adjacent strips of a few planes, which the plan lays out so that its lanes meet different banks.
 #include "pool_tile.cuh"
 #include "pool_windows.cuh"
 
@@ -9,9 +10,9 @@ struct Strips {
   index_t first[4], end[4];  // of all steps, by plane, slice, row and column
   index_t tile[4];
   Divisor tiles[4];
-  Divisor inner_channels, columns, inner_planes, rows, slices, outer_channels;  // a strip's digits, lowest first
-  index_t height;
-  Teams teams;
+  Divisor inner_channels, columns, rows, slices, outer_channels;  // lowest first: a thread's digits, or a STAGED warp's
+  Divisor warp_columns, planes_apart;
+  index_t warp_planes, height;
 };
 
 struct Averaging {
@@ -31,19 +32,22 @@ struct Strip {
   index_t plane, channel, slice, row, end_row, column;
 
   INLINE explicit Strip(const Strips& p) {
-    index_t block = blockIdx.x, digits = STAGED ? threadIdx.x : block * blockDim.x + threadIdx.x;
+    index_t block = blockIdx.x, lane = threadIdx.x % 32;
+    index_t digits = STAGED ? threadIdx.x / 32 : block * blockDim.x + threadIdx.x;
     UNROLL for (int a = 3; a >= 0; a--) {
       begin[a] = p.first[a] + (STAGED ? take_digit(block, p.tiles[a]) * p.tile[a] : 0);
       end[a] = STAGED ? least(begin[a] + p.tile[a], p.end[a]) : p.end[a];
     }
     const index_t inner = STAGED || ROW_VECTORS ? 0 : take_digit(digits, p.inner_channels);
-    column = begin[3] + take_digit(digits, p.columns) * WIDE;
-    const index_t inner_plane = STAGED ? take_digit(digits, p.inner_planes) : 0;
+    const index_t across = take_digit(digits, p.columns);
+    column = begin[3] + (STAGED ? across * p.warp_columns.value + take_digit(lane, p.warp_columns) : across) * WIDE;
     row = begin[2] + take_digit(digits, p.rows) * p.height;
     end_row = least(row + p.height, end[2]);
     slice = begin[1] + take_digit(digits, p.slices);
     channel = STAGED ? 0 : (take_digit(digits, p.outer_channels) * p.inner_channels.value + inner) * CHANNELS;
-    plane = begin[0] + (STAGED ? digits * p.inner_planes.value + inner_plane : digits);
+    const index_t between = STAGED ? take_digit(digits, p.planes_apart) : 0;
+    plane = STAGED ? begin[0] + (digits * p.warp_planes + lane) * p.planes_apart.value + between : digits;
+    if (STAGED && lane >= p.warp_planes) plane = end[0];
   }
 
   INLINE bool exists() const { return plane < end[0] && slice < end[1] && row < end[2] && column < end[3]; }

@@ -4,53 +4,63 @@
 
 enum { SLICE, ROW, COLUMN };
 
-// What a read outside the view gives. A maximum does not mind seeing the nearest cell again.
-enum class Outside { nearest, zero };
+// What a read outside the plane gives. For a maximum, minus infinity and the nearest cell serve equally well.
+enum class Outside { lowest, zero };
+
+// Whether a strip's cells are adjacent, and all within reach of one pointer.
+constexpr bool DENSE_ROWS = STAGED || ROW_VECTORS;
 
 // A cell is CHANNELS adjacent elements. With ROW_VECTORS, the CORE cells from `column` on are inside and aligned.
 template <class Element>
 struct View {
-  Element* first;  // the cell at `low`
-  index_t low[3], high[3], steps[3];
+  Element* array;
+  uindex_t origin;  // of cell 0; unsigned, since a tile need not hold that cell, and offsets may be out of range
+  index_t sizes[3], steps[3];
 
-  INLINE bool has(int axis, index_t at) const { return inside(at - low[axis], high[axis] - low[axis]); }
-  INLINE index_t nearest(int axis, index_t at) const { return greatest(least(at, high[axis] - 1), low[axis]); }
-  // Unsigned, since that of a cell outside may be out of range.
-  INLINE uindex_t offset(int axis, index_t at) const {
-    return uindex_t(at - low[axis]) * (axis == COLUMN && (STAGED || ROW_VECTORS) ? 1 : steps[axis]);
+  INLINE bool has(int axis, index_t at) const { return inside(at, sizes[axis]); }
+  INLINE index_t nearest(int axis, index_t at) const { return greatest<index_t>(least(at, sizes[axis] - 1), 0); }
+  INLINE uindex_t offset(int axis, index_t at) const { return uindex_t(at) * steps[axis]; }
+
+  // With DENSE_ROWS it points to `column`, and otherwise to the row's start.
+  INLINE Element* line_at(index_t slice, index_t row, index_t column) const {
+    return array + index_t(origin + offset(SLICE, slice) + (DENSE_ROWS ? column : 0) + offset(ROW, row));
   }
 
-  INLINE Element* row_at(index_t slice, index_t row) const {
-    return first + index_t(offset(SLICE, slice) + offset(ROW, row));
-  }
-
-  // Cells column + FROM to column + FROM + COUNT - 1.
-  template <int CORE, int FROM, int COUNT, Outside OUTSIDE>
+  // Cells column + FROM to column + FROM + COUNT - 1. Those outside the row may be anything, unless they are USED.
+  template <int CORE, int FROM, int COUNT, Outside OUTSIDE, bool USED = true>
   INLINE auto read(index_t slice, index_t row, index_t column) const {
-    constexpr bool NEAREST = OUTSIDE == Outside::nearest;
-    using Cell = Vector<T, CHANNELS>;
-    if (NEAREST) slice = nearest(SLICE, slice), row = nearest(ROW, row);
-    const bool real = NEAREST || (has(SLICE, slice) & has(ROW, row));
-    const Element* line = row_at(slice, row);
+    constexpr bool LOWEST = OUTSIDE == Outside::lowest;
+    const bool real = LOWEST || (has(SLICE, slice) & has(ROW, row));
+    if (LOWEST || STAGED) slice = nearest(SLICE, slice), row = nearest(ROW, row);
+    const Element* line = line_at(slice, row, column);
+    Vector<Vector<T, CHANNELS>, COUNT> cells;
     [[maybe_unused]] Vector<T, CORE> core;
-    if constexpr (ROW_VECTORS) core = load_or_zeros<CORE>(line, column, real);
-    Vector<Cell, COUNT> cells;
+    if constexpr (ROW_VECTORS) core = load_or_filler<CORE>(line, 0, real);
     UNROLL for (int i = 0; i < COUNT; i++) {
-      const index_t at = NEAREST ? nearest(COLUMN, column + FROM + i) : column + FROM + i;
-      if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
-      else cells[i] = load_or_zeros<CHANNELS>(line, offset(COLUMN, at), NEAREST || (real & has(COLUMN, at)));
+      const index_t wanted = column + FROM + i, at = LOWEST ? nearest(COLUMN, wanted) : wanted;
+      if constexpr (STAGED) {
+        // A tile has margins, so every lane can read at the same distance and keep to its own bank.
+        const T cell = line[FROM + i];
+        cells[i][0] = real & (!USED || has(COLUMN, wanted)) ? cell : filler<LOWEST>();
+      } else if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
+      else {
+        const index_t from = ROW_VECTORS ? at - column : offset(COLUMN, at);
+        cells[i] = load_or_filler<CHANNELS>(line, from, LOWEST || (real & has(COLUMN, at)));
+      }
     }
     return cells;
   }
 
   // The row must be inside. Cells past its end are dropped.
-  template <int CORE>
+  template <int CORE, int I = 0>
   INLINE void write(index_t slice, index_t row, index_t column,
                     const Vector<Vector<Element, CHANNELS>, CORE>& cells) const {
-    Element* line = row_at(slice, row);
-    if constexpr (ROW_VECTORS) store(line + column, bit_cast<Vector<Element, CORE>>(cells));
-    else
-      UNROLL for (int i = 0; i < CORE; i++)
-        if (i == 0 || column + i < high[COLUMN]) store(line + index_t(offset(COLUMN, column + i)), cells[i]);
+    Element* line = line_at(slice, row, column);
+    if constexpr (ROW_VECTORS) store(line, bit_cast<Vector<Element, CORE>>(cells));
+    else {
+      if (I == 0 || has(COLUMN, column + I)) store(line + index_t(STAGED ? I : offset(COLUMN, column + I)), cells[I]);
+      // Not a loop: the emulator would take its stores for one instruction, and miscount bank conflicts.
+      if constexpr (I + 1 < CORE) write<CORE, I + 1>(slice, row, column, cells);
+    }
   }
 };

@@ -5,7 +5,6 @@
 using Cell = Vector<T, CHANNELS>;
 using Sums = Vector<Sum, CHANNELS>;
 
-constexpr bool IS_MAX = REDUCTION == Reduction::max;
 constexpr int KEPT_ROWS = greatest(TAPS[ROW] - STRIDE[ROW], 0);  // shared by one window and the next
 
 #if __CUDA_ARCH__ >= 900
@@ -63,8 +62,8 @@ struct Totals {
 
 using Reduced = Select<IS_MAX, Winners, Totals>;
 
-// The padding repeats the edge cell, so when tap 0 wins, it stands for the window's first real tap.
-INLINE int real_tap(int tap, index_t start) { return tap ? tap : greatest<index_t>(-start, 0); }
+// The padding never beats the edge cell, so when tap 0 wins, it stands for the window's first real tap.
+INLINE int real_tap(int tap, index_t start) { return tap || !PADDED ? tap : greatest<index_t>(-start, 0); }
 
 // Windows column + FROM to column + FROM + COUNT - 1. `slice` and `row` are the cells under their first taps.
 template <int FROM, int COUNT>
@@ -97,8 +96,8 @@ struct SlidingWindows {
   INLINE static void reduce_row(Reduced (&parts)[COUNT], const View<const T>& x, index_t slice, index_t row,
                                 index_t column) {
     constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT, CELLS = (COUNT - 1) * STEP + TAPS[COLUMN];
-    constexpr Outside OUTSIDE = IS_MAX ? Outside::nearest : Outside::zero;
-    const auto cells = x.read<WIDE * STEP, FIRST, CELLS, OUTSIDE>(slice, row, column * STEP);
+    constexpr Outside OUTSIDE = IS_MAX ? Outside::lowest : Outside::zero;
+    const auto cells = x.read<WIDE * STEP, FIRST, CELLS, OUTSIDE, PADDED>(slice, row, column * STEP);
     UNROLL for (int i = 0; i < COUNT; i++) {
       const int start = FIRST + i * STEP;
       parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(0, column * STEP + start) : 0);

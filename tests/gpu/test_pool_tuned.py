@@ -1,4 +1,4 @@
-"""The streaming schedules for small windows, and global average pooling."""
+"""The streaming schedules for small windows, and global pooling."""
 
 from dataclasses import replace
 
@@ -8,8 +8,8 @@ import pytest
 import gpuconv
 from bench.cases import GPU_CASES
 from bench.planning import plan_case
-from gpuconv.gpu.card import CLOCK
 from gpuconv.gpu.schedules.pooling import stream
+from tests.emulator.counters import total
 from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
@@ -71,6 +71,7 @@ def test_maxima_are_the_first_of_a_tie_or_the_first_nan(device_target, schedule,
         ("avg", fixed(2, 3, 2, [(0, 1), (2, 0)], ceil_mode=True), BFLOAT16, (1, 2, 9, 10), np.asarray),
         ("avg", fixed(2, 2, 2, divisor_override=-3), np.float32, (1, 2, 7, 8), np.asarray),
         ("avg", fixed(1, 4, 3, 2, count_include_pad=False), np.float64, (2, 5, 31), np.asarray),
+        ("max", fixed(2, 3, 2), np.float16, (1, 13, 23, 27), np.asarray),
         ("max", fixed(2, 2, [3, 4]), np.float32, (1, 2, 10, 11), with_gaps),
         ("max", fixed(2, 5, 1, [(4, 0), 2]), np.float16, (1, 2, 6, 7), channels_last),
         ("max", fixed(3, 2, 2), np.float16, (1, 2, 5, 6, 8), np.asarray),
@@ -84,15 +85,16 @@ def test_other_windows(device_target, reduction, pool, dtype, shape, layout):
 @pytest.mark.parametrize(
     ("pool", "shape"),
     [
-        (OVERLAPPING, (1, 37, 5, 3)),
+        (OVERLAPPING, (1, 137, 5, 3)),
         (OVERLAPPING, (1, 2, 75, 13)),
-        (OVERLAPPING, (1, 2, 21, 301)),
+        (OVERLAPPING, (1, 1, 21, 301)),
+        (fixed(3, 2, 2), (1, 1, 3, 21, 301)),
         (fixed(3, 2, 2), (1, 2, 41, 3, 7)),
         (fixed(3, 2, 2), (1, 2, 5, 45, 13)),
     ],
 )
 def test_tiles_that_cut_each_axis(device_target, monkeypatch, pool, shape):
-    monkeypatch.setattr(stream, "_TILE_BYTES", (1000, 2500))
+    monkeypatch.setattr(stream, "_TILE_BYTES", (2000, 4500))
     ran = check(device_target, "max", pool, small_integers(shape, np.float16), where=labelled("staged"))
     assert max(plan.launches[0].blocks for plan in ran) > shape[0]
 
@@ -119,9 +121,43 @@ def test_global_averages(device_target, dtype, layout):
         check(device_target, "avg", Adaptive((1,) * (x.ndim - 2)), x, passes="f", where=where)
         dy = small_integers((*shape[:2], *[1] * (x.ndim - 2)), dtype)
         wanted = np.broadcast_to(dy.astype(np.float64) / x[0, 0].size, shape).astype(dtype)
-        options = {"out": np.empty_like(x), "where": labelled("pool spread")}
+        options = {"out": np.empty_like(x), "where": labelled("spread")}
         ((plan, dx),) = device_target.each_plan(gpuconv.adaptive_avg_pool_backward, dy, shape, **options)
         np.testing.assert_array_equal(dx, wanted, plan.label)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+def test_global_maxima(device_target, dtype, layout):
+    for shape in (3, 24, 7, 7), (1, 8, 3, 3), (2, 8, 16), (1, 8, 9, 11, 13):
+        x = awkward(shape, dtype, layout)
+        x[0, 0], x[0, 2] = -np.inf, small_integers(shape[2:], dtype)
+        x[0, 5][np.isnan(x[0, 5]) | (x[0, 5] > 0)] = -0.0
+        pool = Adaptive((1,) * (x.ndim - 2))
+        check(device_target, "max", pool, x, passes="fib", where=labelled("pool whole"), layout=layout)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+@pytest.mark.parametrize("size", [(61, 67), (64, 65)])
+def test_a_large_plane_is_cut_into_parts(device_target, layout, size):
+    x = small_integers((2, 8, *size), np.float16, layout=layout)
+    x[0, 0], x[0, 1, [40, 60], [3, 1]], x[0, 2, -1, -1] = -np.inf, np.nan, 5
+    for reduction, passes in ("max", "ib"), ("avg", "f"):
+        ran = check(device_target, reduction, Adaptive((1, 1)), x, passes=passes, where=labelled("pool whole"))
+        assert any(plan.scratch.keys() & {"maxima", "sums"} for plan in ran)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("shape", [(256, 2048, 7, 7), (32, 96, 112, 112), (1, 64, 1024, 1024)])
+def test_global_pools_run_on_their_tuned_schedule(shape, last):
+    x, dy = phantom(shape, np.float16, last), phantom((*shape[:2], 1, 1), np.float16)
+    calls = (gpuconv.adaptive_avg_pool, x, 1), (gpuconv.adaptive_max_pool, x, 1)
+    for call in (*calls, (gpuconv.adaptive_max_pool_backward, dy, x)):
+        best = plans(*call)[0]
+        assert is_tuned(best)
+        for launch in best.launches:
+            compiled = compile_kernel(launch.kernel, 90)
+            assert (compiled.spill_bytes, compiled.stack_bytes, ".ftz" in compiled.ptx) == (0, 0, False)
 
 
 @pytest.mark.parametrize("value", [8, 2411 * 2.0**-149, np.inf])
@@ -155,31 +191,55 @@ def test_the_benchmarks_kernels_stay_in_registers_and_keep_subnormals(arch):
 
 
 @pytest.mark.parametrize("last", [False, True])
-@pytest.mark.parametrize("name", ["max_pool", "max_pool_backward", "adaptive_avg_pool"])
+@pytest.mark.parametrize("name", ["max_pool", "max_pool_backward", "adaptive_avg_pool", "adaptive_max_pool"])
 def test_many_sizes_share_few_kernels(name, last):
     rng, kernels = np.random.default_rng(0), set()
     for batch, height, width in zip(*rng.integers(4, 260, (3, 100)).tolist()):
         x = phantom((batch, 64, height, width), np.float16, last)
         dy = phantom((batch, 64, *gpuconv.output_size((height, width), 3, 2, 1)), np.float16, last)
-        arguments = {"max_pool": (x, 3, 2, 1), "max_pool_backward": (dy, x, 3, 2, 1), "adaptive_avg_pool": (x, 1)}
-        kernels |= {launch.kernel for launch in plans(getattr(gpuconv, name), *arguments[name])[0].launches}
+        arguments = {"max_pool": (x, 3, 2, 1), "max_pool_backward": (dy, x, 3, 2, 1)}.get(name, (x, 1))
+        kernels |= {launch.kernel for launch in plans(getattr(gpuconv, name), *arguments)[0].launches}
     assert len(kernels) <= 8
+
+
+def test_windows_that_overhang_only_some_sizes_share_few_kernels():
+    shapes = np.random.default_rng(0).integers(4, 260, (100, 3)).tolist()
+    images = [phantom((batch, 64, *sizes), np.float32) for batch, *sizes in shapes]
+    assert len({plans(gpuconv.avg_pool, x, 2, ceil_mode=True)[0].launches[0].kernel for x in images}) <= 8
 
 
 def test_a_tiny_pool_needs_no_kernel_of_its_own():
     assert not is_tuned(plans(gpuconv.max_pool, phantom((2, 8, 16, 16), np.float32), 3, 2, 1)[0])
 
 
-@pytest.mark.parametrize("last", [False, True])
-@pytest.mark.parametrize("size", [55, 112])
-def test_memory_is_read_little_more_than_once_and_the_banks_keep_up(emulator, size, last):
-    layout = channels_last if last else np.asarray
-    small_card = emulator.on(replace(H100, multiprocessors=1))  # which this batch fills, as a real one fills an H100
-    x = small_integers((2, 16, size, size), np.float16, layout=layout)
-    dy = small_card.call(gpuconv.max_pool, x, 3, 2, 1)
-    (forward,) = small_card.counters
-    small_card.call(gpuconv.max_pool_backward, dy, x, 3, 2, 1)
-    (backward,) = small_card.counters
-    for counts, needed in (forward, x.nbytes + dy.nbytes), (backward, 2 * x.nbytes + dy.nbytes):
-        assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * needed
-        assert counts.wavefronts / CLOCK < needed / small_card.device.card().bandwidth  # bank conflicts included
+def reduced(case):
+    """The case on a few planes, a card, and its plan there: that of the full batch, or with lower strips."""
+    *slices, rows, columns = case.layer.sizes
+    groups = (120 if case.layout == "nchw" else 32) if columns % 2 else 16
+    layer = replace(case.layer, batch=1, groups=groups, sizes=(*[2] * len(slices), rows, columns))
+    small, full = replace(case, layer=layer), plan_case(case).plans[0]
+
+    def height(plan):
+        return plan.launches[0].params.get("strips", {}).get("height", 0)
+
+    def schedule(plan):
+        return plan.launches[0].kernel, plan.label.partition(", strips")[0]
+
+    cards = [replace(H100, multiprocessors=count) for count in (1, 4, 132)]
+    found = [(card, plan) for card in cards for plan in plan_case(small, card).plans]
+    alike = [(card, plan) for card, plan in found if schedule(plan) == schedule(full) and height(plan) <= height(full)]
+    card, plan = max(alike, key=lambda pair: height(pair[1]))
+    return small, card, plan.label
+
+
+@pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: case.key)
+def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts(emulator, case):
+    small, card, label = reduced(case)
+    target, call = emulator.on(card), small.call(small.arrays(np.ones))
+    list(target.each_plan(call.func, *call.args, where=lambda plan: plan.label == label))
+    (counts,) = target.counters
+    assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * small.bytes
+    assert counts.wavefronts <= 1.02 * counts.ideal_wavefronts
+    if counts.wavefronts:
+        in_walk = total(part for line, part in counts.by_line().items() if "pool_view.cuh" in line)
+        assert 0 < in_walk.wavefronts == in_walk.ideal_wavefronts

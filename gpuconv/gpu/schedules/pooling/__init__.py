@@ -1,9 +1,10 @@
 """Plans for the pools, their gradients, unpooling and col2im."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Unpool
-from gpuconv.gpu.card import LAUNCH_SECONDS, Card
+from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.schedules.pooling import general, stream, unpool, whole
 from gpuconv.gpu.tensor import Tensors
@@ -19,7 +20,7 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, card: Card) -
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
         for plan in (*stream.plans(problem, tensors, card), *whole.plans(problem, tensors, card)):
-            yield stream.delayed(plan, tiny * LAUNCH_SECONDS)
+            yield replace(plan, spare=True) if tiny else plan
 
 
 def col2im_plans(problem: Columns, tensors: Tensors, card: Card) -> Iterator[Plan]:

@@ -63,9 +63,14 @@ class Gather:
             return [self._launch(card, outputs, sources, terms, lanes)]
         found = [self._launch(card, outputs, sources, terms, lanes, parts=parts, first_part=nth * parts)]
         if nth == boxes - 1:
-            lanes = min(power_below(parts * boxes // 4), THREADS // self._beside)
-            found.append(self._launch(card, outputs, sources, [1] * len(terms), lanes, merged_parts=parts * boxes))
+            found.append(self.merge(card, outputs, parts * boxes))
         return found
+
+    def merge(self, card: Card, outputs: Box, parts: int) -> Launch:
+        """Joins each output's partial results, which are in the launch's last buffer."""
+        lanes = min(power_below(parts // 4), THREADS // self._beside)
+        sources = everything(self.source.shape[2:])
+        return self._launch(card, outputs, sources, [1] * len(self.windows), lanes, merged_parts=parts)
 
     @property
     def _selects(self) -> bool:
@@ -179,9 +184,9 @@ def _steps(tensor: Tensor, outputs: Box) -> dict[str, Any]:
     return {"offset": offset, "batch": batch, "channel": channel, "cell": cell}
 
 
-def as_plan(launches: Sequence[Launch], **scratch: int) -> Plan:
+def as_plan(launches: Sequence[Launch], label: str = "pool gather", **scratch: int) -> Plan:
     for launch in launches:
-        if partials := launch.buffers[-1]:
+        if launch.params.get("merged_parts") and (partials := launch.buffers[-1]):
             size = launch.params["merged_parts"] * launch.params["outputs"] * _PARTIAL_BYTES
             scratch[partials] = max(size, scratch.get(partials, 0))
-    return Plan("pool gather", tuple(launches), scratch)
+    return Plan(label, tuple(launches), scratch)

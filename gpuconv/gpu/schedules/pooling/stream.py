@@ -1,6 +1,7 @@
 """Plans on pool_stream.cu and pool_stream_backward.cu, for small windows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import gcd, prod
 from typing import Any
 
@@ -10,14 +11,13 @@ from gpuconv.geometry.window import Shape, ceil_div, taps
 from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.pooling.layouts import by_planes, channels_inner, is_packed
-from gpuconv.gpu.schedules.pooling.strips import INSTRUCTIONS_PER_CLOCK, Streaming, Strip, streaming
+from gpuconv.gpu.schedules.pooling.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS, Streaming, Strip, streaming
 from gpuconv.gpu.schedules.pooling.tiles import MOST_WARPS, NO_LAYOUT, Tile, best_warp, largest_tile
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
 
 _THREADS = 128  # without staging
 _TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)  # within what every card has
 _SMALLEST_TILE_BYTES = 8 << 10
-LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
 _BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
 
 
@@ -31,7 +31,9 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
     rows = work.whole[2]
     for strip in direct:
         heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
-        yield from sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]
+        usual = strip is direct[0] and (strip.row_vectors or not staged)
+        for plan in sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]:
+            yield replace(plan, spare=not usual)
     # A small problem gets small tiles, so that every multiprocessor has several.
     share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * card.multiprocessors), _SMALLEST_TILE_BYTES)
     sizes = sorted({min(size, share) for size in _TILE_BYTES})
@@ -41,10 +43,10 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
 
 
 def _staged_strips(work: Streaming) -> list[Strip]:
-    """Pairs of steps suit the banks where planes are odd, and an odd number of them where they are not."""
-    odd = next((wide for wide in (7, 3) if Strip(work, wide).fits), 1)
-    strips = [Strip(work, wide, staged=True) for wide in (2, odd)]
-    return [strip for strip in strips if strip.fits] if all(map(is_packed, work.tensors.values())) else []
+    """Narrow strips need few planes in a tile. Wide ones repeat less work, and are an odd number of words across."""
+    choices = (2, 1), (6,) if work.dtype.itemsize == 2 else (5, 3)
+    fitting = [[strip for wide in wides if (strip := Strip(work, wide, staged=True)).fits] for wides in choices]
+    return [strips[0] for strips in fitting if strips] if all(map(is_packed, work.tensors.values())) else []
 
 
 def _has_row_vectors(work: Streaming, wide: int) -> bool:
@@ -146,10 +148,11 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
         Sum=accumulator(work.dtype),
         REDUCTION=work.problem.reduction,
         INDICES="indices" in work.tensors,
-        COUNTED=work.divisor is None,
+        COUNTED=strip.counts_taps,
         TAPS=taps(work.window),
         STRIDE=tuple(axis.stride for axis in work.window),
         LEFT=work.window[2].before,
+        PADDED=strip.checks_cells,
         WIDE=strip.wide,
         CHANNELS=strip.channels,
         ROW_VECTORS=strip.row_vectors,
@@ -177,6 +180,7 @@ def _launch(
         "tiles": tuple(map(ceil_div, whole, tile.steps if tile else whole)),
         "inner_channels": inner,
         "warp_columns": tile.warp.columns if tile else 1,
+        "planes_apart": tile.warp.apart if tile else 1,
         "warp_planes": tile.warp.planes if tile else 1,
         "outer_channels": source.shape[1] // strip.channels // inner,
         "height": height,

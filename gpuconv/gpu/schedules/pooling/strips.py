@@ -12,6 +12,8 @@ from gpuconv.gpu.schedules.pooling.axes import UNIT_AXIS, counted_cells
 from gpuconv.gpu.schedules.pooling.layouts import channels_inner, with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
+INSTRUCTIONS_PER_CLOCK = 90  # of single threads, on one multiprocessor
+LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
 _MOST_TAPS, _LONGEST_STRIDE = 16, 4  # on one axis
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 
@@ -24,7 +26,7 @@ class Reach(NamedTuple):
     trail: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Streaming:
     """The problem with three spatial axes. Steps are as in pool_strips.cuh."""
 
@@ -54,7 +56,16 @@ class Streaming:
         shifted = [range(axis.before // axis.stride, ceil_div(axis.size + axis.before, axis.stride)) for axis in outer]
         return [*shifted, range(ceil_div(row.size, row.stride))]
 
-    def reach(self, role: str) -> list[Reach]:
+    @cached_property
+    def whole(self) -> Shape:
+        """How many planes there are, and steps on each axis."""
+        return (prod(self.tensors[self.roles[0]].shape[:2]), *map(len, self.steps))
+
+    @cached_property
+    def reach(self) -> dict[str, list[Reach]]:
+        return {role: self._reach(role) for role in self.tensors}
+
+    def _reach(self, role: str) -> list[Reach]:
         found: list[Reach] = []
         for a, axis in enumerate(self.window):
             shift = 0 if a == 2 else axis.before  # of the cells that a backward step owns
@@ -71,11 +82,16 @@ class Streaming:
 
     def extents(self, role: str, steps: Shape) -> Shape:
         """Of the cells that a box of steps touches, wherever it lies and however small the tensor is."""
-        return tuple(n * reach.scale + reach.trail - reach.lead for n, reach in zip(steps, self.reach(role)))
+        return tuple(n * reach.scale + reach.trail - reach.lead for n, reach in zip(steps, self.reach[role]))
 
     @property
     def counted(self) -> list[range]:
         return [counted_cells(axis, self.problem.count_padding) for axis in self.window]
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a window may have a tap outside the input."""
+        return any(axis.before or axis.after or axis.covered > axis.size for axis in self.window)
 
     @property
     def divisor(self) -> int | None:
@@ -144,15 +160,25 @@ class Strip:
             return self._windows[0] * slices.taps * min(rows.taps, rows.stride)
         return slices.stride * rows.stride if role == "dx" else self._windows[0]
 
-    def _line_cells(self, role: str) -> int:
+    def line_cells(self, role: str) -> int:
         return self.work.extents(role, (1, 1, self.wide))[2]
 
     def cells(self, role: str) -> int:
-        return self.lines(role) * self._line_cells(role)
+        return self.lines(role) * self.line_cells(role)
 
     def accesses(self, role: str) -> int:
-        merged = self.wide * self.work.reach(role)[2].scale - 1 if self.row_vectors else 0
-        return self.lines(role) * max(self._line_cells(role) - merged, 1)
+        merged = self.wide * self.work.reach[role][2].scale - 1 if self.row_vectors else 0
+        return self.lines(role) * max(self.line_cells(role) - merged, 1)
+
+    @property
+    def checks_cells(self) -> bool:
+        return self.work.is_padded or not self.staged
+
+    @property
+    def counts_taps(self) -> bool:
+        """A scalar strip always does, so that one kernel serves every size."""
+        is_scalar = self.channels == 1 and not self.staged and not self.row_vectors
+        return self.work.divisor is None or (is_scalar and not self.work.is_max and not self.work.problem.divisor)
 
     @property
     def _words(self) -> int:
@@ -167,7 +193,8 @@ class Strip:
     @cached_property
     def instructions(self) -> float:
         work, (slices, _, across) = self.work, self._windows
-        total = 15.0 + sum(6 * self.lines(role) + 3 * self.accesses(role) for role in work.tensors)
+        each = 3 if self.checks_cells else 1
+        total = 15.0 + sum(6 * self.lines(role) + each * self.accesses(role) for role in work.tensors)
         if "x" in work.tensors:
             depth, height, width = taps(work.window)
             joins = across * (self.lines("x") * (width - 1) + slices * (depth * height - 1))

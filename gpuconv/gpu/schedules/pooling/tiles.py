@@ -3,113 +3,162 @@
 from bisect import bisect
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.window import Shape, ceil_div, round_up
-from gpuconv.gpu.schedules.pooling.strips import Reach, Strip
+from gpuconv.gpu.schedules.pooling.strips import INSTRUCTIONS_PER_CLOCK, Reach, Strip
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
-MOST_THREADS = 256
+MOST_WARPS = 8
+_BANK_BYTES = 128  # of all banks together
 _FEWEST_ROWS = 8  # of steps, before a tile grows wider
-_LAYOUT_FIELDS = ("scale", "lead", "trail", "pitches", "along", "across")
-NO_LAYOUT = dict.fromkeys(_LAYOUT_FIELDS, (0,) * 4) | {"run_step": 0, "run_pitch": 0, "start": 0}
+_SHORTEST_RUN = 1024  # bytes; a smaller plane is not worth copying on its own
+NO_LAYOUT = dict.fromkeys((*Reach._fields, "pitches", "along"), (0,) * 4) | dict.fromkeys(
+    ("slices", "rows", "team", "teams", "runs", "margin", "start"), 1
+)
+
+
+class Spacing(NamedTuple):
+    passes: int  # through the banks, for one access of a warp
+    gap: int  # elements between planes beyond those in the array, modulo the banks
+
+
+@dataclass(frozen=True)
+class Warp:
+    """Lanes on adjacent strips of several planes. Idle ones cost less than bank conflicts, if they are few."""
+
+    strip: Strip
+    planes: int
+    columns: int
+    apart: int  # of the planes; every other odd plane of 16-bit cells starts alike within a word
+
+    @property
+    def box(self) -> Shape:
+        """The steps that `apart` warps cover in one row."""
+        return (self.planes * self.apart, 1, 1, self.columns * self.strip.wide)
+
+    @cached_property
+    def spacings(self) -> dict[str, Spacing]:
+        return {role: self._spacing(role) for role in self.strip.work.values}
+
+    def _spacing(self, role: str) -> Spacing:
+        """Planes can move only by whole chunks. Tries each way, with rows that start at each element of a word."""
+        work = self.strip.work
+        size, cells = work.dtype.itemsize, prod(work.tensors[role].shape[2:])
+        gaps = np.arange(0, _BANK_BYTES if cells * size >= _SHORTEST_RUN else 1, WIDEST_ACCESS) // size
+        planes, columns = np.indices((self.planes, self.columns)).reshape(2, -1)
+        elements = planes * self.apart * (cells + gaps[:, None]) + columns * self.strip.wide * work.reach[role][2].scale
+        words = np.sort((elements + np.arange(ceil_div(4, size))[:, None, None]) * size // 4)
+        banks = np.where(np.diff(words, prepend=-1) > 0, words % 32, -1)  # lanes on one word share their access
+        passes = (banks[..., None] == np.arange(32)).sum(2).max((0, 2))
+        return Spacing(int(passes.min()), int(gaps[passes.argmin()]))
+
+    @property
+    def passes(self) -> int:
+        """For one row of steps."""
+        return sum(self.strip.accesses(role) * spacing.passes for role, spacing in self.spacings.items())
+
+
+def best_warp(strip: Strip) -> Warp:
+    work = strip.work
+    planes, columns = work.whole[0], ceil_div(work.whole[3], strip.wide)
+
+    def cost(warp: Warp) -> float:
+        """Each further plane leaves a tile fewer rows."""
+        clocks = strip.instructions * 32 / INSTRUCTIONS_PER_CLOCK + warp.passes
+        warps = prod(map(ceil_div, work.whole, warp.box)) * warp.apart
+        return clocks * warps * (1 + warp.box[0] / 50)
+
+    widths = {len(pieces(columns, most)[0]) for most in (32, 16, 10, 8, 6, 5, 4)}
+    shapes = {
+        (min(max(32 // width - fewer, 1), planes), width, apart + 1)
+        for width, fewer, apart in product(widths, (0, 1), range(ceil_div(4, work.dtype.itemsize)))
+    }
+    return min((Warp(strip, *shape) for shape in sorted(shapes)), key=cost)
+
+
+class Placement(NamedTuple):
+    runs: Shape  # how many, on each axis that parts them
+    pitches: Shape
+    margin: int
+    elements: int
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`steps` counts planes, slices, rows and columns. Only the axis before a cut one can part it into runs."""
+    """`steps` counts planes, slices, rows and columns."""
 
-    strip: Strip
-    whole: Shape
+    warp: Warp
     steps: Shape
-    planes_first: bool = False  # threads pass to the next plane before the next rows, and so meet other banks
-
-    @property
-    def _cut(self) -> int:
-        """The last axis that the tile does not span."""
-        return max((a for a in range(4) if self.steps[a] < self.whole[a]), default=0)
 
     def extents(self, role: str) -> Shape:
-        work = self.strip.work
+        work = self.warp.strip.work
         return (self.steps[0], *map(min, work.extents(role, self.steps[1:]), work.tensors[role].shape[2:]))
 
-    @property
-    def is_evenly_spaced(self) -> bool:
-        return all(prod(self.extents(role)[: max(self._cut - 1, 0)]) == 1 for role in self.strip.work.values)
-
-    @property
-    def has_runs(self) -> bool:
-        """Whether some operand has more than one."""
-        return any(prod(self.extents(role)[: self._cut]) > 1 for role in self.strip.work.values)
+    def _place(self, role: str) -> Placement:
+        work, gap = self.warp.strip.work, self.warp.spacings[role].gap
+        chunk, extents = WIDEST_ACCESS // work.dtype.itemsize, self.extents(role)
+        steps = dense_strides((1, *work.tensors[role].shape[2:]), range(4))
+        cut = max((a for a in (1, 2, 3) if self.steps[a] < work.whole[a]), default=int(gap > 0))
+        # A strip at either end of a row reads past it. A run starts anywhere in a chunk, and a read fills its last.
+        margin = 0 if role == work.roles[2] else self.warp.strip.line_cells(role) + work.window[2].stride
+        room = 2 * (margin + chunk) + sum((n - 1) * step for n, step in zip(extents[cut:], steps[cut:]))
+        pitches = list(steps)
+        for a in reversed(range(cut)):
+            wanted, period = (steps[a], chunk) if a else (steps[0] + gap, _BANK_BYTES // work.dtype.itemsize)
+            pitches[a] = room + (wanted - room) % period
+            room += (extents[a] - 1) * pitches[a]
+        return Placement(extents[:cut], tuple(pitches), margin, round_up(room + chunk, chunk))
 
     @cached_property
-    def _placed(self) -> tuple[dict[str, dict[str, Any]], int]:
-        work, cut = self.strip.work, self._cut
-        chunk = WIDEST_ACCESS // work.dtype.itemsize
-        layouts, start = {}, 0
-        for role, tensor in work.values.items():
-            extents = self.extents(role)
-            steps = dense_strides((1, *tensor.shape[2:]), range(4))
-            along = (0,) * cut + steps[cut:]
-            length = 1 + sum((n - 1) * step for n, step in zip(extents, along))
-            room = round_up(length + chunk - 1, chunk)  # a run starts anywhere in a chunk, and fills its last
-            run_step = steps[cut - 1] if cut else 0
-            run_pitch = room + run_step % chunk
-            layouts[role] = dict(zip(Reach._fields, zip(Reach(), *work.reach(role)))) | {
-                "pitches": (run_pitch,) * cut + steps[cut:],
-                "along": along,
-                "across": [a == cut - 1 for a in range(4)],
-                "run_step": run_step,
-                "run_pitch": run_pitch,
-                "start": start,
-            }
-            start += round_up(prod(extents[:cut]) * (room + chunk), chunk)
-        return layouts, start * work.dtype.itemsize
-
-    @property
-    def layouts(self) -> dict[str, dict[str, Any]]:
-        return self._placed[0]
+    def placements(self) -> dict[str, Placement]:
+        return {role: self._place(role) for role in self.warp.spacings}
 
     @property
     def shared_bytes(self) -> int:
-        return self._placed[1]
+        return sum(placed.elements for placed in self.placements.values()) * self.warp.strip.work.dtype.itemsize
 
-    def strips(self, height: int) -> Shape:
-        return tuple(map(ceil_div, self.steps, (1, 1, height, self.strip.wide)))
+    def layouts(self, warps: int) -> dict[str, dict[str, Any]]:
+        found, start = {}, 0
+        for role, (runs, pitches, margin, elements) in self.placements.items():
+            team, (_, slices, rows, *_) = max(warps // prod(runs), 1), (*runs, 1, 1, 1)
+            found[role] = dict(zip(Reach._fields, zip(Reach(), *self.warp.strip.work.reach[role]))) | {
+                "pitches": pitches,
+                "along": (0,) * len(runs) + pitches[len(runs) :],
+                "slices": slices,
+                "rows": rows,
+                "team": 32 * team,
+                "teams": warps // team,
+                "runs": prod(runs),
+                "margin": margin,
+                "start": start + round_up(margin, WIDEST_ACCESS // self.warp.strip.work.dtype.itemsize),
+            }
+            start += elements
+        return found
 
-    def wavefronts(self, role: str, height: int) -> int:
-        """Passes through the shared-memory banks when every thread makes one access."""
-        layout, strips = self.layouts[role], self.strips(height)
-        steps = np.prod([layout["scale"], layout["pitches"], (1, 1, height, self.strip.wide)], 0)
-        elements = np.tensordot(steps, np.indices(strips), 1)
-        words = np.moveaxis(elements, 0, 2 * self.planes_first).ravel() * self.strip.work.dtype.itemsize // 4
-        warps, words = np.divmod(np.unique(np.arange(len(words)) // 32 << 32 | words), 1 << 32)
-        return int(np.bincount(warps * 32 + words % 32, minlength=MOST_THREADS).reshape(-1, 32).max(1).sum())
+    def warps(self, height: int) -> Shape:
+        """Along each axis."""
+        return tuple(map(ceil_div, self.steps, (self.warp.planes, 1, height, self.warp.box[3])))
 
 
-def largest_tile(strip: Strip, shared_bytes: int) -> Tile | None:
+def largest_tile(warp: Warp, shared_bytes: int) -> Tile | None:
     """Grows along the last axes first, for as long as the threads and the memory suffice."""
-    work = strip.work
-    planes = prod(work.tensors[work.roles[0]].shape[:2])
-    slices, rows, columns = map(len, work.steps)
-    whole = (planes, slices, rows, round_up(columns, strip.wide))
-    steps = [1, 1, min(rows, _FEWEST_ROWS), strip.wide]
-    for a, unit in (3, strip.wide), (2, 1), (1, 1), (0, 1):
+    whole, units = warp.strip.work.whole, warp.box
+    steps: Shape = (units[0], 1, min(whole[2], _FEWEST_ROWS), units[3])
+    for a in 3, 2, 1, 0:
 
-        def too_large(units: int, a: int = a, unit: int = unit) -> bool:
-            tile = Tile(strip, whole, (*steps[:a], units * unit, *steps[a + 1 :]))
-            return tile.shared_bytes > shared_bytes or prod(tile.strips(rows)) > MOST_THREADS
+        def too_large(count: int, a: int = a, steps: Shape = steps) -> bool:
+            tile = Tile(warp, (*steps[:a], count * units[a], *steps[a + 1 :]))
+            return prod(tile.warps(whole[2])) > MOST_WARPS or tile.shared_bytes > shared_bytes
 
-        choices = range(1, min(whole[a] // unit, shared_bytes) + 1)
-        most = len(choices) if not too_large(len(choices)) else bisect(choices, False, key=too_large)
-        if not most:
-            return None
-        steps[a] = len(pieces(whole[a] // unit, most)[0]) * unit
-        if a < 3 and steps[a:] != list(whole[a:]):
-            break
-    tile = Tile(strip, whole, tuple(steps))
-    return tile if tile.is_evenly_spaced and tile.shared_bytes <= shared_bytes else None
+        needed = ceil_div(whole[a], units[a])
+        choices = range(1, min(needed, shared_bytes if a == 2 else MOST_WARPS) + 1)
+        most = max(bisect(choices, False, key=too_large), 1) if too_large(len(choices)) else len(choices)
+        steps = (*steps[:a], len(pieces(needed, most)[0]) * units[a], *steps[a + 1 :])
+    tile = Tile(warp, steps)
+    return tile if tile.shared_bytes <= shared_bytes else None
