@@ -31,9 +31,8 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
     rows = work.whole[2]
     for strip in direct:
         heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
-        usual = strip is direct[0] and (strip.row_vectors or not staged)
         for plan in sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]:
-            yield replace(plan, spare=not usual)
+            yield replace(plan, spare=strip is not direct[0])
     # A small problem gets small tiles, so that every multiprocessor has several.
     share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * card.multiprocessors), _SMALLEST_TILE_BYTES)
     sizes = sorted({min(size, share) for size in _TILE_BYTES})
