@@ -51,7 +51,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
     end_copy_group();
   };
 
-  _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) {
+  ROLLED for (int stage = 0; stage < STAGES - 1; stage++) {
     fetch(stage * p.stage_bytes, first + stage * TILE_K);
     deposit(stage * p.stage_bytes);
   }
@@ -70,7 +70,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
     if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);
     warp.accumulate(fragments[step % 2]);
   };
-  _Pragma("unroll 1") for (index_t k0 = first; k0 < end; k0 += TILE_K) {
+  ROLLED for (index_t k0 = first; k0 < end; k0 += TILE_K) {
     UNROLL for (int step = 0; step < STEPS; step++) {
       if (!READS_AHEAD) multiply(step, k0);
       if (step == STEPS - 1) {

@@ -5,7 +5,6 @@
 #include "async_copy.cuh"
 #include "index.cuh"
 
-#define ROLLED _Pragma("unroll 1")
 
 constexpr int CHANNEL = 0, DEPTH = 1, ROW = 2, COLUMN = 3;
 

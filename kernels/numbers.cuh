@@ -3,6 +3,7 @@
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 using i8 = signed char;
 using i16 = short;

@@ -95,8 +95,8 @@ struct PatchLoader {
   INLINE void gather_cells(const Place& corner, index_t sample, index_t channel0) const {
     // A thread has 32 loads under way: DEEP planes of WIDE cells.
     constexpr int DEEP = least(PLANES, 4), WIDE = 4 / DEEP;
-    _Pragma("unroll 1") for (int first = threadIdx.x; first < patch.cells; first += WIDE * THREADS)
-      _Pragma("unroll 1") for (int plane0 = 0; plane0 < PLANES; plane0 += DEEP) {
+    ROLLED for (int first = threadIdx.x; first < patch.cells; first += WIDE * THREADS)
+      ROLLED for (int plane0 = 0; plane0 < PLANES; plane0 += DEEP) {
         const index_t channel = channel0 + plane0 * 8, channels_left = patch.channels - channel;
         u32 bits[WIDE][DEEP][8] = {};
         int offsets[WIDE];

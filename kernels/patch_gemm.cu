@@ -57,14 +57,14 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
   }
 
   const PatchLoader<Source, PLANES, PIXELS, LOADING> loader{a, p.source, p.patch, 0};
-  _Pragma("unroll 1") for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
+  ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
     const Factor* weights = first_weights;
     MmaMultiplier<Factor, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
-    _Pragma("unroll 1") for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
       loader.load(bundle, rows.corner, index_t(chunk) * PLANES * 8);
       await_copies<0>();
-      _Pragma("unroll 1") for (int step = 0; step < STEPS; step += RING) {
+      ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;
         weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
         UNROLL for (int entry = 0; entry < RING; entry++) {

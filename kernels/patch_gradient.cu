@@ -41,7 +41,7 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
   const PatchLoader<X, PLANES, PIXELS, X_LOADING> load_x{x, p.x, p.x_patch, p.x_start};
   const PatchLoader<Y, FILTERS / 8, 1, Y_LOADING> load_y{y, p.y, p.y_patch, p.y_start};
   float sums[FILTERS / 16][WARP_UNITS][4] = {};
-  _Pragma("unroll 1") for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
+  ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
     load_x.load(bundle, rows.corner, chunk * PLANES * 8);
     load_y.load(bundle, rows.corner, filter0);
@@ -52,7 +52,7 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
     }
     await_copies<0>();
 
-    _Pragma("unroll 1") for (int m0 = share * 16; m0 < padded_positions; m0 += WARPS_P * 16) {
+    ROLLED for (int m0 = share * 16; m0 < padded_positions; m0 += WARPS_P * 16) {
       const int m = m0 + lane / 16 * 8 + lane % 8, window = windows[m0 + lane % 16], mask = window < 0 ? ZEROS : -1;
       u32 filters[FILTERS / 16][4];
       UNROLL for (int i = 0; i < FILTERS / 16; i++) {
@@ -73,7 +73,7 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
 
   // The first share takes the others' sums, one after another.
   float* const handed = reinterpret_cast<float*>(shared_memory) + threadIdx.x % (32 * WARPS_U) * 4;
-  _Pragma("unroll 1") for (int turn = 1; turn < WARPS_P; turn++) {
+  ROLLED for (int turn = 1; turn < WARPS_P; turn++) {
     const auto each_fragment = [&](auto visit) {
       UNROLL for (int i = 0; i < FILTERS / 16; i++)
         UNROLL for (int j = 0; j < WARP_UNITS; j++) visit(sums[i][j], handed + (i * WARP_UNITS + j) * 128 * WARPS_U);

@@ -111,7 +111,7 @@ INLINE Partial gather(const Params& p, const Source* source, const i64* indices,
   Partial total, run;
   int length = 0;
   do {
-    _Pragma("unroll 1") for (at[LAST] = box[LAST].first; at[LAST] < box[LAST].end; at[LAST] += box[LAST].step) {
+    ROLLED for (at[LAST] = box[LAST].first; at[LAST] < box[LAST].end; at[LAST] += box[LAST].step) {
       run.join(term<Partial>(p, source, indices, output, at));
       if (!SELECTS && ++length % RUN == 0) total.join(run), run = {}, length = 0;
     }
@@ -148,7 +148,7 @@ pool_gather(const Source* __restrict__ source, Result* result, i64* indices, Par
   Partial partial;
   if (number < p.outputs) {
     if (!p.merged_parts) partial = gather(p, source, indices, output, part * p.lanes.value + lane);
-    _Pragma("unroll 1") for (index_t i = lane; i < p.merged_parts; i += p.lanes.value)
+    ROLLED for (index_t i = lane; i < p.merged_parts; i += p.lanes.value)
       partial.join(partials[i * p.outputs + number]);
   }
 

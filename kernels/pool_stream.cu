@@ -29,7 +29,7 @@ INLINE void walk(const Params& p, const Strip& strip, const View<const T>& x, co
   index_t top = strip.row * STRIDE[ROW] - p.before[ROW];
   SlidingWindows<0, WIDE> sliding;
   sliding.start(x, slice, top, strip.column);
-  _Pragma("unroll 1") for (index_t row = strip.row; row < strip.end_row; row++, top += STRIDE[ROW]) {
+  ROLLED for (index_t row = strip.row; row < strip.end_row; row++, top += STRIDE[ROW]) {
     const auto windows = sliding.next(x, slice, top, strip.column);
     Vector<Cell, WIDE> results;
     UNROLL for (int i = 0; i < WIDE; i++) results[i] = result_of(p, windows[i], strip.slice, row, strip.column + i);

@@ -53,7 +53,7 @@ INLINE void walk(const Params& p, const Strip& strip, const View<const T>& dy, c
     UNROLL for (int s = 0; s < SLICES; s++) sliding[s].start(x, front - s * STRIDE[SLICE], top, strip.column);
 
   Sums kept[STRIDE[SLICE]][greatest(KEPT_ROWS, 1)][CELLS] = {};
-  _Pragma("unroll 1") for (index_t row = strip.row - ROWS_ABOVE; row < strip.end_row; row++, top += STRIDE[ROW]) {
+  ROLLED for (index_t row = strip.row - ROWS_ABOVE; row < strip.end_row; row++, top += STRIDE[ROW]) {
     Shares shares[SLICES];
     UNROLL for (int s = 0; s < SLICES; s++) {
       const auto grads = dy.read<WIDE, FROM, COUNT, Outside::zero>(strip.slice - s, row, strip.column);

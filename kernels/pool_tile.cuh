@@ -64,7 +64,7 @@ struct Tile {
     const TileLayout& layout = operand.tile;
     index_t run = threadIdx.x;
     const int member = take_digit(run, layout.team);
-    _Pragma("unroll 1") for (; run < layout.runs; run += layout.teams) {
+    ROLLED for (; run < layout.runs; run += layout.teams) {
       index_t plane = run;
       const index_t row = take_digit(plane, layout.rows), slice = take_digit(plane, layout.slices);
       const auto offset = [&](const index_t* steps) { return plane * steps[0] + slice * steps[1] + row * steps[2]; };
@@ -82,8 +82,8 @@ struct Tile {
       const int tail = least(round_down(start + length + margin + CHUNK - 1), round_down(size)) - start;
       _Pragma("unroll 2") for (int i = head + member * CHUNK; i < tail; i += team * CHUNK)
         start_copy<CHUNK>(shared + i, array + start + i, true);
-      _Pragma("unroll 1") for (int i = head - 1 - member; i >= -margin; i -= team) shared[i] = T{};
-      _Pragma("unroll 1") for (int i = tail + member; i < length + margin; i += team)
+      ROLLED for (int i = head - 1 - member; i >= -margin; i -= team) shared[i] = T{};
+      ROLLED for (int i = tail + member; i < length + margin; i += team)
         shared[i] = start + i < size ? T(array[start + i]) : T{};
     });
   }

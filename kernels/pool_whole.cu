@@ -83,7 +83,7 @@ pool_whole(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* pa
     UNROLL for (int c = 0; c < CHANNELS; c++) results[o][c] = nothing<Partial>();
   }
   index_t done = 0;
-  _Pragma("unroll 1") do {
+  ROLLED do {
     Vector<T, CHUNK> read[OUTPUTS][TERMS];
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++) {
@@ -100,7 +100,7 @@ pool_whole(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* pa
     done += TERMS * step;
   } while (OUTPUTS == 1 && parts[0].first + done < parts[0].cells);
 
-  _Pragma("unroll 1") for (int apart = 1; apart < p.lanes.value; apart *= 2)
+  ROLLED for (int apart = 1; apart < p.lanes.value; apart *= 2)
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int c = 0; c < CHANNELS; c++)
         results[o][c].join(shuffled(results[o][c], PLANAR ? apart : apart * p.slots.value));

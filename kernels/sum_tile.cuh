@@ -38,7 +38,7 @@ struct SumTile {
     if (WRITERS % ACROSS && thread >= ACROSS * DOWN) return;
     const unsigned rows = least<index_t>(M, rows_left), columns = least<index_t>(N, columns_left);
     const unsigned width = OUT_ALONG_N ? columns : rows, lines = OUT_ALONG_N ? rows : columns;
-    _Pragma("unroll 1") for (unsigned minor = thread % ACROSS * RUN; minor < width; minor += ACROSS * RUN) {
+    ROLLED for (unsigned minor = thread % ACROSS * RUN; minor < width; minor += ACROSS * RUN) {
       auto along_line = visit(minor);
       _Pragma("unroll 2") for (unsigned line = thread / ACROSS; line < lines; line += DOWN) along_line(line);
     }
@@ -46,7 +46,7 @@ struct SumTile {
 
   template <class Rows, class Recompute>
   INLINE void redo_non_finite(const Rows& rows, const Dimension& columns, index_t n0, Recompute recompute) const {
-    _Pragma("unroll 1") for (unsigned number = thread; number < M * N; number += WRITERS) {
+    ROLLED for (unsigned number = thread; number < M * N; number += WRITERS) {
       const int m = OUT_ALONG_N ? number / N : number % M, n = OUT_ALONG_N ? number % N : number / M;
       Index row;
       if (!is_finite(*at(m, n)) && m < rows.count() && n0 + n < columns.size && rows.find(m, row))

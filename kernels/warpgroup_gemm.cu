@@ -45,11 +45,11 @@ INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b,
                     const Params& p) {
   const Contraction& c = p.c;
   const int box = threadIdx.x;
-  _Pragma("unroll 1") for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+  ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
     const Job job(p, number);
     const Index m = digits<M_DIGITS>(TileA::box_row(job.m0, box % TileA::BOXES, c.to.m.size), c.to.m);
     const Index n = digits<N_DIGITS>(TileB::box_row(job.n0, box % TileB::BOXES, c.to.n.size), c.to.n);
-    _Pragma("unroll 1") for (index_t k = job.first; k < job.end; k += TILE_K) {
+    ROLLED for (index_t k = job.first; k < job.end; k += TILE_K) {
       const Index term = digits<K_DIGITS>(k, p.padded_k);
       u8* const b_data = ring.data() + TileA::BYTES;
       ring.claim();
@@ -92,12 +92,12 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
     const unsigned first_row = (warp / 4 - 1) * SLABS * 64;
     const Sums sums{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * SUMS_BYTES), threadIdx.x % 32};
     WgmmaMultiplier<TileA, TileB, SLABS> multiplier;
-    _Pragma("unroll 1") for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+    ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
       const Job job(p, number);
       multiplier.multiply(ring, first_row, (job.end - job.first) / TILE_K);
 
       constexpr int ACROSS = TILE_N / WRITE_N;
-      _Pragma("unroll 1") for (int part = 0; part < SLABS * ACROSS; part++) {
+      ROLLED for (int part = 0; part < SLABS * ACROSS; part++) {
         const index_t m0 = job.m0 + first_row + part / ACROSS * 64 + warp % 4 * 16;
         const index_t n0 = job.n0 + part % ACROSS * WRITE_N;
         if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;

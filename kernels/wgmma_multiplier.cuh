@@ -33,7 +33,7 @@ struct WgmmaMultiplier {
   INLINE void multiply_whole(Ring& ring, unsigned m0, int steps) {
     Ring previous = ring;
     pin_each(sums);
-    _Pragma("unroll 1") for (int step = 0; step < steps; step++) {
+    ROLLED for (int step = 0; step < steps; step++) {
       const u64 a0 = TileA{ring.data()}.descriptor(m0), b0 = TileB{ring.data() + TileA::BYTES}.descriptor(0);
       ring.await();
       ptx::fence_products();
@@ -62,7 +62,7 @@ struct WgmmaMultiplier {
   // Products cannot transpose floats, so a passes through registers. Other warpgroups multiply meanwhile.
   template <class Ring>
   INLINE void multiply_turned(Ring& ring, unsigned m0, int steps) {
-    _Pragma("unroll 1") for (int step = 0; step < steps; step++) {
+    ROLLED for (int step = 0; step < steps; step++) {
       const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
       u32 a[PRODUCTS][SLABS][4];
       ring.await();
@@ -100,7 +100,7 @@ struct WgmmaMultiplier {
       UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = multiply_add(products[i], scale, sums[0][i]);
     };
     UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = 0;
-    _Pragma("unroll 1") for (int step = 0; step < steps; step++) {
+    ROLLED for (int step = 0; step < steps; step++) {
       const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
       u32 high[PRODUCTS][4], low[PRODUCTS][4];
       ring.await();
