@@ -29,7 +29,8 @@ INLINE void read_tile(To* tile, const From* from, const Params& p, index_t group
       values[step] = load<N>(from + place.offset);
   });
   each_vector<FROM_ALONG_N, N>([&](int step, int m, int n) {
-    UNROLL for (int i = 0; i < N; i++) tile[m * PITCH + n + i * (FROM_ALONG_N ? 1 : PITCH)] = convert<To>(values[step][i]);
+    UNROLL for (int i = 0; i < N; i++)
+      tile[m * PITCH + n + i * (FROM_ALONG_N ? 1 : PITCH)] = convert<To>(values[step][i]);
   });
 }
 

@@ -26,7 +26,8 @@ struct Readers {
     if (mode == Padding::zeros || mode == Padding::replicate) {
       const bool spreads = mode == Padding::replicate;
       first[0] = spreads && cell == 0 ? p.first[axis] : greatest(cell, p.first[axis]);
-      count[0] = greatest<index_t>(0, (spreads && cell == last ? p.end[axis] : least(cell + 1, p.end[axis])) - first[0]);
+      const index_t end = spreads && cell == last ? p.end[axis] : least(cell + 1, p.end[axis]);
+      count[0] = greatest<index_t>(0, end - first[0]);
       return;
     }
     step = p.period[axis].value;

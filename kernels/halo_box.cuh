@@ -5,7 +5,6 @@
 #include "async_copy.cuh"
 #include "index.cuh"
 
-
 constexpr int CHANNEL = 0, DEPTH = 1, ROW = 2, COLUMN = 3;
 
 struct View { index_t offset, image_step, step[4]; };

@@ -111,14 +111,16 @@ struct PatchLoader {
             const From* at = source + (place.offset + channel * view.column.plain);
             UNROLL for (int c = 0; c < DEEP * CHANNELS; c++)
               if (real && (LOADING == Loading::full_gather || c < channels_left))
-                bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] = convert<Factor>(at[c * view.column.plain]).bits;
+                bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
+                    convert<Factor>(at[c * view.column.plain]).bits;
           }
         }
         UNROLL for (int i = 0; i < WIDE; i++)
           if (first + i * THREADS < patch.cells) {
             UNROLL for (int plane = 0; plane < DEEP; plane++) {
               Vector<u32, 4> pairs;
-              UNROLL for (int j = 0; j < 4; j++) pairs[j] = __byte_perm(bits[i][plane][2 * j], bits[i][plane][2 * j + 1], 0x5410);
+              UNROLL for (int j = 0; j < 4; j++)
+                pairs[j] = __byte_perm(bits[i][plane][2 * j], bits[i][plane][2 * j + 1], 0x5410);
               store(reinterpret_cast<u32*>(cell_at(offsets[i], plane0 + plane)), pairs);
             }
           }

@@ -24,7 +24,8 @@ constexpr int ZEROS = 0x70;  // masks an offset down to the cell of zeros in its
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ y, float* __restrict__ partials,
                const __grid_constant__ Params p) {
-  const int lane = threadIdx.x % 32, unit0 = threadIdx.x / 32 % WARPS_U * WARP_UNITS, share = threadIdx.x / 32 / WARPS_U;
+  const int lane = threadIdx.x % 32, unit0 = threadIdx.x / 32 % WARPS_U * WARP_UNITS;
+  const int share = threadIdx.x / 32 / WARPS_U;
   index_t first_tile = blockIdx.x;
   const index_t filter0 = take_digit(first_tile, p.strips) * FILTERS, chunk = take_digit(first_tile, p.chunks);
   const index_t bundle = take_digit(first_tile, p.bundles);
@@ -78,7 +79,8 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
       UNROLL for (int i = 0; i < FILTERS / 16; i++)
         UNROLL for (int j = 0; j < WARP_UNITS; j++) visit(sums[i][j], handed + (i * WARP_UNITS + j) * 128 * WARPS_U);
     };
-    if (share == turn) each_fragment([](float (&sum)[4], float* at) { store<4>(at, {sum[0], sum[1], sum[2], sum[3]}); });
+    if (share == turn)
+      each_fragment([](float (&sum)[4], float* at) { store<4>(at, {sum[0], sum[1], sum[2], sum[3]}); });
     __syncthreads();
     if (share == 0)
       each_fragment([](float (&sum)[4], float* at) {

@@ -2,7 +2,12 @@
 // epilogue of zero. A block owns THREADS / team elements; the `team` threads of an element share its slots.
 #include "destination.cuh"
 
-struct Params { Destination to; View partials; Divisor rows, columns; index_t slots, slot_stride, elements, team_bits; };
+struct Params {
+  Destination to;
+  View partials;
+  Divisor rows, columns;
+  index_t slots, slot_stride, elements, team_bits;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 sum_slots(const Acc* __restrict__ partials, Out* __restrict__ out, const Bias* __restrict__ bias,

@@ -14,7 +14,8 @@ struct TileLoader {
   // Threads side by side take up to 128 bytes of a line.
   static constexpr int ACROSS = least<int>(Tile::WIDTH / VECTOR, least<int>(32, 128 / (VECTOR * sizeof(To))));
   static constexpr int DOWN = THREADS / ACROSS;
-  static constexpr int ROW_STEP = Tile::ALONG_K ? DOWN : ACROSS * VECTOR, K_STEP = Tile::ALONG_K ? ACROSS * VECTOR : DOWN;
+  static constexpr int ROW_STEP = Tile::ALONG_K ? DOWN : ACROSS * VECTOR;
+  static constexpr int K_STEP = Tile::ALONG_K ? ACROSS * VECTOR : DOWN;
   static constexpr int ROWS = greatest(1, Tile::ROWS / ROW_STEP), KS = greatest(1, Tile::DEPTH / K_STEP);
 
   const From* source;

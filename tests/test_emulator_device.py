@@ -17,7 +17,7 @@ WORDS = np.arange(4096, dtype=np.int32)
 
 
 def steps(global_step, shared_step):
-    return np.array([(global_step, shared_step)], "i4, i4")
+    return np.array([global_step, shared_step], np.int32).view("V8")[0]
 
 
 def load(device, width=1, shared_bytes=0):

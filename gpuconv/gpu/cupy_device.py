@@ -21,6 +21,7 @@ from gpuconv.gpu.source import source
 from gpuconv.gpu.tensor_map import TensorMap, encode
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
+_OLDEST_ARCH = 53  # the first with float16 comparisons
 
 
 def obstacle() -> str | None:
@@ -33,9 +34,15 @@ def obstacle() -> str | None:
     except RuntimeError as error:
         return f"CuPy finds no NVIDIA driver or GPU ({error}); install the driver and check that nvidia-smi works"
     try:
-        cupy.cuda.nvrtc.getVersion()
+        supported = [arch for arch in cupy.cuda.nvrtc.getSupportedArchs() if arch >= _OLDEST_ARCH]
     except (RuntimeError, OSError, ImportError):
         return "CuPy cannot load NVRTC, the CUDA compiler; install gpuconv's cuda12 or cuda13 extra"
+    cards = list(map(_card, range(cupy.cuda.runtime.getDeviceCount())))
+    if not any(card.arch in supported for card in cards):
+        return (
+            f"{cards[0].name} is sm_{cards[0].arch}, but with this NVRTC the kernels compile for sm_{min(supported)} "
+            f"to sm_{max(supported)}; gpuconv's cuda12 extra covers older cards, and cuda13 the newest"
+        )
     return None
 
 
@@ -132,7 +139,8 @@ class CupyDevice:
         return cupy.from_dlpack(source)
 
     def copy(self, destination: Array, source: Array) -> None:
-        cupy.copyto(destination[..., None].view(np.uint8), source[..., None].view(np.uint8))
+        order = slowest_first(destination.strides)[0]  # arrays laid out alike are then one memcpy
+        cupy.copyto(*(array.transpose(order)[..., None].view(np.uint8) for array in (destination, source)))
 
     def extremes(self, array: Array) -> tuple[int, int] | None:
         if self.capturing():
@@ -150,7 +158,7 @@ class CupyDevice:
             raw.max_dynamic_shared_size_bytes = self.card().shared_bytes
         return raw
 
-    def tensor_map(self, wanted: TensorMap, address: int) -> np.ndarray:
+    def tensor_map(self, wanted: TensorMap, address: int) -> np.void:
         cupy.cuda.runtime.setDevice(self.current())  # gives a new thread the context that the driver needs
         return encode(_driver(), wanted, address)
 

@@ -64,7 +64,7 @@ class Device(Hashable, Protocol):
     def load(self, kernel: Kernel, shared_bytes: int) -> LoadedKernel:
         """Compiles a kernel, or finds it compiled."""
 
-    def tensor_map(self, wanted: TensorMap, address: int) -> np.ndarray:
+    def tensor_map(self, wanted: TensorMap, address: int) -> np.void:
         """The kernel argument that describes a buffer at `address`."""
 
     def seconds(self, work: Callable[[], object]) -> float:

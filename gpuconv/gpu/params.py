@@ -67,7 +67,10 @@ def _record(dtype: DType, value: Any) -> Any:
     return tuple(_record(dtype[name], value[name]) for name in dtype.names)
 
 
-def pack(kernel: Kernel, values: Mapping[str, Any]) -> np.ndarray:
-    """One record, which CuPy passes by value. A struct takes a mapping, and a `Divisor` an integer."""
+def pack(kernel: Kernel, values: Mapping[str, Any]) -> np.void:
+    """A struct takes a mapping, and a `Divisor` an integer.
+
+    The result is bare bytes: given fields, CuPy would have NumPy describe them all again on every launch.
+    """
     dtype = layout(kernel)
-    return np.array([_record(dtype, values)], dtype)
+    return np.array([_record(dtype, values)], dtype).view(f"V{dtype.itemsize}")[0]

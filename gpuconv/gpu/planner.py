@@ -25,7 +25,9 @@ def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
 
 
 def candidates(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
-    return sorted(_plans(problem, tensors, card), key=lambda plan: plan.seconds * (_SPARE_HANDICAP if plan.spare else 1))
+    return sorted(
+        _plans(problem, tensors, card), key=lambda plan: plan.seconds * (_SPARE_HANDICAP if plan.spare else 1)
+    )
 
 
 def plain(problem: Problem, tensors: Tensors, card: Card) -> Plan:

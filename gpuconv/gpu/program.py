@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from threading import main_thread
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def _load(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
         with device.using(index):
             return device.load(kernel, needs[kernel])
 
-    if len(needs) < 2:
+    if len(needs) < 2 or not main_thread().is_alive():  # once it has ended, executors refuse work
         return {kernel: load(kernel) for kernel in needs}
     with ThreadPoolExecutor(len(needs)) as pool:
         return dict(zip(needs, pool.map(load, needs)))

@@ -56,7 +56,7 @@ def _array(kind: type[c_int | c_uint32 | c_uint64], values: Shape) -> object:
     return (kind * len(values))(*values)
 
 
-def encode(driver: CDLL, wanted: TensorMap, address: int) -> np.ndarray:
+def encode(driver: CDLL, wanted: TensorMap, address: int) -> np.void:
     """One record, which CuPy passes by value."""
     memory = np.zeros(_MAP_BYTES + _MAP_ALIGNMENT, np.uint8)
     record = memory[-memory.ctypes.data % _MAP_ALIGNMENT :][:_MAP_BYTES]
@@ -81,4 +81,4 @@ def encode(driver: CDLL, wanted: TensorMap, address: int) -> np.ndarray:
     span = steps[0] + sum((size - 1) * step for size, step in zip(wanted.sizes, steps))
     if version.value <= 13010 and span < 128 << 10:
         record.view(np.uint64)[1] &= ~np.uint64(1 << 21)
-    return record.view(f"V{_MAP_BYTES}")
+    return record.view(f"V{_MAP_BYTES}")[0]

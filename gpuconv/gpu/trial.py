@@ -37,7 +37,8 @@ class Trial:
     def _made_up(self, tensor: Tensor) -> Array:
         """Memory for every element that the tensor can reach, holding small integers."""
         length = self._origin(tensor) + tensor.reach + 1
-        return self._device.upload(np.resize(self._rng.integers(-2, 3, _PERIOD).astype(tensor.dtype), length))
+        values = self._rng.integers(0 if tensor.dtype.kind == "u" else -2, 3, _PERIOD)
+        return self._device.upload(np.resize(values.astype(tensor.dtype), length))
 
     @staticmethod
     def _origin(tensor: Tensor) -> int:

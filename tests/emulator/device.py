@@ -117,7 +117,7 @@ class EmulatedDevice:
 
         return launch
 
-    def tensor_map(self, wanted: TensorMap, address: int) -> np.ndarray:
+    def tensor_map(self, wanted: TensorMap, address: int) -> np.void:
         return encode(compiler.runtime(), wanted, address)
 
     def seconds(self, work) -> float:

@@ -92,6 +92,7 @@ class CompiledKernel:
                 values.append(np.array(0 if arg is None else arg.data.ptr, np.uintp))
             else:
                 value = np.array(arg)
+                self._require(value.dtype.names is None, f"argument {index} has fields, which slow CuPy's launch")
                 fits = value.size == 1 and value.nbytes == parameter.size
                 self._require(fits, f"argument {index} has {value.nbytes} bytes, but its parameter {parameter.size}")
                 values.append(value)

@@ -113,7 +113,7 @@ def test_the_encoder_keeps_the_drivers_limits(emulator, limit):
 
 def test_only_a_small_array_loses_the_drivers_wrong_flag(emulator):
     maps = (emulator.device.tensor_map(replace(TILED, sizes=(64, 1, lines)), 0) for lines in (1023, 1024))
-    assert [encoded.view(np.uint64)[1] >> 21 & 1 for encoded in maps] == [0, 1]
+    assert [np.frombuffer(encoded, np.uint64)[1] >> 21 & 1 for encoded in maps] == [0, 1]
 
 
 def test_no_wrapper_lacks_a_probe():

@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import gpuconv
 from bench.cases import GPU_CASES
 from bench.planning import plan_case
+from gpuconv.gpu.params import pack
 from tests.support.cards import H100
 from tests.support.convolutions import PASSES, Layer, relative_error
+from tests.support.planning import phantom, plans
 
 LAYERS = {
     "width 4": Layer((3, 32, 19, 21), (32, 4, 3, 3), padding=1, groups=8),
@@ -88,3 +91,10 @@ def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank
     assert moved <= 1.3 * sum(array.nbytes for array in case.arrays.values())
     main_loop = [counts for line, counts in counters.by_line().items() if line.startswith("patch_g")]
     assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
+
+
+@pytest.mark.parametrize("taps", [(4, 8, 7), (4, 8, 8)])
+def test_the_most_taps_fit_in_a_kernels_parameters(taps):
+    found = plans(gpuconv.conv3d, phantom((4096, 8, 64, 64, 64), "float16"), phantom((8, 8, *taps), "float16"))
+    assert any(map(patch, found)) == (taps[-1] == 7)
+    assert max(pack(x.kernel, x.params).nbytes for plan in found for x in plan.launches) + 6 * 8 <= 4096

@@ -96,3 +96,12 @@ def test_tuned_calls_give_the_same_results(device_target, folder):
         pooled = device_target.call(gpuconv.max_pool2d, x, 2)
     np.testing.assert_array_equal(pooled, x.reshape(4, 16, 16, 2, 16, 2).max((3, 5)))
     assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_plans_for_unsigned_input_are_not_taken_for_wrong(emulator, folder):
+    case = Layer((2, 16, 12, 12), (16, 16, 3, 3), padding=1).case("forward", precision="tf32")
+    case.arrays["x"] = abs(case.arrays["x"]).astype(np.uint16)
+    with gpuconv.autotune():
+        np.testing.assert_array_equal(case.run(emulator), case.expected())
+    assert len(list(folder.iterdir())) == 1

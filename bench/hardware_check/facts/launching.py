@@ -22,7 +22,7 @@ def arguments_go_as_pointers_and_64_bit_scalars_and_structs_by_value() -> None:
     layout = np.dtype([("small", np.int32), ("large", np.int64), ("three", np.float32, 3)], align=True)
     record, out = np.array([(-3, 2**40, [1, 2, 2.5])], layout), cupy.zeros(8)
     view = cupy.asarray(np.arange(10, dtype=np.int32))[5::-2]  # its strides are ignored
-    kernel("arguments")(ONE, ONE, (out, view, None, 2**35, 0.1, record))
+    kernel("arguments")(ONE, ONE, (out, view, None, 2**35, 0.1, record.view(f"V{layout.itemsize}")[0]))
     expect(out.tolist(), [5, 6, 1, 2**35, 0.1, -3, 2**40, 2.5])
 
 

@@ -101,7 +101,7 @@ class _Schedule:
         groups = self.problem.groups // self.bundles.groups
         kernel = Kernel.of(
             "patch_gradient",
-            index_t=index_type(x.reach, y.reach, partials.size, 2 * prod(x.tiles)),
+            index_t=index_type(x.reach, y.reach, partials.size, 2 * self.bundles.k.size),
             THREADS=_THREADS,
             RANK=len(x.taps),
             AXES=len(x.tile),

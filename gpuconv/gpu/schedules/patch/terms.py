@@ -7,7 +7,7 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.gpu.matrix import Matrix
 from gpuconv.gpu.schedules.patch.layout import Patch
 
-MOST_UNITS = 256  # their offsets are kernel parameters
+MOST_UNITS = 224  # their offsets are kernel parameters, which must fit in 4 KiB
 
 
 def bundled(problem: Conv, width: int) -> Conv:
