@@ -49,12 +49,24 @@ def reaching_boxes(axes: Sequence[AnyAxis], cells: Box, block: Shape) -> Iterato
     )
 
 
+def _fold_rows_as_one(terms: np.ndarray, along: Line, dtype: DType) -> np.ndarray:
+    """For taps with equal terms. Zeros keep the rows apart, so that each tap is one long run instead of many short."""
+    spaced = np.zeros((*terms.shape[:-1], along.length), dtype)
+    spaced[..., : along.positions] = terms
+    slab = spaced.copy()
+    for shift in range(along.dilation, along.taps * along.dilation, along.dilation):
+        slab.reshape(-1)[shift:] += spaced.reshape(-1)[:-shift]
+    return slab
+
+
 def _fold_axis(terms: np.ndarray, axis: int, along: Line, dtype: DType) -> np.ndarray:
     """Adds `terms` (taps or 1, ...) into slab cells along `axis`, which counts from the end."""
     shape = list(terms.shape[1:])
     shape[axis] = along.length
     if along.taps == 1 or (along.positions == 1 and len(terms) == 1):
         return np.broadcast_to(terms[0], shape)
+    if axis == -1 and len(terms) == along.stride == 1 and along.positions >= along.taps and terms.flags.c_contiguous:
+        return _fold_rows_as_one(terms[0], along, dtype)
     slab = np.empty_like(terms[0], dtype, shape=shape)
     target = windows_along(slab, axis, along)
     terms = np.broadcast_to(terms, target.shape)

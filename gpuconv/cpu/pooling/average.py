@@ -68,7 +68,7 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
                     sums = reduce_cells(np.add, cells, tiles, positions)
                 else:
                     sums = add_up(_window_sums(x[at(*planes)], lines, dtype) for _, lines in tiles.lines(positions))
-                y[at(*planes, *positions)] = 0 if sums is None else np.divide(sums, divisors, out=sums)
+                np.divide(0 if sums is None else sums, divisors, out=y[at(*planes, *positions)], casting="unsafe")
 
 
 def _slab(

@@ -84,6 +84,23 @@ def is_one_run(slab: np.ndarray, lines: Sequence[Line]) -> bool:
     return slab.flags.c_contiguous and all(along.positions == 1 for along in lines)
 
 
+def _combine(operation: np.ufunc, taps: Sequence[np.ndarray] | np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    total = operation(taps[0], taps[1], out=out)
+    for tap in taps[2:]:
+        operation(total, tap, out=total)
+    return total
+
+
+def _reduce_rows_as_one(operation: np.ufunc, slab: np.ndarray, along: Line) -> np.ndarray:
+    """Takes a window at every cell, across the ends of rows too, since one long run is cheaper than many short ones."""
+    cells, everywhere = slab.reshape(-1), np.empty_like(slab)
+    count = cells.size - (along.taps - 1) * along.dilation
+    _combine(
+        operation, [cells[tap * along.dilation :][:count] for tap in range(along.taps)], everywhere.reshape(-1)[:count]
+    )
+    return everywhere[..., : along.positions]
+
+
 def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line], long_type: DType) -> np.ndarray:
     """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the slab."""
     if is_one_run(slab, lines) and prod(slab.shape[2:]) > SHORT_SUM:
@@ -95,9 +112,9 @@ def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line],
         if along.taps > SHORT_SUM:
             slab = operation.reduce(taps, 0, long_type)
             continue
-        slab = operation(taps[0], taps[1])
-        for tap in taps[2:]:
-            operation(slab, tap, out=slab)
+        if axis == -1 and slab.flags.c_contiguous and along.stride == 1 and along.positions >= along.taps:
+            return _reduce_rows_as_one(operation, slab, along)
+        slab = _combine(operation, taps)
     return slab
 
 
