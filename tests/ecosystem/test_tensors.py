@@ -11,6 +11,7 @@ import gpuconv
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -175,6 +176,15 @@ def test_host_tensors_go_to_the_gpu_and_back(device_target):
 def test_tensors_without_plain_values_are_refused(bad, error, message):
     with pytest.raises(error, match=message):
         gpuconv.avg_pool1d(bad(torch.ones(1, 1, 4)), 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*deprecated", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, x: make_fx(function)(x)])
+def test_a_trace_never_replays_empty_memory(trace):
+    ours, x = pytest.importorskip("gpuconv.torch"), torch.arange(4.0)
+    with pytest.raises(TypeError, match=r"x is being traced.*gpuconv\.torch"):
+        trace(lambda x: gpuconv.avg_pool1d(x, 2), x)
+    assert trace(lambda x: ours.avg_pool1d(x, 2), x)(x + 1).tolist() == [1.5, 3.5]
 
 
 def test_a_conjugated_out_is_refused():

@@ -37,6 +37,6 @@ def in_order(names: Sequence[str], values: Sequence[Any]) -> Iterator[None]:
             if not torch_leads or any(map(on_device, values)):
                 stack.enter_context(device.joined(other))
         if len(tensors) < len(guests):
-            # DLPack orders the way in, but has no way to tell an array's owner when we have finished with it.
+            # DLPack orders the way in, but has no way to tell an array's owner when a call has finished with it.
             stack.callback(device.synchronize)
         yield

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from gpuconv.arguments.call import Result
@@ -45,6 +47,10 @@ def _check(name: str, tensor: torch.Tensor) -> None:
         raise ValueError(
             f"{name} requires a gradient, which this function would lose; call the one in gpuconv.torch, or pass "
             f"{name}.detach()"
+        )
+    if is_tracing() or get_proxy_mode():
+        raise TypeError(
+            f"{name} is being traced, and the trace would miss this function's work; call the one in gpuconv.torch"
         )
     if name == "out" and (tensor.is_conj() or tensor.is_neg()):
         raise ValueError("out is a lazily conjugated or negated view; pass an ordinary tensor")
