@@ -39,6 +39,8 @@ def likeness(scene: np.ndarray, template: np.ndarray) -> np.ndarray:
         rows = gpuconv.avg_pool2d(image, (height, 1), stride=1, channels_last=True)
         return gpuconv.avg_pool2d(rows, (1, width), stride=1, channels_last=True)
 
+    if height > scene.shape[0] or width > scene.shape[1]:
+        raise SystemExit(f"the object, {width}x{height} pixels, does not fit in the photograph")
     pattern = template - template.mean(axis=(0, 1))
     if pattern.var() < FLAT:
         raise SystemExit("the object is one flat colour, so it has no pattern to look for")

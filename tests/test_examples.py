@@ -82,6 +82,11 @@ def test_an_object_from_a_file_is_found_where_it_was_cut_out(run, example):
     assert re.findall("x=.*", output) == ["x=190 y=25: correlation 1.00"]
 
 
+def test_an_object_larger_than_the_photograph_is_refused(run):
+    with pytest.raises(SystemExit, match="640x427 pixels, does not fit"):
+        run("find_object", "--backend", "cpu", "--object", "flower.jpg", "--size", "320x200")
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_digits_are_learned(run, backend):
     output = run("train_digits", "--backend", backend, "--epochs", "8")

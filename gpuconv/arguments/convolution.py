@@ -25,8 +25,11 @@ def _weight(function: str, layout: Layout, name: str, shape: Shape, data_shape: 
             f"(C, 1, *kernel.shape)), groups=C), with channels_last=True for a photograph"
         )
     elif len(shape) != rank + 2:
-        unbatched = len(shape) == len(data_shape) + 1 and len(shape) <= 5
-        hint = f"; for an array without its batch axis, call a name that ends in {len(shape) - 2}d" * unbatched
+        hint = ""
+        if len(shape) == rank + 3 <= 5 and not layout.omitted:
+            hint = f"; for an array without its batch axis, call a name that ends in {rank + 1}d"
+        elif len(shape) == rank + 1 and name == "weight":
+            hint = "; add the missing one with weight[None] or weight[:, None]"
         raise ValueError(
             f"{name} has shape {shape}, but needs {rank + 2} axes (two for channels, then the kernel) to go "
             f"with {rank} spatial axes in shape {data_shape}{hint}"
@@ -50,6 +53,8 @@ def _expect_channels(name: str, shape: Shape, layout: Layout, expected: int, wei
     hint = ""
     if layout.omitted < 2 and not layout.channels_last and shape[-1] == expected:
         hint = "; if its channels come last, pass channels_last=True"
+    elif weight[:2] == (found, 1):
+        hint = f"; to give each channel its own filter, pass groups={found}"
     raise ValueError(
         f"{name} of shape {shape} has {found} channels, but a weight of shape {weight} with groups={groups} "
         f"takes {expected}{hint}"

@@ -1,5 +1,6 @@
 """Array arguments as NumPy or device arrays."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ def adopt(name: str, value: Any) -> Array:
                 raise ValueError(f"{name} is not a rectangular array: {error}") from None
             except TypeError as error:
                 raise TypeError(f"{name} must be one array, so stack a list of GPU arrays first: {error}") from None
+            if value.shape == () and value.dtype.kind in "OSU":
+                hint = "; give the arguments after weight by name, as padding='same'" * (name == "bias")
+                raise TypeError(f"{name} must be an array of numbers, not {reprlib.repr(value.item())}{hint}")
     check_dtype(name, value.dtype)
     return value
 

@@ -1,5 +1,6 @@
 """Says what a call would do, without doing it."""
 
+import reprlib
 from collections.abc import Callable
 from itertools import groupby
 from typing import Any
@@ -32,4 +33,6 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
                 function(*args, **kwargs)
     except Explanation as explanation:
         return str(explanation)
-    raise TypeError(f"function must be a gpuconv operation such as gpuconv.conv2d, not {function!r}")
+    raise TypeError(
+        f"function must be a gpuconv operation, not {reprlib.repr(function)}; call explain(gpuconv.conv2d, x, weight)"
+    )

@@ -1,5 +1,6 @@
 """What every layer offers, written once in terms of the single layers that it is made of."""
 
+import re
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Self, SupportsIndex
@@ -17,6 +18,9 @@ from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
 from gpuconv.nn import passes, state
 from gpuconv.nn.placement import gpu_is_usable, run_placed, stays_put
+
+# Replaces the functions' advice to pass channels_last, which layers do not take.
+_CHANNELS_FIRST = "layers take (N, C, *spatial), which np.moveaxis(x, -1, 1) makes of a batch with its channels last"
 
 
 class Trace(NamedTuple):
@@ -86,7 +90,8 @@ class Layer:
                 traces.append(leaf._trace(shape))
             except ValueError as error:
                 which = f"layer {prefix[:-1]}, {leaf!r}," if prefix else repr(leaf)
-                raise ValueError(f"{which} cannot take an input of shape {shape}: {error}") from None
+                cause = re.sub("(?<=; )[^;]*channels_last.*", _CHANNELS_FIRST, str(error))
+                raise ValueError(f"{which} cannot take an input of shape {shape}: {cause}") from None
             shape = traces[-1].shape
         return traces
 

@@ -17,7 +17,8 @@ class Sequential(Layer):
         for position, layer in enumerate(layers):
             if not isinstance(layer, Layer):
                 hint = "; unpack it: Sequential(*layers)" if isinstance(layer, list | tuple) else ""
-                raise TypeError(f"layer {position} must be a gpuconv.nn layer such as ReLU(), not {layer!r}{hint}")
+                given = repr(layer) if isinstance(layer, type) else f"an instance of {type(layer)}"
+                raise TypeError(f"layer {position} must be a gpuconv.nn layer such as ReLU(), not {given}{hint}")
         self._layers = layers
         self._flat = [(f"{i}.{prefix}", leaf) for i, layer in enumerate(layers) for prefix, leaf in layer._leaves()]
         self._fused = passes.fused(self._flat)

@@ -12,7 +12,7 @@ from gpuconv.arguments.promotion import check_dtype
 from gpuconv.dispatch.adoption import adopt
 from gpuconv.dispatch.foreign.streams import in_order
 from gpuconv.dispatch.kinds import is_tensor, on_device
-from gpuconv.geometry.dtypes import Array, DType, is_inexact
+from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import device
 from gpuconv.nn.placement import gpu_of, moved
@@ -21,7 +21,7 @@ _DRAWS_AT_ONCE = 1 << 16  # so that no float64 copy of a large weight exists
 
 
 def parameter_dtype(value: Any) -> DType:
-    dtype = np.dtype(value).newbyteorder("=")
+    dtype = np.dtype(FLOAT32 if value is None else value).newbyteorder("=")
     if not is_inexact(dtype):
         raise TypeError(f"dtype must be a floating or complex type such as float32, not {dtype}")
     check_dtype("the layer", dtype)
@@ -59,7 +59,7 @@ def converted(parameter: Array, to_gpu: bool | None, dtype: DType | None) -> Arr
         values = moved(parameter, False)
         if not to_gpu:
             return values.astype(dtype, order="C", copy=False)
-        # Channels innermost is the order that the matrix kernels read without relaying the weight on each call.
+        # Channels innermost is the order that the matrix kernels read without copying the weight on each call.
         last = values.ndim - 1
         axis = min(1, last)
         return device().upload(np.moveaxis(np.moveaxis(values, axis, last).astype(dtype, "C", copy=False), last, axis))

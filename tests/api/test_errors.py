@@ -95,6 +95,9 @@ def test_bad_out(target, function):
         (gpuconv.conv, {"x": np.ones((2, 6, 8, 3))}, ValueError, "pass channels_last=True"),
         (gpuconv.conv, {"weight": np.ones((4, 3, 9, 3))}, ValueError, "weight's kernel.*3 more cells of padding"),
         (gpuconv.conv, {"x": ONES[0]}, ValueError, "without its batch axis, call a name that ends in 2d"),
+        (gpuconv.conv, {"weight": np.ones((3, 1, 3, 3))}, ValueError, "its own filter, pass groups=3$"),
+        (gpuconv.conv, {"bias": "same"}, TypeError, "bias must be an array of numbers, not 'same'.*padding='same'"),
+        (gpuconv.conv, {"x": "photo.jpg"}, TypeError, "x must be an array of numbers, not 'photo.jpg'$"),
         (gpuconv.conv, {"bias": (2, 2)}, ValueError, r"bias has shape \(2,\).*stride comes after it.*\(4,\)"),
         (gpuconv.conv, {"bias": np.ones(4, complex)}, TypeError, "bias is complex128"),
         (gpuconv.conv, {"residual": np.ones((2, 4, 4, 6), complex)}, TypeError, "residual is complex128"),
@@ -122,3 +125,13 @@ def test_messages_say_what_would_fit(target, function, changes, error, message):
 def test_a_list_of_device_arrays_is_named(device_target):
     with pytest.raises(TypeError, match="x must be one array, so stack"):
         gpuconv.max_pool2d([device_target.put(image) for image in ONES], 2)
+
+
+def test_a_stack_of_bare_kernels_is_not_taken_for_another_rank():
+    with pytest.raises(ValueError, match=r"\(8, 8\); add the missing one with .*weight\[:, None\]$"):
+        gpuconv.conv2d(np.ones((8, 8)), np.ones((4, 3, 3)))
+
+
+def test_explain_given_a_result_shows_the_right_call():
+    with pytest.raises(TypeError, match=r"^function.{,100}; call explain\(gpuconv.conv2d, x"):
+        gpuconv.explain(ONES)

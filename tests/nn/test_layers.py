@@ -139,3 +139,21 @@ def test_first_weights_are_seeded_and_spread_as_in_pytorch():
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("layer", [nn.Conv2d(3, 4, 3), nn.MaxPool2d(2)])
+def test_a_photograph_gets_advice_that_a_layer_can_follow(layer):
+    photograph = np.ones((20, 24, 3))
+    with pytest.raises(ValueError, match=r"np.moveaxis\(x, -1, 1\)") as raised:
+        layer(photograph)
+    assert "channels_last" not in str(raised.value)
+    assert layer(np.moveaxis(photograph[None], -1, 1)).ndim == 4
+
+
+def test_dtype_none_is_the_default_as_in_pytorch():
+    assert nn.Conv2d(1, 1, 1, dtype=None).weight.dtype == nn.Linear(1, 1, dtype=None).weight.dtype == np.float32
+
+
+def test_a_pytorch_layer_is_told_from_one_of_the_same_name():
+    with pytest.raises(TypeError, match=r"not an instance of <class 'torch\.nn"):
+        nn.Sequential(torch.nn.ReLU())
