@@ -1,5 +1,7 @@
 """Windows as the columns of a matrix, and back."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import SupportsIndex
 

@@ -1,5 +1,7 @@
 """Convolution, transposed convolution and the two gradients."""
 
+from __future__ import annotations  # help() then shows Ints, not the union it stands for
+
 from collections.abc import Sequence
 from typing import SupportsIndex
 

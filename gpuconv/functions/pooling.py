@@ -1,5 +1,7 @@
 """Max and average pooling, fixed and adaptive, with their gradients and unpooling."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from typing import SupportsIndex

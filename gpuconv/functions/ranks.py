@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import getdoc
 from typing import Any, TypeVar, cast
 
 from gpuconv.dispatch.run import Pinned
@@ -15,4 +16,8 @@ def with_rank(function: Function, rank: int) -> Function:
         return function(Pinned((x, rank)), *args, **kwargs)
 
     pinned.__name__ = pinned.__qualname__ = f"{function.__name__}{rank}d"
+    pinned.__doc__ = (
+        f"{getdoc(function)}\n\nThis is `{function.__name__}` for {rank}-D data. x may lack its batch axis,\n"
+        "or its batch and channel axes, and the result then does too."
+    )
     return cast(Function, pinned)

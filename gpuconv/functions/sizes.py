@@ -1,5 +1,7 @@
 """The size of a result, without computing it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from math import isqrt
 from typing import SupportsIndex, overload

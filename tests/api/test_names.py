@@ -1,6 +1,7 @@
 """The public names, their signatures, and what a rank suffix allows."""
 
 import pickle
+import pydoc
 import re
 import subprocess
 import sys
@@ -126,3 +127,10 @@ def test_three_axes_and_a_scalar_window_could_mean_three_things(name):
 @pytest.mark.parametrize("shape", [(16, 64, 3), (64, 16, 4), (64, 64, 5), (64, 64, 2), (1, 64, 64, 3)])
 def test_what_does_not_look_like_a_photograph_is_pooled(shape):
     assert gpuconv.max_pool2d(np.ones(shape), 2).shape == (*shape[:-2], shape[-2] // 2, shape[-1] // 2)
+
+
+def test_help_is_readable_and_says_what_a_suffix_allows():
+    text = pydoc.render_doc(gpuconv.max_pool2d)
+    assert "Ties go to the first" in text
+    assert "may lack its batch axis" in text
+    assert "collections.abc" not in text
