@@ -15,6 +15,7 @@ from gpuconv.geometry.window import Shape
 Axes = tuple[int | None, ...]  # for each axis of the problem, the caller's axis, or None if it was left out
 
 _UNPICKLABLE = (TypeError, AttributeError, pickle.PicklingError)
+_IN_ORDER = tuple(range(8))
 
 
 class Spec(NamedTuple):
@@ -36,6 +37,8 @@ class Operand:
 
     def view(self, array: Array) -> Array:
         """The caller's array with the problem's axes."""
+        if self.axes == _IN_ORDER[: len(self.axes)]:
+            return array
         array = array.transpose([axis for axis in self.axes if axis is not None])
         return array[tuple(None if axis is None else slice(None) for axis in self.axes)]
 

@@ -34,6 +34,11 @@ def is_empty(lines: Sequence[Line]) -> bool:
 def load_into(slab: np.ndarray, x: np.ndarray, lines: Sequence[Line], fill: Any = 0) -> None:
     if any(line.padded for line in lines):
         slab.fill(fill)
+    load_cells(slab, x, lines)
+
+
+def load_cells(slab: np.ndarray, x: np.ndarray, lines: Sequence[Line]) -> None:
+    """Leaves the slab's padding as it is."""
     for move in product(*[line.moves for line in lines]):
         places, cells = zip(*move)
         if all(isinstance(cell, slice) for cell in cells):

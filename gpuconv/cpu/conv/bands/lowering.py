@@ -59,12 +59,14 @@ class Scratch:
         ]
         self.results, used = _padded_rows((groups, first.positions, filters), columns, dtype)
         self.y = used.transpose(3, 0, 2, 1, *range(4, used.ndim))  # (batch, groups, filters, *positions)
+        self._loaded: Phases | None = None
         self.tiles = self.cut(tile, self.results)
 
     def lower(self, x: Factor, lead: Box, phases: Phases) -> None:
         for slab, lines, (target, source) in zip(self._slabs, phases, self._copies):
-            x.slab_into(slab, lead, lines)
+            x.slab_into(slab, lead, lines, padded=phases is self._loaded)
             target[...] = source
+        self._loaded = phases
 
     def cut(self, tile: int, results: np.ndarray) -> list[Tiles]:
         """The whole tiles, and then a shorter one."""

@@ -26,8 +26,8 @@ _SPLIT_TILES = {128: (128,), 64: (192,), 32: (192,)}  # two sets of sums must fi
 _FEWEST_STAGES, _MOST_STAGES = 3, 8
 _MORE_WAVES = 6  # to try, when a sum is split so that the last wave of jobs is full
 
-# For one multiprocessor and clock. The first is a measured 798 TFLOP/s, and the second what a published GEMM
-# without clusters draws from the L2 cache. The rest are guesses.
+# For one multiprocessor and clock. The first is cuBLAS's 798 TFLOP/s on an H100, and the second what a published
+# GEMM without clusters draws from the L2 cache. The rest are guesses.
 _MULTIPLY_ADDS, _CACHE_BYTES, _SHARED_BYTES = 1780, 36, 128
 _STEP_CLOCKS, _START_CLOCKS = 40, 3500
 
