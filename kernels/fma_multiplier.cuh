@@ -50,6 +50,13 @@ struct FmaMultiplier {
           sums[i][j] = multiply_add(f.a.values[i][k], conjugate_if<CONJUGATE>(f.b.values[j][k]), sums[i][j]);
   }
 
+  INLINE bool all_finite() const {
+    bool finite = true;
+    UNROLL for (int i = 0; i < M / 8; i++)
+      UNROLL for (int j = 0; j < N / 4; j++) finite &= is_finite(sums[i][j]);
+    return finite;
+  }
+
   template <class Sums>
   INLINE void hand_over(Sums tile) const {
     UNROLL for (int i = 0; i < M / 8; i++)

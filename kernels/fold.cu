@@ -3,10 +3,10 @@
 #include "index.cuh"
 
 // Axes are listed as x has them in memory. The box covers cells first <= p < end of each, and
-// shift = -first mod period.
+// shift = -first mod period. Threads cover `extent` cells of x from `corner`.
 struct Params {
-  Divisor size[AXES], period[AXES];
-  index_t first[AXES], end[AXES], shift[AXES], padded_stride[AXES], x_stride[AXES];
+  Divisor extent[AXES], period[AXES];
+  index_t size[AXES], corner[AXES], first[AXES], end[AXES], shift[AXES], padded_stride[AXES], x_stride[AXES];
   index_t x_offset, cells, accumulate;
 };
 
@@ -22,7 +22,7 @@ struct Readers {
 
   INLINE Readers(index_t cell, const Params& p, int axis) : first{}, count{}, step(1) {
     const Padding mode = Padding(MODES[axis]);
-    const index_t last = p.size[axis].value - 1;
+    const index_t last = p.size[axis] - 1;
     if (mode == Padding::zeros || mode == Padding::replicate) {
       const bool spreads = mode == Padding::replicate;
       first[0] = spreads && cell == 0 ? p.first[axis] : greatest(cell, p.first[axis]);
@@ -61,7 +61,7 @@ fold(const Acc* __restrict__ padded, Out* __restrict__ x, const Params p) {
   if (number >= p.cells) return;
   index_t cell[AXES], offset = p.x_offset;
   UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
-    cell[axis] = take_digit(number, p.size[axis]);
+    cell[axis] = p.corner[axis] + take_digit(number, p.extent[axis]);
     offset += cell[axis] * p.x_stride[axis];
   }
   Acc sum = gather<0>(padded, cell, p);

@@ -4,6 +4,7 @@
 // A block owns one slot of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the factors pass
 // through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
 // at its last product: by then the tile is in registers, so the next fetch may overwrite it.
+// With REDO, for split floats and banded factors, non-finite sums are recomputed term by term.
 #include "fma_multiplier.cuh"
 #include "mma_multiplier.cuh"
 #include "shared_tile.cuh"
@@ -87,7 +88,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
 
   const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
   warp.hand_over(sums);
-  if constexpr (MULTIPLIER == Multiplier::split_mma)
+  if constexpr (REDO)
     sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
       return plain_sum(a, b, c, group, row, column, first, end);
     });

@@ -87,10 +87,10 @@ struct MmaMultiplier {
   }
 
   INLINE bool all_finite() const {
-    float zero = 0;  // until it meets infinity or NaN
+    Accumulator<T> zero = 0;  // until it meets infinity or NaN
     UNROLL for (int i = 0; i < M / 16; i++)
       UNROLL for (int j = 0; j < N / 8; j++)
-        UNROLL for (int e = 0; e < 4; e++) zero = multiply_add(total(i, j, e), 0.0f, zero);
+        UNROLL for (int e = 0; e < 4; e++) zero = multiply_add(total(i, j, e), Accumulator<T>(0), zero);
     return is_finite(zero);
   }
 

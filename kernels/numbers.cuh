@@ -81,6 +81,7 @@ INLINE double multiply_add(double a, double b, double c) { return fma(a, b, c); 
 INLINE bool greater(double a, double b) { return a > b; }
 
 INLINE bool is_finite(float x) { return (bit_cast<u32>(x) & 0x7f800000) != 0x7f800000; }
+INLINE bool is_finite(double x) { return (bit_cast<u64>(x) >> 52 & 0x7ff) != 0x7ff; }
 
 // ptxas folds this into the next instruction's operand.
 INLINE float negate(float x) { return subtract(-0.0f, x); }

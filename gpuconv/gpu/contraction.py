@@ -29,6 +29,12 @@ class Contraction:
     a: Matrix
     b: Matrix
     to: Destination
+    banded: bool = False  # b holds zeros that are no part of the sums, and must not turn an infinity into NaN
+
+    @property
+    def swapped(self) -> "Contraction":
+        """The same sums with rows for columns, if there is no bias and nothing to conjugate."""
+        return Contraction(self.b, self.a, replace(self.to, out=self.to.out.transposed))
 
     @property
     def k(self) -> Dimension:
@@ -44,7 +50,7 @@ class Contraction:
         return sum(min(x.size, x.tensor.size) * x.dtype.itemsize for x in (self.a, self.b))
 
     def cut(self, groups: range, m: Box, n: Box, k: Box) -> "Contraction":
-        return Contraction(self.a.cut(groups, m, k), self.b.cut(groups, n, k), self.to.cut(groups, m, n))
+        return Contraction(self.a.cut(groups, m, k), self.b.cut(groups, n, k), self.to.cut(groups, m, n), self.banded)
 
     def reach(self, partials: Partials | None) -> int:
         return max(self.a.reach, self.b.reach, self.to.reach, 2 * self.k.size, partials.size if partials else 0)

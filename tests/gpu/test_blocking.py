@@ -2,8 +2,10 @@
 
 import pytest
 
+import gpuconv
 from gpuconv.gpu.schedules import blocking, fold
 from tests.support.convolutions import PASSES, Layer
+from tests.support.planning import phantom, plans
 
 
 def launches(plan, name):
@@ -49,3 +51,13 @@ def test_padding_that_no_window_reads_costs_nothing(device_target, mode, stride,
     layer = Layer((1, 1, 4), (1, 1, 3), stride, ((before, after),), dilation, 1, mode)
     for plan in layer.case("backward_input", "float64", algorithm="direct").check_plans(device_target):
         assert plan.scratch["padded"] < 10_000
+
+
+def test_im2col_launches_grow_no_faster_than_the_batch():
+    def count(batch):
+        x = phantom((batch, 128, 56, 56), "float32", channels_last=True)
+        return len(
+            plans(gpuconv.conv_backward_weight, x, x, (128, 128, 3, 3), padding=1, algorithm="im2col")[0].launches
+        )
+
+    assert count(1024) <= 6 * count(256)

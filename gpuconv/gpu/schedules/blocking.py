@@ -68,7 +68,9 @@ def in_blocks(c: Contraction, engine: Engine, card: Card, *, fill_card: bool, im
         # Half the budget is left for padding lines to whole vectors.
         room = COLUMN_BYTES // 2 // to.problem.dtype.itemsize
         windows, other = (to.n, to.m) if _windows_are_b(c) else (to.m, to.n)
-        most_terms = min(c.k.size, room // min(c.groups * windows.size, 1024))
+        # A long sum leaves room for the partial sums of only a few windows, whose chunks can then be longer.
+        summable = PARTIAL_BYTES // (WIDEST_ACCESS * c.slots(engine.slot_terms(c, False)) * other.size)
+        most_terms = min(c.k.size, room // min(c.groups * windows.size, 1024, max(summable, 1)))
         most_cells, k_boxes = room // most_terms * other.size, list(boxes(c.k.digits, most_terms))
     parts = [c.cut(*everything, box) for box in k_boxes] if len(k_boxes) > 1 else [c]
     slot_terms = engine.slot_terms(parts[0], fill_card and len(parts) == 1)

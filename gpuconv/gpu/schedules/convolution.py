@@ -6,12 +6,12 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.schedules import depthwise, fold, general, patch
+from gpuconv.gpu.schedules import banded, depthwise, fold, general, patch
 from gpuconv.gpu.schedules.relayout import within_scratch_bound
 from gpuconv.gpu.tensor import Tensors
 
 # Each yields plans for the problems it is good at, and nothing for the rest.
-_TUNED = (depthwise.plans, patch.plans)
+_TUNED = (depthwise.plans, patch.plans, banded.plans)
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterable[Plan]:
@@ -19,8 +19,7 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterable[Plan]:
     if folds:
         found = fold.plans(problem, tensors, card, plans)
     else:
-        ordinary = problem.batch and all(axis.before >= 0 for axis in problem.window)
-        schedules = (general.plans, *(_TUNED if ordinary else ()))
+        schedules = (general.plans, *(_TUNED if problem.batch else ()))
         found = [plan for schedule in schedules for plan in schedule(problem, tensors, card)]
     return [
         plan for plan in found if problem.algorithm in (Algorithm.auto, plan.algorithm) and within_scratch_bound(plan)

@@ -5,6 +5,7 @@ The gradient of the padded input is an ordinary one. It is computed in boxes, wh
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from math import prod
 
 from gpuconv.geometry.boxes import Box, boxes, slowest_first
 from gpuconv.geometry.dtypes import accumulator
@@ -58,7 +59,15 @@ def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool
     box = (range(x.shape[0]), range(x.shape[1]), *cells)
     modes = [Padding.zeros, Padding.zeros, *(axis.mode for axis in problem.window)]
     periods = list(map(_period, x.shape, modes))
+    # A plane's first box writes all of it. A later one with no padding along an axis touches only its own cells there.
+    touched = [
+        part if accumulate and part.start >= 0 and part.stop <= size else range(size)
+        for part, size in zip(box, x.shape)
+    ]
+    count = prod(map(len, touched))
     by_axis = {
+        "corner": [part.start for part in touched],
+        "extent": list(map(len, touched)),
         "size": x.shape,
         "period": periods,
         "first": [part.start for part in box],
@@ -78,9 +87,9 @@ def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool
         Acc=padded.dtype,
         Out=x.dtype,
     )
-    blocks = ceil_div(x.size, _THREADS)
-    scalars = {"x_offset": x.offset, "cells": x.size, "accumulate": accumulate}
-    seconds = card.seconds(blocks, 300 / CLOCK, padded.nbytes + x.nbytes)
+    blocks = ceil_div(count, _THREADS)
+    scalars = {"x_offset": x.offset, "cells": count, "accumulate": accumulate}
+    seconds = card.seconds(blocks, 300 / CLOCK, padded.nbytes + count * x.dtype.itemsize)
     return Launch(kernel, blocks, _THREADS, (padded.buffer, x.buffer), params | scalars, seconds)
 
 

@@ -117,6 +117,7 @@ class Gemm:
             index_t=index_type(c.reach(partials)),
             THREADS=self.threads,
             MULTIPLIER=self.multiplier,
+            REDO=c.banded or self.multiplier is Multiplier.split_mma,
             TILE_M=self.m,
             TILE_N=self.n,
             TILE_K=self.k,
@@ -181,7 +182,7 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
     narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
     # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
     room = 16384 if multiplier is Multiplier.mma and dtype.itemsize <= 4 and not narrow else 8192
-    if multiplier is Multiplier.split_mma and narrow and m > n:
+    if narrow and m > n and (multiplier is Multiplier.split_mma or stored.itemsize == 2):
         room = 4096
     warps = max(m * n * c.to.sum_type.itemsize // room, min(4, m * n // 256))
     if warps > 8:

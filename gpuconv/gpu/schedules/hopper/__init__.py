@@ -10,7 +10,7 @@ from dataclasses import replace
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.gpu.card import Card
-from gpuconv.gpu.contraction import Contraction, contractions
+from gpuconv.gpu.contraction import contractions
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.schedules.gemm import SPLIT_FROM_TERMS
 from gpuconv.gpu.schedules.general import unreached, with_engine
@@ -37,10 +37,6 @@ def _applies(problem: Conv, card: Card) -> bool:
     )
 
 
-def _transposed(c: Contraction) -> Contraction:
-    return Contraction(c.b, c.a, replace(c.to, out=c.to.out.transposed))
-
-
 def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iterator[Plan]:
     require(all(tensors[role].dtype == problem.dtype for role in problem.factors))
     parts = contractions(problem, tensors, merge_phases=False)
@@ -50,7 +46,7 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iter
     # Tiles are at least 128 rows high, but may be narrow. Float windows must be a, which alone can be in registers.
     narrow = problem.filters % 128 and longest.to.n.size > problem.filters
     if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
-        parts = [longest := _transposed(longest)]
+        parts = [longest := longest.swapped]
     for engine in engines(longest, card):
         with suppress(Unaddressable):
             yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, card)
