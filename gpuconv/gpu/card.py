@@ -8,6 +8,7 @@ from gpuconv.geometry.window import ceil_div
 
 CLOCK = 1.7e9
 LAUNCH_SECONDS = 2.5e-6
+ROUND_TRIP = 700  # clocks, to memory and back
 CACHE_BYTES_PER_CLOCK = 32  # from the L2 cache into one multiprocessor
 
 

@@ -84,11 +84,6 @@ class Contraction:
         }
 
 
-def channels_innermost(tensor: Tensor) -> bool:
-    steps = [abs(step) for step, length in zip(tensor.strides[2:], tensor.shape[2:]) if length > 1]
-    return tensor.shape[1] > 1 and all(abs(tensor.strides[1]) < step for step in steps)
-
-
 def _activation(
     tensor: Tensor, groups: int, rows: Dimension, columns: Dimension, start: Shape, strides: Shape, dilations: Shape
 ) -> Matrix:
@@ -141,7 +136,7 @@ def phase_contraction(problem: Conv, tensors: Tensors, parts: tuple[Phases, ...]
     x, w, y = tensors["x"], tensors["w"], tensors["y"]
     groups, window, ones = problem.groups, problem.window, (1,) * len(parts)
     m = Dimension.of(problem.batch, tuple(len(part.q) for part in parts), plain_last=False)
-    n = Dimension.of(problem.channels, tuple(len(part.first) for part in parts), channels_innermost(x))
+    n = Dimension.of(problem.channels, tuple(len(part.first) for part in parts), x.channels_innermost)
     k = Dimension.of(problem.filters, tuple(part.steps for part in parts), plain_last=True)
     q, first, position_steps, tap_steps = zip(
         *((part.q.start, part.first.start, -part.position_step, part.tap_step) for part in parts)
@@ -168,7 +163,7 @@ def contractions(problem: Conv, tensors: Tensors, *, merge_phases: bool = True) 
         parts = product(*(phases(axis, merged=merge_phases) for axis in problem.window))
         return [phase_contraction(problem, tensors, part) for part in parts]
     x, w, y = tensors["x"], tensors["w"], tensors["y"]
-    patches = windows(x, problem.groups, problem.window, channels_innermost(x))
+    patches = windows(x, problem.groups, problem.window, x.channels_innermost)
     outputs, zeros = _cells(y, problem.groups), (0,) * len(problem.window)
     weights = _weights(w, problem.groups, outputs.columns.dimension, patches.columns.dimension, zeros, zeros)
     if problem.direction is Pass.forward:

@@ -7,9 +7,9 @@ from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import round_up
+from gpuconv.gpu import epilogue
 from gpuconv.gpu.matrix import Dimension, Matrix
 from gpuconv.gpu.plan import Constant
-from gpuconv.gpu.schedules import epilogue
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 

@@ -192,15 +192,13 @@ class Matrix:
         return rank[0] <= rank[1]
 
     def cut(self, groups: range, rows: Box, columns: Box) -> "Matrix":
-        """Each box has a range for every digit, slowest first."""
+        """Each box has a range for every digit, slowest first. Not for packed matrices, which have no cells."""
         shift, start, walks = groups.start * self.group_stride, list(self.start), []
         for walk, box in ((self.rows, rows), (self.columns, columns)):
             plain, spatial = walk.dimension.apart(box)
             shift += plain.start * walk.plain
             for axis, part in enumerate(spatial):
                 start[axis] += part.start * walk.cells[axis]
-                # What the new start does not account for: all of it, in a packed matrix.
-                shift += part.start * (walk.strides[axis] - walk.cells[axis] * self.tensor.strides[2 + axis])
             dimension = replace(walk.dimension, count=len(plain), extents=tuple(map(len, spatial)))
             walks.append(replace(walk, dimension=dimension))
         tensor = replace(self.tensor, offset=self.tensor.offset + shift)

@@ -37,6 +37,11 @@ class Tensor:
         """No element lies further than this from the buffer's pointer."""
         return abs(self.offset) + sum(abs(step) * max(n - 1, 0) for n, step in zip(self.shape, self.strides))
 
+    @property
+    def channels_innermost(self) -> bool:
+        steps = [abs(step) for step, length in zip(self.strides[2:], self.shape[2:]) if length > 1]
+        return self.shape[1] > 1 and all(abs(self.strides[1]) < step for step in steps)
+
     def cut(self, box: Sequence[range]) -> "Tensor":
         """The part inside `box`, which may name only the first axes."""
         shift = sum(part.start * step for part, step in zip(box, self.strides))

@@ -12,7 +12,6 @@ from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, ceil_div, span
 from gpuconv.gpu.card import CLOCK, Card
-from gpuconv.gpu.contraction import channels_innermost
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense, index_type
 
@@ -99,7 +98,7 @@ def _box_plans(problem: Conv, tensors: Tensors, card: Card, box: Box, planner: P
     filters = range(groups.start * problem.filters, groups.stop * problem.filters)
     first = groups.start * problem.channels + channels.start
     x = tensors["x"].cut((batch, range(first, first + len(groups) * len(channels))))
-    layout = channels_last if channels_innermost(x) else dense
+    layout = channels_last if x.channels_innermost else dense
     padded = layout("padded", accumulator(problem.dtype), (*x.shape[:2], *map(len, cells)))
     window = tuple(
         replace(

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Conv, Pass, Precision
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit, overlapped
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit, overlapped
 from gpuconv.gpu.contraction import Contraction
 from gpuconv.gpu.destination import Partials
 from gpuconv.gpu.matrix import Matrix
@@ -35,6 +35,11 @@ def _multipliers(problem: Conv, terms: int, card: Card) -> list[Multiplier]:
     if dtype == FLOAT64:
         return [Multiplier.mma if card.multiply_adds(Unit.mma64) > card.multiply_adds(Unit.fma64) else Multiplier.fma]
     return [Multiplier.fma] + [Multiplier.split_mma] * (terms >= SPLIT_FROM_TERMS)
+
+
+def _stored(dtype: DType, multiplier: Multiplier) -> DType:
+    """What tiles hold in shared memory."""
+    return accumulator(dtype) if multiplier is Multiplier.fma else dtype
 
 
 def _vector(matrix: Matrix, stored: DType) -> int:
@@ -84,7 +89,7 @@ class Gemm:
 
     @property
     def stored(self) -> DType:
-        return accumulator(self.dtype) if self.multiplier is Multiplier.fma else self.dtype
+        return _stored(self.dtype, self.multiplier)
 
     @property
     def stage_bytes(self) -> int:
@@ -153,13 +158,13 @@ class Gemm:
 
     def _block_clocks(self, c: Contraction, blocks: int, slot_terms: int, whole_vectors: bool) -> float:
         issue = cache = 0.0
-        waits = 700 / (self.stages - 1)
+        waits = ROUND_TRIP / (self.stages - 1)
         for matrix, rows in ((c.a, self.m), (c.b, self.n)):
             vector = _vector(matrix, self.stored)
             issue += rows * self.k / vector * 10 / 128
             cache += rows * self.k * matrix.dtype.itemsize * matrix.spread(matrix.along_columns) ** 0.75
             if not _is_async(matrix, self.dtype, self.stored, self.card):
-                waits = 700
+                waits = ROUND_TRIP
         fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
         limits = [self._math_clocks(), issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
         if self.multiplier is Multiplier.fma:
@@ -178,7 +183,7 @@ def _is_async(matrix: Matrix, dtype: DType, stored: DType, card: Card) -> bool:
 def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) -> Gemm | None:
     """The warps, depth and stages for an m x n tile, if registers and shared memory allow any."""
     dtype = c.to.problem.dtype
-    stored = accumulator(dtype) if multiplier is Multiplier.fma else dtype
+    stored = _stored(dtype, multiplier)
     narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
     # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
     room = 16384 if multiplier is Multiplier.mma and dtype.itemsize <= 4 and not narrow else 8192

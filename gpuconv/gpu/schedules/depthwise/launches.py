@@ -3,8 +3,8 @@
 from typing import Any
 
 from gpuconv.geometry.problems import Algorithm
+from gpuconv.gpu import epilogue
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
-from gpuconv.gpu.schedules import epilogue
 from gpuconv.gpu.schedules.depthwise.layer import inner_axis
 from gpuconv.gpu.schedules.depthwise.moves import view
 from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, column_multiple

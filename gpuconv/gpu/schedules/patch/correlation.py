@@ -9,14 +9,14 @@ from typing import Any
 from gpuconv.geometry.phases import all_phases, phases_cover
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit
 from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting, sum_tile_bytes
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
-from gpuconv.gpu.schedules.patch.walk import ROUND_TRIP, TileCost
+from gpuconv.gpu.schedules.patch.walk import TileCost
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128

@@ -8,14 +8,14 @@ from math import prod
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card, Unit
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit
 from gpuconv.gpu.contraction import Contraction, contractions
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.blocking import PARTIAL_BYTES
 from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
-from gpuconv.gpu.schedules.patch.walk import ROUND_TRIP, TileCost
+from gpuconv.gpu.schedules.patch.walk import TileCost
 from gpuconv.gpu.schedules.sums import sum_partials
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 

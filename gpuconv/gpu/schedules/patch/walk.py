@@ -8,8 +8,6 @@ from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.card import CLOCK, Card, overlapped
 from gpuconv.gpu.schedules.patch.layout import Patch
 
-ROUND_TRIP = 700  # clocks, to memory and back
-
 
 class TileCost(NamedTuple):
     patch: Patch

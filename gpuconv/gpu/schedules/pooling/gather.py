@@ -14,7 +14,6 @@ from gpuconv.geometry.window import Shape, ceil_div
 from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.pooling.axes import Windows, counted_cells
-from gpuconv.gpu.schedules.pooling.layouts import channels_inner
 from gpuconv.gpu.tensor import Tensor, index_type
 
 THREADS = 256
@@ -78,7 +77,7 @@ class Gather:
 
     @property
     def _channels_inner(self) -> bool:
-        return channels_inner(self.result if self.backward and self.result else self.source)
+        return (self.result if self.backward and self.result else self.source).channels_innermost
 
     @property
     def _beside(self) -> int:

@@ -12,7 +12,7 @@ from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import SCRATCH_BYTES, Launch, Plan
 from gpuconv.gpu.schedules.pooling.axes import Windows, windows_of
 from gpuconv.gpu.schedules.pooling.gather import MOST_PARTIALS, Gather, as_plan, count, everything
-from gpuconv.gpu.schedules.pooling.layouts import channels_inner, with_rank
+from gpuconv.gpu.schedules.pooling.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
 MOST_WINNERS = SCRATCH_BYTES // 2 // INT64.itemsize
@@ -53,7 +53,7 @@ def _max_gradient(windows: Sequence[Windows], tensors: Tensors, card: Card) -> P
     for cells, groups in _chunks(windows, everything(dx.shape)):
         for nth, group in enumerate(groups):
             box = (*cells[:2], *group)
-            winners = _winners(box, channels_inner(dx))
+            winners = _winners(box, dx.channels_innermost)
             most = max(most, count(box))
             if count(box):
                 launches += Gather(Reduction.max, False, windows, x, None, winners).launches(card, box)

@@ -7,11 +7,6 @@ from gpuconv.geometry.boxes import dense_strides
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, channels_last, dense
 
 
-def channels_inner(tensor: Tensor) -> bool:
-    steps = [abs(step) for n, step in zip(tensor.shape[2:], tensor.strides[2:]) if n > 1]
-    return tensor.shape[1] > 1 and all(abs(tensor.strides[1]) < step for step in steps)
-
-
 def is_packed(tensor: Tensor, *, last: bool = False) -> bool:
     """Whether it has no gaps and an aligned start, in C order or with the channels `last`."""
     wanted = (channels_last if last else dense)(tensor.buffer, tensor.dtype, tensor.shape).strides

@@ -10,7 +10,7 @@ from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape, ceil_div, taps
 from gpuconv.gpu.card import CLOCK, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
-from gpuconv.gpu.schedules.pooling.layouts import by_planes, channels_inner, is_packed
+from gpuconv.gpu.schedules.pooling.layouts import by_planes, is_packed
 from gpuconv.gpu.schedules.pooling.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS, Streaming, Strip, streaming
 from gpuconv.gpu.schedules.pooling.tiles import MOST_WARPS, NO_LAYOUT, Tile, best_warp, largest_tile
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
@@ -59,7 +59,7 @@ def _has_row_vectors(work: Streaming, wide: int) -> bool:
 
 def _direct_strips(work: Streaming) -> list[Strip]:
     """The two widest that fit."""
-    if channels_inner(work.tensors[work.roles[2]]):
+    if work.tensors[work.roles[2]].channels_innermost:
         most = min(tensor.vector(1) for tensor in work.values.values())
         if "indices" in work.tensors and work.tensors["indices"].vector(1) < 2:
             most = 1
@@ -76,7 +76,7 @@ def _direct_strips(work: Streaming) -> list[Strip]:
 def _inner_channels(strip: Strip) -> int:
     """How many adjacent threads differ only in channel. Few enough leave a block room to share columns."""
     result = strip.work.tensors[strip.work.roles[2]]
-    if not channels_inner(result):
+    if not result.channels_innermost:
         return 1
     cells = result.shape[1] // strip.channels
     return next((n for n in (8, 12, 10, 6, 4) if cells % n == 0), cells)

@@ -9,7 +9,7 @@ from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, taps
 from gpuconv.gpu.schedules.pooling.axes import UNIT_AXIS, counted_cells
-from gpuconv.gpu.schedules.pooling.layouts import channels_inner, with_rank
+from gpuconv.gpu.schedules.pooling.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
 INSTRUCTIONS_PER_CLOCK = 90  # of single threads, on one multiprocessor
@@ -123,7 +123,7 @@ def streaming(problem: Pool, tensors: Tensors) -> Streaming | None:
         return None
     if all(axis.positions == 1 for axis in window):  # the window changes with the image, and would compile each time
         return None
-    if len(window) == 1 and "indices" not in tensors and not channels_inner(tensors[roles[0]]):
+    if len(window) == 1 and "indices" not in tensors and not tensors[roles[0]].channels_innermost:
         # A signal has no rows to walk down, but its channels serve as well.
         window = (replace(UNIT_AXIS, size=problem.channels, positions=problem.channels), *window)
         tensors = {role: _channels_as_rows(tensor) for role, tensor in tensors.items()}
