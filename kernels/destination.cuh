@@ -31,21 +31,46 @@ struct Writer {
   const Destination& to;
   index_t group;
 
-  INLINE Bias bias_of(const Index& column) const {
-    return gather_if<HAS_BIAS, 1>(bias + advance(origin(to.bias, group), column, to.bias.column).offset, 0)[0];
+  // Where one cell lies in each array, and whether it is inside the result.
+  struct Spot { bool real; index_t out, residual, bias; };
+
+  INLINE Spot spot_of(const Index& row, const Index& column) const {
+    Place place = place_of(to.out, group, row, column);
+    return {OutMatrix::resolve(place, to.out), place.offset, place_of(to.residual, group, row, column).offset,
+            advance(origin(to.bias, group), column, to.bias.column).offset};
   }
 
-  // N sums that are adjacent in the result and in the residual, starting at (row, column).
+  INLINE Bias bias_of(const Index& column) const { return gather_if<HAS_BIAS, 1>(bias + spot_of({}, column).bias, 0)[0]; }
+
+  // Adds to the column's plain digit.
+  INLINE void move(Spot& spot, index_t channels) const {
+    spot.out += channels * to.out.column.plain;
+    spot.residual += channels * to.residual.column.plain;
+    spot.bias += channels * to.bias.column.plain;
+  }
+
+  // N cells that are adjacent in the result and in the residual, with what is added to their sums.
   template <int N>
-  INLINE void write(const Index& row, const Index& column, const Vector<Acc, N>& sums,
-                    const Vector<Bias, N>& biases) const {
-    Place place = place_of(to.out, group, row, column);
-    if (!OutMatrix::resolve(place, to.out)) return;
-    const auto added = load_if<HAS_RESIDUAL, N>(residual + place_of(to.residual, group, row, column).offset);
-    store(out + place.offset, finish(sums, biases, added));
+  struct Run { bool real; Out* at; Vector<Residual, N> added; Vector<Bias, N> biases; };
+
+  // With the first cell's bias for all.
+  template <int N>
+  INLINE Run<N> run_from(const Spot& spot, bool wanted) const {
+    Run<N> run = {wanted && spot.real, out + spot.out};
+    if (run.real) {
+      run.added = load_if<HAS_RESIDUAL, N>(residual + spot.residual);
+      run.biases = gather_if<HAS_BIAS, N>(bias + spot.bias, 0);
+    }
+    return run;
+  }
+
+  template <int N>
+  static INLINE void write(const Run<N>& run, const Vector<Acc, N>& sums) {
+    const Vector<Out, N> finished = finish(sums, run.biases, run.added);
+    if (run.real) store(run.at, finished);
   }
 
   INLINE void write(const Index& row, const Index& column, Acc sum) const {
-    write<1>(row, column, {sum}, {bias_of(column)});
+    write(run_from<1>(spot_of(row, column), true), {sum});
   }
 };

@@ -9,8 +9,8 @@ struct LaneRows {
 
   static INLINE unsigned row(unsigned lane, int i) { return (i / RUN * LANES + lane) * RUN + i % RUN; }
 
-  INLINE void read(Tile tile, unsigned row0, unsigned lane, int k0) {
-    const int first = Tile::offset(row0 + row(lane, 0), 0);
+  INLINE void read(Tile tile, unsigned row0, unsigned warp_k, unsigned lane, int k0) {
+    const int first = Tile::offset(row0 + row(lane, 0), warp_k);
     UNROLL for (int i = 0; i < COUNT; i += RUN) {
       if constexpr (Tile::ALONG_K) {
         const auto terms = load<STEP>(tile.at(first, row(0, i), k0));
@@ -32,15 +32,15 @@ struct FmaMultiplier {
   static constexpr int STEP = RowsA::STEP;
   struct Fragments { RowsA a; RowsB b; };
 
-  unsigned m0, n0;
+  unsigned m0, n0, warp_k;  // where its part of a tile begins
   Acc sums[M / 8][N / 4] = {};
 
   static INLINE unsigned lane_m() { return threadIdx.x % 32 / 4; }
   static INLINE unsigned lane_n() { return threadIdx.x % 4; }
 
   INLINE void read(Fragments& into, TileA a, TileB b, int k0) const {
-    into.a.read(a, m0, lane_m(), k0);
-    into.b.read(b, n0, lane_n(), k0);
+    into.a.read(a, m0, warp_k, lane_m(), k0);
+    into.b.read(b, n0, warp_k, lane_n(), k0);
   }
 
   INLINE void accumulate(const Fragments& f) {

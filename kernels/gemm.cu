@@ -4,6 +4,7 @@
 // A block owns one slot of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the factors pass
 // through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
 // at its last product: by then the tile is in registers, so the next fetch may overwrite it.
+// With WARPS_K above 1 the warps share out a tile's terms instead, so a small result fills the card in one launch.
 // With REDO, for split floats and banded factors, non-finite sums are recomputed term by term.
 #include "fma_multiplier.cuh"
 #include "mma_multiplier.cuh"
@@ -15,7 +16,7 @@
 struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
 
 constexpr bool ON_TENSOR_CORES = MULTIPLIER != Multiplier::fma;
-constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M);
+constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
 
 using Stored = Select<ON_TENSOR_CORES, Factor, Acc>;
 // Without ldmatrix, a fragment is read as pairs of chunks from four lines.
@@ -58,9 +59,10 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   }
   await_copies<STAGES - 2>();
 
-  constexpr int STEPS = TILE_K / Warp::STEP;
+  constexpr int STEPS = TILE_K / WARPS_K / Warp::STEP;
   static_assert(STEPS % 2 == 0, "each tile must start in the first set of registers");
-  Warp warp{threadIdx.x / 32 % WARPS_M * WARP_M, threadIdx.x / 32 / WARPS_M * WARP_N};
+  const unsigned share = threadIdx.x / 32 % WARPS_K, part = threadIdx.x / 32 / WARPS_K;
+  Warp warp{part % WARPS_M * WARP_M, part / WARPS_M * WARP_N, share * (TILE_K / WARPS_K)};
   // The other multipliers have no registers to spare, and products long enough for another warp to hide a read.
   constexpr bool READS_AHEAD = MULTIPLIER == Multiplier::mma;
   Warp::Fragments fragments[2];
@@ -87,7 +89,8 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   await_copies<0>();
 
   const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
-  warp.hand_over(sums);
+  warp.hand_over(sums.later(share));
+  if constexpr (WARPS_K > 1) sums.absorb<WARPS_K>();
   if constexpr (REDO)
     sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
       return plain_sum(a, b, c, group, row, column, first, end);

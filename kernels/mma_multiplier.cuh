@@ -12,19 +12,20 @@
 // 16 rows by one product's depth. Part i is in half i % 2 of the rows and half i / 2 of the depth if ROWS_FIRST,
 // as in one `a`; otherwise the other way round, as in two `b`.
 template <bool ROWS_FIRST, class Tile, class T = typename Tile::Element>
-INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, unsigned row0, unsigned k0) {
+INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, unsigned warp_k, unsigned row0,
+                          unsigned k0) {
   constexpr unsigned HALF = MMA_DEPTH<T> / 2;
   const unsigned lane = threadIdx.x % 32;
   const auto row_of = [](unsigned i) { return 8 * (ROWS_FIRST ? i % 2 : i / 2); };
   const auto k_of = [](unsigned i) { return HALF * (ROWS_FIRST ? i / 2 : i % 2); };
   if constexpr (Tile::ALONG_K && sizeof(T) <= 4) {
-    const int first = Tile::offset(warp_row + row_of(lane / 8) + lane % 8, k_of(lane / 8));
+    const int first = Tile::offset(warp_row + row_of(lane / 8) + lane % 8, warp_k + k_of(lane / 8));
     ptx::load_matrices<false>(parts, tile.at(first, row0, k0));
   } else if constexpr (is_half<T>) {
-    const int first = Tile::offset(warp_row + row_of(lane / 8), k_of(lane / 8) + lane % 8);
+    const int first = Tile::offset(warp_row + row_of(lane / 8), warp_k + k_of(lane / 8) + lane % 8);
     ptx::load_matrices<true>(parts, tile.at(first, row0, k0));
   } else {
-    const int first = Tile::offset(warp_row + lane / 4, lane % 4);
+    const int first = Tile::offset(warp_row + lane / 4, warp_k + lane % 4);
     UNROLL for (int i = 0; i < 4; i++) parts[i] = bit_cast<Part<T>>(*tile.at(first, row0 + row_of(i), k0 + k_of(i)));
   }
 }
@@ -34,14 +35,14 @@ struct MmaMultiplier {
   static constexpr int STEP = MMA_DEPTH<T>;
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 
-  unsigned m0, n0;
+  unsigned m0, n0, warp_k = 0;  // where its part of a tile begins
   Acc sums[M / 16][N / 8][4] = {};
   Acc corrections[SPLIT ? M / 16 : 1][SPLIT ? N / 8 : 1][4] = {};
 
   template <class TileA, class TileB>
   INLINE void read(Fragments& into, TileA a, TileB b, int k0) const {
-    UNROLL for (int i = 0; i < M / 16; i++) read_fragment<true>(into.a[i], a, m0, 16 * i, k0);
-    UNROLL for (int j = 0; j < N / 16; j++) read_fragment<false>(into.b[j], b, n0, 16 * j, k0);
+    UNROLL for (int i = 0; i < M / 16; i++) read_fragment<true>(into.a[i], a, m0, warp_k, 16 * i, k0);
+    UNROLL for (int j = 0; j < N / 16; j++) read_fragment<false>(into.b[j], b, n0, warp_k, 16 * j, k0);
   }
 
   template <int COUNT>

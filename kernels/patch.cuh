@@ -13,6 +13,7 @@ struct Patch {
   Divisor extent[AXES], interleave;
   index_t batch, channels, first[RANK];  // `first` is the first cell, counted from the first window's first tap
   int pitch[AXES], run_pitch, plane_pitch, cells;
+  int pair_pitch;  // if not 0, each even cell shares the array's words with the next, which lies this far on
 };
 
 // The positions of one tile, as rows of the matrix.
@@ -48,8 +49,8 @@ struct TileRows {
   }
 };
 
-// A cell is copied where it is 16 adjacent bytes of the array too. Otherwise it is gathered element by element, by
-// threads side by side on successive pixels, which is how a planar array is transposed.
+// A cell is copied where it is 16 adjacent bytes of the array too. Otherwise it is gathered channel by channel, by
+// threads side by side on successive pixels or pairs of them, which is how a planar array is transposed.
 template <class Source, int PLANES, int PIXELS, Loading LOADING>
 struct PatchLoader {
   using From = typename Source::Element;
@@ -92,16 +93,19 @@ struct PatchLoader {
     }
   }
 
+  template <bool PAIRS>
   INLINE void gather_cells(const Place& corner, index_t sample, index_t channel0) const {
-    // A thread has 32 loads under way: DEEP planes of WIDE cells.
-    constexpr int DEEP = least(PLANES, 4), WIDE = 4 / DEEP;
-    ROLLED for (int first = threadIdx.x; first < patch.cells; first += WIDE * THREADS)
+    // A thread has 32 loads under way: DEEP planes of WIDE cells or pairs.
+    constexpr int DEEP = least(PLANES, 4), WIDE = 4 / DEEP, SIDE = 1 + PAIRS, ROUND = SIDE * THREADS;
+    // Where a pair's cells are adjacent, every other four threads store the second first, to use all banks.
+    const int turn = PAIRS && patch.pair_pitch == 16 ? threadIdx.x / 4 % 2 : 0;
+    ROLLED for (int first = SIDE * threadIdx.x; first < patch.cells; first += WIDE * ROUND)
       ROLLED for (int plane0 = 0; plane0 < PLANES; plane0 += DEEP) {
         const index_t channel = channel0 + plane0 * 8, channels_left = patch.channels - channel;
         u32 bits[WIDE][DEEP][8] = {};
         int offsets[WIDE];
         UNROLL for (int i = 0; i < WIDE; i++) {
-          const Spot spot = find(first + i * THREADS, corner, sample);
+          const Spot spot = find(first + i * ROUND, corner, sample);
           offsets[i] = spot.offset;
           UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
             Place place = spot.place;
@@ -110,19 +114,24 @@ struct PatchLoader {
             const bool real = Source::resolve(place, view) & spot.real;
             const From* at = source + (place.offset + channel * view.column.plain);
             UNROLL for (int c = 0; c < DEEP * CHANNELS; c++)
-              if (real && (LOADING == Loading::full_gather || c < channels_left))
+              if (real && (LOADING == Loading::full_gather || c < channels_left)) {
+                const From* element = at + c * view.column.plain;
                 bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
-                    convert<Factor>(at[c * view.column.plain]).bits;
+                    PAIRS ? *reinterpret_cast<const u32*>(element) : convert<Factor>(*element).bits;
+              }
           }
         }
         UNROLL for (int i = 0; i < WIDE; i++)
-          if (first + i * THREADS < patch.cells) {
-            UNROLL for (int plane = 0; plane < DEEP; plane++) {
-              Vector<u32, 4> pairs;
-              UNROLL for (int j = 0; j < 4; j++)
-                pairs[j] = __byte_perm(bits[i][plane][2 * j], bits[i][plane][2 * j + 1], 0x5410);
-              store(reinterpret_cast<u32*>(cell_at(offsets[i], plane0 + plane)), pairs);
-            }
+          if (first + i * ROUND < patch.cells) {
+            UNROLL for (int side = 0; side < SIDE; side++)
+              UNROLL for (int plane = 0; plane < DEEP; plane++) {
+                const u32* channels = bits[i][plane];
+                Vector<u32, 4> words;
+                UNROLL for (int j = 0; j < 4; j++)
+                  words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
+                const int offset = offsets[i] + (side ^ turn) * patch.pair_pitch;
+                store(reinterpret_cast<u32*>(cell_at(offset, plane0 + plane)), words);
+              }
           }
       }
   }
@@ -130,8 +139,10 @@ struct PatchLoader {
   // Cells outside the array or past the group's channels are zero. `await_copies` completes it.
   INLINE void load(index_t group, const Index& position, index_t channel0) const {
     const Place corner = advance(origin(view, group), position, view.row);
+    constexpr bool MAY_PAIR = same<From, Factor> && PIXELS == 1;
     if constexpr (LOADING == Loading::copy) copy_cells(corner, position.plain, channel0);
-    else gather_cells(corner, position.plain, channel0);
+    else if (MAY_PAIR && patch.pair_pitch) gather_cells<MAY_PAIR>(corner, position.plain, channel0);
+    else gather_cells<false>(corner, position.plain, channel0);
     end_copy_group();
   }
 };

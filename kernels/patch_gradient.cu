@@ -36,8 +36,10 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
   if (threadIdx.x < 32) reinterpret_cast<u32*>(shared_memory)[threadIdx.x] = 0;
   const int padded_positions = (p.tiling.positions + 15) / 16 * 16;
 
-  int units[WARP_UNITS / 2];
-  UNROLL for (int j = 0; j < WARP_UNITS / 2; j++) units[j] = p.unit_offset[unit0 + 2 * j + lane / 16];
+  // Units are read two at a time. An odd one out is read twice and used once.
+  constexpr int READS = (WARP_UNITS + 1) / 2;
+  int units[READS];
+  UNROLL for (int j = 0; j < READS; j++) units[j] = p.unit_offset[unit0 + least(2 * j + lane / 16, WARP_UNITS - 1)];
 
   const PatchLoader<X, PLANES, PIXELS, X_LOADING> load_x{x, p.x, p.x_patch, p.x_start};
   const PatchLoader<Y, FILTERS / 8, 1, Y_LOADING> load_y{y, p.y, p.y_patch, p.y_start};
@@ -60,12 +62,12 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
         const int cell = p.y_start + (2 * i + lane / 8 % 2) * p.y_patch.plane_pitch + m * 16;
         ptx::load_matrices<true>(filters[i], shared_memory + (m < p.tiling.positions ? cell : cell & ZEROS));
       }
-      UNROLL for (int j = 0; j < WARP_UNITS / 2; j++) {
+      UNROLL for (int j = 0; j < READS; j++) {
         u32 cells[4];
         ptx::load_matrices<true>(cells, shared_memory + ((window + units[j]) & mask));
         UNROLL for (int i = 0; i < FILTERS / 16; i++) {
           mma<Factor>(sums[i][2 * j], filters[i], {cells[0], cells[1]});
-          mma<Factor>(sums[i][2 * j + 1], filters[i], {cells[2], cells[3]});
+          if (2 * j + 1 < WARP_UNITS) mma<Factor>(sums[i][2 * j + 1], filters[i], {cells[2], cells[3]});
         }
       }
     }

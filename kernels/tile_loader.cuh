@@ -11,8 +11,9 @@ struct TileLoader {
   // cp.async neither converts nor moves less than a word. Other loads wait in registers during the multiply.
   static constexpr bool ASYNC = HAS_ASYNC_COPY && same<From, To> && same<From, Factor> && VECTOR * sizeof(To) >= 4;
 
-  // Threads side by side take up to 128 bytes of a line.
-  static constexpr int ACROSS = least<int>(Tile::WIDTH / VECTOR, least<int>(32, 128 / (VECTOR * sizeof(To))));
+  // Threads side by side take up to 128 bytes of a line, but half of a line of 16 rows: two rows then share each k.
+  static constexpr int SPAN = !Tile::ALONG_K && Tile::WIDTH == 16 && VECTOR == 1 && WARPS_K > 1 ? 8 : Tile::WIDTH;
+  static constexpr int ACROSS = least<int>(SPAN / VECTOR, least<int>(32, 128 / (VECTOR * sizeof(To))));
   static constexpr int DOWN = THREADS / ACROSS;
   static constexpr int ROW_STEP = Tile::ALONG_K ? DOWN : ACROSS * VECTOR;
   static constexpr int K_STEP = Tile::ALONG_K ? ACROSS * VECTOR : DOWN;

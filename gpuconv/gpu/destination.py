@@ -58,9 +58,10 @@ class Destination:
     @property
     def traffic(self) -> float:
         """Bytes that writing the result moves."""
-        # Sectors written in parts are mostly completed in the cache.
+        # Sectors written in parts are mostly completed in the cache, unless other launches have the other phases.
+        waste = 0.5 if self.n.extents[-1] > 1 else 1
         written = (matrix for matrix in (self.out, self.residual) if matrix)
-        return sum(x.size * x.dtype.itemsize * max(x.spread(self.along_n), 1) ** 0.5 for x in written)
+        return sum(x.size * x.dtype.itemsize * max(x.spread(self.along_n), 1) ** waste for x in written)
 
     def written(self, slots: int, to_partials: bool) -> float:
         return slots * self.out.size * self.sum_type.itemsize if to_partials else self.traffic

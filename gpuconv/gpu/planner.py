@@ -11,6 +11,7 @@ from gpuconv.gpu.tensor import Tensors
 
 # Keeps a layer on the same few kernels as its batch and image size vary.
 _SPARE_HANDICAP = 1.5
+_HOST_SECONDS = 3e-6  # a guess at one more launch through CuPy, with its scratch
 
 
 def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
@@ -24,10 +25,12 @@ def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
             return pooling.plans(problem, tensors, card)
 
 
+def _cost(plan: Plan) -> float:
+    return (plan.seconds + _HOST_SECONDS * (len(plan.launches) - 1)) * (_SPARE_HANDICAP if plan.spare else 1)
+
+
 def candidates(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
-    return sorted(
-        _plans(problem, tensors, card), key=lambda plan: plan.seconds * (_SPARE_HANDICAP if plan.spare else 1)
-    )
+    return sorted(_plans(problem, tensors, card), key=_cost)
 
 
 def plain(problem: Problem, tensors: Tensors, card: Card) -> Plan:

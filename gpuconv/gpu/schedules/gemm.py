@@ -78,6 +78,7 @@ class Gemm:
     warps_m: int
     warps_n: int
     stages: int
+    warps_k: int = 1
 
     @property
     def label(self) -> str:
@@ -85,7 +86,7 @@ class Gemm:
 
     @property
     def threads(self) -> int:
-        return 32 * self.warps_m * self.warps_n
+        return 32 * self.warps_m * self.warps_n * self.warps_k
 
     @property
     def stored(self) -> DType:
@@ -97,11 +98,12 @@ class Gemm:
 
     @property
     def shared_bytes(self) -> int:
-        return max(self.stages * self.stage_bytes, sum_tile_bytes(self.m, self.n, accumulator(self.dtype)))
+        sums = self.warps_k * sum_tile_bytes(self.m, self.n, accumulator(self.dtype))
+        return max(self.stages * self.stage_bytes, sums)
 
     @property
     def _resident(self) -> int:
-        sums = self.m * self.n // self.threads * accumulator(self.dtype).itemsize // 4
+        sums = self.m * self.n * self.warps_k // self.threads * accumulator(self.dtype).itemsize // 4
         registers = min(255, 100 + sums * (1 if self.multiplier is Multiplier.mma else 2))
         return self.card.resident_blocks(self.threads, self.shared_bytes, registers)
 
@@ -111,7 +113,7 @@ class Gemm:
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
         tiles_m, tiles_n = self._tiles(c)
         wanted = self.card.multiprocessors * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
-        slots = max(fewest_slots(c), min(wanted, c.k.size // (4 * self.k)) if fill_card else 1)
+        slots = max(fewest_slots(c), min(wanted, c.k.size // (4 * self.k)) if fill_card and self.warps_k == 1 else 1)
         return round_up(ceil_div(c.k.size, slots), self.k)
 
     def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
@@ -127,6 +129,7 @@ class Gemm:
             TILE_N=self.n,
             TILE_K=self.k,
             WARPS_M=self.warps_m,
+            WARPS_K=self.warps_k,
             STAGES=self.stages,
             A_ALONG_K=c.a.along_columns,
             B_ALONG_K=c.b.along_columns,
@@ -161,7 +164,7 @@ class Gemm:
         waits = ROUND_TRIP / (self.stages - 1)
         for matrix, rows in ((c.a, self.m), (c.b, self.n)):
             vector = _vector(matrix, self.stored)
-            issue += rows * self.k / vector * 10 / 128
+            issue += rows * self.k / vector * (10 if self.warps_k == 1 else 18) / 128
             cache += rows * self.k * matrix.dtype.itemsize * matrix.spread(matrix.along_columns) ** 0.75
             if not _is_async(matrix, self.dtype, self.stored, self.card):
                 waits = ROUND_TRIP
@@ -208,8 +211,17 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
     return None
 
 
+def _deep(c: Contraction, card: Card, multiplier: Multiplier) -> Gemm:
+    """A small tile whose eight warps share out the terms."""
+    dtype = c.to.problem.dtype
+    stored = _stored(dtype, multiplier)
+    depth = 8 * max(64 // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
+    stages = 3 if all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b)) else 2
+    return Gemm(card, dtype, multiplier, 16, 32, depth, 1, 1, stages, warps_k=8)
+
+
 def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
-    """Up to three tiles for each multiplier. They depend on the layer, not on batch or image size."""
+    """Up to four tiles for each multiplier. They depend on the layer, not on batch or image size."""
     problem = c.to.problem
     weights = problem.direction is Pass.backward_weight
     for multiplier in _multipliers(problem, c.k.size, card):
@@ -221,3 +233,6 @@ def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
                 m, n = (m, n // 2) if n >= m else (m // 2, n)
             found[gemm.label] = gemm
         yield from found.values()
+        deep = _deep(c, card, multiplier)
+        if not weights and c.k.size >= 2 * deep.k and deep.shared_bytes <= card.shared_bytes:
+            yield deep

@@ -24,16 +24,17 @@ def _gains(problem: Conv, tensor: Tensor) -> bool:
 def layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
     """The factors as they are, and with each worthwhile set of them copied first by the plan."""
     roles = [role for role in problem.factors if _gains(problem, tensors[role])]
-    # Taps shift planar 16-bit rows off the words that cp.async moves.
+    # Taps shift planar 16-bit rows off the words that cp.async moves. Otherwise an activation is best read in place.
     unaligned = problem.dtype.itemsize == 2 and any(axis.taps > 1 for axis in problem.window)
+    planar = [role for role in roles if role != "w" and tensors[role].dtype == problem.dtype and not unaligned]
+    usual = [roles] if unaligned else [[], [role for role in roles if role not in planar]]
     for count in range(len(roles) + 1):
         for chosen in combinations(roles, count):
             copies = {role: channels_last(_PREFIX + role, problem.dtype, tensors[role].shape) for role in chosen}
             launches = tuple(copy(whole(tensors[role]), whole(made), card) for role, made in copies.items())
             label = "".join(f", {made.buffer}" for made in copies.values())
             scratch = {made.buffer: made.nbytes for made in copies.values()}
-            spare = count < len(roles) and (count > 0 or unaligned)
-            yield Plan(label, launches, scratch, spare=spare), {**tensors, **copies}
+            yield Plan(label, launches, scratch, spare=list(chosen) not in usual), {**tensors, **copies}
 
 
 def within_scratch_bound(plan: Plan) -> bool:

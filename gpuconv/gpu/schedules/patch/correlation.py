@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from math import prod
 from typing import Any
 
-from gpuconv.geometry.phases import all_phases, phases_cover
+from gpuconv.geometry.phases import all_phases, phases, phases_cover
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit
@@ -21,6 +22,8 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
 _RING_REGISTERS = 48
+_ROWS = {16: 256, 32: 256, 64: 256, 96: 192, 128: 128}  # of a tile with so many columns: what registers hold
+_CACHED_WEIGHTS = 80 << 10  # bytes that stay in the L1 cache from one tile to the next
 _FRAGMENTS = "weight fragments"
 
 
@@ -112,20 +115,21 @@ class _Schedule:
 
     @cached_property
     def cost(self) -> TileCost:
-        card, patch, dtype = self.card, self.patch, self.given.to.problem.dtype
+        card, patch = self.card, self.patch
         products = self.m * self.n * self.steps * 16
+        weights = self.chunks * self.n * self.steps * 32
         warp_steps = self.steps * _THREADS // 32
         warp_m = self.m * self.warps_n * 32 // _THREADS
-        outputs = self.m * self.n * (4 if self.whole_vectors else 14 * prod(patch.tile) / self.m) + self.m * 30
+        outputs = self.m * self.n * (4 if self.whole_vectors else 12 * prod(patch.tile) / self.m) + self.m * 30
         limits = [
             self.chunks * products * CLOCK / card.multiply_adds(Unit.mma16),
             self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
             + self.m * self.n / 12,
-            self.chunks * (patch.instructions(dtype) / 128 + products / 2048 / 3) + outputs / 128,
-            self.chunks * (patch.traffic + self.n * self.steps * 32 * (self.chunks > 1)) / CACHE_BYTES_PER_CLOCK
-            + self._written / CACHE_BYTES_PER_CLOCK,
+            self.chunks * (patch.instructions / 128 + products / 2048 / 3) + outputs / 128,
+            (self.chunks * patch.traffic + weights * (weights > _CACHED_WEIGHTS) + self._written)
+            / CACHE_BYTES_PER_CLOCK,
         ]
-        round_trips = max(1, patch.round_trips(dtype, _THREADS))
+        round_trips = max(1, patch.round_trips(_THREADS))
         return TileCost(patch, limits, (self.chunks * round_trips + 1) * ROUND_TRIP, self.resident)
 
     @property
@@ -162,7 +166,7 @@ class _Schedule:
         )
 
     def _multiplying(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
-        given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
+        given, bundles, patch = self.given, self.bundles, self.patch
         ring, units = self._steps_and_ring[1], 2 * self.steps
         spare_terms = patch.pixels > 1 or units > prod(patch.taps) * patch.planes or given.b.leaves_tensor
         constants = given.constants() | bundles.to.constants() | shared
@@ -172,7 +176,7 @@ class _Schedule:
                 **constants,
                 AXES=len(patch.tile),
                 Source=patch.source,
-                LOADING=patch.loading(dtype),
+                LOADING=patch.loading,
                 TILE_M=self.m,
                 TILE_N=self.n,
                 WARPS_M=_THREADS // 32 // self.warps_n,
@@ -220,31 +224,40 @@ class _Schedule:
         )
 
 
-def _contraction(problem: Conv, tensors: Tensors) -> Contraction:
+def _contractions(problem: Conv, tensors: Tensors) -> list[Contraction]:
+    """Phases that share a launch are padded to the same taps. The last axis's always do, so that rows are whole."""
     if problem.direction is Pass.forward:
-        return contractions(problem, tensors)[0]
-    return phase_contraction(problem, tensors, tuple(map(all_phases, problem.window)))
+        return contractions(problem, tensors)
+    *outer, last = problem.window
+    fill_tiles = problem.channels >= 64  # which bundles never have
+    runs = [phases(axis, merged=True) if fill_tiles else [all_phases(axis)] for axis in outer]
+    return [phase_contraction(problem, tensors, part) for part in product(*runs, [all_phases(last)])]
+
+
+def _schedule(given: Contraction, bundles: Contraction, card: Card, halved: bool) -> _Schedule | None:
+    """With the best shape for the usual tile, or for one with half its positions."""
+    n = fitting(bundles.to.n.size, _ROWS)
+    m = _ROWS[n]
+    # Fewer planes where a strided patch would otherwise crowd other blocks out.
+    spacing = prod(bundles.a.rows.cells)
+    most_planes = 8 if m * spacing <= 256 else 4 if m * spacing <= 512 else 2
+    patch = terms.untiled_patch(bundles.a, given.to.problem.dtype, most_planes)
+    while patch.planes > 1 and prod(patch.taps) * patch.planes > terms.MOST_UNITS:
+        patch = replace(patch, planes=patch.planes // 2)
+    if given.k.size > MOST_HALF_TERMS or prod(patch.taps) > terms.MOST_UNITS or (halved and m <= 128):
+        return None
+    m = 128 if halved else m
+    options = (_Schedule(given, bundles, tiled, m, n, card) for tiled in tilings(patch, m))
+    return min((x for x in options if x.shared_bytes <= card.shared_bytes), key=lambda x: x.cost.work, default=None)
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
     if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
         return
-    given = _contraction(problem, tensors)
-    if given.k.size > MOST_HALF_TERMS:
-        return
+    given = _contractions(problem, tensors)
     for wider, merged in enumerate(dict.fromkeys(terms.bundled(problem, width) for width in (16, 32))):
-        bundles = _contraction(merged, tensors)
-        n = fitting(bundles.to.n.size, (16, 32, 64, 96, 128))
-        m = 256 if n <= 64 else 128
-        # Fewer planes where a strided patch would otherwise crowd other blocks out.
-        spacing = prod(bundles.a.rows.cells)
-        patch = terms.untiled_patch(bundles.a, 8 if m * spacing <= 256 else 4 if m * spacing <= 512 else 2)
-        while patch.planes > 1 and prod(patch.taps) * patch.planes > terms.MOST_UNITS:
-            patch = replace(patch, planes=patch.planes // 2)
-        if prod(patch.taps) > terms.MOST_UNITS:
-            return
-        for rows in (m, m // 2) if n <= 64 else (m,):
-            options = [_Schedule(given, bundles, tiled, rows, n, card) for tiled in tilings(patch, rows)]
-            options = [option for option in options if option.shared_bytes <= card.shared_bytes]
-            if options:
-                yield replace(min(options, key=lambda option: option.cost.work).plan(), spare=bool(wider) or rows < m)
+        parts = list(zip(given, _contractions(merged, tensors)))
+        for halved in (False, True):
+            found = [schedule.plan() for part in parts if (schedule := _schedule(*part, card, halved))]
+            if len(found) == len(parts):
+                yield replace(found[0].then(*found[1:]), spare=bool(wider) or halved)

@@ -7,7 +7,7 @@ from math import prod
 
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv
-from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit
 from gpuconv.gpu.contraction import Contraction, contractions
 from gpuconv.gpu.plan import Kernel, Launch, Plan
@@ -35,11 +35,11 @@ class _Schedule:
 
     @cached_property
     def y(self) -> Patch:
-        return Patch(self.bundles.a.transposed, self.x.tile, self.filters // 8)
+        return Patch(self.bundles.a.transposed, self.x.dtype, self.x.tile, self.filters // 8)
 
     @property
     def units(self) -> int:
-        return round_up(prod(self.x.taps) * self.x.planes, 2 * self.warps_u)
+        return round_up(prod(self.x.taps) * self.x.planes, self.warps_u)
 
     @property
     def strips(self) -> int:
@@ -64,36 +64,56 @@ class _Schedule:
             _THREADS, self.shared_bytes, 95 + self.filters * self.units // self.warps_u // 4
         )
 
+    @property
+    def parts(self) -> int:
+        """Of the weights. Each block takes one."""
+        return self.strips * self.chunks * self.bundles.groups
+
+    def _seconds(self, walkers: int) -> float:
+        moved = self.bundles.operand_bytes + walkers * self._slot_bytes
+        return self.cost.seconds(self.card, walkers * self.parts, walkers, 3000, moved)
+
+    @property
+    def _slot_bytes(self) -> int:
+        return self.problem.groups * self.problem.filters * self.problem.channels * prod(self._taps) * FLOAT32.itemsize
+
+    @property
+    def _taps(self) -> Shape:
+        return self.bundles.to.n.extents
+
     @cached_property
     def walkers(self) -> int:
-        """Blocks that share out the tiles of one part of the weights."""
-        tiles, parts = prod(self.x.tiles), self.strips * self.chunks * self.bundles.groups
+        """Blocks that share out the tiles of one part: enough to stay accurate, and to fill some waves of the card."""
+        tiles, wave = prod(self.x.tiles), self.card.multiprocessors * self.resident
         accurate = ceil_div(tiles * prod(self.x.tile) * self.warps_u, MOST_HALF_TERMS * _WARPS)
-        return min(tiles, max(accurate, self.card.multiprocessors * self.resident // parts))
+        most = PARTIAL_BYTES // self._slot_bytes
+        counts = (min(tiles, max(accurate, min(most, waves * wave // self.parts))) for waves in range(1, 5))
+        return min(counts, key=lambda count: self._seconds(count) + count * self._slot_bytes / self.card.bandwidth)
 
     @property
     def blocks(self) -> int:
-        return self.walkers * self.strips * self.chunks * self.bundles.groups
+        return self.walkers * self.parts
 
     @cached_property
     def partials(self) -> Tensor:
         problem = self.problem
-        shape = (problem.groups * problem.filters, problem.channels, *self.bundles.to.n.extents)
+        shape = (problem.groups * problem.filters, problem.channels, *self._taps)
         order = (0, 1, *range(3, len(shape) + 1), 2)
         return dense("partials", FLOAT32, (self.walkers, *shape), order)
 
     @cached_property
     def cost(self) -> TileCost:
-        card, dtype, patches = self.card, self.problem.dtype, (self.x, self.y)
+        card, patches = self.card, (self.x, self.y)
         steps = ceil_div(prod(self.x.tile), 16)
         products = steps * self.filters * self.units // 16
         limits = [
             products * 2048 * CLOCK / card.multiply_adds(Unit.mma16),
-            steps * (2 * self.units + self.warps_u * self.filters / 4) + sum(p.cells * p.planes for p in patches) / 8,
-            (sum(p.instructions(dtype) for p in patches) + 480 * steps) / 128 + (products + steps * self.units) / 4,
+            steps * (2 * round_up(self.units, 2 * self.warps_u) + self.warps_u * self.filters / 4)
+            + sum(p.cells * p.planes for p in patches) / 8,
+            (sum(p.instructions for p in patches) + 480 * steps) / 128 + (products + steps * self.units) / 4,
             sum(p.traffic for p in patches) / CACHE_BYTES_PER_CLOCK,
         ]
-        trips = 1 + sum(p.round_trips(dtype, _THREADS) for p in patches)
+        trips = 1 + sum(p.round_trips(_THREADS) for p in patches)
         return TileCost(self.x, limits, trips * ROUND_TRIP, self.resident)
 
     def plan(self, w: Tensor) -> Plan:
@@ -108,8 +128,8 @@ class _Schedule:
             Factor=dtype,
             X=x.source,
             Y=y.source,
-            X_LOADING=x.loading(dtype),
-            Y_LOADING=y.loading(dtype),
+            X_LOADING=x.loading,
+            Y_LOADING=y.loading,
             PLANES=x.planes,
             PIXELS=x.pixels,
             FILTERS=self.filters,
@@ -136,11 +156,8 @@ class _Schedule:
             "unit_offset": x.unit_offsets(self.units),
         }
         buffers = (x.windows.tensor.buffer, y.windows.tensor.buffer, partials.buffer)
-        seconds = self.cost.seconds(
-            self.card, self.blocks, self.walkers, 3000, self.bundles.operand_bytes + partials.nbytes
-        )
         launches = (
-            Launch(kernel, self.blocks, _THREADS, buffers, params, seconds, self.shared_bytes),
+            Launch(kernel, self.blocks, _THREADS, buffers, params, self._seconds(self.walkers), self.shared_bytes),
             sum_partials(self.problem, partials, w, self.card),
         )
         label = f"patch gradient {self.filters}x{8 * x.planes}" + terms.bundle_label(groups)
@@ -150,11 +167,12 @@ class _Schedule:
 def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
     """The widest patch and strip of filters whose sums fit the registers, and the warps that share its units."""
     windows, widest = bundles.b.transposed, fitting(bundles.to.m.size, (16, 32, 64))
-    for most_planes, filters in ((4, widest), (2, widest), (2, min(widest, 32)), (1, min(widest, 32)), (1, 16)):
-        patch = terms.untiled_patch(windows, most_planes)
+    narrow = min(widest, 32)
+    for most_planes, filters in ((8, widest), (4, widest), (2, widest), (2, narrow), (1, narrow), (1, 16)):
+        patch = terms.untiled_patch(windows, bundles.to.problem.dtype, most_planes)
         units = prod(patch.taps) * patch.planes
         for warps_u in (1, 2, 4):
-            if filters * round_up(units, 2 * warps_u) // warps_u // 4 <= _SUM_REGISTERS:
+            if filters * ceil_div(units, warps_u) // 4 <= _SUM_REGISTERS:
                 return patch, filters, warps_u
     return None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Shape, ceil_div, round_up
+from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
 from gpuconv.gpu.matrix import SECTOR, Matrix
 from gpuconv.gpu.plan import Template
 
@@ -35,6 +35,7 @@ class Patch:
     """For `tile` positions (batch first) of `windows`, whose rows are positions and columns (tap, channel)."""
 
     windows: Matrix
+    dtype: DType  # of its cells
     tile: Shape
     planes: int
     pixels: int = 1
@@ -52,13 +53,36 @@ class Patch:
         return tuple(stride if count > 1 else 1 for stride, count in zip(strides, self.tile))
 
     @cached_property
+    def _pairs(self) -> bool:
+        """Whether each aligned word of the array holds one channel of two cells, at the same place in every tile."""
+        windows, tensor = self.windows, self.windows.tensor
+        return (
+            self.pixels == 1
+            and tensor.dtype == self.dtype
+            and tensor.vector(-1) > 1
+            and windows.guarded.modes[-1] is Padding.zeros
+            and (self._strides[-1] == 1 or self._strides[-1] % 2 == 0)
+            and (self.tiles[-1] == 1 or self.tile[-1] * windows.rows.cells[-1] % 2 == 0)
+        )
+
+    @cached_property
+    def _bounds(self) -> tuple[Shape, Shape]:
+        """On each spatial axis, the first cell and the one past the last, from the first window's first tap."""
+        reaches = [(taps - 1) * step for taps, step in zip(self.taps, self.windows.columns.cells)]
+        first = [min(0, reach) for reach in reaches]
+        stop = [(n - 1) * step + max(0, reach) + 1 for n, step, reach in zip(self.tile[1:], self._strides[1:], reaches)]
+        if self._pairs:
+            first[-1] -= (self.windows.start[-1] + first[-1]) % 2
+            stop[-1] += (self.windows.start[-1] + stop[-1]) % 2
+        return tuple(first), tuple(stop)
+
+    @property
     def _first(self) -> Shape:
-        return tuple(min(0, (taps - 1) * step) for taps, step in zip(self.taps, self.windows.columns.cells))
+        return self._bounds[0]
 
     @cached_property
     def extents(self) -> Shape:
-        reaches = (0, *((taps - 1) * abs(step) for taps, step in zip(self.taps, self.windows.columns.cells)))
-        return tuple((n - 1) * stride + reach + 1 for n, stride, reach in zip(self.tile, self._strides, reaches))
+        return (self.tile[0], *(stop - first for first, stop in zip(*self._bounds)))
 
     @property
     def cells(self) -> int:
@@ -103,21 +127,24 @@ class Patch:
         """Always guarded, since a tile may overhang the array."""
         return self.windows.guarded.type
 
-    def loading(self, dtype: DType) -> Loading:
+    @cached_property
+    def loading(self) -> Loading:
         tensor, channels = self.windows.tensor, self.windows.columns.dimension.count
-        if self.pixels == 1 and tensor.dtype == dtype and channels % 8 == 0 and tensor.vector(1) == 8:
+        if self.pixels == 1 and tensor.dtype == self.dtype and channels % 8 == 0 and tensor.vector(1) == 8:
             return Loading.copy
         return Loading.gather if channels % (self.planes * 8 // self.pixels) else Loading.full_gather
 
-    def round_trips(self, dtype: DType, threads: int) -> int:
+    def round_trips(self, threads: int) -> int:
         """How many times loading it makes a thread wait for memory."""
-        return 0 if self.loading(dtype) is Loading.copy else ceil_div(self.cells * self.planes, 4 * threads)
+        if self.loading is Loading.copy:
+            return 0
+        return ceil_div(self.cells * self.planes, 4 * threads * (1 + self._pairs))
 
     @property
     def reach(self) -> int:
         """Like `Matrix.reach`, with the overhang of the last tiles and of a thread's last cells."""
         strides = (self.windows.rows.plain, *self.windows.tensor.strides[2:])
-        extents = (self.extents[0] + 1024 // prod(self.extents[1:]) + 1, *self.extents[1:])
+        extents = (self.extents[0] + 2048 // prod(self.extents[1:]) + 1, *self.extents[1:])
         overhang = sum(2 * extent * abs(stride) for extent, stride in zip(extents, strides))
         return self.windows.reach + overhang + self.planes * 8 * abs(self.windows.columns.plain)
 
@@ -135,9 +162,12 @@ class Patch:
         lines = prod(outer) * (1 if abs(tensor.strides[1]) == 1 else channels)
         return lines * (line + SECTOR * (last < tensor.shape[-1]))
 
-    def instructions(self, dtype: DType) -> int:
+    @property
+    def instructions(self) -> int:
         """Of all threads, to load it."""
-        return self.cells * (self.planes * 35 if self.loading(dtype) is Loading.copy else 35 + self.planes * 38)
+        if self.loading is Loading.copy:
+            return self.cells * self.planes * 35
+        return self.cells * (18 + self.planes * 22 if self._pairs else 35 + self.planes * 38)
 
     def unit_offsets(self, count: int) -> list[int]:
         """In bytes, for each tap and plane. Units past the last repeat the first."""
@@ -172,6 +202,7 @@ class Patch:
             "run_pitch": run * CELL,
             "plane_pitch": plane * CELL,
             "cells": self.cells,
+            "pair_pitch": self._pairs * (run if self._strides[-1] > 1 else 1) * CELL,
         }
 
 
