@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,11 @@ def fit(extents: Sequence[int], cost: Callable[[Shape], int], budget: int) -> Sh
 def cover(extents: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
     """Boxes no larger than `block` that cover `extents`, in C order."""
     return product(*map(pieces, extents, block))
+
+
+def equal_pieces(extent: int, longest: int) -> list[tuple[slice, ...]]:
+    """`pieces` as slices, in at most two batches of equally long ones."""
+    return [at(*same) for _, same in groupby(pieces(extent, longest), len)]
 
 
 def runs(whole: range, length: int) -> list[range]:

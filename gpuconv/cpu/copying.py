@@ -14,7 +14,7 @@ _FEW_ROWS, _LONG_ROW = 256, 1024
 
 
 @lru_cache(maxsize=256)
-def _opaque(size: int) -> DType:
+def opaque(size: int) -> DType:
     return np.dtype((np.void, size))
 
 
@@ -24,7 +24,7 @@ def by_rows(target: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndar
     short_and_many = length < _LONG_ROW and _FEW_ROWS * length < target.size
     alike = target.dtype == source.dtype
     if short_and_many and alike and target.strides[-1] == source.strides[-1] == item:
-        row = _opaque(length * item)
+        row = opaque(length * item)
         return target.view(row), source.view(row)
     return target, source
 
@@ -41,12 +41,17 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
     """Both have the same shape."""
-    if source.size > _FEW_ROWS * LINE_BYTES and source.strides[-1] * target.strides[-1] != target.itemsize**2:
+    if source.size > _FEW_ROWS * LINE_BYTES and abs(source.strides[-1]) + abs(target.strides[-1]) >= LINE_BYTES:
         inner = min(range(target.ndim), key=lambda i: (target.shape[i] == 1, abs(target.strides[i])))
         if target.shape[inner] > 48 and source.strides[inner] and source.strides[inner] % _ALIASING_BYTES == 0:
             source = _staggered(source, inner)
     target, source = by_rows(target, source)
     target[...] = source
+
+
+def clear(array: np.ndarray) -> None:
+    """Bytes are set twice as quickly as numbers."""
+    (array.reshape(-1).view(np.uint8) if array.flags.c_contiguous else array).fill(0)
 
 
 def aligned(shape: Shape, dtype: DType) -> np.ndarray:

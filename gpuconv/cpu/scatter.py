@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from gpuconv.cpu.blocks import SHORT_SUM, cover, widened
+from gpuconv.cpu.copying import clear
 from gpuconv.cpu.lines import AnyAxis, Index, Line, line, reaching
 from gpuconv.cpu.slabs import in_space, is_empty, outer, windows_along
 from gpuconv.geometry.boxes import Box, pieces
@@ -28,13 +29,13 @@ def sum_type(axes: Sequence[AnyAxis], dtype: DType) -> DType:
 
 
 @contextmanager
-def summing_into(target: np.ndarray, dtype: DType) -> Iterator[np.ndarray]:
-    """Zeros of `dtype` that end up in `target`, which they are if it will do."""
-    if target.dtype == dtype and target.flags.aligned:
-        target.fill(0)
+def summing_into(target: np.ndarray, dtype: DType, dense: bool = False) -> Iterator[np.ndarray]:
+    """Zeros of `dtype` that end up in `target`, which they are if it will do. `dense` ones are in C order."""
+    if target.dtype == dtype and target.flags.aligned and (target.flags.c_contiguous or not dense):
+        clear(target)
         yield target
     else:
-        total = np.zeros_like(target, dtype)
+        total = np.zeros_like(target, dtype, "C" if dense else "K")
         yield total
         target[...] = total
 
@@ -49,24 +50,12 @@ def reaching_boxes(axes: Sequence[AnyAxis], cells: Box, block: Shape) -> Iterato
     )
 
 
-def _fold_rows_as_one(terms: np.ndarray, along: Line, dtype: DType) -> np.ndarray:
-    """For taps with equal terms. Zeros keep the rows apart, so that each tap is one long run instead of many short."""
-    spaced = np.zeros((*terms.shape[:-1], along.length), dtype)
-    spaced[..., : along.positions] = terms
-    slab = spaced.copy()
-    for shift in range(along.dilation, along.taps * along.dilation, along.dilation):
-        slab.reshape(-1)[shift:] += spaced.reshape(-1)[:-shift]
-    return slab
-
-
 def _fold_axis(terms: np.ndarray, axis: int, along: Line, dtype: DType) -> np.ndarray:
     """Adds `terms` (taps or 1, ...) into slab cells along `axis`, which counts from the end."""
     shape = list(terms.shape[1:])
     shape[axis] = along.length
     if along.taps == 1 or (along.positions == 1 and len(terms) == 1):
         return np.broadcast_to(terms[0], shape)
-    if axis == -1 and len(terms) == along.stride == 1 and along.positions >= along.taps and terms.flags.c_contiguous:
-        return _fold_rows_as_one(terms[0], along, dtype)
     slab = np.empty_like(terms[0], dtype, shape=shape)
     target = windows_along(slab, axis, along)
     terms = np.broadcast_to(terms, target.shape)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpuconv.cpu.copying import copy
+from gpuconv.cpu.copying import copy, opaque
 from gpuconv.cpu.lines import Index, Line
 from gpuconv.geometry.dtypes import DType
 
@@ -31,21 +31,36 @@ def is_empty(lines: Sequence[Line]) -> bool:
     return not all(line.moves for line in lines)
 
 
-def load_into(slab: np.ndarray, x: np.ndarray, lines: Sequence[Line], fill: Any = 0) -> None:
-    if any(line.padded for line in lines):
-        slab.fill(fill)
-    load_cells(slab, x, lines)
+class Loader:
+    """Stores the cells of one block after another in the same slab, and leaves its padding as it is."""
 
+    def __init__(self, slab: np.ndarray, lines: Sequence[Line]) -> None:
+        self._sliced: list[tuple[np.ndarray, np.ndarray | None, Any]] = []
+        self._listed = []
+        for move in product(*[line.moves for line in lines]):
+            places, cells = zip(*move)
+            target, to = outer(slab, places)
+            if target is slab:
+                target = slab[to]
+                rows = target.view(opaque(target.shape[-1] * slab.itemsize)) if _has_rows(target) else None
+                self._sliced.append((target, rows, (..., *cells)))
+            else:
+                self._listed.append((target, to, cells))
 
-def load_cells(slab: np.ndarray, x: np.ndarray, lines: Sequence[Line]) -> None:
-    """Leaves the slab's padding as it is."""
-    for move in product(*[line.moves for line in lines]):
-        places, cells = zip(*move)
-        if all(isinstance(cell, slice) for cell in cells):
-            copy(slab[..., *places], x[..., *cells])
-        else:
-            (target, to), (source, of) = outer(slab, places), outer(x, cells)
+    def __call__(self, x: np.ndarray) -> None:
+        for target, rows, key in self._sliced:
+            source = x[key]
+            if rows is not None and source.dtype == target.dtype and _has_rows(source):
+                rows[...] = source.view(rows.dtype)
+            else:
+                copy(target, source)
+        for target, to, cells in self._listed:
+            source, of = outer(x, cells)
             target[to] = source[of]
+
+
+def _has_rows(array: np.ndarray) -> bool:
+    return array.strides[-1] == array.itemsize and array.shape[-1] > 1
 
 
 def load(
@@ -57,7 +72,9 @@ def load(
         if all(isinstance(cell, slice) for cell in cells):
             return x[..., *cells]
     slab = np.empty_like(x, dtype, order, shape=(*x.shape[: -len(lines)], *[line.length for line in lines]))
-    load_into(slab, x, lines, fill)
+    if any(line.padded for line in lines):
+        slab.fill(fill)
+    Loader(slab, lines)(x)
     return slab
 
 

@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 import pytest
 
+from gpuconv.cpu.pooling import tiling
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.geometry.window import ceil_div, positions, sizes
 from tests.cpu.problems import (
@@ -61,7 +62,13 @@ def assert_rounds_to(found, expected, problem):
     np.testing.assert_allclose(wide(found), expected, rtol=epsilon, atol=slack, err_msg=str(problem))
 
 
-def test_average(block_size):
+@pytest.fixture(params=["slabs", "sweeps"])
+def method(request, patch):
+    """Steers to one method wherever that is legal."""
+    patch(tiling, "_sweep_pays", lambda *_: request.param == "sweeps")
+
+
+def test_average(block_size, method):
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         problem, cells, x_shape, y_shape = random_pool(rng, Reduction.avg)
@@ -85,7 +92,7 @@ def awkward_values(rng, shape):
     return rng.choice(np.array(pick(rng, specials), float), shape).astype(dtype)
 
 
-def test_maximum(block_size):
+def test_maximum(block_size, method):
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         problem, cells, x_shape, y_shape = random_pool(rng, Reduction.max)

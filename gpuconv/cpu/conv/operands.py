@@ -11,7 +11,7 @@ from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.lines import Line
-from gpuconv.cpu.slabs import load, load_cells, load_into
+from gpuconv.cpu.slabs import Loader, load
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
@@ -46,9 +46,8 @@ class Factor(NamedTuple):
         return self.converted(load(self.array[at(*lead)], lines, accumulator(self.dtype), order="C"))
 
     def slab_into(self, slab: np.ndarray, lead: Sequence[range], lines: Sequence[Line], padded: bool) -> None:
-        """`padded` says that the slab already holds these lines' zeros."""
-        if self.array.dtype == self.dtype and not self.conjugate:
-            (load_cells if padded else load_into)(slab, self.array[at(*lead)], lines)
+        if padded and self.array.dtype == self.dtype and not self.conjugate:
+            Loader(slab, lines)(self.array[at(*lead)])
         else:
             slab[...] = self.slab(lead, lines)
 

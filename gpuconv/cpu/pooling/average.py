@@ -1,22 +1,23 @@
-"""Average pooling and its gradient."""
+"""Average pooling."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache, partial, reduce
+from collections.abc import Sequence
+from functools import lru_cache, reduce
 from math import prod
+from typing import TypeGuard
 
 import numpy as np
 
+from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, add_up, at, cover, native, sum_along
 from gpuconv.cpu.lines import AnyAxis, Line, real_cells, starts
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
+from gpuconv.cpu.pooling.sweep import Sweep, window_layout
 from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, is_one_run, reduce_windows, tiling
-from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
 from gpuconv.cpu.slabs import in_space, load
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator
-from gpuconv.geometry.problems import AdaptivePool, Pool
-from gpuconv.geometry.window import Axis
+from gpuconv.geometry.problems import Pool
+from gpuconv.geometry.window import Axis, Shape, Window
 
 _BLAS_SUM = 256  # BLAS spreads a sum over its vector lanes, which keeps one of this length accurate
 
@@ -25,7 +26,7 @@ def _padded_count(axis: Axis, positions: range) -> np.ndarray:
     return np.minimum(-((starts(axis, positions) - axis.size - axis.after) // axis.dilation), axis.taps)
 
 
-def _divisors(problem: Pooling, axes: Sequence[AnyAxis], positions: Box, dtype: DType) -> np.ndarray:
+def divisors_at(problem: Pooling, axes: Sequence[AnyAxis], positions: Box, dtype: DType) -> np.ndarray:
     if isinstance(problem, Pool) and (problem.divisor or not any(axis.leaves_input for axis in problem.window)):
         return np.array(problem.divisor or float(prod(axis.taps for axis in problem.window)), dtype)
     if isinstance(problem, Pool) and problem.count_padding:
@@ -37,71 +38,69 @@ def _divisors(problem: Pooling, axes: Sequence[AnyAxis], positions: Box, dtype: 
     return np.maximum(reduce(np.multiply, along_axes(counts), np.ones(())), 1).astype(dtype)
 
 
-def _real_parts(source: np.ndarray, result: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def real_parts(source: np.ndarray, result: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Real and imaginary parts go separately, so that an infinity in one stays out of the other."""
     return [(source.real, result.real), (source.imag, result.imag)] if result.dtype.kind == "c" else [(source, result)]
+
+
+def is_global(problem: Pooling) -> TypeGuard[Pool]:
+    """Whether each plane is one window."""
+    return isinstance(problem, Pool) and all(
+        axis.taps == axis.size == axis.covered and not axis.before for axis in problem.window
+    )
 
 
 def _window_sums(x: np.ndarray, lines: Sequence[Line], dtype: DType) -> np.ndarray:
     """In an array of their own."""
     slab = load(x, lines, dtype)
-    if is_one_run(slab, lines):
-        plane = prod(slab.shape[2:])
-        length = plane if plane <= _BLAS_SUM else slab.shape[-1]
-        if length <= _BLAS_SUM:
-            sums = slab.reshape(-1, length) @ np.ones(length, dtype)
-            sums = sums if length == plane else sum_along(sums.reshape(-1, plane // length), 1)
-            return sums.reshape(*slab.shape[:2], *[1] * len(lines))
+    if is_one_run(slab, lines) and slab.shape[-1] <= _BLAS_SUM:
+        return _plane_sums(slab)
     sums = reduce_windows(np.add, slab, lines, FLOAT64)
     return sums.copy("K") if sums is slab else sums
 
 
+def _plane_sums(x: np.ndarray) -> np.ndarray:
+    plane = prod(x.shape[2:])
+    length = plane if plane <= _BLAS_SUM else x.shape[-1]
+    sums = x.reshape(-1, length) @ np.ones(length, x.dtype)
+    sums = sums if length == plane else sum_along(sums.reshape(-1, plane // length), 1)
+    return sums.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+def _slab_sums(x: np.ndarray, tiles: Tiling, positions: Box, dtype: DType) -> np.ndarray | None:
+    if tiles.by_axis:
+        cells = in_space(x, at(*cells_under(tiles, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.add, cells, tiles, positions)
+    return add_up(_window_sums(x, lines, dtype) for _, lines in tiles.lines(positions))
+
+
+def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
+    dtype = accumulator(native(y.dtype))
+    plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned and x.nbytes <= blocks.MOST_BYTES
+    if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM:
+        np.divide(_plane_sums(x), divisors_at(problem, problem.window, (), dtype), out=y, casting="unsafe")
+        return
+    tiles = tiling(problem, x)
+
+    @lru_cache(4)
+    def sweep_for(counts: Shape, window: Window) -> Sweep:
+        return Sweep(np.add, window_layout(counts, window, tiles.channels_last, False), dtype, 0)
+
+    for positions in cover(y.shape[2:], tiles.block[2:]):
+        cells, local, _ = tiles.around(positions)
+        sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
+        divisors = divisors_at(problem, tiles.axes, positions, dtype)
+        for counts, alike in tiles.planes(y.shape):
+            sweep = sweep_for(counts, local.swept) if local.swept else None
+            for planes in alike:
+                source, target = sources[planes], targets[planes]
+                sums = sweep(source) if sweep else _slab_sums(source, tiles, positions, dtype)
+                if sweep and target.dtype == dtype:  # copying short rows is quicker than dividing them
+                    sweep.store(target)
+                    sums = target
+                np.divide(0 if sums is None else sums, divisors, out=target, casting="unsafe")
+
+
 def forward(problem: Pooling, arrays: Arrays) -> None:
-    for x, y in _real_parts(arrays["x"], arrays["y"]):
-        tiles, dtype = tiling(problem, x), accumulator(native(y.dtype))
-        for positions in cover(y.shape[2:], tiles.block[2:]):
-            divisors = _divisors(problem, tiles.axes, positions, dtype)
-            for planes in cover(y.shape[:2], tiles.block[:2]):
-                sums: np.ndarray | None
-                if tiles.by_axis:
-                    cells = x[at(*planes, *cells_under(tiles, positions))].astype(dtype, copy=False)
-                    sums = reduce_cells(np.add, cells, tiles, positions)
-                else:
-                    sums = add_up(_window_sums(x[at(*planes)], lines, dtype) for _, lines in tiles.lines(positions))
-                np.divide(0 if sums is None else sums, divisors, out=y[at(*planes, *positions)], casting="unsafe")
-
-
-def _slab(
-    dy: np.ndarray, divisors: Callable[[Box], np.ndarray], dtype: DType, _: Box, positions: Box, lines: Sequence[Line]
-) -> np.ndarray:
-    shares = in_space(dy, at(*positions)).astype(dtype, copy=False) / divisors(positions)
-    return fold(shares[(None,) * len(lines)], lines, dtype)
-
-
-def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
-    tiles = tiling(problem, dx)
-    dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
-    divisors = lru_cache(1)(partial(_divisors, problem, tiles.axes, dtype=dtype))
-    for box in tiles.input_boxes(dx.shape):
-        with summing_into(dx[at(*box)], dtype) as total:
-            slab = partial(_slab, dy[at(*box[:2])], divisors, dtype)
-            scatter(total, box[2:], tiles.axes, tiles.block[2:], tiles.taps, slab)
-
-
-def _gather_shares(problem: Pooling, tiles: Tiling, dy: np.ndarray, dx: np.ndarray) -> None:
-    axes, dtype = tiling(problem, dx).axes, accumulator(native(dx.dtype))
-    for box in cover(dx.shape, tiles.block):
-        positions = cells_under(tiles, box[2:])
-        shares = dy[at(*box[:2], *positions)].astype(dtype, copy=False) / _divisors(problem, axes, positions, dtype)
-        dx[at(*box)] = reduce_cells(np.add, shares, tiles, box[2:])
-
-
-def backward(problem: Pooling, arrays: Arrays) -> None:
-    for dy, dx in _real_parts(arrays["dy"], arrays["dx"]):
-        if isinstance(problem, AdaptivePool):
-            # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
-            swapped = tiling(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
-            if swapped.by_axis:
-                _gather_shares(problem, swapped, dy, dx)
-                continue
-        _scatter_shares(problem, dy, dx)
+    for x, y in real_parts(arrays["x"], arrays["y"]):
+        _average(problem, x, y)

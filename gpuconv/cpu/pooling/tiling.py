@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import SHORT_SUM, cover, fit, has_channels_last
-from gpuconv.cpu.lines import AnyAxis, Line, Ragged, line, slab_length
+from gpuconv.cpu.blocks import SHORT_SUM, cover, equal_pieces, fit, has_channels_last
+from gpuconv.cpu.lines import AnyAxis, Line, Ragged, around, line, slab_length
 from gpuconv.cpu.slabs import is_empty, windows_along
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import AdaptivePool, Pool
-from gpuconv.geometry.window import Axis, Shape, ceil_div
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, sizes
 
 Pooling = Pool | AdaptivePool
+
+_FEWEST_SWEPT = 1 << 13  # cells that repay setting up a sweep
 
 
 class Tiling(NamedTuple):
@@ -25,6 +28,7 @@ class Tiling(NamedTuple):
     block: Shape  # (batch, channels, *positions)
     channels_last: bool
     by_axis: bool  # adaptive windows that each fit in a block; see `adaptive`
+    swept: Window | None = None  # windows small enough to go tap by tap over a sheet; see `sweep`
 
     def lines(self, positions: Box) -> Iterator[tuple[Box, list[Line]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
@@ -32,6 +36,18 @@ class Tiling(NamedTuple):
             lines = list(map(line, self.axes, positions, taps))
             if not is_empty(lines):
                 yield taps, lines
+
+    def around(self, positions: Box) -> tuple[Box, "Tiling", Box]:
+        """Cells that hold these windows, and their tiling and positions there. Most swept blocks then look alike."""
+        if not self.swept:
+            return tuple(range(axis.size) for axis in self.axes), self, positions
+        cells, window, local = zip(*map(around, self.swept, positions))
+        return cells, self._replace(axes=window, swept=window), local
+
+    def planes(self, shape: Shape) -> Iterator[tuple[Shape, Iterator[tuple[slice, ...]]]]:
+        """Each size (batch, channels) that blocks have, and the planes of those blocks."""
+        for alike in product(*map(equal_pieces, shape[:2], self.block)):
+            yield tuple(parts[0].stop - parts[0].start for parts in alike), product(*alike)
 
     def input_boxes(self, shape: Shape) -> Iterator[Box]:
         """Boxes of the input's gradient, each a run of consecutive cells in its planes."""
@@ -52,31 +68,65 @@ def _adaptive(size: int, positions: int) -> AnyAxis:
     return Ragged(size, taps + (2 if positions % left_over else 1), 1, positions)
 
 
+def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
+    """The axes, unless most of a sheet's windows would be false ones."""
+    window = tuple(axis for axis in axes if isinstance(axis, Axis) and (axis.taps <= SHORT_SUM or axis.stride == 1))
+    if len(window) < len(axes) or window[-1].stride > 2 * window[-1].taps:
+        return None
+    if 8 * prod(axis.span for axis in window) > cache:
+        return None
+    true = prod(axis.positions for axis in window)
+    swept = prod(max(axis.positions, axis.size / axis.stride + axis.span // axis.stride / 2) for axis in window)
+    return window if true > 1 and swept <= 4 * true else None
+
+
+def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -> bool:
+    """Slabs need no copy without padding, and their runs are long when channels come last."""
+    if planes * prod(sizes(window)) < _FEWEST_SWEPT:
+        return False
+    if eager or any(axis.stride == 1 and axis.taps > 4 for axis in window):
+        return True
+    tiles_input = all(axis.stride == axis.span and not axis.leaves_input for axis in window)
+    return not channels_last and not (tiles_input and len(window) > 1 and window[-1].size >= 32)
+
+
 @lru_cache(maxsize=256)
-def _tiling(problem: Pooling, itemsize: int, channels_last: bool) -> Tiling:
+def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -> Tiling:
     if isinstance(problem, Pool):
         axes = tuple(map(_without_idle_taps, problem.window))
     else:
         axes = tuple(map(_adaptive, problem.sizes, problem.positions))
     cache = blocks.CACHE_BYTES // itemsize
     taps = fit([axis.taps for axis in axes], prod, cache // 2)
-    by_axis = isinstance(problem, AdaptivePool) and taps == tuple(axis.taps for axis in axes)
-    space = [axis.positions for axis in axes]
+    whole = taps == tuple(axis.taps for axis in axes)
+    swept = _sweepable(axes, cache) if whole else None
+    if swept and not _sweep_pays(swept, problem.batch * problem.channels, channels_last, eager):
+        swept = None
+    by_axis = isinstance(problem, AdaptivePool) and whole and not swept
+    space, room = [axis.positions for axis in axes], cache
+    if swept:  # a sweep has several arrays of a block's size, but blocks should not share most of their rows
+        row = prod(axis.size for axis in swept[1:]) * (problem.channels if channels_last else 1)
+        room = min(max(cache // 4, 4 * (swept[0].span - swept[0].stride) * row), cache)
 
     def slab_size(block: Shape) -> int:
+        if swept:
+            lengths = [(count - 1) * axis.stride + axis.span for axis, count in zip(swept, block[2:])]
+            return block[0] * block[1] * prod(lengths)
         return block[0] * block[1] * prod(map(slab_length, axes, block[2:], taps))
 
     if not channels_last:
-        return Tiling(axes, taps, fit((problem.batch, problem.channels, *space), slab_size, cache), False, by_axis)
+        return Tiling(
+            axes, taps, fit((problem.batch, problem.channels, *space), slab_size, room), False, by_axis, swept
+        )
     *others, channels = fit(
-        (problem.batch, *space, problem.channels), lambda b: slab_size((b[0], b[-1], *b[1:-1])), cache
+        (problem.batch, *space, problem.channels), lambda b: slab_size((b[0], b[-1], *b[1:-1])), room
     )
-    return Tiling(axes, taps, (others[0], channels, *others[1:]), True, by_axis)
+    return Tiling(axes, taps, (others[0], channels, *others[1:]), True, by_axis, swept)
 
 
-def tiling(problem: Pooling, array: np.ndarray) -> Tiling:
-    """Blocks that follow the layout of `array`."""
-    return _tiling(problem, max(array.itemsize, 4), has_channels_last(array))
+def tiling(problem: Pooling, array: np.ndarray, eager: bool = False) -> Tiling:
+    """Blocks that follow the layout of `array`. `eager` is for work that is slow on slabs, such as finding indices."""
+    return _tiling(problem, max(array.itemsize, 4), has_channels_last(array), eager)
 
 
 def is_one_run(slab: np.ndarray, lines: Sequence[Line]) -> bool:
@@ -84,21 +134,11 @@ def is_one_run(slab: np.ndarray, lines: Sequence[Line]) -> bool:
     return slab.flags.c_contiguous and all(along.positions == 1 for along in lines)
 
 
-def _combine(operation: np.ufunc, taps: Sequence[np.ndarray] | np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    total = operation(taps[0], taps[1], out=out)
+def _combine(operation: np.ufunc, taps: np.ndarray) -> np.ndarray:
+    total = operation(taps[0], taps[1])
     for tap in taps[2:]:
         operation(total, tap, out=total)
     return total
-
-
-def _reduce_rows_as_one(operation: np.ufunc, slab: np.ndarray, along: Line) -> np.ndarray:
-    """Takes a window at every cell, across the ends of rows too, since one long run is cheaper than many short ones."""
-    cells, everywhere = slab.reshape(-1), np.empty_like(slab)
-    count = cells.size - (along.taps - 1) * along.dilation
-    _combine(
-        operation, [cells[tap * along.dilation :][:count] for tap in range(along.taps)], everywhere.reshape(-1)[:count]
-    )
-    return everywhere[..., : along.positions]
 
 
 def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line], long_type: DType) -> np.ndarray:
@@ -112,8 +152,6 @@ def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line],
         if along.taps > SHORT_SUM:
             slab = operation.reduce(taps, 0, long_type)
             continue
-        if axis == -1 and slab.flags.c_contiguous and along.stride == 1 and along.positions >= along.taps:
-            return _reduce_rows_as_one(operation, slab, along)
         slab = _combine(operation, taps)
     return slab
 

@@ -1,0 +1,112 @@
+"""The gradient of average pooling."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import Arrays, at, cover, has_channels_last, native
+from gpuconv.cpu.lines import Index, Line, reaching
+from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
+from gpuconv.cpu.pooling.average import divisors_at, is_global, real_parts
+from gpuconv.cpu.pooling.sweep import Sweep, layout
+from gpuconv.cpu.pooling.tiling import Pooling, Tiling, tiling
+from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
+from gpuconv.cpu.sheets import spread_of
+from gpuconv.cpu.slabs import in_space
+from gpuconv.geometry.boxes import Box, boxes
+from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.problems import Pool
+from gpuconv.geometry.window import Shape
+
+
+def _sweep_shares(problem: Pool, tiles: Tiling, dy: np.ndarray, dx: np.ndarray) -> None:
+    """With the shares a stride apart and zeros between them, each cell's gradient is the sum of a window."""
+    window, dtype = problem.window, accumulator(native(dx.dtype))
+
+    @lru_cache(4)
+    def sweep_for(counts: Shape, *shares: tuple[int, range]) -> Sweep:
+        spreads = []
+        for axis, (count, places) in zip(window, shares):
+            moves: list[tuple[Index, Index]] = [(slice(places[0], places[-1] + 1, places.step), slice(None))]
+            spreads.append(spread_of(Line(count, axis.taps, 1, axis.dilation, count + axis.span - 1, moves, True)))
+        return Sweep(np.add, layout(counts, spreads, 1, tiles.channels_last, False), dtype, 0)
+
+    for cells in cover(dx.shape[2:], tiles.block[2:]):
+        positions = tuple(reaching(axis, part)[0] for axis, part in zip(window, cells))
+        sources, targets = in_space(dy, at(*positions)), in_space(dx, at(*cells))
+        if not all(positions):
+            targets[...] = 0
+            continue
+        divisors, shares = divisors_at(problem, window, positions, dtype), []
+        for axis, part, over in zip(window, cells, positions):
+            first = over.start * axis.stride + axis.span - 1 - axis.before - part.start
+            shares.append((len(part), range(first, first + len(over) * axis.stride, axis.stride)))
+        for counts, alike in tiles.planes(dx.shape):
+            sweep = sweep_for(counts, *shares)
+            for planes in alike:
+                sweep(sources[planes].astype(dtype, copy=False) / divisors)
+                sweep.store(targets[planes])
+
+
+def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
+    """One window covers each plane."""
+    dtype = accumulator(native(dx.dtype))
+    divisor = divisors_at(problem, problem.window, (), dtype)
+    for box in boxes(dy.shape[:2], blocks.CACHE_BYTES // dtype.itemsize):
+        dx[at(*box)] = dy[at(*box)].astype(dtype, copy=False) / divisor
+
+
+def _slab(
+    dy: np.ndarray, divisors: Callable[[Box], np.ndarray], dtype: DType, _: Box, positions: Box, lines: Sequence[Line]
+) -> np.ndarray:
+    shares = in_space(dy, at(*positions)).astype(dtype, copy=False) / divisors(positions)
+    return fold(shares[(None,) * len(lines)], lines, dtype)
+
+
+def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
+    tiles = tiling(problem, dx)
+    dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
+    divisors = lru_cache(1)(partial(divisors_at, problem, tiles.axes, dtype=dtype))
+    for box in tiles.input_boxes(dx.shape):
+        with summing_into(dx[at(*box)], dtype) as total:
+            slab = partial(_slab, dy[at(*box[:2])], divisors, dtype)
+            scatter(total, box[2:], tiles.axes, tiles.block[2:], tiles.taps, slab)
+
+
+def _gather_shares(problem: Pooling, tiles: Tiling, dy: np.ndarray, dx: np.ndarray) -> None:
+    axes, dtype = tiling(problem, dx).axes, accumulator(native(dx.dtype))
+    for box in cover(dx.shape, tiles.block):
+        positions = cells_under(tiles, box[2:])
+        shares = dy[at(*box[:2], *positions)].astype(dtype, copy=False) / divisors_at(problem, axes, positions, dtype)
+        dx[at(*box)] = reduce_cells(np.add, shares, tiles, box[2:])
+
+
+@lru_cache(maxsize=256)
+def _by_cell(problem: Pool) -> Pool:
+    """A sum with stride 1, which has a window for each cell."""
+    return replace(problem, window=tuple(replace(axis, stride=1, positions=axis.size) for axis in problem.window))
+
+
+def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
+    if is_global(problem):
+        return _share_evenly(problem, dy, dx)
+    if isinstance(problem, Pool):
+        # A sweep works through the zeros between the shares too.
+        longest = 2 if has_channels_last(dx) else 8
+        tiles = tiling(_by_cell(problem), dx, eager=True)
+        if tiles.swept and all(axis.stride <= longest for axis in problem.window):
+            return _sweep_shares(problem, tiles, dy, dx)
+    else:
+        # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
+        swapped = tiling(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
+        if swapped.by_axis:
+            return _gather_shares(problem, swapped, dy, dx)
+    return _scatter_shares(problem, dy, dx)
+
+
+def backward(problem: Pooling, arrays: Arrays) -> None:
+    for dy, dx in real_parts(arrays["dy"], arrays["dx"]):
+        _share(problem, dy, dx)
