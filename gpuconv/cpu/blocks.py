@@ -20,7 +20,7 @@ SHORT_SUM = 16  # this many terms can be added one by one at their own precision
 
 # glibc gives freed memory back to the system beyond twice the largest array freed so far. Without this one, which is
 # never touched, a program with only small arrays would fault its scratch in afresh on every call, at thrice the time.
-np.empty(3 * MOST_BYTES, np.uint8)
+np.empty(31 << 20, np.uint8)
 
 
 class Method(NamedTuple):

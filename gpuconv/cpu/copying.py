@@ -1,5 +1,6 @@
 """Copies that beat NumPy's own on short rows, and scratch that suits BLAS."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 
@@ -52,6 +53,12 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
 def clear(array: np.ndarray) -> None:
     """Bytes are set twice as quickly as numbers."""
     (array.reshape(-1).view(np.uint8) if array.flags.c_contiguous else array).fill(0)
+
+
+def laid_out(memory: np.ndarray, shape: Shape, steps: Sequence[int], start: int = 0) -> np.ndarray:
+    """A view of a contiguous array. Steps and start count elements."""
+    item = memory.itemsize
+    return np.ndarray(shape, memory.dtype, memory, start * item, [step * item for step in steps])
 
 
 def aligned(shape: Shape, dtype: DType) -> np.ndarray:

@@ -1,15 +1,15 @@
+import sys
+
 import pytest
 
-from gpuconv import cpu
 from gpuconv.cpu import blocks
-from gpuconv.cpu.conv import im2col
-from gpuconv.cpu.conv.bands import blocking
-from gpuconv.cpu.pooling import tiling
 
 
 def _forget_choices():
-    for cached in (cpu._choose, im2col.blocking, blocking.blocking, tiling._tiling):
-        cached.cache_clear()
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith("gpuconv.cpu") else ():
+            if hasattr(value, "cache_clear"):
+                value.cache_clear()
 
 
 @pytest.fixture

@@ -1,45 +1,18 @@
 """Every convolution method against explicit lists of cells, exactly."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from gpuconv import cpu
 from gpuconv.cpu import conv
+from gpuconv.cpu.conv import merged, winograd
 from gpuconv.cpu.conv.bands import blocking
-from gpuconv.geometry.problems import Activation, Conv, Pass
+from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding
-from tests.cpu.problems import TYPES, axis, conv_shapes, pick, plain_conv, random_window, run, small_integers, wide
+from tests.cpu.convolutions import check, check_non_finite, random_conv
+from tests.cpu.problems import axis, conv_shapes, plain_conv, run
 
 SEEDS = 100
-
-
-def random_conv(rng, direction):
-    dtype = pick(rng, TYPES)
-    window = random_window(rng, pick(rng, [[Padding.zeros], list(Padding)]))
-    counts = [pick(rng, [1, 1, 2, 3]) for _ in range(4)]
-    fused = direction is not Pass.backward_weight and dtype.kind != "c" and rng.random() < 0.3
-    conjugate = direction is not Pass.forward and dtype.kind == "c" and rng.random() < 0.5
-    return Conv(direction, *counts, window, dtype, conjugate, Activation.relu if fused else Activation.none)
-
-
-def check(problem, rng):
-    shapes = conv_shapes(problem)
-    shape = shapes[problem.result]
-    inputs = {
-        role: small_integers(rng, shapes[role], pick(rng, [problem.dtype] * 3 + [np.int8])) for role in problem.factors
-    }
-    expected = plain_conv(problem, inputs)
-    if problem.direction is not Pass.backward_weight:
-        for role, size in (("bias", (shape[1], *[1] * len(problem.window))), ("residual", shape)):
-            if rng.random() < 0.4:
-                term = small_integers(rng, size, pick(rng, [problem.dtype, np.float64, np.int64]))
-                inputs[role], expected = term.ravel() if role == "bias" else term, expected + wide(term)
-    if problem.activation is Activation.relu:
-        expected = np.maximum(expected, 0)
-    (found,) = run(problem, inputs, {problem.result: (shape, problem.dtype)}, rng)
-    np.testing.assert_array_equal(wide(found), wide(expected.astype(problem.dtype)), str(problem))
 
 
 @pytest.fixture(
@@ -58,6 +31,8 @@ def direction(request, patch):
     name, method = request.param.split()
     patch(blocking, "_pays", lambda weight, window, batch: method == "bands" and batch > 0)
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
+    patch(winograd, "pays", lambda *_: False)
+    patch(merged, "pays", lambda *_: False)
     return Pass(name)
 
 
@@ -71,21 +46,7 @@ def test_random_problems(direction, block_size):
 def test_non_finite_values_reach_what_plain_arithmetic_does(direction, block_size, dtype):
     for seed in range(25):
         rng = np.random.default_rng(seed)
-        problem = replace(random_conv(rng, direction), dtype=np.dtype(dtype), activation=Activation.none)
-        shapes = conv_shapes(problem)
-        inputs = {role: rng.standard_normal(shapes[role]).astype(dtype) for role in problem.factors}
-        result = {problem.result: (shapes[problem.result], dtype)}
-        (clean,) = run(problem, inputs, result)
-        data = inputs["y" if direction is Pass.backward_input else "x"]
-        data.flat[rng.integers(data.size, size=3)] = rng.choice([np.nan, np.inf, -np.inf], 3)
-        (found,) = run(problem, inputs, result)
-        with np.errstate(invalid="ignore"):
-            expected = plain_conv(problem, inputs)
-        finite = np.isfinite(expected)
-        np.testing.assert_array_equal(np.isfinite(found), finite, str(problem))
-        np.testing.assert_array_equal(found[finite], clean[finite], str(problem))
-        if dtype is np.float32:
-            np.testing.assert_array_equal(found[~finite], expected[~finite], str(problem))
+        check_non_finite(random_conv(rng, direction), dtype, rng)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +87,10 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
     [
         (Pass.forward, (4, 96, 1, 1), [axis(56, 7, before=3)] * 2, "bands"),
         (Pass.backward_weight, (1, 1, 3, 4), [axis(500, 5)] * 2, "bands"),
-        (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "im2col"),
-        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 3, 2, before=1)] * 2, "phases"),
+        (Pass.forward, (4, 1, 256, 256), [axis(14, 3, 2, before=1)] * 2, "im2col"),
+        (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "Winograd"),
+        (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
+        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 3, 2, before=1)] * 2, "phases of the stride, all"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "phases"),
         (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "col2im"),
     ],

@@ -1,15 +1,16 @@
 """Chooses a method for each pass of a convolution."""
 
-from collections.abc import Callable
 from functools import partial
 from math import gcd, prod
 
 from gpuconv.cpu.blocks import Arrays, Method
-from gpuconv.cpu.conv import bands, folding, phases
+from gpuconv.cpu.conv import bands, folding, merged, phases, winograd
 from gpuconv.cpu.conv.correlation import method_for
+from gpuconv.cpu.conv.guard import Fill, guarded
 from gpuconv.cpu.conv.matrices import SMALL_SUM
-from gpuconv.cpu.conv.operands import by_group, factors, output
-from gpuconv.geometry.problems import Conv, Pass
+from gpuconv.cpu.conv.operands import factors, output
+from gpuconv.geometry.dtypes import accumulator
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding, positions, taps
 
 
@@ -27,7 +28,7 @@ def _prefers_phases(problem: Conv) -> bool:
     return gathering + relaying + 40_000 * (count - 1) < terms * (0.35 + 6 / row + 0.01 * p.filters)
 
 
-def _pass(problem: Conv) -> tuple[str, Callable[..., None]]:
+def _pass(problem: Conv) -> tuple[str, Fill]:
     """A name, and a function of the two factors, the result and the window."""
     window = problem.window
     if problem.direction is not Pass.backward_input:
@@ -41,12 +42,32 @@ def _pass(problem: Conv) -> tuple[str, Callable[..., None]]:
     return "phases of the stride, then folding the padding", partial(folding.input_gradient, by_phases=True)
 
 
+def _shortcut(problem: Conv) -> tuple[str, Fill] | None:
+    """A method that saves work, and needs the guard."""
+    p, window = problem, problem.window
+    weight, backward = (p.groups, p.filters, p.channels), p.direction is Pass.backward_input
+    if backward and any(axis.mode is not Padding.zeros for axis in window):
+        return None
+    may_transform = p.algorithm is Algorithm.auto and winograd.suits(weight, window)
+    if may_transform and winograd.pays(weight, window, p.batch, p.direction is Pass.backward_weight):
+        passes = (winograd.correlate, winograd.input_gradient, winograd.weight_gradient)
+        return "Winograd's F(2x2, 3x3) on BLAS", dict(zip(Pass, passes))[p.direction]
+    if (
+        backward
+        and merged.suits(weight, window, accumulator(p.dtype).itemsize)
+        and merged.pays(weight, window, p.batch)
+    ):
+        return "phases of the stride, all in one forward pass on BLAS", merged.input_gradient
+    return None
+
+
 def choose(problem: Conv) -> Method:
     name, fill = _pass(problem)
+    if shortcut := _shortcut(problem):
+        name, fill = shortcut[0], partial(guarded, shortcut[1], fill)
 
     def run(arrays: Arrays) -> None:
-        is_weight = problem.direction is Pass.backward_weight
-        result = by_group(arrays["w"], problem.groups, 0) if is_weight else output(problem, arrays)
-        fill(*factors(problem, arrays), result, problem.window)
+        first, second = factors(problem, arrays)
+        fill(first, second, output(problem, arrays), problem.window)
 
     return Method(name, run)

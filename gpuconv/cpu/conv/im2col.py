@@ -92,7 +92,7 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
             part = y.part(at(batch, groups, filters, *space))
             target = batch_inside(part.array)
             flat = (len(groups), len(filters), prod(target.shape[2:]))
-            out = view_matrices(target, flat, y.dtype) if len(row_boxes) == 1 else None
+            out = view_matrices(target, flat, y.dtype) if len(row_boxes) == 1 and not y.mending else None
             sums = add_up(_products(x, w, window, groups, filters, row_boxes, (batch, *space), out))
             if sums is not None:
                 unflattened = sums.reshape(target.shape).transpose(2, 0, 1, *range(3, target.ndim))
@@ -118,10 +118,10 @@ def _gradients(
                 yield multiply(grads, lowered.swapaxes(1, 2), parts=parts)
 
 
-def weight_gradient(y: Factor, x: Factor, w: np.ndarray, window: Window) -> None:
+def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
     places = (len(y.array), *positions(window))
-    block = blocking(w.shape, places, max(x.dtype.itemsize, 4))
-    for box in cover(w.shape, (*block[:2], *block.rows)):
+    block = blocking(w.array.shape, places, w.dtype.itemsize)
+    for box in cover(w.array.shape, (*block[:2], *block.rows)):
         real = [_real(axis, axis.positions, axis.stride, part, axis.dilation) for axis, part in zip(window, box[3:])]
         sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], _worthwhile(places, real, block.columns)))
-        w[at(*box)] = 0 if sums is None else sums.reshape(tuple(map(len, box)))
+        w.part(at(*box)).finish(None if sums is None else sums.reshape(tuple(map(len, box))))

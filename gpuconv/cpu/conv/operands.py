@@ -1,6 +1,6 @@
 """A convolution's arrays with the groups as an axis, and their way into and out of the accumulator's type."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,15 +29,22 @@ class Factor(NamedTuple):
     array: np.ndarray
     dtype: DType  # the problem's, to which the values are rounded first
     conjugate: bool = False
+    finite: bool = False  # read NaN and infinity as 0
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether a mere copy converts it."""
+        return self.array.dtype == self.dtype and not self.conjugate and not self.finite
 
     def converted(self, block: np.ndarray) -> np.ndarray:
         if self.dtype.itemsize == 2 and self.array.dtype != self.dtype:
             block = block.astype(self.dtype)
         block = block.astype(accumulator(self.dtype), copy=False)
+        block = np.nan_to_num(block, posinf=0, neginf=0) if self.finite else block
         return block.conj() if self.conjugate else block
 
     def part(self, *index: slice) -> "Factor":
-        return Factor(self.array[index], self.dtype, self.conjugate)
+        return Factor(self.array[index], *self[1:])
 
     def block(self, *box: range) -> np.ndarray:
         return self.converted(self.array[at(*box)])
@@ -45,11 +52,11 @@ class Factor(NamedTuple):
     def slab(self, lead: Sequence[range], lines: Sequence[Line]) -> np.ndarray:
         return self.converted(load(self.array[at(*lead)], lines, accumulator(self.dtype), order="C"))
 
-    def slab_into(self, slab: np.ndarray, lead: Sequence[range], lines: Sequence[Line], padded: bool) -> None:
-        if padded and self.array.dtype == self.dtype and not self.conjugate:
-            Loader(slab, lines)(self.array[at(*lead)])
-        else:
-            slab[...] = self.slab(lead, lines)
+    def loader(self, slab: np.ndarray, lines: Sequence[Line]) -> Callable[[np.ndarray], None]:
+        """Stores blocks of the array in a slab that holds zeros as its padding."""
+        if self.is_verbatim:
+            return Loader(slab, lines)
+        return lambda block: copy(slab, self.converted(load(block, lines, slab.dtype, order="C")))
 
     def packed(self) -> "Factor":
         """A weight converted and laid out for BLAS once and for all, if it is small enough."""
@@ -69,22 +76,34 @@ def factors(problem: Conv, arrays: Arrays) -> list[Factor]:
 
 
 class Output(NamedTuple):
-    """Part of a result (batch, groups, members, *space), with what is fused into it."""
+    """Part of a result (batch, groups, members, *space) or of a weight, with what is fused into it."""
 
     array: np.ndarray
     dtype: DType  # the accumulator's
     bias: np.ndarray | None = None  # (1, groups, members, 1, ...)
     residual: np.ndarray | None = None
     activation: Activation = Activation.none
+    mending: bool = False  # store only where the sums are not finite
 
     def part(self, index: tuple[slice, ...]) -> "Output":
         bias = None if self.bias is None else self.bias[:, *index[1:3]]
         residual = None if self.residual is None else self.residual[index]
-        return Output(self.array[index], self.dtype, bias, residual, self.activation)
+        return Output(self.array[index], self.dtype, bias, residual, self.activation, self.mending)
 
     def finish(self, sums: np.ndarray | None) -> None:
         """Stores `activation(sums + bias + residual)`. `sums` is scratch, or `self.array` itself, or None for 0."""
-        stored = sums is self.array
+        if self.mending:
+            if sums is not None and not (finite := np.isfinite(sums)).all():
+                mended = np.empty_like(self.array)
+                self._replace(array=mended, mending=False).finish(sums)
+                np.copyto(self.array, mended, where=~finite)
+            return None
+        stored, array = sums is self.array, self.array
+        if self.bias is None and self.residual is None and self.activation is Activation.none and sums is not None:
+            return None if stored else copy(array, sums)
+        if not stored and sums is not None and array.dtype == self.dtype and array.flags.c_contiguous:
+            copy(array, sums)  # its runs are the longer ones
+            stored, sums = True, array
         sums = np.zeros_like(self.array, self.dtype) if sums is None else sums.astype(self.dtype, copy=False)
         for term in (self.bias, self.residual):
             if term is not None:
@@ -94,11 +113,12 @@ class Output(NamedTuple):
             for box in boxes(in_memory_order.shape, blocks.CACHE_BYTES // 4 // sums.itemsize):
                 activate(self.activation, in_memory_order[at(*box)])
         if not stored:
-            copy(self.array, sums)
+            copy(array, sums)
+        return None
 
 
 def output(problem: Conv, arrays: Arrays) -> Output:
-    array = by_group(arrays[problem.result], problem.groups)
+    array = by_group(arrays[problem.result], problem.groups, int(problem.result != "w"))
     bias, residual = arrays.get("bias"), arrays.get("residual")
     return Output(
         array,

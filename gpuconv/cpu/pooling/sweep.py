@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu.copying import LINE_BYTES, aligned, copy
+from gpuconv.cpu.copying import LINE_BYTES, aligned, copy, laid_out
 from gpuconv.cpu.sheets import Spread, spread
 from gpuconv.cpu.slabs import Loader
 from gpuconv.geometry.boxes import dense_strides
@@ -74,10 +74,6 @@ def window_layout(planes: Shape, window: Window, channels_last: bool, overlappin
     return layout(planes, spreads, last.stride, channels_last, overlapping)
 
 
-def _view(run: np.ndarray, start: int, shape: Shape, steps: Shape) -> np.ndarray:
-    return np.ndarray(shape, run.dtype, run, start * run.itemsize, [step * run.itemsize for step in steps])
-
-
 class Sweep:
     """The scratch and the operations that serve every block of one layout."""
 
@@ -86,7 +82,7 @@ class Sweep:
         self._plan, self.run = plan, aligned((len(phases) * plan.sheet,), dtype)
         self.run.fill(fill)
         self._loaders = [
-            Loader(_view(self.run, i * plan.sheet, (*plan.shape[:2], *[a.length for a in lines]), plan.steps), lines)
+            Loader(laid_out(self.run, (*plan.shape[:2], *[a.length for a in lines]), plan.steps, i * plan.sheet), lines)
             for i, lines in enumerate(phases)
         ]
         self._steps: list[Callable[[], Any]] = []
@@ -100,7 +96,7 @@ class Sweep:
             self._stages.append((terms, self.run))
             for i, term in enumerate(terms[1:]):
                 self._steps.append(partial(operation, self.run if i else terms[0], term, out=self.run))
-        self._results = self._narrowed = _view(self.run, 0, plan.shape, plan.strides)
+        self._results = self._narrowed = laid_out(self.run, plan.shape, plan.strides)
         pair = self._results.strides[-1]
         if plan.stages and dtype.itemsize < pair and pair in (2, 4, 8):
             self._narrowed = np.ndarray(plan.shape, f"<u{pair}", roomy, 0, self._results.strides)
@@ -146,7 +142,7 @@ class Sweep:
             earlier = found
         earlier = np.zeros(longest, dtype) if earlier is None else earlier
         steps.append(partial(np.subtract, np.array(whole, dtype), earlier, earlier))
-        offsets = _view(earlier, 0, plan.shape, plan.strides)
+        offsets = laid_out(earlier, plan.shape, plan.strides)
 
         def find() -> np.ndarray:
             for step in steps:

@@ -9,6 +9,7 @@ too few to fill its registers, a tile of several positions goes at once, against
 """
 
 from gpuconv.cpu.conv.bands.blocking import suits
-from gpuconv.cpu.conv.bands.passes import correlate, weight_gradient
+from gpuconv.cpu.conv.bands.forward import correlate
+from gpuconv.cpu.conv.bands.gradient import weight_gradient
 
 __all__ = ["correlate", "suits", "weight_gradient"]

@@ -8,13 +8,13 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import fit
 from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, SMALL_PRODUCT, SMALL_SUM, WIDE
 from gpuconv.cpu.copying import LINE_BYTES
-from gpuconv.geometry.boxes import pieces
+from gpuconv.cpu.sheets import spread
+from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
 _MOST_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _FEWEST_COLUMNS = 7
 _FEWEST_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than bands are set up
-_TILE_HEIGHT = 4  # rows of a product that keep the registers busy
 
 
 class Blocking(NamedTuple):
@@ -25,7 +25,9 @@ class Blocking(NamedTuple):
     tile: int
     parts: int  # that each sum is split into
     stride: int  # in cells of the slab, whose first axis has no dilation
-    unpadded: bool  # one tile covers the first axis, and its padding is left out
+    depth: int  # matrix rows for each of those cells
+    unpadded: bool  # the first axis's padding is left out of the products
+    flat: bool  # columns keep the sheet's false windows, so that a matrix row is copied in one run
 
 
 def interleaved(axis: Axis) -> int:
@@ -69,11 +71,15 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
     def height(rows: int) -> int:
         return ((rows - 1) * stride + axis.taps) * depth
 
-    # A long window leaves few zeros in a taller band.
-    tile = min(max(_TILE_HEIGHT * (2 if axis.taps >= 12 * stride else 1) // filters, 1), count)
-    plain = axis.mode is Padding.zeros and axis.dilation == 1 and -axis.before < axis.size
-    unpadded = plain and tile > 1 and count <= 32 and 2 * axis.size * depth <= 3 * height(tile)
-    tile = count if unpadded else tile
+    # A few vectors make a matrix row long enough, and more images would scatter the copies.
+    later = prod(positions(window[1:]))
+    images = ceil_div((7 if gradient else 3) * lanes, later)
+    images = min(max(images, room // (weight[0] * later * (height(count) + count * filters))), batch)
+    images = images if window[1:] else batch
+    # OpenBLAS keeps 6 rows of up to 4 vectors in registers. A long window leaves few zeros in a taller band.
+    tile = 6 if images * later <= 2 * lanes or axis.taps >= 12 * stride else 4
+    tile = min(max(tile * (2 if axis.taps >= 24 * stride and not gradient else 1) // filters, 1), count)
+    unpadded = axis.mode is Padding.zeros and 6 * axis.before >= axis.size
 
     # Tall enough that the cells which two blocks share are few, unless that leaves no room for one vector.
     tall = min(round_up(4 * axis.taps // stride, tile), count, max(room // lanes // (stride * depth + filters), tile))
@@ -81,13 +87,24 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
     share = room // min(weight[0], max(lanes // weight[2], 1)) if channels_last else room
     share = min(max(share, 8 * lanes * height(tall)), room)
     wanted = min(share // (height(tall) + tall * filters), WIDE)
-    parts = ceil_div(height(1), SMALL_SUM)
+    # Sums may be twice as long as usual, unless a product would then be too large to go unpacked.
+    products = ceil_div(tile * filters * height(tile) * 8 * lanes, SMALL_PRODUCT)
+    parts = max(ceil_div(height(1), 2 * SMALL_SUM), min(products, ceil_div(height(1), SMALL_SUM)))
     if not gradient:
         wanted = min(wanted, max(SMALL_PRODUCT * parts // (tile * filters * height(tile)), 4 * lanes))
     step = 4 * lanes if wanted >= 4 * lanes else lanes
-    columns = fit((batch, *positions(window[1:])), prod, max(wanted // step, 1) * step)
-    width, band = round_up(prod(columns), lanes), tile * filters * height(tile)
-    per_row = width * (stride * depth + filters) + gradient * band // tile
-    rows = round_up(len(pieces(count, max(share // per_row, 1))[0]), tile)
+    columns = fit((images, *positions(window[1:])), prod, max(wanted // step, 1) * step)
+
+    pitches = [spread(along, range(length)).pitch for along, length in zip(window[1:], columns[1:])]
+    steps = dense_strides((columns[0], *pitches), range(len(columns)))
+    dense = round_up(prod(columns), lanes)
+    flat = round_up(1 + sum((length - 1) * step for length, step in zip(columns, steps)), lanes)
+    # In nanoseconds for each matrix row.
+    per_vector = 0.7 + filters * height(tile) / (8 * stride * depth)
+    is_flat = flat <= 2 * dense and (flat - dense) / lanes * per_vector <= 1.6 * (prod(columns[:-1]) - 1)
+    width, band = flat if is_flat else dense, tile * filters * height(tile)
+    per_row = width * (stride * (depth + weight[2]) + filters) + gradient * band // tile
+    rows = round_up(len(pieces(count, min(max(share // per_row, 1), SMALL_SUM if gradient else count))[0]), tile)
     groups = len(pieces(weight[0], max(room // (width * height(1) + rows * per_row + band), 1))[0])
-    return Blocking(max(room // 4 // band // groups, 1) * groups, groups, rows, columns, tile, parts, stride, unpadded)
+    banded = max(blocks.PRODUCT_BYTES // itemsize // 2 // band // groups, 1) * groups
+    return Blocking(banded, groups, rows, columns, tile, parts, stride, depth, unpadded, is_flat)

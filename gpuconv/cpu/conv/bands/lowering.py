@@ -1,126 +1,153 @@
 """Blocks of the input as the matrices that bands multiply."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
-from math import prod
+from functools import lru_cache
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu.blocks import at, cover, runs
+from gpuconv.cpu.blocks import at, cover, equal_pieces, runs
 from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved
 from gpuconv.cpu.conv.operands import Factor
-from gpuconv.cpu.copying import LINE_BYTES, aligned, by_rows
-from gpuconv.cpu.lines import Line, line
-from gpuconv.cpu.slabs import is_empty, windows
-from gpuconv.geometry.boxes import Box, pieces
-from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.cpu.copying import LINE_BYTES, aligned, by_rows, clear, laid_out
+from gpuconv.cpu.lines import Line, around, line
+from gpuconv.cpu.sheets import Spread, spread
+from gpuconv.geometry.boxes import dense_strides
+from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.window import Shape, Window, positions, round_up
 
-Phases = Sequence[Sequence[Line]]  # the lines of each slab that a block is read through
+Key = tuple[slice, ...]
 
 
 class Tiles(NamedTuple):
-    """Stacks of matrices (groups, tiles, rows, width), all tiles being equally long."""
+    """Consecutive tiles that are alike."""
 
-    x: np.ndarray
-    y: np.ndarray
-    span: slice  # the band's columns that meet the rows of x
+    start: int  # position
+    number: int
+    length: int  # of each, in positions
+    cell: int  # the first that the first tile reads
+    span: slice  # the band's columns that meet those cells' rows
 
 
-def _padded_rows(lead: Shape, columns: Shape, dtype: DType) -> tuple[np.ndarray, np.ndarray]:
-    """Scratch (*lead, width) whose rows fill whole vectors, as BLAS is slow at partial ones, and its used part."""
-    used = prod(columns)
-    rows = aligned((*lead, round_up(used, LINE_BYTES // dtype.itemsize)), dtype)
-    if used < rows.shape[-1]:  # short rows are quicker to clear whole
-        (rows if used < 64 else rows[..., used:]).fill(0)
-    return rows, rows[..., :used].reshape(*lead, *columns)
+class Section(NamedTuple):
+    """Blocks of windows that differ only in where they lie."""
+
+    first: Line
+    later: Sequence[Spread]
+    tiles: list[Tiles]
+    places: list[tuple[Key, Key]]  # of each block's cells in x, and of its positions in y
+
+
+def _tiles(first: Line, skipped: int, tile: int, depth: int) -> Iterator[Tiles]:
+    def extent(start: int) -> tuple[int, int, int]:
+        length, top = min(tile, first.positions - start), start * first.stride - skipped
+        low = max(-top, 0)
+        return length, low, max(min((length - 1) * first.stride + first.taps, first.length - top), low)
+
+    for (length, low, high), same in groupby(range(0, first.positions, tile), extent):
+        start, *others = same
+        cell = start * first.stride - skipped + low
+        if low < high:
+            yield Tiles(start, 1 + len(others), length, cell, slice(low * depth, high * depth))
+        else:
+            yield from (Tiles(each, 1, length, 0, slice(0, 0)) for each in (start, *others))
+
+
+@lru_cache(maxsize=256)
+def _sections(window: Window, block: Blocking) -> list[Section]:
+    step, whole = interleaved(window[0]), slice(None)
+    heights = [rows for start in range(step) for rows in runs(range(start, window[0].positions, step), block.rows)]
+    sections = {}
+    for rows, columns in product(heights, cover(positions(window[1:]), block.columns[1:])):
+        cells, axes, local = zip(*map(around, window, (rows, *columns)))
+        if (axes, local) not in sections:
+            first, skipped = line(axes[0], local[0], range(axes[0].taps)), 0
+            if block.unpadded and first.moves:
+                ((real, source),) = first.moves
+                assert isinstance(real, slice)
+                skipped, length = real.start, real.stop - real.start
+                first = first._replace(length=length, moves=[(slice(length), source)])
+            tiles = list(_tiles(first, skipped, block.tile, block.depth))
+            sections[axes, local] = Section(first, list(map(spread, axes[1:], local[1:])), tiles, [])
+        sections[axes, local].places.append(((whole,) * 3 + at(*cells), (whole,) * 3 + at(rows, *columns)))
+    return list(sections.values())
 
 
 class Scratch:
-    """The arrays and views that serve every block of one shape."""
+    """The arrays and views that serve every block of a section with one (batch, groups, channels)."""
 
-    def __init__(self, lead: Shape, filters: int, dtype: DType, tile: int, phases: Phases, skipped: int) -> None:
-        """`lead` is (batch, groups, channels). `skipped` cells of padding are missing from the first line's start."""
-        batch, groups, channels = lead
-        first, *later = phases[0]
-        rank, taps = len(later), [along.taps for along in later]
-        if later:
-            taps[-1] = sum(lines[-1].taps for lines in phases)
-        columns = (batch, *[along.positions for along in later])
-        self._first, self._depth, self._skipped = first, channels * prod(taps), skipped
+    def __init__(self, lead: Shape, filters: int, x: Factor, section: Section, block: Blocking) -> None:
+        (batch, groups, channels), (first, later, tiles, _), dtype = lead, section, accumulator(x.dtype)
+        self.columns, taps = (batch, *[along.positions for along in later]), [along.taps for along in later]
+        row, *steps = dense_strides((1, batch, *[along.pitch for along in later]), range(len(later) + 2))
+        self.steps = tuple(steps) if block.flat else dense_strides(self.columns, range(len(steps)))
+        used = 1 + sum((count - 1) * step for count, step in zip(self.columns, self.steps))
+        # BLAS is slow at partial vectors.
+        width = round_up(used, LINE_BYTES // dtype.itemsize)
 
-        self.lowered, target = _padded_rows((groups, first.length, channels, *taps), columns, dtype)
-        self._slabs = [np.empty((*lead, *[along.length for along in lines]), dtype) for lines in phases]
-        order, whole = (1, 3, 2, *range(4, 4 + rank), 0, *range(4 + rank, 4 + 2 * rank)), [slice(None)] * (2 + rank)
-        self._copies = [
-            by_rows(target[*whole, phase :: len(phases)], windows(slab, lines[1:]).transpose(order))
-            for phase, (slab, lines) in enumerate(zip(self._slabs, phases))
+        shape = (groups, first.length, channels, *taps, width)
+        self.lowered = aligned(shape, dtype)
+        if not block.flat and used < width:  # short rows are quicker to clear whole
+            clear(self.lowered if used < 64 else self.lowered[..., used:])
+        into = dense_strides(shape, range(len(shape)))
+        out_of = (channels * first.length * row, row, first.length * row)
+        size = groups * out_of[0] + width + sum(along.reach * step for along, step in zip(later, steps[1:]))
+        phases = list(product(*[enumerate(along.lines) for along in later]))
+        sheets, self._loaders, self._copies = np.zeros((len(phases), size), dtype), [], []
+        for sheet, phase in zip(sheets, phases):
+            lines = [first, *[along for _, along in phase]]
+            slab = laid_out(sheet, (*lead, *[a.length for a in lines]), (steps[0], *out_of[::2], row, *steps[1:]))
+            self._loaders.append(x.loader(slab, lines))
+            rows = (*shape[:3], *[along.taps for along in lines[1:]])
+            start = sum(number * step for (number, _), step in zip(phase, into[3:]))
+            to = (*into[:3], *[len(along.lines) * step for along, step in zip(later, into[3:])])
+            of = (*out_of, *[along.dilation * step for along, step in zip(lines[1:], steps[1:])])
+            run, run_to, run_of = ((width,), (1,), (1,)) if block.flat else (self.columns, self.steps, steps)
+            target = laid_out(self.lowered, (*rows, *run), (*to, *run_to), start)
+            self._copies.append(by_rows(target, laid_out(sheet, (*rows, *run), (*of, *run_of))))
+
+        self.tiles, self._shape = tiles, (groups, first.positions, filters, width)
+        self.x = [
+            laid_out(
+                self.lowered,
+                (groups, number, span.stop - span.start, width),
+                (into[0], block.tile * first.stride * into[1], width, 1),
+                cell * into[1],
+            )
+            for _, number, _, cell, span in tiles
         ]
-        self.results, used = _padded_rows((groups, first.positions, filters), columns, dtype)
-        self.y = used.transpose(3, 0, 2, 1, *range(4, used.ndim))  # (batch, groups, filters, *positions)
-        self._loaded: Phases | None = None
-        self.tiles = self.cut(tile, self.results)
 
-    def lower(self, x: Factor, lead: Box, phases: Phases) -> None:
-        for slab, lines, (target, source) in zip(self._slabs, phases, self._copies):
-            x.slab_into(slab, lead, lines, padded=phases is self._loaded)
+    def lower(self, x: np.ndarray) -> None:
+        for load, (target, source) in zip(self._loaders, self._copies):
+            load(x)
             target[...] = source
-        self._loaded = phases
 
-    def cut(self, tile: int, results: np.ndarray) -> list[Tiles]:
-        """The whole tiles, and then a shorter one."""
-        first, (groups, *_, width), item = self._first, results.shape, results.itemsize
-        group, cell = self.lowered.strides[:2]
-        whole, rest = divmod(first.positions, tile)
-        found = []
-        for start, count, length in ((0, whole, tile), (whole * tile, 1, rest)):
-            if count and length:
-                height = min((length - 1) * first.stride + first.taps, first.length) * self._depth
-                strides = (group, tile * first.stride * cell, width * item, item)
-                shape, offset = (groups, count, height, width), start * first.stride * cell
-                x = np.ndarray(shape, results.dtype, self.lowered, offset, strides)
-                y = results[:, start : start + count * length].reshape(groups, count, -1, width)
-                found.append(Tiles(x, y, slice(self._skipped * self._depth, self._skipped * self._depth + height)))
-        return found
+    def results(self) -> np.ndarray:
+        """A new array (groups, positions, filters, width)."""
+        return aligned(self._shape, self.lowered.dtype)
 
+    def true(self, rows: np.ndarray) -> np.ndarray:
+        """The true windows among these results, as (batch, groups, filters, *positions)."""
+        group, position, member, _ = (stride // rows.itemsize for stride in rows.strides)
+        shape = (self.columns[0], len(rows), rows.shape[2], rows.shape[1], *self.columns[1:])
+        return laid_out(rows, shape, (self.steps[0], group, member, position, *self.steps[1:]))
 
-def _phases(window: Window, places: Box, unpadded: bool) -> tuple[Phases, int]:
-    """One slab, or one per phase of the last stride where that saves reading with gaps; and the cells skipped."""
-    lines, skipped = [line(axis, part, range(axis.taps)) for axis, part in zip(window, places)], 0
-    if unpadded and lines[0].moves:
-        ((real, cells),) = lines[0].moves
-        assert isinstance(real, slice)
-        skipped, length = real.start, real.stop - real.start
-        lines[0] = lines[0]._replace(length=length, moves=[(slice(length), cells)], padded=False)
-    last = window[-1]
-    if len(window) == 1 or last.stride == 1 or last.dilation > 1 or last.taps < 2 * last.stride - 1:
-        return [lines], skipped
-    split = [line(last, places[-1], range(phase, last.taps, last.stride)) for phase in range(last.stride)]
-    return [[*lines[:-1], along] for along in split], skipped
+    def cut(self, results: np.ndarray) -> list[np.ndarray]:
+        """Results as stacks of matrices, one for each of `tiles`."""
+        groups, width = len(results), results.shape[-1]
+        return [
+            results[:, start : start + number * length].reshape(groups, number, -1, width)
+            for start, number, length, _, _ in self.tiles
+        ]
 
 
-def lowered_blocks(
-    x: Factor, filters: int, window: Window, block: Blocking, groups: range
-) -> Iterator[tuple[slice, tuple[slice, ...], Scratch | None]]:
-    """Each block's place among `groups`, its index in y, and the scratch that holds it until the next one.
-
-    A block that reads only padding has no scratch.
-    """
-    step, shape = interleaved(window[0]), None
-    first = [rows for start in range(step) for rows in runs(range(start, window[0].positions, step), block.rows)]
-    for rows, later in product(first, cover(positions(window[1:]), block.columns[1:])):
-        phases, skipped = _phases(window, (rows, *later), block.unpadded)
-        space = (slice(None), *at(rows, *later))
-        extents = [along[:5] for lines in phases for along in lines]
-        for images, part in product(pieces(len(x.array), block.columns[0]), runs(groups, block.groups)):
-            lead = (len(images), len(part), x.array.shape[2])
-            place, index = slice(part.start - groups.start, part.stop - groups.start), at(images, part) + space
-            if all(map(is_empty, phases)):
-                yield place, index, None
-                continue
-            if shape != (lead, extents):
-                shape = (lead, extents)
-                scratch = Scratch(lead, filters, accumulator(x.dtype), block.tile, phases, skipped)
-            scratch.lower(x, (images, part), phases)
-            yield place, index, scratch
+def batches(
+    x: Factor, filters: int, window: Window, block: Blocking
+) -> Iterator[tuple[Scratch, list[tuple[Key, Key]], list[Key]]]:
+    """Scratch, with the places in space and the (batch, groups) of the blocks that it serves."""
+    shape = x.array.shape
+    cuts = equal_pieces(shape[0], block.columns[0]), equal_pieces(shape[1], block.groups)
+    for section, images, groups in product(_sections(window, block), *cuts):
+        lead = (images[0].stop - images[0].start, groups[0].stop - groups[0].start, shape[2])
+        yield Scratch(lead, filters, x, section, block), section.places, list(product(images, groups))

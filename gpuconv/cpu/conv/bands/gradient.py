@@ -1,0 +1,79 @@
+"""The weight gradient by bands."""
+
+from math import isfinite, prod
+
+import numpy as np
+
+from gpuconv.cpu.blocks import at, has_channels_last, runs, widened
+from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
+from gpuconv.cpu.conv.bands.lowering import Scratch, batches
+from gpuconv.cpu.conv.matrices import SMALL_RESULT
+from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.copying import clear, copy, laid_out
+from gpuconv.geometry.boxes import pieces
+from gpuconv.geometry.window import Window
+
+
+class _Gradient:
+    """Each tile's `y @ x.T` is a band. They are spaced so that every position's true part is a row of one matrix.
+
+    Products off the band are dropped, and with them any NaN that does not belong.
+    """
+
+    def __init__(self, scratch: Scratch, terms: int, block: Blocking) -> None:
+        self._scratch, grads = scratch, scratch.results()
+        clear(grads)
+        self.y, self._products = scratch.true(grads), []
+        groups, count, filters, _ = grads.shape
+        shift = block.stride * block.depth * (block.tile > 1)
+        length = (block.tile - 1) * shift + terms
+        step = filters * length + shift
+        bands = np.zeros((groups, count * step + length), grads.dtype)
+        self._ones, group = np.ones(count, grads.dtype), bands.shape[1]
+        # With many filters, BLAS does better with the taller matrix on the left.
+        self._turned = block.tile == 1 and filters > 16
+        across = (1, filters) if self._turned else (length, 1)
+        for (start, number, _, _, span), x, y in zip(scratch.tiles, scratch.x, scratch.cut(grads)):
+            height, width = y.shape[2], x.shape[2]
+            shape, steps = (groups, number, height, width), (group, block.tile * step, *across)
+            out = laid_out(bands, shape, steps, start * step + span.start * across[1] if width else 0)
+            for part in at(*pieces(width, max(width if self._turned else SMALL_RESULT // height, 1))):
+                self._products.append((y, x[:, :, part].swapaxes(2, 3), out[..., part]))
+        rows = (1, count, filters * terms) if block.tile == 1 else (filters, count, terms)
+        self._rows = laid_out(bands, (groups, *rows), (group, length, step, 1))
+        self._shape = (groups, terms, filters) if self._turned else (groups, filters, terms)
+
+    def sums(self) -> np.ndarray:
+        for left, right, out in self._products:
+            np.matmul(left, right, out=out)
+        sums = np.matmul(self._ones, self._rows).reshape(self._shape)
+        return sums.swapaxes(1, 2) if self._turned else sums
+
+
+def _drop_false_windows(scratch: Scratch) -> None:
+    """Their gradients are 0, which an infinity in their cells would turn into NaN."""
+    false = np.ones(scratch.lowered.shape[-1], bool)
+    laid_out(false, scratch.columns, scratch.steps)[...] = False
+    scratch.lowered[..., false] = 0
+
+
+def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
+    shape = w.array.shape
+    filters, terms = shape[1], prod(shape[2:])
+    block = blocking(shape, window, len(y.array), w.dtype.itemsize, True, has_channels_last(x.array))
+    for chunk in at(*runs(range(shape[0]), block.banded_groups)):
+        target, inputs = w.part((chunk,)), x.part(slice(None), chunk)
+        total = np.zeros((len(target.array), filters, terms), widened(w.dtype))
+        for scratch, places, planes in batches(inputs, filters, window, block):
+            gradient = _Gradient(scratch, terms, block)
+            for cells, space in places:
+                source, grads = inputs.array[cells], y.array[:, chunk][space]
+                for images, groups in planes:
+                    scratch.lower(source[images, groups])
+                    copy(gradient.y, y.converted(grads[images, groups]))
+                    sums = gradient.sums()
+                    if block.flat and not isfinite(np.vdot(sums, sums).real):
+                        _drop_false_windows(scratch)
+                        sums = gradient.sums()
+                    total[groups] += sums
+        target.finish(total.reshape(target.array.swapaxes(2, 3).shape).swapaxes(2, 3))

@@ -1,0 +1,37 @@
+"""Runs a method that would spread a NaN or an infinity, or overflow early, as if it did neither."""
+
+from collections.abc import Callable
+from math import sqrt
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.geometry.boxes import boxes, slowest_first
+from gpuconv.geometry.window import Window
+
+Fill = Callable[[Factor, Factor, Output, Window], None]
+
+_GROWTH = 256  # no sum within a method exceeds the product of its factors' norms by this much
+
+
+def _norm(factor: Factor) -> float:
+    """It is infinite where its square overflows."""
+    whole, total = factor.array.transpose(slowest_first(factor.array.strides)[0]), 0.0
+    for box in boxes(whole.shape, blocks.MOST_BYTES // 16):
+        block = factor.converted(whole[blocks.at(*box)]).ravel()
+        total += float(np.vdot(block, block).real)
+    return sqrt(total)
+
+
+def guarded(quick: Fill, plain: Fill, first: Factor, second: Factor, result: Output, window: Window) -> None:
+    """`plain` gives the results that a NaN or an infinity reaches, and `quick` gives the others as it always does."""
+    limit = float(np.finfo(result.dtype).max) / _GROWTH
+    if _norm(first) * _norm(second) < limit:
+        quick(first, second, result, window)
+        return
+    finite = first._replace(finite=True), second._replace(finite=True)
+    if _norm(finite[0]) * _norm(finite[1]) < limit:
+        quick(*finite, result, window)
+        result = result._replace(mending=True)
+    plain(first, second, result, window)
