@@ -3,12 +3,13 @@
 from functools import lru_cache
 
 from gpuconv.cpu import columns, conv, pooling
-from gpuconv.cpu.blocks import Arrays, Method
+from gpuconv.cpu.blocks import Method
 from gpuconv.geometry.problems import Columns, Conv, Problem
 
 
 @lru_cache(maxsize=256)
-def _choose(problem: Problem) -> Method:
+def choose(problem: Problem) -> Method:
+    """Its `run` fills the results among some arrays, which go by role."""
     if isinstance(problem, Conv):
         return conv.choose(problem)
     if isinstance(problem, Columns):
@@ -16,11 +17,6 @@ def _choose(problem: Problem) -> Method:
     return pooling.choose(problem)
 
 
-def run(problem: Problem, arrays: Arrays) -> None:
-    """Fills the results among `arrays`, which go by role."""
-    _choose(problem).run(arrays)
-
-
 def method(problem: Problem) -> str:
-    """How `run` goes about it, in a few words."""
-    return _choose(problem).name
+    """How the backend goes about it, in a few words."""
+    return choose(problem).name

@@ -4,6 +4,7 @@ NumPy is several times quicker on one long run than on many short rows. The pric
 straddle the end of a row and are dropped.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
@@ -37,3 +38,8 @@ def spread_of(*lines: Line) -> Spread:
 def spread(axis: Axis, positions: range) -> Spread:
     step = axis.stride // gcd(axis.stride, axis.dilation)
     return spread_of(*[line(axis, positions, range(tap, axis.taps, step)) for tap in range(min(step, axis.taps))])
+
+
+def spread_everywhere(axis: Axis, positions: range) -> Spread:
+    """With false windows between these consecutive ones, at every cell, so that there is a single phase."""
+    return spread(replace(axis, stride=1), range(positions.start * axis.stride, positions[-1] * axis.stride + 1))

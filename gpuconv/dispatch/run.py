@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpuconv.arguments.call import Operation, Request, freeze
 from gpuconv.dispatch import gpu_status
 from gpuconv.dispatch.kinds import is_dask_array
 from gpuconv.dispatch.on_device import run_on_device
+from gpuconv.dispatch.on_host import run_plainly
 from gpuconv.dispatch.routing import route
 from gpuconv.dispatch.settings import Backend, choose_backend, settings
 
@@ -27,6 +30,8 @@ def run(operation: Operation, arrays: tuple[Any, ...], options: tuple[Any, ...],
     device, obstacle = gpu_status.found or (None, None)
     if device and not obstacle and chosen is not Backend.cpu and _all_are(device.array_type, arrays, out):
         results = run_on_device(device, request, arrays, out, current)
+    elif out is None and chosen is not Backend.gpu and not current.explaining and _all_are(np.ndarray, arrays, out):
+        results = run_plainly(request, arrays)
     elif any(map(is_dask_array, arrays)):
         from gpuconv.dispatch.chunked import run_chunked
 

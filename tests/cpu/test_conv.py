@@ -5,7 +5,7 @@ import pytest
 
 from gpuconv import cpu
 from gpuconv.cpu import conv
-from gpuconv.cpu.conv import merged, winograd
+from gpuconv.cpu.conv import merged, toeplitz, winograd
 from gpuconv.cpu.conv.bands import blocking
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding
@@ -31,8 +31,8 @@ def direction(request, patch):
     name, method = request.param.split()
     patch(blocking, "_pays", lambda weight, window, batch: method == "bands" and batch > 0)
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
-    patch(winograd, "pays", lambda *_: False)
-    patch(merged, "pays", lambda *_: False)
+    for shortcut in (merged, toeplitz, winograd):
+        patch(shortcut, "pays", lambda *_: False)
     return Pass(name)
 
 
@@ -89,6 +89,7 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.backward_weight, (1, 1, 3, 4), [axis(500, 5)] * 2, "bands"),
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, 2, before=1)] * 2, "im2col"),
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "Winograd"),
+        (Pass.forward, (1, 1, 1, 1), [axis(10**5, 101)], "Toeplitz"),
         (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
         (Pass.backward_input, (4, 96, 1, 1), [axis(56, 3, 2, before=1)] * 2, "phases of the stride, all"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "phases"),

@@ -1,6 +1,7 @@
-"""Winograd and merged phases, and the guard that both run behind."""
+"""Winograd, Toeplitz matrices and merged phases, and the guard that they run behind."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import gpuconv
 from gpuconv import cpu
-from gpuconv.cpu.conv import merged, winograd
+from gpuconv.cpu.conv import merged, toeplitz, winograd
 from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -29,20 +30,33 @@ def _merged_axis(rng):
     return axis(max(int(rng.integers(1, 11)), taps - before - after), taps, stride, 1, before, after)
 
 
-@pytest.fixture(params=[*[f"{direction} Winograd" for direction in Pass], "backward_input merged"])
+def _toeplitz_window(rng, modes):
+    stride, (before, after) = pick(rng, [1, 1, 2, 3]), rng.integers(0, 9, 2).tolist()
+    taps = stride + int(rng.integers(1, pick(rng, [4, 40])))
+    last = axis(max(int(rng.integers(1, 150)), taps - before - after), taps, stride, 1, before, after, pick(rng, modes))
+    return [*[axis(pick(rng, [1, 3]), 1, before=pick(rng, [0, 1])) for _ in range(pick(rng, [0, 0, 1, 2]))], last]
+
+
+WINDOWS = {
+    "Winograd": lambda rng, modes: [_winograd_axis(rng, modes) for _ in range(2)],
+    "Toeplitz": _toeplitz_window,
+    "all in one": lambda rng, _: [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))],
+}
+
+
+@pytest.fixture(params=[*product(Pass, ["Winograd", "Toeplitz"]), (Pass.backward_input, "all in one")], ids=" ".join)
 def draw(request, patch, block_size):
     """Gives random problems that go by one shortcut."""
-    name, method = request.param.split()
-    patch(winograd, "pays", lambda *_: method == "Winograd")
-    patch(merged, "pays", lambda *_: method == "merged")
+    direction, method = request.param
+    for module, name in zip((winograd, toeplitz, merged), WINDOWS):
+        patch(module, "pays", lambda *_, wanted=name == method: wanted)
     patch(merged, "suits", lambda *_: True)  # whatever the size of a block
 
     def problem(rng):
-        modes = [Padding.zeros] if name == "backward_input" else pick(rng, [[Padding.zeros], list(Padding)])
-        window = [_winograd_axis(rng, modes) for _ in range(2)]
-        window = window if method == "Winograd" else [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))]
-        found = replace(random_conv(rng, Pass(name)), window=tuple(window))
-        assert ("Winograd" if method == "Winograd" else "all in one") in cpu.method(found)
+        modes = [Padding.zeros] if direction is Pass.backward_input else pick(rng, [[Padding.zeros], list(Padding)])
+        found = replace(random_conv(rng, direction), window=tuple(WINDOWS[method](rng, modes)))
+        found = replace(found, channels=1, filters=1) if method == "Toeplitz" else found
+        assert method in cpu.method(found)
         return found
 
     return problem

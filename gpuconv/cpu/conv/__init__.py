@@ -2,13 +2,14 @@
 
 from functools import partial
 from math import gcd, prod
+from types import ModuleType
 
 from gpuconv.cpu.blocks import Arrays, Method
-from gpuconv.cpu.conv import bands, folding, merged, phases, winograd
+from gpuconv.cpu.conv import bands, folding, merged, phases, toeplitz, winograd
 from gpuconv.cpu.conv.correlation import method_for
-from gpuconv.cpu.conv.guard import Fill, guarded
+from gpuconv.cpu.conv.guard import guarded
 from gpuconv.cpu.conv.matrices import SMALL_SUM
-from gpuconv.cpu.conv.operands import factors, output
+from gpuconv.cpu.conv.operands import Fill, factors, output
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding, positions, taps
@@ -28,13 +29,21 @@ def _prefers_phases(problem: Conv) -> bool:
     return gathering + relaying + 40_000 * (count - 1) < terms * (0.35 + 6 / row + 0.01 * p.filters)
 
 
+def _of(module: ModuleType, direction: Pass) -> Fill:
+    """From a module with `correlate` and `weight_gradient`."""
+    if direction is Pass.backward_input:
+        return partial(phases.input_gradient, forward=module.correlate)
+    fill: Fill = module.correlate if direction is Pass.forward else module.weight_gradient
+    return fill
+
+
 def _pass(problem: Conv) -> tuple[str, Fill]:
     """A name, and a function of the two factors, the result and the window."""
     window = problem.window
     if problem.direction is not Pass.backward_input:
         module = method_for((problem.groups, problem.filters, problem.channels, *taps(window)), window, problem.batch)
         name = "bands of rows on BLAS" if module is bands else "im2col and BLAS, in blocks"
-        return name, module.correlate if problem.direction is Pass.forward else module.weight_gradient
+        return name, _of(module, problem.direction)
     if not _prefers_phases(problem):
         return "col2im after BLAS, in blocks", partial(folding.input_gradient, by_phases=False)
     if all(axis.mode is Padding.zeros for axis in window):
@@ -44,20 +53,19 @@ def _pass(problem: Conv) -> tuple[str, Fill]:
 
 def _shortcut(problem: Conv) -> tuple[str, Fill] | None:
     """A method that saves work, and needs the guard."""
-    p, window = problem, problem.window
-    weight, backward = (p.groups, p.filters, p.channels), p.direction is Pass.backward_input
-    if backward and any(axis.mode is not Padding.zeros for axis in window):
-        return None
-    may_transform = p.algorithm is Algorithm.auto and winograd.suits(weight, window)
-    if may_transform and winograd.pays(weight, window, p.batch, p.direction is Pass.backward_weight):
-        passes = (winograd.correlate, winograd.input_gradient, winograd.weight_gradient)
-        return "Winograd's F(2x2, 3x3) on BLAS", dict(zip(Pass, passes))[p.direction]
-    if (
-        backward
-        and merged.suits(weight, window, accumulator(p.dtype).itemsize)
-        and merged.pays(weight, window, p.batch)
-    ):
-        return "phases of the stride, all in one forward pass on BLAS", merged.input_gradient
+    p, window, itemsize = problem, problem.window, accumulator(problem.dtype).itemsize
+    weight, gradient = (p.groups, p.filters, p.channels), p.direction is Pass.backward_weight
+    if p.direction is Pass.backward_input:
+        if any(axis.mode is not Padding.zeros for axis in window):
+            return None
+        if merged.suits(weight, window, itemsize) and merged.pays(weight, window, p.batch):
+            return "phases of the stride, all in one forward pass on BLAS", merged.input_gradient
+    if toeplitz.suits(weight, window, gradient) and toeplitz.pays(weight, window, p.batch, gradient):
+        return "Toeplitz matrices on BLAS", _of(toeplitz, p.direction)
+    # Winograd rounds differently from a plain sum, which whoever names an algorithm gets.
+    plain = p.algorithm is not Algorithm.auto
+    if not plain and winograd.suits(weight, window) and winograd.pays(weight, window, p.batch, gradient):
+        return "Winograd's F(2x2, 3x3) on BLAS", _of(winograd, p.direction)
     return None
 
 

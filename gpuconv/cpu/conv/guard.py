@@ -1,16 +1,13 @@
 """Runs a method that would spread a NaN or an infinity, or overflow early, as if it did neither."""
 
-from collections.abc import Callable
 from math import sqrt
 
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.conv.operands import Factor, Fill, Output
 from gpuconv.geometry.boxes import boxes, slowest_first
 from gpuconv.geometry.window import Window
-
-Fill = Callable[[Factor, Factor, Output, Window], None]
 
 _GROWTH = 256  # no sum within a method exceeds the product of its factors' norms by this much
 

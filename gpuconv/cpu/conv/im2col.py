@@ -12,8 +12,8 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, cover, fit, runs
 from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.lines import line
-from gpuconv.cpu.slabs import is_empty, windows
+from gpuconv.cpu.lines import Line, line
+from gpuconv.cpu.slabs import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions
 
@@ -81,7 +81,33 @@ def _products(
             yield multiply(weights, lowered, out)
 
 
+@lru_cache(maxsize=256)
+def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[Line] | None:
+    """The lines of the one slab, if a single block covers a problem with one image."""
+    places = (batch, *positions(window))
+    real = [_real(axis, axis.taps, axis.dilation, range(axis.positions), axis.stride) for axis in window]
+    block = blocking(weight, places, itemsize)
+    one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], places)
+    if not one_block or 2 * prod(map(len, real)) <= prod(weight[3:]):
+        return None
+    return [line(axis, range(axis.positions), range(axis.taps)) for axis in window]
+
+
+def _correlate_whole(x: Factor, w: Factor, y: Output, lines: Sequence[Line]) -> None:
+    """Small problems would otherwise spend most of their time in cutting out blocks."""
+    batch, groups, filters = y.array.shape[:3]
+    slab = x.converted(load(x.array, lines, y.dtype, order="C"))
+    weights = matrices(w.converted(w.array), (groups, filters, -1))
+    lowered = matrices(windows(slab, lines), (batch, groups, weights.shape[2], -1))
+    out = None if y.mending else view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
+    sums = multiply(weights, lowered, out)
+    y.finish(y.array if sums is out else sums.reshape(y.array.shape))
+
+
 def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
+    if len(y.array) == 1 and (lines := _whole(w.array.shape, window, 1, y.dtype.itemsize)):
+        _correlate_whole(x, w, y, lines)
+        return
     shape, places = w.array.shape, (len(y.array), *positions(window))
     block = blocking(shape, places, y.dtype.itemsize)
     w = w.packed()

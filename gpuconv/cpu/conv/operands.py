@@ -15,6 +15,7 @@ from gpuconv.cpu.slabs import Loader, load
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
+from gpuconv.geometry.window import Window
 
 
 def by_group(array: np.ndarray, groups: int, axis: int = 1) -> np.ndarray:
@@ -115,6 +116,9 @@ class Output(NamedTuple):
         if not stored:
             copy(array, sums)
         return None
+
+
+Fill = Callable[[Factor, Factor, Output, Window], None]  # one pass, from its two factors
 
 
 def output(problem: Conv, arrays: Arrays) -> Output:

@@ -1,13 +1,13 @@
 """The input gradient with zero padding, as one forward pass per phase of the stride; see `geometry.phases`."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, has_channels_last
 from gpuconv.cpu.conv.correlation import correlate
-from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.conv.operands import Factor, Fill, Output
 from gpuconv.geometry.boxes import boxes, pieces
 from gpuconv.geometry.phases import phases, phases_cover
 from gpuconv.geometry.window import Axis, Window
@@ -19,18 +19,23 @@ class _Phase(NamedTuple):
     axis: Axis  # slides over the output's gradient; its padding can be negative
 
 
-def _axis_phases(axis: Axis) -> Iterator[_Phase]:
+@lru_cache(maxsize=256)
+def _axis_phases(axis: Axis) -> list[_Phase]:
+    found = []
     for phase in phases(axis, merged=False):
         tap, q, later = phase.first[0], phase.q, phase.steps - 1
         before, after = later * phase.position_step - q.start, q.stop - axis.positions
-        yield _Phase(
-            slice(q.start * axis.stride + tap * axis.dilation - axis.before, None, axis.stride),
-            slice(tap + later * phase.tap_step, None, -phase.tap_step),
-            Axis(axis.positions, phase.steps, 1, phase.position_step if later else 1, before, after, len(q)),
+        found.append(
+            _Phase(
+                slice(q.start * axis.stride + tap * axis.dilation - axis.before, None, axis.stride),
+                slice(tap + later * phase.tap_step, None, -phase.tap_step),
+                Axis(axis.positions, phase.steps, 1, phase.position_step if later else 1, before, after, len(q)),
+            )
         )
+    return found
 
 
-def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
+def input_gradient(y: Factor, w: Factor, x: Output, window: Window, forward: Fill = correlate) -> None:
     most, whole = blocks.MOST_BYTES // x.dtype.itemsize, slice(None)
     if not all(map(phases_cover, window)):
         for box in boxes(x.array.shape, most):
@@ -42,4 +47,4 @@ def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
     for groups, phase in product(at(*pieces(count, together)), product(*map(_axis_phases, window))):
         cells, taps, axes = zip(*phase)
         flipped = w._replace(array=w.array.swapaxes(1, 2)[groups, :, :, *taps])
-        correlate(y.part(whole, groups), flipped, x.part((whole, groups, whole, *cells)), axes)
+        forward(y.part(whole, groups), flipped, x.part((whole, groups, whole, *cells)), axes)

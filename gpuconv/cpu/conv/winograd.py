@@ -163,11 +163,6 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
             part.finish(sums)
 
 
-def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
-    flipped = w._replace(array=w.array.swapaxes(1, 2)[..., ::-1, ::-1])
-    correlate(y, flipped, x, tuple(Axis(a.positions, 3, 1, 1, 2 - a.before, 2 - a.after, a.size) for a in window))
-
-
 def _gradients(y: Factor, x: Factor, dtype: DType, window: Window) -> Iterator[np.ndarray]:
     """Of one group, block by block, as (channels, filters, 9)."""
     spreading, gathering, filters = _RESULTS.T.astype(dtype), _WEIGHTS.astype(dtype), y.array.shape[2]

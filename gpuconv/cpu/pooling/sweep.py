@@ -1,7 +1,6 @@
 """Small windows, reduced one axis at a time by whole-run operations on a sheet."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
 from math import prod
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuconv.cpu.copying import LINE_BYTES, aligned, copy, laid_out
-from gpuconv.cpu.sheets import Spread, spread
+from gpuconv.cpu.sheets import Spread, spread, spread_everywhere
 from gpuconv.cpu.slabs import Loader
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
@@ -68,9 +67,11 @@ def layout(planes: Shape, spreads: Sequence[Spread], skip: int, channels_last: b
 @lru_cache(maxsize=256)
 def window_layout(planes: Shape, window: Window, channels_last: bool, overlapping: bool) -> Layout:
     """Taking a window at every cell of the last axis is cheaper than dealing its cells out into phases."""
-    last = window[-1]
-    axes = (*window[:-1], replace(last, stride=1, positions=(last.positions - 1) * last.stride + 1))
-    spreads = [spread(axis, range(axis.positions)) for axis in axes]
+    *others, last = window
+    spreads = [
+        *[spread(axis, range(axis.positions)) for axis in others],
+        spread_everywhere(last, range(last.positions)),
+    ]
     return layout(planes, spreads, last.stride, channels_last, overlapping)
 
 
