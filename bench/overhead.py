@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from bench.cases import GPU_CASES, ONE_PER_FAMILY, Case
 from bench.null_device import H100, null_device
+from bench.nvrtc import compile_text
 from bench.planning import plan_case
 from bench.tables import microseconds, table
 from gpuconv.gpu.plan import Kernel
@@ -21,25 +22,9 @@ def warm_seconds(case: Case) -> float:
         return min(timeit.repeat(call, number=200, repeat=10)) / 200
 
 
-def compile_text(text: str, options: Sequence[str] = ()) -> None:
-    """For an H100, with the options that CuPy adds, and past every cache."""
-    from cupy.cuda import nvrtc
-
-    uncached = ["--no-cache"] if nvrtc.getVersion() >= (12, 9) else []
-    arch = [] if any(option.startswith("-arch") for option in options) else [f"-arch=sm_{H100.arch}"]
-    program = nvrtc.createProgram(text, "kernel.cu", (), ())
-    try:
-        nvrtc.compileProgram(program, [*options, *arch, *uncached, "-ftz=true", "--device-as-default-execution-space"])
-    except nvrtc.NVRTCError as error:
-        error.add_note(nvrtc.getProgramLog(program))
-        raise
-    finally:
-        nvrtc.destroyProgram(program)
-
-
 def compile_seconds(kernel: Kernel) -> float:
     start = time.process_time()
-    compile_text(source(kernel), kernel.options)
+    compile_text(source(kernel), H100.arch, kernel.options)
     return time.process_time() - start
 
 
@@ -62,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--no-compile", action="store_true", help="skip NVRTC, and so need no CuPy")
     compiling = not parser.parse_args(argv).no_compile
     if compiling:
-        compile_text("")  # loads NVRTC
+        compile_text("", H100.arch)  # loads NVRTC
     latency = [case for case in GPU_CASES if case.row == "latency" and case.dtype == "float16"]
     print(table([_line(case, compiling) for case in dict.fromkeys([*ONE_PER_FAMILY, *latency])]))
 

@@ -15,7 +15,7 @@ from bench.hardware_check import hopper, probes, stages, tiny_plans
 from bench.hardware_check.outcomes import record_all
 from bench.hardware_check.runner import ROOT, Check, Job, Stage, run_stages
 from bench.null_device import H100
-from bench.overhead import compile_text
+from bench.nvrtc import compile_text
 from bench.planning import plan_case
 
 
@@ -111,4 +111,4 @@ def test_the_facts_import_and_their_kernels_compile():
     for group in stages.FACT_GROUPS:
         import_module(f"bench.hardware_check.facts.{group}")
     for arch in ("75", "90a"):
-        compile_text((folder / "kernels.cu").read_text(), [f"-arch=sm_{arch}"])
+        compile_text((folder / "kernels.cu").read_text(), arch)

@@ -18,13 +18,10 @@ from pathlib import Path
 
 import pytest
 
+from bench.nvrtc import compile_text
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.source import source
 from tests.support.disk_cache import cached
-
-
-class NvrtcError(RuntimeError):
-    """Its message is the compiler's log."""
 
 
 def _disassemble(cubin: Path) -> str:
@@ -61,27 +58,14 @@ class Compiled:
         return cached("nvrtc", self.cubin, ".sass", lambda path: path.write_text(_disassemble(cubin))).read_text()
 
 
-def _compile(nvrtc, text: str, options: tuple[str, ...]) -> dict[str, str]:
-    program = nvrtc.createProgram(text, "kernel.cu", (), ())
-    try:
-        nvrtc.compileProgram(program, options)
-        # CuPy takes a cubin's last byte for a string's terminator, and drops it.
-        cubin = nvrtc.getCUBIN(program) + b"\0"
-        return {"ptx": nvrtc.getPTX(program).decode(), "cubin": cubin.hex(), "log": nvrtc.getProgramLog(program)}
-    except nvrtc.NVRTCError:
-        raise NvrtcError(nvrtc.getProgramLog(program)) from None
-    finally:
-        nvrtc.destroyProgram(program)
-
-
 def compile_kernel(kernel: Kernel, arch: int) -> Compiled:
     """`arch` is 90 for sm_90."""
-    nvrtc = pytest.importorskip("cupy").cuda.nvrtc
-    by_cupy = ("--std=c++17", "-ftz=true", f"-arch=sm_{arch}", "--device-as-default-execution-space")
-    text, options = source(kernel), (*kernel.options, *by_cupy, "--ptxas-options=-v")
+    version = pytest.importorskip("cupy").cuda.nvrtc.getVersion()
+    text, options = source(kernel), (*kernel.options, "--ptxas-options=-v")
 
     def make(path: Path) -> None:
-        path.write_text(json.dumps(_compile(nvrtc, text, options)))
+        ptx, cubin, log = compile_text(text, arch, options)
+        path.write_text(json.dumps([ptx, cubin.hex(), log]))
 
-    made = json.loads(cached("nvrtc", (nvrtc.getVersion(), options, text), ".json", make).read_text())
-    return Compiled(made["ptx"], bytes.fromhex(made["cubin"]), made["log"])
+    ptx, cubin, log = json.loads(cached("nvrtc", (version, arch, options, text), ".json", make).read_text())
+    return Compiled(ptx, bytes.fromhex(cubin), log)
