@@ -40,7 +40,9 @@ struct Writer {
             advance(origin(to.bias, group), column, to.bias.column).offset};
   }
 
-  INLINE Bias bias_of(const Index& column) const { return gather_if<HAS_BIAS, 1>(bias + spot_of({}, column).bias, 0)[0]; }
+  INLINE Bias bias_of(const Index& column) const {
+    return gather_if<HAS_BIAS, 1>(bias + spot_of({}, column).bias, 0)[0];
+  }
 
   // Adds to the column's plain digit.
   INLINE void move(Spot& spot, index_t channels) const {

@@ -9,8 +9,8 @@
 #include "fma_multiplier.cuh"
 #include "mma_multiplier.cuh"
 #include "shared_tile.cuh"
-#include "sum_tile.cuh"
 #include "tile_loader.cuh"
+#include "tile_writer.cuh"
 
 // `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
 struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
@@ -96,5 +96,6 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
       return plain_sum(a, b, c, group, row, column, first, end);
     });
   __syncthreads();
-  sums.write(partials, Writer{out, bias, residual, c.to, group}, c, p.whole_vectors, slot, m0, n0);
+  const TileWriter writer(sums, Writer{out, bias, residual, c.to, group});
+  writer.write(partials, c, p.whole_vectors, slot, m0, n0);
 }

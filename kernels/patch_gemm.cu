@@ -9,7 +9,7 @@
 #include "mma_multiplier.cuh"
 #include "patch.cuh"
 #include "patch_terms.cuh"
-#include "sum_tile.cuh"
+#include "tile_writer.cuh"
 
 // `c` is the problem as given; `source` and `to` see each bundle as one group.
 struct Params {
@@ -87,7 +87,8 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
         return plain_sum(a, b, p.c, group, row, column, 0, p.c.k.size);
       });
     __syncthreads();
-    sums.write_result(Writer{out, bias, residual, p.to, bundle}, rows, tile_n * TILE_N, p.whole_vectors);
+    const TileWriter writer(sums, Writer{out, bias, residual, p.to, bundle});
+    writer.write_result(rows, tile_n * TILE_N, p.whole_vectors);
     if (CHUNKS > 1) break;
     __syncthreads();
   }

@@ -5,7 +5,7 @@
 // Both sides count the same jobs and steps, and meet only at the ring's barriers. So the next job's stages load
 // while each warp writes its sums out, through a SumTile of its own.
 #include "stage_ring.cuh"
-#include "sum_tile.cuh"
+#include "tile_writer.cuh"
 #include "wgmma_multiplier.cuh"
 
 // `padded_k` is k with each tap's channels rounded up to whole steps; the copies fill the rest with zeros.
@@ -109,7 +109,8 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
           });
           __syncwarp();
         }
-        sums.write(partials, Writer{out, bias, residual, c.to, job.group}, c, p.whole_vectors, job.slot, m0, n0);
+        const TileWriter writer(sums, Writer{out, bias, residual, c.to, job.group});
+        writer.write(partials, c, p.whole_vectors, job.slot, m0, n0);
         __syncwarp();
       }
     }

@@ -78,12 +78,27 @@ def test_other_cards(emulator, direction, card, dtype, multiplier):
     [
         Layer((2, 3, 16, 17), (8, 3, 4, 4), 4),  # windows that do not overlap, and a column that none reaches
         Layer((2, 8, 11, 10), (8, 8, 3, 3), 2, 2, 2),  # only even cells are reached
+        Layer((2, 24, 10, 11), (8, 24, 3, 3), 3, 1),  # an odd number of phases, which tiles cut
         Layer((1, 128, 6, 7), (8, 128, 3, 3), 2, 1),  # wide enough for a launch per phase
     ],
 )
 def test_input_gradient_phases(device_target, layer, last):
     case = layer.case("backward_input", "float16", last=last, fused="relu")
     case.check_plans(device_target, lambda plan: plan.label == "direct" or plan.label.startswith("gemm mma 64"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "last"), [("float16", ""), ("bfloat16", "xwy"), ("float32", ""), ("float64", "xwy"), ("complex64", "")]
+)
+@pytest.mark.parametrize("direction", PASSES[:2])
+def test_warps_that_share_out_the_terms(device_target, direction, dtype, last):
+    layer = Layer((1, 72, 5, 7), (72, 72, 3, 3), padding=1)
+    case = layer.case(direction, dtype, last=last, fused="none")
+    if "complex" not in dtype:
+        case.arrays["x" if direction == "forward" else "y"][0, 70, 0, 0] = np.inf
+    for plan in case.check_plans(device_target, lambda plan: " 16x32x" in plan.label and "," not in plan.label):
+        (launch,) = plan.launches
+        assert launch.kernel["WARPS_K"] == 8
 
 
 def test_windows_that_do_not_overlap_need_one_launch_for_their_input_gradient(emulator):

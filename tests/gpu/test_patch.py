@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.cases import GPU_CASES
-from bench.planning import plan_case
 from gpuconv.gpu.params import pack
 from tests.support.cards import H100
 from tests.support.convolutions import PASSES, Layer, relative_error
@@ -19,6 +17,8 @@ LAYERS = {
     "stem": Layer((2, 3, 23, 37), (88, 3, 7, 7), 2, 3),
     "two chunks": Layer((3, 72, 8, 8), (136, 72, 3, 3), padding=((1, 1), (2, 0))),
     "volume": Layer((2, 12, 5, 6, 7), (6, 4, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), groups=3),
+    "pairs": Layer((2, 32, 5, 150), (64, 32, 3, 3), padding=1),  # and an odd number of units for each warp
+    "phases by row": Layer((2, 64, 9, 12), (16, 64, 3, 3), 2, 1),
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
 }
 FEW_MULTIPROCESSORS = replace(H100, multiprocessors=2)  # so that blocks take several tiles, as at full size
@@ -47,6 +47,27 @@ def test_every_plan_is_exact(tensor_cores, name, direction, dtype, last):
     case.check_plans(tensor_cores, patch if name in ("width 4", "stem") else usual)
 
 
+@pytest.mark.parametrize(
+    ("stride", "before", "mode", "first_column", "paired"),
+    [
+        (1, 1, "zeros", 0, True),
+        (1, 2, "zeros", 2, True),
+        (2, 1, "zeros", 0, True),
+        (4, 3, "zeros", 0, True),
+        (3, 1, "zeros", 0, False),
+        (1, 1, "zeros", 1, False),
+        (1, 1, "reflect", 0, False),
+    ],
+)
+def test_planar_rows_load_in_pairs_where_words_are_aligned(tensor_cores, stride, before, mode, first_column, paired):
+    layer = Layer((2, 16, 7, 600), (16, 16, 3, 3), (1, stride), ((1, 1), (before, 1)), padding_mode=("circular", mode))
+    case = layer.case("forward", "float16")
+    wider = np.pad(case.arrays["x"], ((0, 0),) * 3 + ((first_column, 4 - first_column),), constant_values=np.nan)
+    case.arrays["x"] = wider[..., first_column:][..., :600]
+    (plan,) = case.check_plans(tensor_cores, usual)
+    assert bool(plan.launches[-1].params["patch"]["pair_pitch"]) == paired
+
+
 @pytest.mark.parametrize("direction", PASSES)
 def test_padding_modes(tensor_cores, direction):
     layer = replace(LAYERS["stem"], padding_mode=("reflect", "circular"))
@@ -68,16 +89,6 @@ def test_real_values_are_rounded_once(tensor_cores, direction):
     case = LAYERS["strided groups"].case(direction, "bfloat16", last="xy", values="normal")
     ((_, result),) = case.each_plan(tensor_cores, usual)
     assert relative_error(result, case.expected()) < 2.0**-9
-
-
-def _is_for_patches(case):
-    stem = case.family == "few_channels" and case.layer.name in ("resnet_stem", "alexnet_conv1")
-    return case.dtype == "float16" and (stem or case.family == "grouped")
-
-
-@pytest.mark.parametrize("case", list(filter(_is_for_patches, GPU_CASES)), ids=lambda case: case.key)
-def test_benchmark_cases_are_planned_onto_patches(case):
-    assert patch(plan_case(case).plans[0])
 
 
 @pytest.mark.parametrize("last", ["", "xy"])

@@ -66,13 +66,17 @@ def _non_finite_values_stay_local(layer, direction, dtype, target, last="xwy", *
         np.testing.assert_array_equal(result, expected)
 
 
+def _is_one_fma_chain(plan):
+    return plan.label.startswith("gemm fma") and len(plan.launches) == 1 and plan.launches[0].kernel["WARPS_K"] == 1
+
+
 def _split_floats_match_the_fma_kernel(layer, direction, change, target):
     case = layer.case(direction, last="xwy", values="normal")
     rng = np.random.default_rng(1)
     for name in "xwy":
         case.arrays[name][...] = change(case.arrays[name], name, rng)
     expected = case.expected()
-    plain, *_ = _results(case, target, lambda plan: plan.label.startswith("gemm fma") and len(plan.launches) == 1)
+    plain, *_ = _results(case, target, _is_one_fma_chain)
     for result in _results(case, target):
         assert relative_error(result, expected) <= relative_error(plain, expected)
 

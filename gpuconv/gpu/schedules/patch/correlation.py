@@ -21,7 +21,7 @@ from gpuconv.gpu.schedules.patch.walk import TileCost
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
-_RING_REGISTERS = 48
+_RING_REGISTERS, _SUM_AND_RING_REGISTERS = 48, 176
 _ROWS = {16: 256, 32: 256, 64: 256, 96: 192, 128: 128}  # of a tile with so many columns: what registers hold
 _CACHED_WEIGHTS = 80 << 10  # bytes that stay in the L1 cache from one tile to the next
 _FRAGMENTS = "weight fragments"
@@ -48,7 +48,8 @@ class _Schedule:
     def _steps_and_ring(self) -> tuple[int, int]:
         """Steps of two units in a chunk, padded to whole rings."""
         steps = ceil_div(prod(self.patch.taps) * self.patch.planes, 2)
-        rings = range(min(steps, _RING_REGISTERS * 4 // self.strip, 9), min(steps, 2) - 1, -1)
+        spare = min(_RING_REGISTERS, _SUM_AND_RING_REGISTERS - self.m * self.n // _THREADS)
+        rings = range(min(steps, spare * 4 // self.strip, 9), min(steps, 2) - 1, -1)
         ring = min(rings, key=lambda ring: round_up(steps, ring) * (1 + 0.1 / ring))
         return round_up(steps, ring), ring
 

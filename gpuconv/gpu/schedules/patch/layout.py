@@ -88,6 +88,10 @@ class Patch:
     def cells(self) -> int:
         return prod(self.extents)
 
+    def _straddled(self, axis: int) -> int:
+        """The banks that a step along `axis` must advance; 0 if no eight positions read together span a step."""
+        return prod(self.tile[axis + 1 :]) % _BANK_CELLS if self.tile[axis] > 1 else 0
+
     @cached_property
     def _pitches(self) -> tuple[int, Shape, int]:
         """In cells: of a run, of each axis, and of a plane. Successive positions fall in successive banks."""
@@ -99,19 +103,16 @@ class Patch:
             run = _congruent(run, 1, max(1, together // runs))
         pitches, filled = [1], run * runs
         for axis in reversed(range(len(self.tile) - 1)):
-            inner = prod(self.tile[axis + 1 :])
-            pitches.insert(0, _congruent(filled, self._strides[axis], inner) if self.tile[axis] > 1 else filled)
+            inner = self._straddled(axis)
+            pitches.insert(0, _congruent(filled, self._strides[axis], inner) if inner else filled)
             filled = pitches[0] * self.extents[axis]
         return run, tuple(pitches), _congruent(filled, 1, _BANK_CELLS // self.planes)
 
     @property
     def conflicts(self) -> float:
         """The slowdown where no pitch keeps successive positions in different banks across a line's end."""
-        steps = zip(self._strides[:-1], self._pitches[1], self.tile)
-        misses = (
-            n > 1 and (step * pitch - prod(self.tile[i + 1 :])) % _BANK_CELLS
-            for i, (step, pitch, n) in enumerate(steps)
-        )
+        steps = zip(map(self._straddled, range(len(self.tile) - 1)), self._strides, self._pitches[1])
+        misses = (inner and (step * pitch - inner) % _BANK_CELLS for inner, step, pitch in steps)
         return 1.3 if any(misses) else 1.0
 
     @property

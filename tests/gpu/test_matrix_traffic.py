@@ -1,0 +1,45 @@
+"""What the benchmark's GEMM and patch cases are planned onto, and their traffic and bank conflicts at reduced batch."""
+
+from math import prod
+
+import pytest
+
+from bench.cases import GPU_CASES
+from bench.planning import plan_case
+from tests.support.reduced import activation_bytes, count, in_files
+
+_STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")
+_MAIN_LOOPS = ("patch_gradient.cu", "patch_gemm.cu", "tile_loader.cuh", "mma_multiplier.cuh")
+
+
+def cases(wanted):
+    return pytest.mark.parametrize("case", list(filter(wanted, GPU_CASES)), ids=lambda case: case.key)
+
+
+@cases(lambda case: case.family == "dense")
+def test_dense_layers_read_their_activations_in_place(case):
+    assert not {"relaid x", "relaid y"} & set(plan_case(case).plans[0].scratch)
+
+
+@cases(lambda case: case.family == "latency")
+def test_batch_one_takes_one_launch(case):
+    assert len(plan_case(case).plans[0].launches) == 1
+
+
+def assert_no_conflicts(counters):
+    outside = ("patch.cuh", "sum_tile.cuh")  # the patch's transposing stores, and the epilogue
+    main = in_files(counters, *_MAIN_LOOPS, but=outside)
+    assert main.wavefronts == main.ideal_wavefronts > 0
+
+
+@cases(lambda case: case.family == "grouped" or (case.layer.name in _STEMS and case.dtype == "float16"))
+def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(emulator, case):
+    assert plan_case(case).plans[0].label.startswith("patch")
+    small, counters = count(emulator, case)
+    assert 1 <= activation_bytes(counters) / (2 * (prod(small.layer.x) + prod(small.layer.y))) <= 1.3
+    assert_no_conflicts(counters)
+
+
+@cases(lambda case: case.layer.name in ("resnet50_3x3_256", "resnet_3x3_256"))
+def test_dense_main_loops_have_no_conflicts(emulator, case):
+    assert_no_conflicts(count(emulator, case, most_blocks=1)[1])
