@@ -30,7 +30,7 @@ constexpr bool STREAMS = CHUNKS * STEPS > RING;
 static_assert(STEPS % RING == 0, "each chunk must start at the ring's first entry");
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const Factor* __restrict__ fragments,
+patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const Factor* fragments,
            Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual,
            const __grid_constant__ Params p) {
   const unsigned lane = threadIdx.x % 32, warp_m = threadIdx.x / 32 % WARPS_M, warp_n = threadIdx.x / 32 / WARPS_M;
@@ -46,7 +46,7 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
       UNROLL for (int i = 0; i < 4; i++) ring[entry][j][i] = parts[i];
     }
   };
-  UNROLL for (int entry = 0; entry < RING; entry++) fetch_weights(first_weights, entry);
+  UNROLL for (int entry = 0; entry < RING - STREAMS; entry++) fetch_weights(first_weights, entry);
 
   // Rows past the tile repeat the first ones; their sums are never written.
   int windows[WARP_M / 16];
@@ -66,15 +66,21 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
       await_copies<0>();
       ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;
-        weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
+        const Factor* const next_weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
         UNROLL for (int entry = 0; entry < RING; entry++) {
           const int* units = p.unit_offset + 2 * (step + entry);
           const unsigned char* unit = shared_memory + (lane < 16 ? units[0] : units[1]);
           u32 parts[WARP_M / 16][4];
           UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::load_matrices<false>(parts[i], unit + windows[i]);
+          if (STREAMS) {
+            // The compiler waits for every fetch at the loop's top, so the last starts a step before that. It would
+            // sink them all to the loop's end but for this barrier, and past it if `fragments` were __restrict__.
+            fetch_weights(entry ? next_weights : weights, (entry + RING - 1) % RING);
+            __syncwarp();
+          }
           warp.accumulate(parts, ring[entry]);
-          if (STREAMS) fetch_weights(weights, entry);
         }
+        weights = next_weights;
       }
       __syncthreads();
     }

@@ -55,8 +55,12 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
     }
     await_copies<0>();
 
+    // Each step reads the next one's offset, so that it never waits for two reads in a row.
+    const auto window_at = [&](int m0) { return windows[least(m0, padded_positions - 16) + lane % 16]; };
+    int next_window = window_at(share * 16);
     ROLLED for (int m0 = share * 16; m0 < padded_positions; m0 += WARPS_P * 16) {
-      const int m = m0 + lane / 16 * 8 + lane % 8, window = windows[m0 + lane % 16], mask = window < 0 ? ZEROS : -1;
+      const int m = m0 + lane / 16 * 8 + lane % 8, window = next_window, mask = window < 0 ? ZEROS : -1;
+      next_window = window_at(m0 + WARPS_P * 16);
       u32 filters[FILTERS / 16][4];
       UNROLL for (int i = 0; i < FILTERS / 16; i++) {
         const int cell = p.y_start + (2 * i + lane / 8 % 2) * p.y_patch.plane_pitch + m * 16;
