@@ -132,6 +132,8 @@ class Case:
             window = layer.taps, layer.stride, layer.padding
             if self.direction is Pass.forward:
                 return partial(getattr(gpuconv, layer.op), arrays["x"], *window)
+            if self.layout == NHWC and layer.op == "avg_pool" and layer.taps == layer.sizes:
+                return partial(_channels_last_global_gradient, arrays["dy"], layer.x, *window)
             return partial(getattr(gpuconv, f"{layer.op}_backward"), arrays["dy"], arrays.get("x", layer.x), *window)
         options: dict[str, Any] = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
         if self.variant == "tf32":
@@ -145,6 +147,14 @@ class Case:
         if layer.op == "conv_transpose":
             return partial(gpuconv.conv_transpose, arrays["y"], arrays["w"], **options)
         return partial(gpuconv.conv_backward_input, arrays["y"], arrays["w"], layer.x, **options)
+
+
+def _channels_last_global_gradient(grad: Array, shape: Shape, *window: Any, **options: Any) -> Array:
+    """A gradient with one position has no layout for the result to keep, so the call must name it."""
+    batch, channels, *sizes = shape
+    grad = grad.transpose(0, *range(2, len(shape)), 1)
+    result = gpuconv.avg_pool_backward(grad, (batch, *sizes, channels), *window, channels_last=True, **options)
+    return result.transpose(0, len(shape) - 1, *range(1, len(shape) - 1))
 
 
 def _adjoint(direction: Pass) -> Pass:

@@ -49,6 +49,13 @@ def test_a_case_is_planned_in_its_shapes_dtype_and_layout(case):
     assert tensors["x"].strides[1 if case.layout == NHWC else -1] == 1
 
 
+def test_a_channels_last_global_gradient_is_written_channels_last():
+    (case,) = (case for case in GPU_CASES if case.key == "pool_backward/global_avg/float32/nhwc/backward_input")
+    small = case.shrunk(1000)
+    result = small.call(small.arrays(np.ones))()
+    assert (result.shape, result.strides[1]) == (small.layer.x, result.itemsize)
+
+
 def test_the_overhead_table_has_a_time_for_each_family(capsys):
     overhead(["--no-compile"])
     cells = {line.split("|")[1].strip(): line.split("|")[3] for line in capsys.readouterr().out.splitlines()}
