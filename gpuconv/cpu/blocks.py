@@ -45,9 +45,11 @@ def cover(extents: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
     return product(*map(pieces, extents, block))
 
 
-def equal_pieces(extent: int, longest: int) -> list[tuple[slice, ...]]:
-    """`pieces` as slices, in at most two batches of equally long ones."""
-    return [at(*same) for _, same in groupby(pieces(extent, longest), len)]
+def alike_blocks(extents: Sequence[int], block: Sequence[int]) -> Iterator[tuple[Shape, Iterator[tuple[slice, ...]]]]:
+    """`cover` as slices, sorted by shape so that scratch can serve many: each shape, and its blocks."""
+    cuts = [[(length, at(*same)) for length, same in groupby(pieces(*axis), len)] for axis in zip(extents, block)]
+    for alike in product(*cuts):
+        yield tuple([length for length, _ in alike]), product(*[parts for _, parts in alike])
 
 
 def runs(whole: range, length: int) -> list[range]:

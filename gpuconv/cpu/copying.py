@@ -1,13 +1,16 @@
 """Copies that beat NumPy's own on short rows, and scratch that suits BLAS."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Shape
+from gpuconv.geometry.window import Shape, round_up
+
+Key = tuple[slice, ...]
+Move = Callable[[Key], None]  # moves the block at a key, which leaves the last axis whole
 
 LINE_BYTES = 64
 _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
@@ -15,19 +18,22 @@ _FEW_ROWS, _LONG_ROW = 256, 1024
 
 
 @lru_cache(maxsize=256)
-def opaque(size: int) -> DType:
+def _opaque(size: int) -> DType:
     return np.dtype((np.void, size))
+
+
+def _rows(target: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    item, length = target.itemsize, target.shape[-1]
+    if length and target.dtype == source.dtype and target.strides[-1] == source.strides[-1] == item:
+        row = _opaque(length * item)
+        return target.view(row), source.view(row)
+    return None
 
 
 def by_rows(target: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Views in which a contiguous row is one element, if both have such rows. That halves the cost per row."""
-    item, length = target.itemsize, target.shape[-1]
-    short_and_many = length < _LONG_ROW and _FEW_ROWS * length < target.size
-    alike = target.dtype == source.dtype
-    if short_and_many and alike and target.strides[-1] == source.strides[-1] == item:
-        row = opaque(length * item)
-        return target.view(row), source.view(row)
-    return target, source
+    length = target.shape[-1]
+    return (length < _LONG_ROW and _FEW_ROWS * length < target.size and _rows(target, source)) or (target, source)
 
 
 def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
@@ -35,9 +41,9 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
     order = sorted(range(source.ndim), key=lambda i: -abs(source.strides[i]))
     ordered = source.transpose(order)
     inner = prod(ordered.shape[order.index(axis) + 1 :])
-    spaced = np.empty((source.size // inner, inner | 1), source.dtype)[:, :inner].reshape(ordered.shape)
-    np.copyto(*by_rows(spaced, ordered))
-    return spaced.transpose(np.argsort(order))
+    apart = np.empty((source.size // inner, inner | 1), source.dtype)[:, :inner].reshape(ordered.shape)
+    np.copyto(*by_rows(apart, ordered))
+    return apart.transpose(np.argsort(order))
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
@@ -50,6 +56,30 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
     target[...] = source
 
 
+def reader(target: np.ndarray, source: np.ndarray) -> Move:
+    """`copy(target, source[key])`, with less Python for each block."""
+    if rows := _rows(target, source):
+        to, of = rows
+        return lambda key: to.__setitem__(..., of[key])
+    return lambda key: copy(target, source[key])
+
+
+def writer(target: np.ndarray, source: np.ndarray) -> Move:
+    """Likewise `copy(target[key], source)`."""
+    if rows := _rows(target, source):
+        to, of = rows
+        return lambda key: to.__setitem__(key, of)
+    return lambda key: copy(target[key], source)
+
+
+def in_turn(moves: Sequence[Move]) -> Move:
+    def all_of_them(key: Key) -> None:
+        for move in moves:
+            move(key)
+
+    return moves[0] if len(moves) == 1 else all_of_them
+
+
 def clear(array: np.ndarray) -> None:
     """Bytes are set twice as quickly as numbers."""
     (array.reshape(-1).view(np.uint8) if array.flags.c_contiguous else array).fill(0)
@@ -59,6 +89,16 @@ def laid_out(memory: np.ndarray, shape: Shape, steps: Sequence[int], start: int 
     """A view of a contiguous array. Steps and start count elements."""
     item = memory.itemsize
     return np.ndarray(shape, memory.dtype, memory, start * item, [step * item for step in steps])
+
+
+def in_lines(length: int, dtype: DType) -> int:
+    """Rounded up to whole cache lines, which are also BLAS's vectors."""
+    return round_up(length, LINE_BYTES // dtype.itemsize)
+
+
+def spaced(length: int, dtype: DType) -> int:
+    """A step of at least this length between runs that start on cache lines, and in different sets of the cache."""
+    return in_lines(length, dtype) | LINE_BYTES // dtype.itemsize
 
 
 def aligned(shape: Shape, dtype: DType) -> np.ndarray:

@@ -98,6 +98,14 @@ def slab_length(axis: AnyAxis, positions: int, taps: int) -> int:
     return min((positions - 1) * axis.stride + (taps - 1) * axis.dilation + 1, positions * taps)
 
 
+def without_padding(along: Line) -> tuple[Line, int]:
+    """The line cut down to its real cells, if they are one run, and how many cells that skips at its start."""
+    if len(along.moves) != 1 or not isinstance(real := along.moves[0][0], slice):
+        return along, 0
+    length = real.stop - real.start
+    return along._replace(length=length, moves=[(slice(0, length), along.moves[0][1])], padded=False), real.start
+
+
 def _wrapped(axis: Axis, cells: np.ndarray) -> np.ndarray:
     """The cells that padding copies. Zero padding stays outside the input."""
     if axis.mode is Padding.zeros:

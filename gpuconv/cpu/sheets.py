@@ -12,6 +12,8 @@ from typing import NamedTuple
 from gpuconv.cpu.lines import Line, line
 from gpuconv.geometry.window import Axis
 
+SLACK = 48  # about the cells that a run gains by being aligned and spaced
+
 
 class Spread(NamedTuple):
     """One axis of a sheet. Tap `t` is tap `t // len(lines)` of line `t % len(lines)`, and every stride is 1."""

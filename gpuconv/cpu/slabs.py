@@ -1,13 +1,14 @@
 """A slab holds the cells that one block of windows reads, padding included. Space is its last axes."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpuconv.cpu.copying import copy, opaque
+from gpuconv.cpu.copying import Key, Move, in_turn, reader
 from gpuconv.cpu.lines import Index, Line
 from gpuconv.geometry.dtypes import DType
 
@@ -31,36 +32,21 @@ def is_empty(lines: Sequence[Line]) -> bool:
     return not all(line.moves for line in lines)
 
 
-class Loader:
-    """Stores the cells of one block after another in the same slab, and leaves its padding as it is."""
-
-    def __init__(self, slab: np.ndarray, lines: Sequence[Line]) -> None:
-        self._sliced: list[tuple[np.ndarray, np.ndarray | None, Any]] = []
-        self._listed = []
-        for move in product(*[line.moves for line in lines]):
-            places, cells = zip(*move)
-            target, to = outer(slab, places)
-            if target is slab:
-                target = slab[to]
-                rows = target.view(opaque(target.shape[-1] * slab.itemsize)) if _has_rows(target) else None
-                self._sliced.append((target, rows, (..., *cells)))
-            else:
-                self._listed.append((target, to, cells))
-
-    def __call__(self, x: np.ndarray) -> None:
-        for target, rows, key in self._sliced:
-            source = x[key]
-            if rows is not None and source.dtype == target.dtype and _has_rows(source):
-                rows[...] = source.view(rows.dtype)
-            else:
-                copy(target, source)
-        for target, to, cells in self._listed:
-            source, of = outer(x, cells)
-            target[to] = source[of]
+def _gather(slab: np.ndarray, places: Sequence[Index], x: np.ndarray, cells: Sequence[Index], planes: Key) -> None:
+    (target, to), (source, of) = outer(slab, places), outer(x[planes], cells)
+    target[to] = source[of]
 
 
-def _has_rows(array: np.ndarray) -> bool:
-    return array.strides[-1] == array.itemsize and array.shape[-1] > 1
+def loader(slab: np.ndarray, lines: Sequence[Line], x: np.ndarray) -> Move:
+    """Stores the cells of some planes of `x` in the slab, and leaves its padding as it is."""
+    moves: list[Move] = []
+    for move in product(*[line.moves for line in lines]):
+        places, cells = zip(*move)
+        if all(isinstance(cell, slice) for cell in cells):
+            moves.append(reader(slab[..., *places], x[..., *cells]))
+        else:
+            moves.append(partial(_gather, slab, places, x, cells))
+    return in_turn(moves)
 
 
 def load(
@@ -74,7 +60,7 @@ def load(
     slab = np.empty_like(x, dtype, order, shape=(*x.shape[: -len(lines)], *[line.length for line in lines]))
     if any(line.padded for line in lines):
         slab.fill(fill)
-    Loader(slab, lines)(x)
+    loader(slab, lines, x)(())
     return slab
 
 

@@ -5,8 +5,9 @@ import pytest
 
 from gpuconv import cpu
 from gpuconv.cpu import conv
-from gpuconv.cpu.conv import merged, toeplitz, winograd
+from gpuconv.cpu.conv import merged, spreading, toeplitz, winograd
 from gpuconv.cpu.conv.bands import blocking
+from gpuconv.cpu.conv.shifts import planning
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -19,11 +20,15 @@ SEEDS = 100
     params=[
         "forward bands",
         "forward im2col",
+        "forward shifts",
+        "backward_weight shifts",
+        "backward_input shifts",
         "backward_weight bands",
         "backward_weight im2col",
         "backward_input bands",
         "backward_input im2col",
         "backward_input col2im",
+        "backward_input spreading",
     ]
 )
 def direction(request, patch):
@@ -31,7 +36,9 @@ def direction(request, patch):
     name, method = request.param.split()
     patch(blocking, "_pays", lambda weight, window, batch: method == "bands" and batch > 0)
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
-    for shortcut in (merged, toeplitz, winograd):
+    patch(planning, "_pays", lambda weight, window, batch, *_: method == "shifts" and batch > 0)
+    patch(spreading, "pays", lambda *_: method == "spreading")
+    for shortcut in (merged, spreading, toeplitz, winograd):
         patch(shortcut, "pays", lambda *_: False)
     return Pass(name)
 
@@ -91,7 +98,11 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "Winograd"),
         (Pass.forward, (1, 1, 1, 1), [axis(10**5, 101)], "Toeplitz"),
         (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
-        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 3, 2, before=1)] * 2, "phases of the stride, all"),
+        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 5, 2, before=2)] * 2, "phases of the stride, all"),
+        (Pass.backward_input, (4, 1, 3, 64), [axis(224, 7, 2, before=3)] * 2, "sums of shifted runs"),
+        (Pass.backward_input, (4, 1, 64, 256), [axis(56, 1)] * 2, "phases"),
+        (Pass.forward, (1, 576, 1, 1), [axis(14, 3, before=1)] * 2, "shifts"),
+        (Pass.backward_weight, (4, 96, 1, 1), [axis(56, 3, before=1)] * 2, "shifts"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "phases"),
         (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "col2im"),
     ],

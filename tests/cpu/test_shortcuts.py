@@ -9,7 +9,7 @@ import torch
 
 import gpuconv
 from gpuconv import cpu
-from gpuconv.cpu.conv import merged, toeplitz, winograd
+from gpuconv.cpu.conv import merged, spreading, toeplitz, winograd
 from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -50,6 +50,7 @@ def draw(request, patch, block_size):
     direction, method = request.param
     for module, name in zip((winograd, toeplitz, merged), WINDOWS):
         patch(module, "pays", lambda *_, wanted=name == method: wanted)
+    patch(spreading, "pays", lambda *_: False)
     patch(merged, "suits", lambda *_: True)  # whatever the size of a block
 
     def problem(rng):

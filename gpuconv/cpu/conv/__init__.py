@@ -5,14 +5,23 @@ from math import gcd, prod
 from types import ModuleType
 
 from gpuconv.cpu.blocks import Arrays, Method
-from gpuconv.cpu.conv import bands, folding, merged, phases, toeplitz, winograd
+from gpuconv.cpu.conv import bands, folding, im2col, merged, phases, shifts, spreading, toeplitz, winograd
 from gpuconv.cpu.conv.correlation import method_for
-from gpuconv.cpu.conv.guard import guarded
+from gpuconv.cpu.conv.guard import guarded, retried
 from gpuconv.cpu.conv.matrices import SMALL_SUM
 from gpuconv.cpu.conv.operands import Fill, factors, output
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding, positions, taps
+
+_COL2IM = "col2im after BLAS, in blocks"
+_NAMES = {
+    bands: "bands of rows on BLAS",
+    im2col: "im2col and BLAS, in blocks",
+    shifts: "shifts of whole planes on BLAS",
+    toeplitz: "Toeplitz matrices on BLAS",
+    winograd: "Winograd's F(2x2, 3x3) on BLAS",
+}
 
 
 def _prefers_phases(problem: Conv) -> bool:
@@ -22,6 +31,8 @@ def _prefers_phases(problem: Conv) -> bool:
     terms = p.batch * p.groups * p.channels * all_taps * prod(positions(window))
     if p.filters > 1 and p.filters * all_taps > SMALL_SUM and terms <= 1 << 18:
         return False  # either is quick, and col2im's shorter sums are more accurate
+    if all_taps == 1 and all(axis.stride == 1 for axis in window):
+        return True  # one product, straight into the result
     cells = prod((axis.size if axis.mode is Padding.zeros else axis.covered) / axis.stride for axis in window)
     count = prod(min(axis.stride // gcd(axis.stride, axis.dilation), axis.taps) for axis in window)
     gathering = p.batch * p.groups * p.filters * all_taps * cells * (0.08 + 2 / row + 0.01 * p.channels)
@@ -37,42 +48,45 @@ def _of(module: ModuleType, direction: Pass) -> Fill:
     return fill
 
 
-def _pass(problem: Conv) -> tuple[str, Fill]:
-    """A name, and a function of the two factors, the result and the window."""
-    window = problem.window
-    if problem.direction is not Pass.backward_input:
-        module = method_for((problem.groups, problem.filters, problem.channels, *taps(window)), window, problem.batch)
-        name = "bands of rows on BLAS" if module is bands else "im2col and BLAS, in blocks"
-        return name, _of(module, problem.direction)
-    if not _prefers_phases(problem):
-        return "col2im after BLAS, in blocks", partial(folding.input_gradient, by_phases=False)
-    if all(axis.mode is Padding.zeros for axis in window):
-        return "phases of the stride, each a forward pass on BLAS", phases.input_gradient
-    return "phases of the stride, then folding the padding", partial(folding.input_gradient, by_phases=True)
+def _input_gradient(p: Conv, itemsize: int) -> tuple[str, Fill]:
+    weight, by_phases = (p.groups, p.filters, p.channels), _prefers_phases(p)
+    folded = partial(folding.input_gradient, by_phases=by_phases)
+    if any(axis.mode is not Padding.zeros for axis in p.window):
+        return ("phases of the stride, then folding the padding" if by_phases else _COL2IM), folded
+    if spreading.suits(weight, p.window, itemsize) and spreading.pays(weight, p.window, p.batch, by_phases):
+        return "sums of shifted runs after BLAS", spreading.input_gradient
+    plain = phases.input_gradient if by_phases else folded
+    if merged.suits(weight, p.window, itemsize) and merged.pays(weight, p.window, p.batch):
+        return "phases of the stride, all in one forward pass on BLAS", partial(guarded, merged.input_gradient, plain)
+    return ("phases of the stride, each a forward pass on BLAS" if by_phases else _COL2IM), plain
 
 
-def _shortcut(problem: Conv) -> tuple[str, Fill] | None:
-    """A method that saves work, and needs the guard."""
-    p, window, itemsize = problem, problem.window, accumulator(problem.dtype).itemsize
-    weight, gradient = (p.groups, p.filters, p.channels), p.direction is Pass.backward_weight
+def _pass(p: Conv) -> tuple[str, Fill]:
+    itemsize, gradient = accumulator(p.dtype).itemsize, p.direction is Pass.backward_weight
     if p.direction is Pass.backward_input:
-        if any(axis.mode is not Padding.zeros for axis in window):
-            return None
-        if merged.suits(weight, window, itemsize) and merged.pays(weight, window, p.batch):
-            return "phases of the stride, all in one forward pass on BLAS", merged.input_gradient
-    if toeplitz.suits(weight, window, gradient) and toeplitz.pays(weight, window, p.batch, gradient):
-        return "Toeplitz matrices on BLAS", _of(toeplitz, p.direction)
+        return _input_gradient(p, itemsize)
+    module = method_for((p.groups, p.filters, p.channels, *taps(p.window)), p.window, p.batch, itemsize, gradient)
+    fill = _of(module, p.direction)
+    return _NAMES[module], partial(retried, fill, im2col.weight_gradient) if gradient and module is shifts else fill
+
+
+def _shortcut(p: Conv) -> ModuleType | None:
+    """A method for one kind of window, which needs the guard."""
+    weight, gradient = (p.groups, p.filters, p.channels), p.direction is Pass.backward_weight
+    if p.direction is Pass.backward_input and any(axis.mode is not Padding.zeros for axis in p.window):
+        return None
+    if toeplitz.suits(weight, p.window, gradient) and toeplitz.pays(weight, p.window, p.batch, gradient):
+        return toeplitz
     # Winograd rounds differently from a plain sum, which whoever names an algorithm gets.
-    plain = p.algorithm is not Algorithm.auto
-    if not plain and winograd.suits(weight, window) and winograd.pays(weight, window, p.batch, gradient):
-        return "Winograd's F(2x2, 3x3) on BLAS", _of(winograd, p.direction)
-    return None
+    allowed = p.algorithm is Algorithm.auto and winograd.suits(weight, p.window)
+    return winograd if allowed and winograd.pays(weight, p.window, p.batch, gradient) else None
 
 
 def choose(problem: Conv) -> Method:
     name, fill = _pass(problem)
-    if shortcut := _shortcut(problem):
-        name, fill = shortcut[0], partial(guarded, shortcut[1], fill)
+    if module := _shortcut(problem):
+        guard = retried if problem.direction is Pass.backward_weight else guarded
+        name, fill = _NAMES[module], partial(guard, _of(module, problem.direction), fill)
 
     def run(arrays: Arrays) -> None:
         first, second = factors(problem, arrays)

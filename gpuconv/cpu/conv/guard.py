@@ -1,6 +1,6 @@
 """Runs a method that would spread a NaN or an infinity, or overflow early, as if it did neither."""
 
-from math import sqrt
+from math import isfinite, sqrt
 
 import numpy as np
 
@@ -32,3 +32,10 @@ def guarded(quick: Fill, plain: Fill, first: Factor, second: Factor, result: Out
         quick(*finite, result, window)
         result = result._replace(mending=True)
     plain(first, second, result, window)
+
+
+def retried(quick: Fill, plain: Fill, first: Factor, second: Factor, result: Output, window: Window) -> None:
+    """Like `guarded`, but looks at the result first. That suits a weight gradient, which is small and unfused."""
+    quick(first, second, result, window)
+    if not isfinite(_norm(Factor(result.array, result.dtype))):
+        guarded(quick, plain, first, second, result, window)

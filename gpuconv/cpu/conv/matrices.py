@@ -13,6 +13,7 @@ WIDE = 512  # columns that repay BLAS for packing the other matrix
 # OpenBLAS can skip packing a product of this many multiplications, and a row-by-row one with this many results.
 SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
 SMALL_SUM = 128  # it then adds the terms one by one, which is accurate only for so many
+FEWEST_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than another method is set up
 
 
 def batch_inside(block: np.ndarray) -> np.ndarray:

@@ -32,11 +32,10 @@ def suits(weight: Shape, window: Window, itemsize: int) -> bool:
 
 
 def pays(weight: Shape, window: Window, batch: int) -> bool:
-    """Where a phase alone has too little to multiply, or windows merely tile the input."""
+    """Where a phase alone has too little to multiply."""
     groups, filters, channels = weight
-    count, cells = prod(axis.stride for axis in window), batch * groups * channels * prod(sizes(window))
-    tiling = all(axis.taps == axis.stride for axis in window) and count <= 8
-    return count > 1 and cells >= _FEWEST_CELLS and (tiling or (channels <= 4 and filters <= 8))
+    large = batch * groups * channels * prod(sizes(window)) >= _FEWEST_CELLS
+    return large and channels <= 4 and filters <= 8 and any(axis.stride > 1 for axis in window)
 
 
 def _weight(w: Factor, window: Window, dtype: DType) -> Factor:

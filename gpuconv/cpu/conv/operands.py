@@ -9,9 +9,9 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
-from gpuconv.cpu.copying import copy
+from gpuconv.cpu.copying import Move, copy, reader, writer
 from gpuconv.cpu.lines import Line
-from gpuconv.cpu.slabs import Loader, load
+from gpuconv.cpu.slabs import load, loader
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
@@ -53,11 +53,16 @@ class Factor(NamedTuple):
     def slab(self, lead: Sequence[range], lines: Sequence[Line]) -> np.ndarray:
         return self.converted(load(self.array[at(*lead)], lines, accumulator(self.dtype), order="C"))
 
-    def loader(self, slab: np.ndarray, lines: Sequence[Line]) -> Callable[[np.ndarray], None]:
-        """Stores blocks of the array in a slab that holds zeros as its padding."""
+    def loader(self, slab: np.ndarray, lines: Sequence[Line]) -> Move:
+        """Stores some planes in a slab that holds zeros as its padding."""
         if self.is_verbatim:
-            return Loader(slab, lines)
-        return lambda block: copy(slab, self.converted(load(block, lines, slab.dtype, order="C")))
+            return loader(slab, lines, self.array)
+        return lambda planes: copy(slab, self.converted(load(self.array[planes], lines, slab.dtype, order="C")))
+
+    def reader(self, target: np.ndarray) -> Move:
+        if self.is_verbatim:
+            return reader(target, self.array)
+        return lambda planes: copy(target, self.converted(self.array[planes]))
 
     def packed(self) -> "Factor":
         """A weight converted and laid out for BLAS once and for all, if it is small enough."""
@@ -91,6 +96,14 @@ class Output(NamedTuple):
         residual = None if self.residual is None else self.residual[index]
         return Output(self.array[index], self.dtype, bias, residual, self.activation, self.mending)
 
+    @property
+    def _is_bare(self) -> bool:
+        return self.bias is None and self.residual is None and self.activation is Activation.none and not self.mending
+
+    def finisher(self, sums: np.ndarray) -> Move:
+        """Finishes one part after another from the same scratch."""
+        return writer(self.array, sums) if self._is_bare else lambda index: self.part(index).finish(sums)
+
     def finish(self, sums: np.ndarray | None) -> None:
         """Stores `activation(sums + bias + residual)`. `sums` is scratch, or `self.array` itself, or None for 0."""
         if self.mending:
@@ -100,7 +113,7 @@ class Output(NamedTuple):
                 np.copyto(self.array, mended, where=~finite)
             return None
         stored, array = sums is self.array, self.array
-        if self.bias is None and self.residual is None and self.activation is Activation.none and sums is not None:
+        if self._is_bare and sums is not None:
             return None if stored else copy(array, sums)
         if not stored and sums is not None and array.dtype == self.dtype and array.flags.c_contiguous:
             copy(array, sums)  # its runs are the longer ones

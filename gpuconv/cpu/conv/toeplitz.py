@@ -51,7 +51,7 @@ def _tile(axis: Axis) -> tuple[int, int, int]:
 class _Runs:
     """The scratch for blocks of one size: stacks of matrices `x` (runs, cells) and `y` (runs, positions)."""
 
-    def __init__(self, x: Factor, dtype: DType, groups: int, images: int, *axes: tuple[Axis, range]) -> None:
+    def __init__(self, dtype: DType, groups: int, images: int, *axes: tuple[Axis, range]) -> None:
         last, spreads = axes[-1][0], [*[spread(*axis) for axis in axes[:-1]], spread_everywhere(*axes[-1])]
         (tile, cells, turns), stride, counts = _tile(last), last.stride, (images, *[len(part) for _, part in axes])
         extents = (images, *[along.pitch for along in spreads[:-1]], round_up(spreads[-1].pitch, stride))
@@ -64,7 +64,7 @@ class _Runs:
         slab = laid_out(
             sheet, (images, groups, 1, *[a.length for a in lines]), (steps[0], len(sheet[0]), 0, *steps[1:])
         )
-        self.load, self.results = x.loader(slab, lines), results
+        self.slab, self.lines = slab, lines
         self.x = laid_out(sheet, (*shape, cells), (len(sheet[0]), *[step * stride for step in apart], 1))
         self.y = laid_out(results, (*shape, tile), (length, *apart, 1))
         across = [step // stride for step in steps[:-1]]
@@ -82,13 +82,13 @@ def _blocks(x: Factor, dtype: DType, window: Window) -> Iterator[tuple[_Runs, tu
     room = blocks.CACHE_BYTES // dtype.itemsize
     block = fit(extents[1:], size, room)
     block = (max(room // (size(block) + prod(_tile(last))), 1), *block)
-    scratch = lru_cache(1)(partial(_Runs, x, dtype))
+    scratch = lru_cache(1)(partial(_Runs, dtype))
     for space in cover(extents[2:], block[2:]):
         cells, local, places = zip(*map(around, window, space))
-        source, axes = in_space(x.array, at(*cells)), list(zip(local, places))
+        source, axes = x._replace(array=in_space(x.array, at(*cells))), list(zip(local, places))
         for groups, images in cover(extents[:2], block[:2]):
             runs = scratch(len(groups), len(images), *axes)
-            runs.load(source[at(images, groups)])
+            source.loader(runs.slab, runs.lines)(at(images, groups))
             yield runs, at(images, groups, range(1), *space)
 
 

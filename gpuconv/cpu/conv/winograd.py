@@ -17,13 +17,13 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import add_up, at, cover, fit
 from gpuconv.cpu.conv.matrices import SMALL_PRODUCT, SMALL_SUM, WIDE, matrices
 from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.copying import LINE_BYTES, aligned, clear, copy, laid_out
+from gpuconv.cpu.copying import aligned, clear, copy, in_lines, laid_out, spaced
 from gpuconv.cpu.lines import around
 from gpuconv.cpu.sheets import spread
 from gpuconv.cpu.slabs import in_space
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, round_up
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div
 
 _WEIGHTS = np.kron(*[np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2] * 2)
 _RESULTS = np.kron(*[np.array([[1, 1, 1, 0], [0, 1, -1, -1]])] * 2)
@@ -47,28 +47,28 @@ def pays(weight: Shape, window: Window, batch: int, gradient: bool) -> bool:
 
 def _planes(shape: Shape, dtype: DType) -> np.ndarray:
     """Uninitialised matrices that fall in different sets of the cache, as a transform visits all at once."""
-    (count, rows, columns), lanes = shape, LINE_BYTES // dtype.itemsize
-    step = round_up(rows * columns, lanes) | lanes
+    count, rows, columns = shape
+    step = spaced(rows * columns, dtype)
     return laid_out(aligned((count * step,), dtype), shape, (step, columns, 1))
 
 
 class _Tiles:
     """The scratch for blocks of tiles. A matrix row has (tile rows, images, tile columns) and then false tiles."""
 
-    def __init__(self, x: Factor, dtype: DType, memory: Memory, images: int, *axes: tuple[Axis, range]) -> None:
+    def __init__(self, channels: int, dtype: DType, memory: Memory, images: int, *axes: tuple[Axis, range]) -> None:
         down, across = (spread(*axis) for axis in axes)
-        channels, row, lanes = x.array.shape[2], images * across.pitch, LINE_BYTES // dtype.itemsize
+        row = images * across.pitch
         self._steps = (across.pitch, row, 1)
-        self.width = round_up(down.positions * row - across.pitch + across.positions, lanes)
-        step = round_up((down.positions + 1) * row + 1, lanes) | lanes
+        self.width = in_lines(down.positions * row - across.pitch + across.positions, dtype)
+        step = spaced((down.positions + 1) * row + 1, dtype)
         size = channels * step
         # By the phase across and then down. Each has room for shifts by a row and by a cell.
-        sheets = np.zeros((2, 2, round_up(size + row + 1, lanes)), dtype)
-        self._loaders = []
+        sheets = np.zeros((2, 2, in_lines(size + row + 1, dtype)), dtype)
+        self._slabs = []
         for (i, rows), (j, cells) in product(enumerate(down.lines), enumerate(across.lines)):
             slab = laid_out(sheets[j, i], (images, channels, rows.length, cells.length), (across.pitch, step, row, 1))
-            self._loaders.append(x.loader(slab, [rows, cells]))
-        halfway, whole = memory("halfway", 4, 2, round_up(size + row, lanes)), memory("whole", 16, channels, step)
+            self._slabs.append((slab[:, None], [rows, cells]))
+        halfway, whole = memory("halfway", 4, 2, in_lines(size + row, dtype)), memory("whole", 16, channels, step)
         cells_across = [sheets[tap % 2, :, tap // 2 :][:, : size + row] for tap in range(4)]
         cells_down = [halfway[:, tap % 2, tap // 2 * row :][:, :size] for tap in range(4)]
         self._operations = [
@@ -82,10 +82,10 @@ class _Tiles:
         self._x = whole[..., : self.width]
         self.memory = memory
 
-    def transformed(self, x: np.ndarray) -> np.ndarray:
+    def transformed(self, x: Factor) -> np.ndarray:
         """The matrices (16, channels, tiles)."""
-        for load in self._loaders:
-            load(x)
+        for slab in self._slabs:
+            x.loader(*slab)(())
         for operation, a, b, out in self._operations:
             operation(a, b, out)
         return self._x
@@ -113,13 +113,13 @@ def _blocks(
     block = fit((*extents[:2], across), prod, max(wanted, 1))
 
     memory = lru_cache(6)(lambda _, *shape: _planes(shape, dtype))
-    scratch = lru_cache(1)(partial(_Tiles, x, dtype, memory))
+    scratch = lru_cache(1)(partial(_Tiles, x.array.shape[2], dtype, memory))
     for columns, rows, images in cover(extents[::-1], block[::-1]):
         space = rows, columns
         cells, local, positions = zip(*map(around, axes, space))
         tiles = scratch(len(images), *zip(local, positions))
         place = tuple(slice(2 * part.start, 2 * part.stop) for part in space)
-        yield tiles, tiles.transformed(in_space(x.array[at(images)][:, 0], at(*cells))), at(images)[0], place
+        yield tiles, tiles.transformed(x.part(*at(images), slice(None), slice(None), *at(*cells))), at(images)[0], place
 
 
 def _filter_blocks(weight: Shape, dtype: DType) -> Iterator[tuple[slice, ...]]:

@@ -8,7 +8,7 @@ from typing import TypeGuard
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, add_up, at, cover, native, sum_along
+from gpuconv.cpu.blocks import Arrays, add_up, alike_blocks, at, cover, native, sum_along
 from gpuconv.cpu.lines import AnyAxis, Line, real_cells, starts
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.sweep import Sweep, window_layout
@@ -90,14 +90,20 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
         cells, local, _ = tiles.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
         divisors = divisors_at(problem, tiles.axes, positions, dtype)
-        for counts, alike in tiles.planes(y.shape):
-            sweep = sweep_for(counts, local.swept) if local.swept else None
+        for counts, alike in alike_blocks(y.shape[:2], tiles.block):
+            if local.swept:
+                sweep = sweep_for(counts, local.swept)
+                add, store = sweep.over(sources), sweep.into(targets)
             for planes in alike:
-                source, target = sources[planes], targets[planes]
-                sums = sweep(source) if sweep else _slab_sums(source, tiles, positions, dtype)
-                if sweep and target.dtype == dtype:  # copying short rows is quicker than dividing them
-                    sweep.store(target)
-                    sums = target
+                target = targets[planes]
+                if not local.swept:
+                    sums = _slab_sums(sources[planes], tiles, positions, dtype)
+                else:
+                    add(planes)
+                    sums = sweep.results
+                    if target.dtype == dtype:  # copying short rows is quicker than dividing them
+                        store(planes)
+                        sums = target
                 np.divide(0 if sums is None else sums, divisors, out=target, casting="unsafe")
 
 

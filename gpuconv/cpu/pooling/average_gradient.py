@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, at, cover, has_channels_last, native
+from gpuconv.cpu.blocks import Arrays, alike_blocks, at, cover, has_channels_last, native
 from gpuconv.cpu.lines import Index, Line, reaching
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.average import divisors_at, is_global, real_parts
@@ -44,11 +44,14 @@ def _sweep_shares(problem: Pool, tiles: Tiling, dy: np.ndarray, dx: np.ndarray) 
         for axis, part, over in zip(window, cells, positions):
             first = over.start * axis.stride + axis.span - 1 - axis.before - part.start
             shares.append((len(part), range(first, first + len(over) * axis.stride, axis.stride)))
-        for counts, alike in tiles.planes(dx.shape):
+        for counts, alike in alike_blocks(dx.shape[:2], tiles.block):
             sweep = sweep_for(counts, *shares)
+            divided = np.empty_like(sources[: counts[0], : counts[1]], dtype)
+            add, store = sweep.over(divided), sweep.into(targets)
             for planes in alike:
-                sweep(sources[planes].astype(dtype, copy=False) / divisors)
-                sweep.store(targets[planes])
+                np.divide(sources[planes].astype(dtype, copy=False), divisors, out=divided)
+                add(())
+                store(planes)
 
 
 def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:

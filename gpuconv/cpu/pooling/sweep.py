@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu.copying import LINE_BYTES, aligned, copy, laid_out
+from gpuconv.cpu.copying import LINE_BYTES, Key, Move, aligned, in_turn, laid_out, writer
 from gpuconv.cpu.sheets import Spread, spread, spread_everywhere
-from gpuconv.cpu.slabs import Loader
+from gpuconv.cpu.slabs import loader
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, Window, ceil_div, round_up
@@ -82,8 +82,8 @@ class Sweep:
         phases = list(product(*[along.lines for along in plan.spreads]))
         self._plan, self.run = plan, aligned((len(phases) * plan.sheet,), dtype)
         self.run.fill(fill)
-        self._loaders = [
-            Loader(laid_out(self.run, (*plan.shape[:2], *[a.length for a in lines]), plan.steps, i * plan.sheet), lines)
+        self._slabs = [
+            (laid_out(self.run, (*plan.shape[:2], *[a.length for a in lines]), plan.steps, i * plan.sheet), lines)
             for i, lines in enumerate(phases)
         ]
         self._steps: list[Callable[[], Any]] = []
@@ -97,25 +97,25 @@ class Sweep:
             self._stages.append((terms, self.run))
             for i, term in enumerate(terms[1:]):
                 self._steps.append(partial(operation, self.run if i else terms[0], term, out=self.run))
-        self._results = self._narrowed = laid_out(self.run, plan.shape, plan.strides)
-        pair = self._results.strides[-1]
+        self.results = self._narrowed = laid_out(self.run, plan.shape, plan.strides)
+        pair = self.results.strides[-1]
         if plan.stages and dtype.itemsize < pair and pair in (2, 4, 8):
-            self._narrowed = np.ndarray(plan.shape, f"<u{pair}", roomy, 0, self._results.strides)
+            self._narrowed = np.ndarray(plan.shape, f"<u{pair}", roomy, 0, self.results.strides)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """The true windows' results, which last until the next call."""
-        for load in self._loaders:
-            load(x)
+    def _reduce(self, _: Key) -> None:
         for step in self._steps:
             step()
-        return self._results
 
-    def store(self, target: np.ndarray) -> None:
-        """Copies the results. Narrowing an integer to its first bytes is quicker than stepping over the others."""
-        if self._narrowed is not self._results and target.dtype == self.run.dtype:
-            target.view(f"<u{target.itemsize}")[...] = self._narrowed
-        else:
-            copy(target, self._results)
+    def over(self, x: np.ndarray) -> Move:
+        """Fills `results`, those of the true windows, from some planes of `x`."""
+        return in_turn([*[loader(slab, lines, x) for slab, lines in self._slabs], self._reduce])
+
+    def into(self, y: np.ndarray) -> Move:
+        """Stores `results`. Narrowing an integer to its first bytes is quicker than stepping over the others."""
+        if self._narrowed is not self.results and y.dtype == self.run.dtype:
+            target, source = y.view(f"<u{y.itemsize}"), self._narrowed
+            return lambda planes: target.__setitem__(planes, source)
+        return writer(y, self.results)
 
     def finder(self, jumps: Sequence[int]) -> Callable[[], np.ndarray]:
         """Gives each window's first tap that holds its maximum, as the sum of its `jumps` along each axis.

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import product
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import SHORT_SUM, cover, equal_pieces, fit, has_channels_last
+from gpuconv.cpu.blocks import SHORT_SUM, cover, fit, has_channels_last
 from gpuconv.cpu.lines import AnyAxis, Line, Ragged, around, line, slab_length
 from gpuconv.cpu.slabs import is_empty, windows_along
 from gpuconv.geometry.boxes import Box
@@ -43,11 +42,6 @@ class Tiling(NamedTuple):
             return tuple(range(axis.size) for axis in self.axes), self, positions
         cells, window, local = zip(*map(around, self.swept, positions))
         return cells, self._replace(axes=window, swept=window), local
-
-    def planes(self, shape: Shape) -> Iterator[tuple[Shape, Iterator[tuple[slice, ...]]]]:
-        """Each size (batch, channels) that blocks have, and the planes of those blocks."""
-        for alike in product(*map(equal_pieces, shape[:2], self.block)):
-            yield tuple(parts[0].stop - parts[0].start for parts in alike), product(*alike)
 
     def input_boxes(self, shape: Shape) -> Iterator[Box]:
         """Boxes of the input's gradient, each a run of consecutive cells in its planes."""
@@ -106,7 +100,7 @@ def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -
     space, room = [axis.positions for axis in axes], cache
     if swept:  # a sweep has several arrays of a block's size, but blocks should not share most of their rows
         row = prod(axis.size for axis in swept[1:]) * (problem.channels if channels_last else 1)
-        room = min(max(cache // 4, 4 * (swept[0].span - swept[0].stride) * row), cache)
+        room = min(max(cache // 2, 4 * (swept[0].span - swept[0].stride) * row), cache)
 
     def slab_size(block: Shape) -> int:
         if swept:

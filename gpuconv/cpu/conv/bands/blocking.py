@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import fit
-from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, SMALL_PRODUCT, SMALL_SUM, WIDE
+from gpuconv.cpu.conv.matrices import FEWEST_COPIES, LONGEST_PRODUCT, SMALL_PRODUCT, SMALL_SUM, WIDE
 from gpuconv.cpu.copying import LINE_BYTES
 from gpuconv.cpu.sheets import spread
 from gpuconv.geometry.boxes import dense_strides, pieces
@@ -14,7 +14,6 @@ from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, posi
 
 _MOST_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _FEWEST_COLUMNS = 7
-_FEWEST_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than bands are set up
 
 
 class Blocking(NamedTuple):
@@ -45,9 +44,7 @@ def _pays(weight: Shape, window: Window, batch: int) -> bool:
     # With a single axis the columns are the batch, and both x and y have to be transposed.
     saves_copies = len(window) > 1 or height >= 8 * (channels + filters)
     return (
-        saves_copies
-        and columns >= _FEWEST_COLUMNS
-        and groups * height * window[0].positions * columns >= _FEWEST_COPIES
+        saves_copies and columns >= _FEWEST_COLUMNS and groups * height * window[0].positions * columns >= FEWEST_COPIES
     )
 
 

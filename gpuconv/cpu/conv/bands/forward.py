@@ -33,7 +33,7 @@ class _Products:
 
     def __init__(self, band: np.ndarray, scratch: Scratch, block: Blocking) -> None:
         self._band, self._scratch, self._block, self._results = band, scratch, block, scratch.results()
-        self._sums, self._products = scratch.true(self._results), []
+        self.sums, self._products = scratch.true(self._results), []
         # The later parts of a long sum go to a spare array first.
         spares = scratch.cut(scratch.results() if block.parts > 1 else self._results)
         for (*_, span), x, y, spare in zip(scratch.tiles, scratch.x, scratch.cut(self._results), spares):
@@ -61,12 +61,11 @@ class _Products:
         self._multiply(groups)
         np.copyto(results, plain, where=~(np.isfinite(plain) & np.isfinite(results)))
 
-    def sums(self, groups: slice) -> np.ndarray:
-        """As (batch, groups, filters, *positions), until the next call."""
+    def update(self, groups: slice) -> None:
+        """Fills `sums`, which are (batch, groups, filters, *positions)."""
         self._multiply(groups)
         if self._block.tile > 1 and not isfinite(np.vdot(self._results, self._results).real):
             self._confine(groups)
-        return self._sums
 
 
 def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
@@ -78,7 +77,8 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
         for scratch, places, planes in batches(inputs, shape[1], window, block):
             products = _Products(band, scratch, block)
             for cells, space in places:
-                source, target = inputs.array[cells], outputs.part(space)
+                lower, finish = scratch.lowerer(inputs.part(*cells)), outputs.part(space).finisher(products.sums)
                 for place in planes:
-                    scratch.lower(source[place])
-                    target.part(place).finish(products.sums(place[1]))
+                    lower(place)
+                    products.update(place[1])
+                    finish(place)

@@ -9,7 +9,7 @@ from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Scratch, batches
 from gpuconv.cpu.conv.matrices import SMALL_RESULT
 from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.copying import clear, copy, laid_out
+from gpuconv.cpu.copying import clear, laid_out
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window
 
@@ -67,13 +67,16 @@ def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
         for scratch, places, planes in batches(inputs, filters, window, block):
             gradient = _Gradient(scratch, terms, block)
             for cells, space in places:
-                source, grads = inputs.array[cells], y.array[:, chunk][space]
-                for images, groups in planes:
-                    scratch.lower(source[images, groups])
-                    copy(gradient.y, y.converted(grads[images, groups]))
+                lower, read = (
+                    scratch.lowerer(inputs.part(*cells)),
+                    y.part(slice(None), chunk).part(*space).reader(gradient.y),
+                )
+                for place in planes:
+                    lower(place)
+                    read(place)
                     sums = gradient.sums()
                     if block.flat and not isfinite(np.vdot(sums, sums).real):
                         _drop_false_windows(scratch)
                         sums = gradient.sums()
-                    total[groups] += sums
+                    total[place[1]] += sums
         target.finish(total.reshape(target.array.swapaxes(2, 3).shape).swapaxes(2, 3))

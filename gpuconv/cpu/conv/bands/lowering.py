@@ -7,17 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu.blocks import at, cover, equal_pieces, runs
+from gpuconv.cpu.blocks import alike_blocks, at, cover, runs
 from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved
 from gpuconv.cpu.conv.operands import Factor
-from gpuconv.cpu.copying import LINE_BYTES, aligned, by_rows, clear, laid_out
-from gpuconv.cpu.lines import Line, around, line
+from gpuconv.cpu.copying import Key, Move, aligned, by_rows, clear, in_lines, in_turn, laid_out
+from gpuconv.cpu.lines import Line, around, line, without_padding
 from gpuconv.cpu.sheets import Spread, spread
 from gpuconv.geometry.boxes import dense_strides
-from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.window import Shape, Window, positions, round_up
-
-Key = tuple[slice, ...]
+from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.window import Shape, Window, positions
 
 
 class Tiles(NamedTuple):
@@ -62,12 +60,8 @@ def _sections(window: Window, block: Blocking) -> list[Section]:
     for rows, columns in product(heights, cover(positions(window[1:]), block.columns[1:])):
         cells, axes, local = zip(*map(around, window, (rows, *columns)))
         if (axes, local) not in sections:
-            first, skipped = line(axes[0], local[0], range(axes[0].taps)), 0
-            if block.unpadded and first.moves:
-                ((real, source),) = first.moves
-                assert isinstance(real, slice)
-                skipped, length = real.start, real.stop - real.start
-                first = first._replace(length=length, moves=[(slice(length), source)])
+            first = line(axes[0], local[0], range(axes[0].taps))
+            first, skipped = without_padding(first) if block.unpadded else (first, 0)
             tiles = list(_tiles(first, skipped, block.tile, block.depth))
             sections[axes, local] = Section(first, list(map(spread, axes[1:], local[1:])), tiles, [])
         sections[axes, local].places.append(((whole,) * 3 + at(*cells), (whole,) * 3 + at(rows, *columns)))
@@ -77,14 +71,14 @@ def _sections(window: Window, block: Blocking) -> list[Section]:
 class Scratch:
     """The arrays and views that serve every block of a section with one (batch, groups, channels)."""
 
-    def __init__(self, lead: Shape, filters: int, x: Factor, section: Section, block: Blocking) -> None:
-        (batch, groups, channels), (first, later, tiles, _), dtype = lead, section, accumulator(x.dtype)
+    def __init__(self, lead: Shape, filters: int, dtype: DType, section: Section, block: Blocking) -> None:
+        (batch, groups, channels), (first, later, tiles, _) = lead, section
         self.columns, taps = (batch, *[along.positions for along in later]), [along.taps for along in later]
         row, *steps = dense_strides((1, batch, *[along.pitch for along in later]), range(len(later) + 2))
         self.steps = tuple(steps) if block.flat else dense_strides(self.columns, range(len(steps)))
         used = 1 + sum((count - 1) * step for count, step in zip(self.columns, self.steps))
         # BLAS is slow at partial vectors.
-        width = round_up(used, LINE_BYTES // dtype.itemsize)
+        width = in_lines(used, dtype)
 
         shape = (groups, first.length, channels, *taps, width)
         self.lowered = aligned(shape, dtype)
@@ -94,11 +88,11 @@ class Scratch:
         out_of = (channels * first.length * row, row, first.length * row)
         size = groups * out_of[0] + width + sum(along.reach * step for along, step in zip(later, steps[1:]))
         phases = list(product(*[enumerate(along.lines) for along in later]))
-        sheets, self._loaders, self._copies = np.zeros((len(phases), size), dtype), [], []
+        sheets, self._slabs, self._copies = np.zeros((len(phases), size), dtype), [], []
         for sheet, phase in zip(sheets, phases):
             lines = [first, *[along for _, along in phase]]
             slab = laid_out(sheet, (*lead, *[a.length for a in lines]), (steps[0], *out_of[::2], row, *steps[1:]))
-            self._loaders.append(x.loader(slab, lines))
+            self._slabs.append((slab, lines))
             rows = (*shape[:3], *[along.taps for along in lines[1:]])
             start = sum(number * step for (number, _), step in zip(phase, into[3:]))
             to = (*into[:3], *[len(along.lines) * step for along, step in zip(later, into[3:])])
@@ -118,10 +112,13 @@ class Scratch:
             for _, number, _, cell, span in tiles
         ]
 
-    def lower(self, x: np.ndarray) -> None:
-        for load, (target, source) in zip(self._loaders, self._copies):
-            load(x)
+    def _copy(self, _: Key) -> None:
+        for target, source in self._copies:
             target[...] = source
+
+    def lowerer(self, x: Factor) -> Move:
+        """Fills `lowered` from some planes of a block's cells."""
+        return in_turn([*[x.loader(*slab) for slab in self._slabs], self._copy])
 
     def results(self) -> np.ndarray:
         """A new array (groups, positions, filters, width)."""
@@ -146,8 +143,7 @@ def batches(
     x: Factor, filters: int, window: Window, block: Blocking
 ) -> Iterator[tuple[Scratch, list[tuple[Key, Key]], list[Key]]]:
     """Scratch, with the places in space and the (batch, groups) of the blocks that it serves."""
-    shape = x.array.shape
-    cuts = equal_pieces(shape[0], block.columns[0]), equal_pieces(shape[1], block.groups)
-    for section, images, groups in product(_sections(window, block), *cuts):
-        lead = (images[0].stop - images[0].start, groups[0].stop - groups[0].start, shape[2])
-        yield Scratch(lead, filters, x, section, block), section.places, list(product(images, groups))
+    shape, dtype = x.array.shape, accumulator(x.dtype)
+    for section in _sections(window, block):
+        for counts, planes in alike_blocks(shape[:2], (block.columns[0], block.groups)):
+            yield Scratch((*counts, shape[2]), filters, dtype, section, block), section.places, list(planes)

@@ -1,0 +1,57 @@
+"""Which convolutions go by shifts, and how. Weights are (groups, filters, channels, *taps)."""
+
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.conv.matrices import FEWEST_COPIES, SMALL_SUM
+from gpuconv.cpu.lines import without_padding
+from gpuconv.cpu.sheets import SLACK, Spread, spread, spread_of
+from gpuconv.geometry.window import Shape, Window, positions
+
+_FEW_DOTS = 30  # weights in a group whose gradients are quicker as dot products than after copying
+
+
+class Plan(NamedTuple):
+    spreads: list[Spread]  # the input's; a run has (first axis, images, later axes)
+    after: int  # taps that shift the results
+    dilation: int  # between those, in rows
+    skipped: int  # rows of padding before the first one that is multiplied
+    depth: int  # rows of the lowered matrix
+    cells: int  # of one image's run
+    size: int  # of its scratch for one group
+    dots: bool  # each weight's gradient is a dot product of two runs where they lie
+
+
+@lru_cache(maxsize=256)
+def plan(weight: Shape, window: Window) -> Plan:
+    spreads, filters, depth = [spread(axis, range(axis.positions)) for axis in window], weight[1], prod(weight[2:])
+    (first, *others), after, skipped = spreads[0].lines, 1, 0
+    if not others and depth // first.taps + filters * first.taps < depth:
+        (real, skipped), after = without_padding(first), first.taps
+        spreads[0] = spread_of(real._replace(positions=real.length, taps=1))
+    row, depth = prod(along.pitch for along in spreads[1:]), depth // after
+    cells, sheets = spreads[0].positions * row, weight[2] * prod(len(along.lines) for along in spreads)
+    size = sheets * (prod(along.positions + along.reach for along in spreads) + SLACK)
+    size += depth * (cells + SLACK) + filters * (after + 1) * (first.length * row + SLACK)
+    return Plan(spreads, after, first.dilation, skipped, depth, cells, size, prod(weight[1:]) <= _FEW_DOTS)
+
+
+def _pays(weight: Shape, window: Window, batch: int, gradient: bool) -> bool:
+    """Against bands, which have much to do for each row of a plane."""
+    found, count = plan(weight, window), prod(positions(window))
+    if weight[0] == 1 or 2 * found.cells > 3 * count or batch * count * weight[0] * prod(weight[2:]) < FEWEST_COPIES:
+        return False
+    if gradient:
+        return found.after > 1 or weight[1] > 1 or found.dots
+    return weight[1] == 1 and (batch * prod(positions(window[1:])) <= 16 or window[0].dilation > 1)
+
+
+def suits(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool) -> bool:
+    largest = max(prod(weight), prod(axis.covered for axis in window))
+    if len(window) < 2 or window[0].taps > SMALL_SUM or largest > blocks.MOST_BYTES // 8:
+        return False
+    found = plan(weight, window)
+    fits = found.depth <= SMALL_SUM and found.size * itemsize <= blocks.MOST_BYTES
+    return fits and _pays(weight, window, batch, gradient)

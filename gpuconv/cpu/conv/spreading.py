@@ -1,0 +1,150 @@
+"""The input gradient with zero padding, as col2im on whole runs.
+
+One product gives every tap's terms for a plane of the output's gradient. Zeros keep its rows apart, so a phase of the
+stride is a sum of shifted runs, and BLAS adds those up in place.
+"""
+
+from functools import cache, lru_cache, partial
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import alike_blocks
+from gpuconv.cpu.conv.matrices import FEWEST_COPIES, LONGEST_PRODUCT, SMALL_SUM, WIDE, matrices, multiply
+from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
+from gpuconv.cpu.copying import Key, Move, aligned, clear, in_lines, in_turn, laid_out, spaced
+from gpuconv.cpu.sheets import SLACK
+from gpuconv.geometry.boxes import dense_strides
+from gpuconv.geometry.window import Shape, Window, ceil_div, positions, taps
+
+
+class _Margins(NamedTuple):
+    """Zeros that the phases read around the positions, along each axis."""
+
+    before: Shape
+    after: Shape
+    pitches: Shape  # neighbouring rows share theirs
+
+
+@lru_cache(maxsize=256)
+def _margins(window: Window) -> _Margins:
+    sliding = [[phase.axis for phase in axis_phases(axis)] for axis in window]
+    before = tuple(max([0, *[axis.before for axis in axes]]) for axes in sliding)
+    after = tuple(max([0, *[axis.after for axis in axes]]) for axes in sliding)
+    longest = (max([0, *[axis.positions for axis in axes]]) for axes in sliding)
+    pitches = (max(axis.positions + max(a, b), most) for axis, a, b, most in zip(window, before, after, longest))
+    return _Margins(before, after, tuple(pitches))
+
+
+def _cells(window: Window) -> int:
+    """Of one image's run, margins included."""
+    before, after, pitches = _margins(window)
+    return (before[0] + window[0].positions + after[0]) * prod(pitches[1:])
+
+
+def suits(weight: Shape, window: Window, itemsize: int) -> bool:
+    """For a weight (groups, filters, channels)."""
+    count = prod(taps(window))
+    if len(window) < 2 or count > SMALL_SUM or weight[1] > LONGEST_PRODUCT:
+        return False
+    return max(count, weight[1]) * _cells(window) * itemsize <= blocks.MOST_BYTES
+
+
+def pays(weight: Shape, window: Window, batch: int, against_phases: bool) -> bool:
+    """Against plain col2im, or against phases, which copy each filter's gradient once for every tap."""
+    (groups, filters, channels), count = weight, prod(taps(window))
+    if count == 1 or 2 * batch * groups * channels * count * prod(positions(window)) < FEWEST_COPIES:
+        return False
+    strides = prod(axis.stride for axis in window)
+    if strides > prod(axis.positions for axis in window) or _cells(window) > 3 * prod(positions(window)):
+        return False
+    if not against_phases:
+        return True
+    return count <= strides * max(filters / 2, 2.25) if strides > 1 else filters >= max(2.5 * channels, 16)
+
+
+class _Terms:
+    """The scratch for blocks of some (images, groups, channels). A run has (first axis, images, later axes)."""
+
+    def __init__(self, y: Factor, x: Output, window: Window, counts: Shape) -> None:
+        (images, groups, channels), dtype, (before, after, pitches) = counts, x.dtype, _margins(window)
+        row, image, *later = dense_strides((1, images, *pitches[1:]), range(len(window) + 1))
+        filters, width = y.array.shape[2], in_lines(window[0].positions * row, dtype)
+        self._images, self._image, self._steps = images, image, (row, *later)
+        # NumPy keeps a product of one term from BLAS, so that gets a second of zeros.
+        grads = aligned((groups, max(filters, 2), spaced(width, dtype)), dtype)
+        clear(grads)
+        self.grads, steps = grads[..., :width], (image, grads[0].size, grads.shape[2], *self._steps)
+        self.load = y.reader(laid_out(grads, (images, groups, filters, *positions(window)), steps))
+
+        self._start = in_lines(sum(map(prod, zip(before, self._steps))), dtype)
+        end = sum(map(prod, zip(after, self._steps))) + row + in_lines(1, dtype)
+        self._terms = aligned((groups, channels, *taps(window), spaced(self._start + width + end, dtype)), dtype)
+        runs = self._terms.reshape(groups, -1, self._terms.shape[-1])
+        runs[..., : self._start] = runs[..., self._start + width :] = 0
+        self.products = runs[..., self._start : self._start + width]
+        self._scratch = cache(partial(aligned, dtype=dtype))  # the phases take turns
+        self.store = in_turn([self._phase(x, phase) for phase in product(*map(axis_phases, window))])
+
+    def _shifted(self, phase: tuple[Phase, ...]) -> tuple[int, list[tuple[int, int]]]:
+        """Where a phase's first run starts among the terms, and the (count, step) of each axis with more than one."""
+        terms, start, axes = self._terms, self._start, []
+        for (_, part, axis), count, apart, step in zip(phase, terms.shape[2:], terms.strides[2:], self._steps):
+            # A phase's taps come reversed, so its first in memory has the longest shift.
+            numbers, far = range(count)[part], apart // terms.itemsize
+            start += numbers[-1] * far + (axis.span - 1 - axis.before) * step
+            axes += [(axis.taps, -numbers.step * far - axis.dilation * step)] * (axis.taps > 1)
+        return start, axes
+
+    def _phase(self, x: Output, phase: tuple[Phase, ...]) -> Move:
+        sums, (start, axes), extents = self._terms, self._shifted(phase), [part.axis.positions for part in phase]
+        lead, length, products = sums.shape[:2], in_lines(extents[0] * self._steps[0], sums.dtype), []
+        apart = [stride // sums.itemsize for stride in sums.strides[:2]]
+        if axes:
+            counts, steps = zip(*axes[::-1])
+            runs = laid_out(sums, (*lead, *counts, length), (*apart, *steps, 1), start)
+            # After the first axis, what is left of the taps lies evenly spaced.
+            for _ in axes[:2]:
+                sums = self._scratch((*runs.shape[:-2], length))
+                products.append((np.ones(runs.shape[-2], sums.dtype), runs, sums))
+                runs = sums.reshape(*lead, -1, length)
+            apart, start = [lead[1] * length, length], 0
+        true = laid_out(sums, (self._images, *lead, *extents), (self._image, *apart, *self._steps), start)
+        finish = x.part((slice(None),) * 3 + tuple(part.cells for part in phase)).finisher(true)
+
+        def store(index: Key) -> None:
+            for operands in products:
+                np.matmul(*operands)
+            finish(index)
+
+        return store
+
+
+def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
+    """Of x's (images, groups, channels). Enough of the first and last repay BLAS for packing the other matrix."""
+    (batch, groups, channels), count, cells = shape[:3], prod(taps(window)), _cells(window)
+    room, most = (size // itemsize // (cells + SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MOST_BYTES))  # in runs
+    weights = max(blocks.MOST_BYTES // itemsize // (filters * count), 1)
+    members = min(max(min(max(room, 8 * filters), most) // count, 1), channels, weights)
+    runs, wanted = members * count + filters, ceil_div(min(2 * WIDE, 16 * filters), cells)
+    images = min(max(min(wanted, most // runs), room // (groups * runs), 1), batch)
+    return images, max(min(room // (images * runs), weights // members), 1), members
+
+
+def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
+    clear_gaps(x, window)
+    filters = y.array.shape[2]
+    for counts, places in alike_blocks(x.array.shape, _block(x.array.shape, filters, window, x.dtype.itemsize)):
+        terms, loaded = _Terms(y, x, window, counts), None
+        for place in places:
+            if loaded != place[:2]:
+                terms.load(loaded := place[:2])
+            weights = matrices(w.converted(w.array[place[1], :, place[2]]), (counts[1], filters, -1))
+            if filters == 1:
+                weights = np.concatenate([weights, np.zeros_like(weights)], 1)
+            multiply(weights.swapaxes(1, 2), terms.grads, terms.products)
+            terms.store(place)

@@ -1,0 +1,156 @@
+"""The maxima of a block of windows, and where they are."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import at, native
+from gpuconv.cpu.copying import Key, in_turn
+from gpuconv.cpu.lines import Line, real_cells, starts
+from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
+from gpuconv.cpu.pooling.sweep import Sweep, window_layout
+from gpuconv.cpu.pooling.tiling import Tiling, along_axes, reduce_windows
+from gpuconv.cpu.slabs import in_space, load, windows
+from gpuconv.geometry.boxes import Box, boxes
+from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
+from gpuconv.geometry.window import Shape
+
+FEW_TAPS = 32  # up to here, comparing tap by tap beats an argmax per window
+
+
+def _comparable(dtype: DType) -> tuple[DType, Any]:
+    """The type to compare in, and its lowest value, which stands for padding."""
+    dtype = native(dtype)
+    if is_inexact(dtype):
+        return accumulator(dtype), -np.inf
+    return dtype, False if dtype.kind == "b" else np.iinfo(dtype).min
+
+
+def _first_taps(slab: np.ndarray, lines: Sequence[Line], best: np.ndarray) -> np.ndarray:
+    """Each window's first tap that holds `best`, counted in C order."""
+    view, rank = windows(slab, lines), len(lines)
+    shape = view.shape[2 : 2 + rank]
+    count = prod(shape)
+    if count > FEW_TAPS:
+        view = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0))
+        found = np.empty(best.shape, np.intp)
+        for box in boxes(best.shape, blocks.CACHE_BYTES // slab.itemsize // count):
+            found[at(*box)] = view[at(*box)].reshape(*map(len, box), count).argmax(-1)
+        return found
+    has_nan = best.dtype.kind == "f" and np.isnan(best.max())
+    from_end = np.zeros_like(best, np.uint8)
+    for number, tap in enumerate(np.ndindex(shape)):
+        values = view[:, :, *tap]
+        hit = values == best
+        if has_nan:
+            hit |= np.isnan(values)
+        np.maximum(from_end, hit.view(np.uint8) * np.uint8(count - number), out=from_end)
+    return count - from_end
+
+
+def _flat(steps: Shape, cells: Sequence[np.ndarray]) -> np.ndarray:
+    """The indices within a plane of a grid of cells."""
+    return reduce(np.add, along_axes([cell * step for cell, step in zip(cells, steps)]))
+
+
+def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`table[keys]`, but quicker, and laid out like `keys`, which has no gaps."""
+    found = np.empty_like(keys, table.dtype)
+    table.take(keys.ravel("K"), out=found.ravel("K"), mode="wrap")
+    return found
+
+
+def _slab_maxima(x: np.ndarray, tiles: Tiling, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
+    """Given the steps between indices along each axis, also how far each maximum is from its first tap."""
+    dtype, lowest = _comparable(x.dtype)
+    if tiles.by_axis and not steps:
+        cells = in_space(x, at(*cells_under(tiles, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.maximum, cells, tiles, positions), None
+    best: Any = None
+    offsets: Any = None
+    for taps, lines in tiles.lines(positions):
+        slab = load(x, lines, dtype, lowest)
+        values = reduce_windows(np.maximum, slab, lines, dtype)
+        if steps:
+            spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(tiles.axes, taps)]
+            found = _look_up(_flat(steps, spans).ravel(), _first_taps(slab, lines, values))
+            offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
+        best = values if best is None else np.maximum(best, values)
+    return best, offsets
+
+
+class Search:
+    """Serves every block of some size at these positions, in planes whose indices have these steps.
+
+    The functions that it makes take a block's planes. Their maxima may be another NaN or the other zero than the first.
+    """
+
+    def __init__(self, dtype: DType, steps: Shape, counts: Shape, tiles: Tiling, positions: Box) -> None:
+        self._steps, self._tiles, self._positions, self._sweep = steps, tiles, positions, None
+        self._dtype, self._lowest = _comparable(dtype)
+        if tiles.swept:
+            plan = window_layout(counts, tiles.swept, tiles.channels_last, True)
+            self._sweep = Sweep(np.maximum, plan, self._dtype, self._lowest)
+
+    @cached_property
+    def _finder(self) -> Callable[[], np.ndarray]:
+        assert self._sweep
+        return self._sweep.finder([axis.dilation * step for axis, step in zip(self._tiles.axes, self._steps)])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The index of each window's first tap."""
+        return _flat(self._steps, list(map(starts, self._tiles.axes, self._positions)))
+
+    def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Key], np.ndarray]:
+        """Stores the maxima in `y`, and gives them in the type that they were compared in."""
+        if sweep := self._sweep:
+            fill = in_turn([sweep.over(x), sweep.into(y)])
+
+        def pool(planes: Key) -> np.ndarray:
+            if sweep:
+                fill(planes)
+                return y[planes] if y.dtype == self._dtype else sweep.results
+            y[planes] = best = _slab_maxima(x[planes], self._tiles, self._positions, None)[0]
+            return best
+
+        return pool
+
+    def locator(self, x: np.ndarray) -> Callable[[Key], tuple[np.ndarray, np.ndarray]]:
+        """Gives the maxima, and in a new array exactly where they are, counted from `starts`."""
+        if sweep := self._sweep:
+            fill = sweep.over(x)
+
+        def locate(planes: Key) -> tuple[np.ndarray, np.ndarray]:
+            tiles, least = self._tiles, np.nan
+            if sweep:
+                fill(planes)
+                best, least = sweep.results, np.minimum.reduce(sweep.run)
+            if least == least:
+                offsets = self._finder().astype(np.intp)
+            else:
+                best, offsets = _slab_maxima(x[planes], tiles, self._positions, self._steps)
+            if not least > self._lowest and (ties_with_padding := best == self._lowest).any():
+                firsts = [real_cells(axis, part)[0] for axis, part in zip(tiles.axes, self._positions)]
+                np.copyto(offsets, _flat(self._steps, firsts) - self.starts, where=ties_with_padding)
+            return best, offsets
+
+        return locate
+
+    def is_ambiguous(self, best: np.ndarray, x: np.ndarray) -> bool:
+        """Whether the order of comparisons could matter: NaNs have payloads, and the two zeros are equal."""
+        if best.dtype.kind != "f":
+            return False
+        smallest = np.minimum.reduce(np.abs(best), None)
+        if smallest != 0:
+            return bool(smallest != smallest)
+        slabs: Iterable[np.ndarray] = [x]
+        if not self._sweep or x.dtype != best.dtype:
+            slabs = (load(x, lines, best.dtype) for _, lines in self._tiles.lines(self._positions))
+        # Read as an integer, -0.0 is the lowest there is.
+        bits = np.dtype(f"i{best.itemsize}")
+        return any(slab.view(bits).min() == np.iinfo(bits).min for slab in slabs)
