@@ -150,7 +150,7 @@ INLINE void load_box(T* tile, const T* array, const Box& box, const Place& place
     }
     with_width<WIDEST<T>>(box.width, [&](auto width) {
       constexpr int N = width.value;
-      if constexpr (HAS_ASYNC_COPY && ADJACENT && N * sizeof(T) >= 4) {
+      if constexpr (HAS_ASYNC_COPY && (ADJACENT || N == 1) && N * sizeof(T) >= 4) {
         ROLLED for (; run.in_box(); run.next(box)) start_copy<N>(tile + run.slot, array + run.at, run.in_array());
       } else {
         load_through_registers<N, ADJACENT>(tile, box.pitch[INNER], array, box, run);

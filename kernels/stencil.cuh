@@ -1,8 +1,9 @@
 // A window that slides through registers. One thread takes a patch and a band of BAND filter rows, and reads each
-// cell under them once. A band is a part of one plane of the filter, or whole planes.
+// cell under them once. A band is a part of one plane of the filter, or whole planes. If CARRIED > 1, the filter
+// has one source channel, and the one band stands for each of its planes.
 #include "halo.cuh"
 
-constexpr int BANDS = FILTER_ROWS / BAND;
+constexpr int BANDS = FILTER_ROWS / (BAND * CARRIED);
 constexpr int BAND_TAPS = BAND * TAP_COLUMNS;
 constexpr int BAND_ROWS = least(BAND, TAP_ROWS), BAND_PLANES = BAND / BAND_ROWS;
 
@@ -33,6 +34,13 @@ __device__ constexpr bool is_read(int cell_row) {
   return false;
 }
 
+// Makes room for the next plane of positions, at index 0.
+template <class Plane>
+INLINE void carry(Plane (&planes)[CARRIED]) {
+  UNROLL for (int back = CARRIED - 1; back > 0; back--) planes[back] = planes[back - 1];
+  planes[0] = {};
+}
+
 // Calls `use` with each constant below N. A loop would be unrolled with its dead branches, which compiles slowly.
 template <int N, class Use>
 INLINE void for_each_below(Use use) {
@@ -44,18 +52,18 @@ INLINE void for_each_below(Use use) {
 
 // Calls `use(row, column, tap, cell)` for each position of the patch and each tap of the band that meets a cell.
 template <class Use>
-INLINE void for_each_product(const Box& source, const Patch& patch, int band, int oldest, Use use) {
+INLINE void for_each_product(const Tiling& tiling, const Patch& patch, int band, int buffer, Use use) {
   constexpr int LAST_ROW = ((PATCH_ROWS - 1) * STRIDE[1] + (BAND_ROWS - 1) * DILATION[1] + LEAD[1]) / SPREAD[1];
   constexpr int LAST = ((PATCH_COLUMNS - 1) * STRIDE[2] + (TAP_COLUMNS - 1) * DILATION[2] + LEAD[2]) / SPREAD[2];
   constexpr int FIRST = (LEAD[2] + SPREAD[2] - 1) / SPREAD[2];
   constexpr int CHUNK = chunk_for<T>(PATCH_COLUMNS * STRIDE[2] / SPREAD[2]);
   const T* corners[BAND_PLANES];
   UNROLL for (int plane = 0; plane < BAND_PLANES; plane++)
-    corners[plane] = source_tile() + patch.source_slot(source, band * BAND + plane * BAND_ROWS, oldest);
+    corners[plane] = patch.corner(tiling, band * BAND + plane * BAND_ROWS, buffer);
   for_each_below<(LAST_ROW + 1) * BAND_PLANES>([&](auto number) {
     constexpr int CELL_ROW = decltype(number)::value / BAND_PLANES, PLANE = decltype(number)::value % BAND_PLANES;
     if constexpr (is_read(CELL_ROW)) {
-      const auto cells = read_row<FIRST, LAST, CHUNK>(corners[PLANE] + CELL_ROW * source.pitch[ROW]);
+      const auto cells = read_row<FIRST, LAST, CHUNK>(corners[PLANE] + CELL_ROW * tiling.source.pitch[ROW]);
       for_each_below<PATCH_ROWS>([&](auto row) {
         constexpr int PATCH_ROW = decltype(row)::value, BAND_ROW = band_row(CELL_ROW, PATCH_ROW);
         if constexpr (BAND_ROW >= 0) {

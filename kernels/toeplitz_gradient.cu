@@ -12,19 +12,20 @@ using Product = Toeplitz<M, (TAP_COLUMNS + 7) / 8, PATCH_COLUMNS>;
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
     toeplitz_gradient(const T* x, const T* y, float* partials, const Params p) {
   const Tiling& tiling = p.tiling;
-  const Share share(p);
+  const Share share(tiling);
   const int warps = blockDim.x / 32, x_pitch = tiling.source.pitch[ROW], y_pitch = tiling.positions.pitch[ROW];
 
   // Tensor cores round toward zero, so they add only one patch at a time.
   float totals[Product::COUNT] = {};
-  share.for_each_tile(x, y, p, [&](const Place& place, int) {
+  for_each_tile(x, y, tiling, share, [&](const Step& step) {
+    const Place place = step.place();
     ROLLED for (int number = threadIdx.x / 32; number < tiling.patch_count; number += warps) {
       const Patch patch(number, tiling);
       const int real_rows = patch.real(ROW, tiling.positions, place);
       const auto under = [&](int filter_row) {
-        return source_tile() + patch.source_slot(tiling.source, least(filter_row, FILTER_ROWS - 1));
+        return patch.corner(tiling, least(filter_row, FILTER_ROWS - 1), step.number);
       };
-      const T* own_y = positions_tile<T>(tiling) + patch.slot(tiling.positions);
+      const T* own_y = positions_tile(tiling, step) + patch.slot(tiling.positions);
       const T* rows[M];
       UNROLL for (int m = 0; m < M; m++) rows[m] = under(Product::pointed_row(m)) + Product::pointed_column();
       Product product;
@@ -48,6 +49,6 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
   UNROLL for (int i = 0; i < Product::COUNT; i++) {
     const int filter_row = Product::row(i), tap = Product::column(i);
     if (filter_row < FILTER_ROWS && tap < TAP_COLUMNS)
-      share.write(partials, p, slot, channel, filter_row * TAP_COLUMNS + tap, totals[i]);
+      write_partial(partials, tiling, share, slot, channel, filter_row * TAP_COLUMNS + tap, totals[i]);
   }
 }

@@ -62,14 +62,35 @@ def test_large_filters_on_tensor_cores(busy, direction):
 
 
 @pytest.mark.parametrize("direction", PASSES)
-def test_a_ring_of_planes_walks_along_the_depth(busy, direction):
+@pytest.mark.parametrize(("way", "dtype"), [("4x7, 12 lanes, ring", "float16"), ("12 lanes, carried", "float32")])
+def test_a_block_walks_along_the_depth(busy, way, dtype, direction):
     steps = set()
     for shape in (1, 1, 3, 4), (2, 11, 9, 16), (1, 37, 5, 6):
-        case = sized(depthwise(12, (3, 3, 3), 1), *shape).case(direction, np.float16, last="xy")
+        case = sized(depthwise(12, (3, 3, 3), 1), *shape).case(direction, dtype, last="xy")
         case.arrays["y" if direction == "backward_input" else "x"][0, 5, -1, -1, -1] = np.inf
-        (plan,) = case.check_plans(busy, labelled("stencil 4x7, 12 lanes, ring"))
+        (plan,) = case.check_plans(busy, lambda plan: way in plan.label)
         steps.add(plan.launches[0].params["tiling"]["steps"])
     assert max(steps) > 3
+
+
+@pytest.mark.parametrize(
+    ("direction", "mode", "fused"),
+    [("forward", "zeros", "relu"), ("forward", "circular", None), ("backward_weight", "zeros", None)],
+)
+def test_carried_planes_through_wide_padding(busy, direction, mode, fused):
+    layer = depthwise(2, (4, 2, 3), ((5, 6), (1, 0), (1, 1)), stride=(1, 1, 2), padding_mode=mode)
+    for shape in (1, 1, 3, 5), (2, 2, 9, 16), (1, 31, 8, 13):
+        case = sized(layer, *shape).case(direction, fused=fused)
+        case.arrays["y"][0, 0, 0, 0, 0] = np.inf  # its window holds only padding
+        case.check_plans(busy, lambda plan: "carried" in plan.label)
+
+
+@pytest.mark.parametrize(("dtype", "label"), [("float32", "stencil 8x4, ring"), ("float16", "toeplitz 16x64, ring")])
+def test_a_lone_volume_loads_its_next_plane_ahead(busy, dtype, label):
+    for shape in (1, 2, 3, 5), (1, 19, 21, 72), (2, 7, 9, 131):
+        case = sized(depthwise(1, (5, 5, 5), 2), *shape).case("forward", dtype)
+        case.arrays["x"][0, 0, 1, -1, 2] = np.inf
+        case.check_plans(busy, labelled(f"{label}, ahead"))
 
 
 @pytest.mark.parametrize(
@@ -184,3 +205,45 @@ def test_wide_indices(busy, direction, monkeypatch):
 def test_a_card_without_tensor_cores_or_async_copies(emulator):
     case = sized(LARGE, 2, 10, 24).case("forward", np.float16)
     assert [plan.label for plan in case.check_plans(emulator.on(T4), NARROWEST)] == ["stencil 4x8"]
+
+
+def several_filters(plan):
+    return plan.label.startswith("stencil") and plan.label.endswith("filters")
+
+
+@pytest.mark.parametrize("last", ["", "xwy"])
+@pytest.mark.parametrize(
+    "layer", [Layer((), (138, 3, 3, 3), 2, 1), Layer((), (24, 3, 5, 5), 4, 2, padding_mode="reflect")], ids=["4", "3"]
+)
+def test_a_block_takes_many_tiles_for_its_filters(busy, layer, last):
+    most_tiles = 0
+    for shape in (1, 3, 3), (3, 16, 32), (2, 93, 135):
+        case = sized(layer, *shape).case("forward", last=last)
+        case.arrays["x"][0, 0, 0, 1], case.arrays["x"][-1, 2, -1, -1] = np.nan, np.inf
+        (plan,) = case.check_plans(busy, several_filters)
+        tiling = plan.launches[0].params["tiling"]
+        most_tiles = max(most_tiles, tiling["tile_count"] / tiling["shares"])
+    assert most_tiles > 1 or busy.name == "gpu"
+
+
+@pytest.mark.parametrize(
+    ("layer", "direction", "dtype", "last", "fused"),
+    [
+        (Layer((2, 4, 9, 21), (80, 2, 2, 3), dilation=2, groups=2), "forward", "float32", "y", "relu"),
+        (Layer((2, 1, 5, 6, 11), (9, 1, 2, 3, 3), (2, 1, 1), 1), "forward", "float64", "", None),
+        (Layer((5, 2, 77), (16, 2, 4), 3), "forward", "bfloat16", "xy", None),
+        (Layer((2, 20, 11, 19), (3, 20, 4, 4), 2, 1), "backward_input", "float32", "x", "none"),
+    ],
+)
+def test_several_filters_in_any_group_rank_and_dtype(busy, layer, direction, dtype, last, fused):
+    layer.case(direction, dtype, last=last, fused=fused).check_plans(busy, several_filters)
+
+
+@pytest.mark.parametrize("last", ["", "xy"])
+def test_each_filter_gets_its_own_bias_on_a_card_without_async_copies(emulator, last):
+    case = Layer((2, 3, 13, 30), (44, 3, 3, 3), 2, 1).case("forward", np.float16, last=last, fused="relu")
+    case.arrays["residual"][...] = 0
+    expected = case.expected()
+    del case.arrays["residual"]
+    ((_, result),) = case.each_plan(emulator.on(replace(T4, multiprocessors=1)), several_filters)
+    np.testing.assert_array_equal(result, expected)

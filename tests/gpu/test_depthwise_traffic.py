@@ -17,19 +17,22 @@ from gpuconv.gpu.schedules.depthwise.tiling import Tiling
 from tests.emulator.counters import total
 
 _STENCILS = ("gray_4k_15x15", "volume_5x5x5", "rgb_4k_5x5", "mobilenet_3x3")
-CASES = {case.key: case for case in GPU_CASES if "depthwise" in case.family or case.layer.name in _STENCILS}
+_STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")  # in 16 bits they go to the tensor cores
+CASES = {
+    case.key: case
+    for case in GPU_CASES
+    if "depthwise" in case.family
+    or case.layer.name in _STENCILS
+    or (case.layer.name in _STEMS and case.dtype == "float32")
+}
 
-# Tiles with less traffic need so much shared memory here that their estimated times are worse.
+# Bound by arithmetic. Tiles with all of a sector's channels need so much shared memory that their estimates are worse.
 _ABOVE_THE_AIM = {
-    "depthwise/x3d_3x3x3/float32/nhwc": 1.7,
     "large_depthwise/replknet_13/float16/nhwc/backward_weight": 2,
     "large_depthwise/replknet_27/float16/nhwc/backward_weight": 4,
     "large_depthwise/replknet_27/float16/nhwc": 2,
     "large_depthwise/replknet_31/float16/nhwc/backward_weight": 5.1,
     "large_depthwise/replknet_31/float16/nhwc": 4,
-    "few_channels/rgb_4k_5x5/float16/nchw": 1.45,
-    "few_channels/gray_4k_15x15/float16": 1.45,
-    "few_channels/volume_5x5x5": 1.95,
 }
 
 
@@ -67,9 +70,11 @@ def emulated(emulator, case, full):
 
 
 def main_loop(counters):
-    return total(
-        counts for line, counts in counters.by_line().items() if "stencil.cuh" in line or "toeplitz.cuh" in line
-    )
+    def is_main(line):
+        reads_taps = "stencil.cu:" in line and "halo_box.cuh" not in line and "halo_filter.cuh" not in line
+        return reads_taps or "stencil.cuh" in line or "toeplitz.cuh" in line
+
+    return total(counts for line, counts in counters.by_line().items() if is_main(line))
 
 
 @pytest.mark.parametrize("key", CASES)
@@ -89,6 +94,9 @@ def test_benchmark_cases_get_tiles_without_conflicts_or_much_traffic(key):
         "depthwise/convnext_7x7_96/float16/nhwc/backward_weight",
         "depthwise/convnext_7x7_96/float16/nchw/backward_weight",
         "depthwise/x3d_3x3x3/float16/nhwc/forward",
+        "depthwise/x3d_3x3x3/float32/nhwc/forward",
+        "few_channels/alexnet_conv1/float32/nchw/forward",
+        "few_channels/mobilenet_stem/float32/nhwc/forward",
         "large_depthwise/replknet_27/float16/nhwc/forward",
         "latency/mobilenet_3x3/float16/nchw/forward",
     ],

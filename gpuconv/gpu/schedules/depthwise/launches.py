@@ -40,10 +40,13 @@ def _launch(
         SOURCE_INNER=inner_axis(layer.source),
         POSITIONS_INNER=inner_axis(layer.positions),
         LANES=scheme.lanes,
+        PATCH_FILTERS=scheme.filters,
         PATCH_ROWS=scheme.rows,
         PATCH_COLUMNS=scheme.columns,
         BAND=scheme.band,
-        RING=scheme.ring,
+        RING=scheme.walk.ring,
+        CARRIED=scheme.walk.carried,
+        AHEAD=int(scheme.walk.ahead),
         MOST_THREADS=MOST_THREADS,
         RESIDENT=scheme.resident,
         **constants,
@@ -60,6 +63,7 @@ def _filtering(tiling: Tiling) -> Launch:
     params = {
         "filters": {"offset": offset, "step": steps},
         "filters_byte": tiling.filters_byte,
+        "filter_count": tiling.filter_count,
         "residual": view(layer.residual or layer.positions),
         "bias_offset": bias.offset if bias else 0,
         "bias_step": bias.strides[0] if bias else 0,
@@ -71,16 +75,16 @@ def _filtering(tiling: Tiling) -> Launch:
 def plan_for(tiling: Tiling) -> Plan:
     layer, scheme = tiling.layer, tiling.scheme
     label = f"{scheme.name} {scheme.rows}x{scheme.columns}" + (f", {scheme.lanes} lanes" if scheme.lanes > 1 else "")
-    label += ", ring" if scheme.ring > 1 else ""
+    label += f", {scheme.filters} filters" if scheme.filters > 1 else ""
+    label += ", ring" * (scheme.walk.ring > 1) + ", carried" * (scheme.walk.carried > 1) + ", ahead" * scheme.walk.ahead
     algorithm = Algorithm.implicit_gemm if scheme.by_warps else Algorithm.direct
     if not layer.is_gradient:
         return Plan(label, (_filtering(tiling),), algorithm=algorithm)
     w = layer.tensors["w"]
     partials = dense("partials", layer.sums, (tiling.slots, *w.shape))
     buffers = (layer.source.buffer, layer.positions.buffer, partials.buffer)
-    params = {"tiles": tiling.tiles_per_channel, "shares": tiling.shares}
     launches = (
-        _launch(tiling, f"{scheme.name}_gradient", {"Acc": layer.sums}, buffers, params),
+        _launch(tiling, f"{scheme.name}_gradient", {"Acc": layer.sums}, buffers, {}),
         sum_partials(layer.problem, partials, w, tiling.card),
     )
     return Plan(label, launches, {partials.buffer: partials.nbytes}, algorithm)

@@ -13,6 +13,7 @@ from gpuconv.gpu.tensor import Tensor, Tensors
 CHANNEL, DEPTH, ROW, COLUMN = range(4)  # the axes of a tile, as in halo_box.cuh
 LONGEST_CHAIN = 8192  # terms in one accumulator
 _MOST_PAIRS = 32  # of a channel and a filter, in one group
+_MOST_STEM_SOURCES, _FEWEST_STEM_FILTERS = 4, 8
 _LONGEST_STRIDE = 4
 
 
@@ -56,6 +57,22 @@ class Layer:
     def is_gradient(self) -> bool:
         """Whether the filters are the result."""
         return self.problem.direction is Pass.backward_weight
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a tile can hold whole groups."""
+        return self.sources * self.filters <= _MOST_PAIRS
+
+    @property
+    def is_stem(self) -> bool:
+        """Whether a thread can apply several filters to the cells it has read."""
+        return self.sources <= _MOST_STEM_SOURCES and self.filters >= _FEWEST_STEM_FILTERS and not self.is_gradient
+
+    @property
+    def slides(self) -> bool:
+        """Whether neighbouring planes of positions share all their source planes but one."""
+        depth = self.sweeps[0]
+        return depth.taps > 1 and depth.stride * depth.dilation * depth.spread == 1
 
     @property
     def taps(self) -> Shape:
@@ -121,7 +138,7 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     if (
         len(window) > 3
         or problem.dtype.kind == "c"
-        or not 0 < problem.channels * problem.filters <= _MOST_PAIRS
+        or not problem.channels * problem.filters
         or any(axis.stride > _LONGEST_STRIDE for axis in window)
         or any(tensors[role].dtype != problem.dtype for role in problem.factors if role != "w")
     ):
@@ -131,4 +148,4 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     sweeps = (Sweep(), Sweep(), *(_sweep(axis, transposed) for axis in window))[-3:]
     residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
     layer = Layer(problem, tensors, sweeps, sources, filters, source, positions, residual)
-    return layer if layer.filter_taps <= LONGEST_CHAIN else None
+    return layer if layer.filter_taps <= LONGEST_CHAIN and (layer.is_narrow or layer.is_stem) else None

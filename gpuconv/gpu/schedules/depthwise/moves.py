@@ -46,11 +46,15 @@ class Move(NamedTuple):
         return counts
 
     @property
+    def can_be_async(self) -> bool:
+        return (self.adjacent or self.width == 1) and self.width * self.tensor.dtype.itemsize >= 4
+
+    @property
     def _access_cost(self) -> tuple[float, float]:
         """A warp's instructions and wavefronts."""
         if self.skewed:
             return 40, 36
-        if self.adjacent and self.width * self.tensor.dtype.itemsize >= 4:
+        if self.can_be_async:
             return 11, self.width * self.tensor.dtype.itemsize / 4
         return 11 + 2.5 * self.width, 1 + 1.5 * self.width
 
@@ -59,24 +63,28 @@ class Move(NamedTuple):
         requests, (instructions, wavefronts) = prod(self.accesses) / 32, self._access_cost
         return requests * instructions + threads / 32 * _RUN_INSTRUCTIONS, requests * wavefronts
 
-    def traffic(self, tiles: Shape, steps: int, ring: int = 1) -> int:
+    def traffic(self, tiles: Shape, steps: int, lag: int = 0) -> int:
         """Bytes that cross from the L2 cache for all boxes: real cells, halos again, and the rest of cut sectors."""
         tensor, inner, itemsize = self.tensor, inner_axis(self.tensor), self.tensor.dtype.itemsize
         first = [start + skip for start, skip in zip(self.start, self.skip)]
-        advances, extents, cells = list(self.advance), list(self.extent), []
+        advances, extents, cell = list(self.advance), list(self.extent), 1
+        cells: list[float] = []
         advances[DEPTH] *= steps
-        extents[DEPTH] += steps + ring - 2
+        extents[DEPTH] += (steps - 1) * self.advance[DEPTH] + lag
         for count, low, advance, extent, size in zip(tiles, first, advances, extents, tensor.shape[1:]):
             outside = max(0, -low) + max(0, low + (count - 1) * advance + extent - size)
             cells.append(max(0, min(count * extent - outside, count * size)))
+        if inner == CHANNEL and tiles[CHANNEL] == 1 and tensor.strides[1 + COLUMN] == tensor.shape[1]:
+            inner, cell = COLUMN, tensor.shape[1]  # whole cells join into longer pieces
+        waste = 0
         if tiles[inner] > 1:
             # Where a piece of a row begins is known up to a multiple of this.
-            known = gcd(
-                SECTOR // itemsize, self.advance[inner], tensor.strides[1 + (COLUMN if inner == CHANNEL else ROW)]
-            )
-            waste = SECTOR // itemsize - known + first[inner] % known + -(first[inner] + self.extent[inner]) % known
-            cells[inner] += tiles[inner] * waste
-        return tensor.shape[0] * prod(cells) * itemsize
+            sector, outer = SECTOR // itemsize, COLUMN if inner == CHANNEL else ROW
+            known = gcd(sector, self.advance[inner] * cell, tensor.strides[1 + outer])
+            begin, end = first[inner] * cell, (first[inner] + self.extent[inner]) * cell
+            waste = sector - known + begin % known + -end % known
+        cells[inner] += tiles[inner] * waste / cell
+        return int(tensor.shape[0] * prod(cells) * itemsize)
 
     def _run(self, threads: int) -> tuple[int, int]:
         """The axis that threads run along, and how many of them take turns on it."""

@@ -1,6 +1,7 @@
 """What a kernel over halo tiles fixes when it compiles, and what one patch costs it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuconv.geometry.window import round_up
 from gpuconv.gpu.card import Unit
@@ -8,6 +9,23 @@ from gpuconv.gpu.schedules.depthwise.layer import COLUMN, Layer, inner_axis
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 MOST_THREADS = 256
+_MANY_ROWS = 25
+
+
+class Walk(NamedTuple):
+    """How a block goes along the depth, plane by plane; see kernels/halo_walk.cuh."""
+
+    ring: int = 1
+    carried: int = 1
+    ahead: bool = False
+
+    @property
+    def lag(self) -> int:
+        """How many more source planes than tiles a walk has. 0 if there is no walk."""
+        return self.ring + self.carried - 2
+
+
+NO_WALK = Walk()
 
 
 @dataclass(frozen=True)
@@ -25,7 +43,14 @@ class Scheme:
     registers: int
     columns_read: int  # by one patch, from its corner
     band: int  # filter rows that a thread or warp takes at once
-    ring: int = 1  # source planes that a block keeps while it walks along the depth
+    filter_bytes: int  # in shared memory, for the filters of one patch
+    walk: Walk = NO_WALK
+    filters: int = 1  # of a patch
+    saved_by_pairs: float = 0  # of the wavefronts, if neighbouring threads read the same cells
+
+    def bands_at_once(self, layer: Layer) -> int:
+        """In a stencil's gradient, each band of a patch has a thread of its own."""
+        return layer.filter_rows // (self.band * self.walk.carried) if layer.is_gradient else 1
 
     @property
     def by_warps(self) -> bool:
@@ -39,7 +64,12 @@ class Scheme:
 
 def column_multiple(layer: Layer) -> int:
     """A source tile's first column is a multiple of this, so that aligned accesses stay aligned in the tile."""
-    return WIDEST_ACCESS // layer.source.dtype.itemsize if inner_axis(layer.source) == COLUMN else 1
+    if inner_axis(layer.source) != COLUMN:
+        return 1
+    widest, across = WIDEST_ACCESS // layer.source.dtype.itemsize, layer.sweeps[2]
+    # Where each cell is read very often, copies half as wide cost less than reading past a lead.
+    halved = layer.filter_rows >= _MANY_ROWS and across.lead(widest) > across.lead(widest // 2) == 0
+    return widest // (1 + halved)
 
 
 def chunk(step: int, itemsize: int, lanes: int) -> int:

@@ -35,54 +35,81 @@ def _deep(shape: Shape, planes: int) -> Shape:
 
 
 class Tiling:
-    """Tiles of `counts` patches along each axis, which a ring takes `steps` at a time.
+    """Tiles of `counts` patches along each axis, which a walk takes `steps` at a time.
 
     `pad` replaces the plain pitches by those with fewest conflicts.
     """
 
     def __init__(self, layer: Layer, scheme: Scheme, card: Card, counts: Shape, steps: int) -> None:
         self.layer, self.scheme, self.card, self.counts, self.steps = layer, scheme, card, counts, steps
-        self.shape = (counts[0], counts[1], counts[ROW] * scheme.rows, counts[COLUMN] * scheme.columns)
+        self.shape = (
+            counts[CHANNEL] * scheme.filters,
+            counts[DEPTH],
+            counts[ROW] * scheme.rows,
+            counts[COLUMN] * scheme.columns,
+        )
         self.tiles = tuple(map(ceil_div, layer.positions.shape[1:], _deep(self.shape, counts[DEPTH] * steps)))
         self.patches = prod(counts)
         if scheme.by_warps:
             multiple = counts[CHANNEL] if layer.is_gradient else 1
             self.threads = 32 * round_up(ceil_div(self.patches, ceil_div(self.patches, MOST_THREADS // 32)), multiple)
         else:
-            self.threads = round_up(self.patches * (layer.filter_rows // scheme.band if layer.is_gradient else 1), 32)
+            self.threads = round_up(self.patches * scheme.bands_at_once(layer), 32)
         self._plan_moves()
-        self.source_pitch = banks.pitches(self.cells, scheme.lanes, layer.source.dtype.itemsize)
-        self.positions_pitch = banks.pitches(self.shape, scheme.lanes, layer.staged.itemsize)
+        self._plan_layouts()
         self.conflicts = 1.0
+        self._set_pitches(self._source_layout.pitches(), self._positions_layout.pitches())
 
     def _plan_moves(self) -> None:
         layer, scheme, sweeps = self.layer, self.scheme, self.layer.sweeps
         multiples = (1, 1, column_multiple(layer))
-        channels = self.shape[CHANNEL] // layer.filters * layer.sources
+        channels = layer.sources * (1 if scheme.filters > 1 else self.shape[CHANNEL] // layer.filters)
         advance = (channels, *(n * sweep.stride // sweep.spread for n, sweep in zip(self.shape[1:], sweeps)))
         start = (0, *(sweep.start(multiple) for sweep, multiple in zip(sweeps, multiples)))
         needed = (channels, *(sweep.cells(n, m) for sweep, n, m in zip(sweeps, self.shape[1:], multiples)))
         last_patch = advance[COLUMN] - advance[COLUMN] // self.counts[COLUMN]
+        if scheme.walk.lag:
+            needed = _deep(needed, 1)
         self.cells = (*needed[:COLUMN], round_up(last_patch + scheme.columns_read, multiples[2]))
         source = self._move(layer.source, start, advance, self.cells, WIDEST_ACCESS, may_skew=True)
         widest = gcd(WIDEST_ACCESS // layer.staged.itemsize, self.shape[inner_axis(layer.positions)])
         if layer.residual:
             widest = gcd(widest, layer.residual.vector(1 + inner_axis(layer.positions)))
         positions = self._move(layer.positions, (0,) * 4, self.shape, self.shape, widest, layer.finishes_early)
+        if self._filters_adjacent:
+            positions = positions._replace(adjacent=True)
         # Narrow accesses are a slow way to write zeros, and a gradient's block clears once for many tiles.
         narrow = not source.adjacent or source.width * layer.source.dtype.itemsize < WIDEST_ACCESS
-        self.clears = (narrow and scheme.ring == 1) or layer.is_gradient
+        self.clears = (narrow and not scheme.walk.lag and scheme.filters == 1) or layer.is_gradient
         if self.clears:
             first = (0, 0, 0, sweeps[2].lead(multiples[2]) // sweeps[2].spread)
             source = self._trim(source, first, needed, (Padding.zeros, *(sweep.mode for sweep in sweeps)))
             positions = self._trim(positions, (0,) * 4, self.shape, (Padding.zeros,) * 4)
-        if scheme.ring > 1:
-            source = source._replace(extent=_deep(source.extent, 1))
         self.source, self.positions = source, positions
+
+    @property
+    def _filters_adjacent(self) -> bool:
+        return self.scheme.filters > 1 and inner_axis(self.layer.positions) == CHANNEL
+
+    @property
+    def _staging_width(self) -> int:
+        scheme = self.scheme
+        step = scheme.filters if self._filters_adjacent else scheme.columns
+        return 2 if scheme.by_warps else chunk(step, self.layer.staged.itemsize, scheme.lanes)
+
+    def _plan_layouts(self) -> None:
+        scheme, staged = self.scheme, self.layer.staged.itemsize
+        self._source_layout = banks.Layout(self.cells, self.layer.source.dtype.itemsize, scheme.lanes)
+        lanes = self.shape[CHANNEL] if self._filters_adjacent else scheme.lanes
+        # Many filters side by side spread over all banks only if their pitch may be as fine as their accesses.
+        multiple = max(self._staging_width, self.positions.elements) * staged if scheme.filters > 1 else WIDEST_ACCESS
+        self._positions_layout = banks.Layout(self.shape, staged, lanes, multiple)
 
     def _move(self, tensor: Tensor, start: Shape, advance: Shape, cells: Shape, widest: int, may_skew: bool) -> Move:
         inner = inner_axis(tensor)
-        width = gcd(widest, tensor.vector(1 + inner), cells[inner], advance[inner] * (self.tiles[inner] > 1))
+        width = gcd(
+            widest, tensor.vector(1 + inner), cells[inner], start[inner], advance[inner] * (self.tiles[inner] > 1)
+        )
         adjacent = (inner == CHANNEL) == (self.scheme.lanes > 1)
         return Move(tensor, start, advance, (0,) * 4, cells, width, adjacent, may_skew)
 
@@ -90,7 +117,8 @@ class Tiling:
         """Leaves out the cells that no tap meets, and those that are zero in every tile."""
         skip, extent = [], []
         for axis, (low, high, size) in enumerate(zip(first, stop, move.tensor.shape[1:])):
-            if self.tiles[axis] == 1 and modes[axis] is Padding.zeros and (axis != DEPTH or self.scheme.ring == 1):
+            moves = self.tiles[axis] > 1 or (axis == DEPTH and self.scheme.walk.lag)
+            if not moves and modes[axis] is Padding.zeros:
                 real = max(low, -move.start[axis]), min(high, size - move.start[axis])
                 low, high = real if real[0] < real[1] else (low, high)
             width = move.width if axis == inner_axis(move.tensor) else 1
@@ -100,62 +128,69 @@ class Tiling:
 
     def pad(self) -> None:
         layer, scheme, (depth, down, across) = self.layer, self.scheme, self.layer.sweeps
-        itemsize, staged = layer.source.dtype.itemsize, layer.staged.itemsize
         thread = np.arange(32 if scheme.by_warps else self.threads)
         if scheme.by_warps:
             channel = column = row = plane = 0 * thread
             filter_row = np.minimum(thread, layer.filter_rows - 1) * layer.is_gradient
             rows_read = thread * (not layer.is_gradient)
-            patch, widths = (channel, plane, thread // 4, thread % 4 * 2), (8, 2)
+            patch, width = (channel, plane, thread // 4, thread % 4 * 2), 8
         else:
-            sizes = (layer.filter_rows // scheme.band if layer.is_gradient else 1, *self.counts[1:], self.counts[0])
+            sizes = (scheme.bands_at_once(layer), *self.counts[1:], self.counts[0])
             band, plane, row, column, channel = np.unravel_index(np.minimum(thread, prod(sizes) - 1), sizes)
             row, column, filter_row = row * scheme.rows, column * scheme.columns, band * scheme.band
             rows_read = row * down.stride // down.spread
             step = scheme.columns * across.stride // across.spread
-            patch = (channel, plane, row, column)
-            widths = chunk(step, itemsize, scheme.lanes), chunk(scheme.columns, staged, scheme.lanes)
+            patch = (channel * (scheme.filters if self._filters_adjacent else 1), plane, row, column)
+            width = chunk(step, layer.source.dtype.itemsize, scheme.lanes)
         source, tap_depth, tap_row = np.unravel_index(filter_row, (layer.sources, *layer.taps[:2]))
         corner = (
-            channel // layer.filters * layer.sources + source,
+            channel // layer.filters * layer.sources * (scheme.filters == 1) + source,
             (plane * depth.stride + tap_depth * depth.dilation) // depth.spread,
             rows_read + tap_row * down.dilation,
             column * across.stride // across.spread,
         )
-        self.source_pitch, reading = banks.padded(self.cells, scheme.lanes, itemsize, np.stack(corner, 1), widths[0])
-        self.positions_pitch, staging = banks.padded(self.shape, scheme.lanes, staged, np.stack(patch, 1), widths[1])
+        source_pitch, reading = banks.padded(self._source_layout, np.stack(corner, 1), width, self._paired)
+        positions_pitch, staging = banks.padded(self._positions_layout, np.stack(patch, 1), self._staging_width)
         self.conflicts = 0.85 * reading + 0.15 * staging
+        self._set_pitches(source_pitch, positions_pitch)
 
     @property
-    def _source_bytes(self) -> int:
-        return banks.tile_elements(self.cells, self.source_pitch) * self.layer.source.dtype.itemsize
-
-    @property
-    def _positions_bytes(self) -> int:
-        return banks.tile_elements(self.shape, self.positions_pitch) * self.layer.staged.itemsize
+    def _paired(self) -> bool:
+        """Whether each thread reads the same cells as its neighbour."""
+        return self.scheme.filters > 1 and self.counts[CHANNEL] % 2 == 0
 
     @property
     def _overlays(self) -> bool:
-        """Whether the tile of positions takes the source tile's place."""
-        return not (self.layer.is_gradient or self.scheme.by_warps)
+        """Whether the tile of positions takes a source tile's place."""
+        return not self.layer.is_gradient and (not self.scheme.by_warps or self.threads == 32 * self.patches)
+
+    def _set_pitches(self, source: Shape, positions: Shape) -> None:
+        """Lays out shared memory: the source's buffers, the positions' tiles, and the filters."""
+        layer, scheme, walk = self.layer, self.scheme, self.scheme.walk
+        self.source_pitch, self.positions_pitch = source, positions
+        self._source_bytes = self._source_layout.nbytes(source)
+        self._positions_bytes = self._positions_layout.nbytes(positions)
+        self._buffer_bytes = max(self._source_bytes, self._overlays * self._positions_bytes)
+        self._buffers_bytes = self._buffer_bytes * (walk.ring + walk.ahead)
+        copies = 1 + walk.ahead if layer.is_gradient else not self._overlays
+        self.filters_byte = self._buffers_bytes + copies * self._positions_bytes
+        if layer.is_gradient:
+            table = 0 if scheme.by_warps else self._own_taps * (self.threads + 1) * layer.sums.itemsize
+            self.shared_bytes = max(self.filters_byte, table)
+        else:
+            self.shared_bytes = self.filters_byte + self.filter_count * scheme.filter_bytes
+        self._resident = self.card.resident_blocks(self.threads, self.shared_bytes, round_up(scheme.registers, 8))
 
     @property
-    def filters_byte(self) -> int:
-        """Where both tiles have ended."""
-        return (max if self._overlays else sum)((self._source_bytes, self._positions_bytes))
+    def filter_count(self) -> int:
+        """See `filter_slot` in stencil.cu."""
+        lanes = self.scheme.lanes
+        return self.counts[CHANNEL] + (8 - gcd(lanes, 8) if lanes > 8 else 0)
 
     @property
-    def shared_bytes(self) -> int:
-        layer, scheme = self.layer, self.scheme
-        if not layer.is_gradient:
-            itemsize = (layer.problem.dtype if scheme.by_warps else layer.sums).itemsize
-            return self.filters_byte + self.shape[CHANNEL] * (layer.filter_taps | 1) * itemsize
-        table = 0 if scheme.by_warps else scheme.band * layer.taps[2] * (self.threads + 1) * layer.sums.itemsize
-        return max(self.filters_byte, table)
-
-    @property
-    def _resident(self) -> int:
-        return self.card.resident_blocks(self.threads, self.shared_bytes, round_up(self.scheme.registers, 8))
+    def _own_taps(self) -> int:
+        """The sums in one thread of a stencil's gradient."""
+        return self.scheme.band * self.scheme.walk.carried * self.layer.taps[2]
 
     @property
     def tiles_per_channel(self) -> int:
@@ -163,13 +198,17 @@ class Tiling:
 
     @property
     def shares(self) -> int:
-        """Blocks for one tile of channels. A gradient's blocks take several tiles, to have fewer sums to write."""
+        """Blocks for one tile of channels. They take several tiles to write fewer sums, or to load fewer filters."""
         tiles, scheme = self.tiles_per_channel, self.scheme
-        if not self.layer.is_gradient:
+        if self.layer.is_gradient:
+            terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns * self.steps
+            waves, most = _WAVES, max(1, LONGEST_CHAIN // terms)
+        elif scheme.filters > 1:
+            waves, most = 1, tiles
+        else:
             return tiles
-        terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns * self.steps
-        wanted = max(1, _WAVES * self.card.multiprocessors * self._resident // self.tiles[CHANNEL])
-        return ceil_div(tiles, max(1, min(ceil_div(tiles, wanted), LONGEST_CHAIN // terms)))
+        wanted = max(1, waves * self.card.multiprocessors * self._resident // self.tiles[CHANNEL])
+        return ceil_div(tiles, min(ceil_div(tiles, wanted), most))
 
     @property
     def blocks(self) -> int:
@@ -186,42 +225,68 @@ class Tiling:
 
     @property
     def fits(self) -> bool:
-        ring = self.scheme.ring
         return (
             self.threads <= MOST_THREADS
             and self.shared_bytes <= self.card.shared_bytes
             and self.blocks < 2**31
-            and not (self._overlays and ring > 1 and self._positions_bytes * ring > self._source_bytes)
             and self._partials_bytes <= SCRATCH_BYTES
         )
 
     @property
+    def _traffic(self) -> tuple[int, int]:
+        """Bytes of the source's tiles and of the positions' that cross from the L2 cache, for the whole layer."""
+        parts = ceil_div(self.layer.filters, self.shape[CHANNEL])  # of a group, which all read the same cells
+        source = self.source.traffic((self.tiles[CHANNEL] // parts, *self.tiles[1:]), self.steps, self.scheme.walk.lag)
+        return parts * source, self.positions.traffic(self.tiles, self.steps)
+
+    @property
     def traffic(self) -> int:
-        """Bytes of both tiles that cross from the L2 cache, for the whole layer."""
-        source = self.source.traffic(self.tiles, self.steps, self.scheme.ring)
-        return source + self.positions.traffic(self.tiles, self.steps)
+        return sum(self._traffic)
+
+    @property
+    def _passes(self) -> float:
+        """Over a patch, for each tile. Carried sums meet a walk's extra source planes too, but for leading padding."""
+        walk, depth = self.scheme.walk, self.layer.sweeps[0]
+        if walk.carried == 1:
+            return 1
+        blank = min(walk.lag, max(0, depth.before)) * (depth.mode is Padding.zeros)
+        return 1 + (walk.lag - blank / self.tiles[DEPTH]) / self.steps
 
     def seconds(self) -> float:
-        layer, scheme, card = self.layer, self.scheme, self.card
-        warps, blocks, traffic = self.threads // 32, self.blocks, self.traffic
-        rounds = ceil_div(self.tiles_per_channel, blocks // self.tiles[CHANNEL]) * self.steps
-        work, turns = (self.patches, ceil_div(self.patches, warps)) if scheme.by_warps else (warps, 1)
-        loads = (self.steps + scheme.ring - 1) / self.steps
+        layer, scheme, card, walk = self.layer, self.scheme, self.card, self.scheme.walk
+        warps, shares, (source_traffic, positions_traffic) = self.threads // 32, self.shares, self._traffic
+        blocks, rounds = shares * self.tiles[CHANNEL], ceil_div(self.tiles_per_channel, shares) * self.steps
+        each = (self.patches, ceil_div(self.patches, warps)) if scheme.by_warps else (warps, 1)
+        work, turns = (self._passes * n for n in each)
+        loads = 1 + walk.lag / self.steps
         moving, wavefronts = (
             loads * a + b for a, b in zip(self.source.cost(self.threads), self.positions.cost(self.threads))
         )
         taps = self.shape[CHANNEL] * layer.filter_taps / 32 * _TAP_INSTRUCTIONS
-        summing = warps * (3 * scheme.band * layer.taps[2] + 100) if layer.is_gradient and not scheme.by_warps else 0
-        clearing = self.clears * prod(self.cells) * layer.source.dtype.itemsize / (32 * WIDEST_ACCESS) * 4
+        summing = warps * (3 * self._own_taps + 100) if layer.is_gradient and not scheme.by_warps else 0
+        clearing = (
+            self.clears
+            * prod(self.cells)
+            * layer.source.dtype.itemsize
+            * (walk.ring + walk.ahead)
+            / (32 * WIDEST_ACCESS)
+            * 4
+        )
         overhead = moving + warps * _WARP_INSTRUCTIONS + (taps + summing + clearing) / rounds
         issuing = (overhead + work * scheme.instructions) / _ISSUE_RATE
         multiplying = work * scheme.multiply_adds / card.multiply_adds(scheme.unit) * CLOCK
-        sharing = wavefronts + clearing / rounds + work * scheme.wavefronts * self.conflicts
+        reading = scheme.wavefronts - self._paired * scheme.saved_by_pairs
+        sharing = wavefronts + clearing / rounds + work * reading * self.conflicts
+        traffic = source_traffic + positions_traffic
         fetching = traffic / (self.tiles_per_channel * self.tiles[CHANNEL] * self.steps) / CACHE_BYTES_PER_CLOCK
         computing = _bottleneck(max(issuing, multiplying), sharing)
-        # A block loads, computes and stores in turn; only other blocks can fill the gaps.
-        one_warp = _WARP_CLOCKS * (overhead / warps + turns * scheme.instructions)
-        alone = _WAIT_CLOCKS + fetching + max(one_warp, computing)
+        # A block loads, computes and stores in turn. Only other blocks fill the gaps, and copies that start ahead.
+        working = max(computing, _WARP_CLOCKS * (overhead / warps + turns * scheme.instructions))
+        alone = _WAIT_CLOCKS * (1 + (walk.carried - 1) / self.steps) + fetching + working
+        if walk.ahead:
+            early = source_traffic * self.source.can_be_async
+            early += positions_traffic * (layer.is_gradient and self.positions.can_be_async)
+            alone -= min(working, bool(early) * _WAIT_CLOCKS + fetching * early / traffic) * (1 - 1 / self.steps)
         together = min(self._resident, ceil_div(blocks, card.multiprocessors))
         clocks = rounds * _bottleneck(computing, fetching, alone / together)
         once = layer.source.nbytes + layer.positions.nbytes
@@ -235,8 +300,12 @@ class Tiling:
             "patches": self.counts,
             "patch_count": self.patches,
             "steps": self.steps,
+            "tile_count": self.tiles_per_channel,
+            "shares": self.shares,
             "source": self.source.params(self.source_pitch, self.threads),
             "positions": self.positions.params(self.positions_pitch, self.threads),
-            "positions_byte": self._source_bytes,
+            "buffer_pitch": self._buffer_bytes // self.layer.source.dtype.itemsize,
+            "positions_byte": 0 if self._overlays else self._buffers_bytes,
+            "positions_pitch": self._positions_bytes // self.layer.staged.itemsize,
             "cleared_bytes": self.clears * (self.filters_byte if self.layer.is_gradient else self._source_bytes),
         }

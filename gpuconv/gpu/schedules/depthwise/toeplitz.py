@@ -1,14 +1,16 @@
 """The variants of kernels/toeplitz.cu and kernels/toeplitz_gradient.cu that suit a layer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.card import Card, Unit
 from gpuconv.gpu.schedules.depthwise.layer import Layer
-from gpuconv.gpu.schedules.depthwise.scheme import Scheme, column_multiple
+from gpuconv.gpu.schedules.depthwise.scheme import NO_WALK, Scheme, Walk, column_multiple
 
 _TAP_COLUMNS = range(5, 65)  # with fewer, the matrix is nearly all zeros
-_PATCHES = ((16, 16), (32, 32), (16, 56), (32, 56))
+_PATCHES = ((16, 16), (32, 32), (16, 56), (32, 56), (32, 64))
+_WALKING_PATCH = (16, 64)  # low, or a tile one plane deep would have too few warps
 _GRADIENT_PATCHES = ((14, 16), (28, 32), (28, 56))
 _MOST_GRADIENT_BLOCKS = 12  # of 16 x 8 sums
 
@@ -31,6 +33,7 @@ def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, 
         sums * (1 + layer.is_gradient) + 4 * diagonals + 48,
         16 * steps,
         layer.filter_rows,
+        (layer.filter_taps | 1) * 2,
     )
 
 
@@ -38,14 +41,17 @@ def schemes(layer: Layer, card: Card) -> Iterator[Scheme]:
     taps = layer.taps[2]
     if (
         not card.has_tensor_cores
+        or not layer.is_narrow
         or layer.problem.dtype.itemsize != 2
         or taps not in _TAP_COLUMNS
         or any(sweep.stride * sweep.dilation * sweep.spread > 1 for sweep in layer.sweeps)
     ):
         return
     if not layer.is_gradient:
-        for rows, columns in _PATCHES:
-            yield _scheme(layer, rows, columns, rows // 16, columns // 8, taps, layer.filter_rows)
+        walks = [(patch, NO_WALK) for patch in _PATCHES]
+        walks += [(_WALKING_PATCH, Walk(ring=layer.taps[0], ahead=True))] * layer.slides
+        for (rows, columns), walk in walks:
+            yield replace(_scheme(layer, rows, columns, rows // 16, columns // 8, taps, layer.filter_rows), walk=walk)
         return
     m, n = ceil_div(layer.filter_rows, 16), ceil_div(taps, 8)
     if m * n <= _MOST_GRADIENT_BLOCKS:
