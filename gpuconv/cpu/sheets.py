@@ -16,9 +16,9 @@ SLACK = 48  # about the cells that a run gains by being aligned and spaced
 
 
 class Spread(NamedTuple):
-    """One axis of a sheet. Tap `t` is tap `t // len(lines)` of line `t % len(lines)`, and every stride is 1."""
+    """One axis of a sheet. Tap `t` is tap `t // len(lines)` of line `t % len(lines)`."""
 
-    lines: tuple[Line, ...]  # one for each phase of the stride
+    lines: tuple[Line, ...]  # as a rule one for each phase of the stride, and so with a stride of 1
     pitch: int  # cells from one row to the next, with which it shares its padding
     positions: int
     taps: int

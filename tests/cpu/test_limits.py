@@ -38,6 +38,21 @@ LARGE = {
     "groups": (lambda: g.conv(ones(1, 2**19, 3, 8, **I8), ones(2**19, 1, 2, 2, **I8), groups=2**19), 4),
     "kernel": (lambda: g.conv(ones(*IMAGE, **I8), ones(*IMAGE, **I8)), 3200**2),
     "tall kernel": (lambda: g.conv(ones(1, 1, 4700, 16, **C16), ones(8, 1, 4600, 1, **C16)), 4600),
+    "Winograd": (lambda: g.conv(ones(1, 1024, 20, 20, **I8), ones(1024, 1024, 3, 3, **I8)), 9216),
+    "Winograd, weight gradient": (
+        lambda: g.conv_backward_weight(ones(2, 512, 32, 32, **I8), ones(2, 512, 34, 34, **I8), (512, 512, 3, 3)),
+        2048,
+    ),
+    "Toeplitz": (lambda: g.conv(ones(1, 1, 10**7, **I8), ones(1, 1, 40, **I8)), 40),
+    "Toeplitz, weight gradient": (
+        lambda: g.conv_backward_weight(ones(1, 1, 10**5, **C16), ones(1, 1, 10**5 + 1023, **C16), (1, 1, 1024)),
+        10**5,
+    ),
+    "shifts": (lambda: g.conv(ones(1, 10**5, 4, 4, **C16), ones(10**5, 1, 3, 3, **C16), padding=1, groups=10**5), 9),
+    "shifted sums": (
+        lambda: g.conv_backward_input(ones(1, 1200, 4, 4, **I8), ones(1200, 1200, 3, 3, **I8), (1, 1200, 9, 9), 2),
+        4800,
+    ),
     "dilation": (lambda: g.conv(ones(1, 1, 10**5, 10**5), ones(1, 1, 3, 3), None, 997, 1, 30011), 9),
     "image, input gradient": (
         lambda: g.conv_backward_input(ones(*IMAGE, **I8), ones(1, 1, 3, 3, **I8), IMAGE, 1, 1),

@@ -12,6 +12,7 @@ from gpuconv.geometry.window import ceil_div, positions, sizes
 from tests.cpu.problems import (
     REAL_TYPES,
     TYPES,
+    axis,
     combined,
     gathered,
     pick,
@@ -108,6 +109,20 @@ def test_maximum(block_size, method):
         dy = small_integers(rng, y_shape, pick(rng, TYPES))
         (dx,) = run(replace(problem, backward=True), {"x": x, "dy": dy}, {"dx": (x_shape, dy.dtype)}, rng)
         assert_rounds_to(dx, scattered(wide(dy).reshape(winners.shape), winners, x_shape[2:]), problem)
+
+
+@pytest.mark.parametrize("taps", [(4, 5), (7, 13), (31, 18)])
+def test_long_windows_are_swept_by_halves(taps):
+    rng, window = np.random.default_rng(0), tuple(axis(50, count, before=count // 2) for count in taps)
+    x, cells = small_integers(rng, (2, 12, 50, 50), np.float32), window_cells(window)
+    shape = (2, 12, *positions(window))
+    sums, maxima = (Pool(kind, False, 2, 12, window, divisor=1) for kind in (Reduction.avg, Reduction.max))
+    assert tiling.tiling(sums, x).swept
+    (y,) = run(sums, {"x": x}, {"y": (shape, np.float32)})
+    np.testing.assert_array_equal(y, gathered(x, cells).sum(2).reshape(shape))
+    _, indices = run(maxima, {"x": x}, {"y": (shape, np.float32), "indices": (shape, np.int64)})
+    winners = cells[gathered(x, cells, -np.inf).argmax(2), np.arange(cells.shape[1])]
+    np.testing.assert_array_equal(indices, winners.reshape(shape))
 
 
 def test_columns(block_size):

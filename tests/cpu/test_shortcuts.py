@@ -9,6 +9,7 @@ import torch
 
 import gpuconv
 from gpuconv import cpu
+from gpuconv.cpu import conv
 from gpuconv.cpu.conv import merged, spreading, toeplitz, winograd
 from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
@@ -50,6 +51,7 @@ def draw(request, patch, block_size):
     direction, method = request.param
     for module, name in zip((winograd, toeplitz, merged), WINDOWS):
         patch(module, "pays", lambda *_, wanted=name == method: wanted)
+    patch(conv, "_prefers_phases", lambda _: True)
     patch(spreading, "pays", lambda *_: False)
     patch(merged, "suits", lambda *_: True)  # whatever the size of a block
 

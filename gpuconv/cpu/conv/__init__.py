@@ -56,7 +56,7 @@ def _input_gradient(p: Conv, itemsize: int) -> tuple[str, Fill]:
     if spreading.suits(weight, p.window, itemsize) and spreading.pays(weight, p.window, p.batch, by_phases):
         return "sums of shifted runs after BLAS", spreading.input_gradient
     plain = phases.input_gradient if by_phases else folded
-    if merged.suits(weight, p.window, itemsize) and merged.pays(weight, p.window, p.batch):
+    if by_phases and merged.suits(weight, p.window, itemsize) and merged.pays(weight, p.window, p.batch):
         return "phases of the stride, all in one forward pass on BLAS", partial(guarded, merged.input_gradient, plain)
     return ("phases of the stride, each a forward pass on BLAS" if by_phases else _COL2IM), plain
 

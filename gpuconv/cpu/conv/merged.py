@@ -26,7 +26,7 @@ def _padded_taps(window: Window) -> Shape:
 
 
 def suits(weight: Shape, window: Window, itemsize: int) -> bool:
-    """For a weight (groups, filters, channels, ...)."""
+    """For a weight (groups, filters, channels)."""
     plain = all(phases_cover(axis) and axis.dilation == 1 for axis in window)
     return plain and prod(weight[:3]) * prod(_padded_taps(window)) * itemsize <= blocks.MOST_BYTES
 

@@ -1,6 +1,7 @@
 """A convolution's arrays with the groups as an axis, and their way into and out of the accumulator's type."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from gpuconv.cpu.conv.matrices import matrices
 from gpuconv.cpu.copying import Move, copy, reader, writer
 from gpuconv.cpu.lines import Line
 from gpuconv.cpu.slabs import load, loader
-from gpuconv.geometry.boxes import boxes
+from gpuconv.geometry.boxes import boxes, slowest_first
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
 from gpuconv.geometry.window import Window
+
+_LONG_PLANE = 512  # NumPy copies runs shorter than its buffer, which from this length costs more than it saves
 
 
 def by_group(array: np.ndarray, groups: int, axis: int = 1) -> np.ndarray:
@@ -119,11 +122,15 @@ class Output(NamedTuple):
             copy(array, sums)  # its runs are the longer ones
             stored, sums = True, array
         sums = np.zeros_like(self.array, self.dtype) if sums is None else sums.astype(self.dtype, copy=False)
-        for term in (self.bias, self.residual):
-            if term is not None:
-                sums += term.astype(self.dtype, copy=False)
+        if self.bias is not None:
+            with np.errstate():  # which restores the buffer size
+                if sums.flags.c_contiguous and prod(sums.shape[3:]) >= _LONG_PLANE:
+                    np.setbufsize(_LONG_PLANE)
+                sums += self.bias.astype(self.dtype, copy=False)
+        if self.residual is not None:
+            sums += self.residual.astype(self.dtype, copy=False)
         if self.activation is not Activation.none:
-            in_memory_order: Any = sums.transpose(np.argsort(sums.strides)[::-1])
+            in_memory_order: Any = sums.transpose(slowest_first(sums.strides)[0])
             for box in boxes(in_memory_order.shape, blocks.CACHE_BYTES // 4 // sums.itemsize):
                 activate(self.activation, in_memory_order[at(*box)])
         if not stored:

@@ -6,7 +6,7 @@ stride is a sum of shifted runs, and BLAS adds those up in place.
 
 from functools import cache, lru_cache, partial
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -59,12 +59,15 @@ def pays(weight: Shape, window: Window, batch: int, against_phases: bool) -> boo
     (groups, filters, channels), count = weight, prod(taps(window))
     if count == 1 or 2 * batch * groups * channels * count * prod(positions(window)) < FEWEST_COPIES:
         return False
-    strides = prod(axis.stride for axis in window)
-    if strides > prod(axis.positions for axis in window) or _cells(window) > 3 * prod(positions(window)):
+    strides, plane = prod(axis.stride // gcd(axis.stride, axis.dilation) for axis in window), prod(positions(window))
+    false_windows = prod(_margins(window).pitches[1:]) / prod(positions(window[1:]))
+    if strides > plane or false_windows > 1.5 or _cells(window) > 3 * plane:
         return False
     if not against_phases:
         return True
-    return count <= strides * max(filters / 2, 2.25) if strides > 1 else filters >= max(2.5 * channels, 16)
+    if strides > 1:
+        return channels <= 2 * filters and count <= strides * max(filters / 2, 2.25)
+    return filters >= max(2.5 * channels, 16)
 
 
 class _Terms:

@@ -6,7 +6,7 @@ Along each axis, cells `a b c d` become `a - c, b + c, c - b, b - d`, which mult
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from math import prod
 
@@ -28,13 +28,13 @@ from gpuconv.geometry.window import Axis, Shape, Window, ceil_div
 _WEIGHTS = np.kron(*[np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2] * 2)
 _RESULTS = np.kron(*[np.array([[1, 1, 1, 0], [0, 1, -1, -1]])] * 2)
 _CHANNELS_AT_ONCE = 128  # of a weight gradient, whose products are then added up while they are in cache
-Memory = Callable[..., np.ndarray]  # gives the same `_planes` for the same name and shape
+Memory = Callable[[object], Callable[..., np.ndarray]]  # by name and then shape, `_planes` that are used again
 _CELLS = ((np.subtract, 0, 2), (np.add, 1, 2), (np.subtract, 2, 1), (np.subtract, 1, 3))
 
 
 def suits(weight: Shape, window: Window) -> bool:
-    """For a weight (groups, filters, channels, ...)."""
-    return [(axis.taps, axis.stride, axis.dilation) for axis in window] == [(3, 1, 1)] * 2 and max(weight[1:3]) <= 2048
+    """For a weight (groups, filters, channels)."""
+    return [(axis.taps, axis.stride, axis.dilation) for axis in window] == [(3, 1, 1)] * 2 and max(weight[1:3]) <= 1024
 
 
 def pays(weight: Shape, window: Window, batch: int, gradient: bool) -> bool:
@@ -42,7 +42,8 @@ def pays(weight: Shape, window: Window, batch: int, gradient: bool) -> bool:
     (_, filters, channels), (down, across) = weight, window
     tiles, pairs = batch * ceil_div(down.positions, 2) * (across.positions // 2 + 1), filters * channels
     cost = tiles * (16 * pairs + 420 * (filters + channels)) + (1000 if gradient else 500) * pairs + 2e7
-    return cost < 0.9 * batch * down.positions * across.positions * (9 * pairs + 120 * channels)
+    wide = min(filters, channels) >= 48  # below that, bands copy much less than im2col
+    return wide and cost < 0.9 * batch * down.positions * across.positions * (9 * pairs + 120 * channels)
 
 
 def _planes(shape: Shape, dtype: DType) -> np.ndarray:
@@ -68,7 +69,7 @@ class _Tiles:
         for (i, rows), (j, cells) in product(enumerate(down.lines), enumerate(across.lines)):
             slab = laid_out(sheets[j, i], (images, channels, rows.length, cells.length), (across.pitch, step, row, 1))
             self._slabs.append((slab[:, None], [rows, cells]))
-        halfway, whole = memory("halfway", 4, 2, in_lines(size + row, dtype)), memory("whole", 16, channels, step)
+        halfway, whole = memory("halfway")(4, 2, in_lines(size + row, dtype)), memory("whole")(16, channels, step)
         cells_across = [sheets[tap % 2, :, tap // 2 :][:, : size + row] for tap in range(4)]
         cells_down = [halfway[:, tap % 2, tap // 2 * row :][:, :size] for tap in range(4)]
         self._operations = [
@@ -105,14 +106,13 @@ def _blocks(
     axes = [replace(axis, taps=4, stride=2, positions=ceil_div(axis.positions, 2)) for axis in window]
     extents, members = (len(x.array), *[axis.positions for axis in axes]), max(x.array.shape[2], filters)
     unpacked = SMALL_PRODUCT * 9 // 10 // (filters * x.array.shape[2])
-    wanted = min(
-        unpacked if unpacked >= WIDE // 4 else WIDE, WIDE, blocks.MOST_BYTES // dtype.itemsize // (16 * members)
-    )
+    most = blocks.MOST_BYTES * 5 // 4 // dtype.itemsize // (16 * members)
+    wanted = max(min(unpacked if unpacked >= WIDE // 4 else WIDE, WIDE, most), 1)
     # Blocks share a row of tiles, so they are several rows tall.
     across = len(pieces(extents[2], max(wanted // min(extents[1], 4), 1))[0])
-    block = fit((*extents[:2], across), prod, max(wanted, 1))
+    block = fit(fit((*extents[:2], across), prod, wanted), lambda b: b[0] * (b[1] + 1) * (b[2] + 1), most)
 
-    memory = lru_cache(6)(lambda _, *shape: _planes(shape, dtype))
+    memory = cache(lambda _: lru_cache(1)(lambda *shape: _planes(shape, dtype)))
     scratch = lru_cache(1)(partial(_Tiles, x.array.shape[2], dtype, memory))
     for columns, rows, images in cover(extents[::-1], block[::-1]):
         space = rows, columns
@@ -149,7 +149,7 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
         weights = _transformed(w.part(group, filters), y.dtype)
         for tiles, cells, images, place in _blocks(x.part(whole, group), y.dtype, weights.shape[1], window):
             products, phases, more = (
-                tiles.memory(i, n, weights.shape[1], tiles.width) for i, n in enumerate((16, 4, 4))
+                tiles.memory(i)(n, weights.shape[1], tiles.width) for i, n in enumerate((16, 4, 4))
             )
             for terms in parts:
                 np.matmul(weights[:, :, terms], cells[:, terms], out=products)
@@ -167,7 +167,7 @@ def _gradients(y: Factor, x: Factor, dtype: DType, window: Window) -> Iterator[n
     """Of one group, block by block, as (channels, filters, 9)."""
     spreading, gathering, filters = _RESULTS.T.astype(dtype), _WEIGHTS.astype(dtype), y.array.shape[2]
     for tiles, cells, images, place in _blocks(x, dtype, filters, window):
-        products, phases = (tiles.memory("y", count, tiles.width, filters) for count in (16, 4))
+        products, phases = (tiles.memory(count)(count, tiles.width, filters) for count in (16, 4))
         for phase in phases:
             clear(phase)
         for phase, grads in tiles.by_phase(phases.swapaxes(1, 2), y.converted(in_space(y.array[images, 0], place))):
@@ -175,18 +175,25 @@ def _gradients(y: Factor, x: Factor, dtype: DType, window: Window) -> Iterator[n
         np.matmul(spreading, phases.swapaxes(0, 1), out=products.swapaxes(0, 1))
         gradient = np.empty((cells.shape[1], filters, 9), dtype)
         for part in pieces(len(gradient), _CHANNELS_AT_ONCE):
-            sums = np.matmul(cells[:, at(part)[0]], products, out=tiles.memory("w", 16, len(part), filters))
+            sums = np.matmul(cells[:, at(part)[0]], products, out=tiles.memory("sums")(16, len(part), filters))
             np.matmul(sums.transpose(1, 2, 0), gathering, out=gradient[at(part)])
         yield gradient
+
+
+def _turned(sums: np.ndarray | None, shape: Shape) -> np.ndarray | None:
+    """With the filters before the channels. A filter's taps move as one."""
+    if sums is None:
+        return None
+    turned = np.empty((*shape[1:3], 9), sums.dtype)
+    copy(turned, sums.swapaxes(0, 1))
+    return turned.reshape(shape)
 
 
 def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
     whole = slice(None)
     for group, filters in _filter_blocks(w.array.shape, w.dtype):
-        part = w.part((group, filters))
-        sums = add_up(_gradients(y.part(whole, group, filters), x.part(whole, group), w.dtype, window))
-        if sums is not None:  # a filter's taps move as one
-            turned = np.empty((filters.stop - filters.start, len(sums), 9), sums.dtype)
-            copy(turned, sums.swapaxes(0, 1))
-            sums = turned.reshape(part.array.shape)
-        part.finish(sums)
+        part, gradients = (
+            w.part((group, filters)),
+            _gradients(y.part(whole, group, filters), x.part(whole, group), w.dtype, window),
+        )
+        part.finish(_turned(add_up(gradients), part.array.shape))

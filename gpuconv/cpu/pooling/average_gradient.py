@@ -59,7 +59,7 @@ def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
     dtype = accumulator(native(dx.dtype))
     divisor = divisors_at(problem, problem.window, (), dtype)
     for box in boxes(dy.shape[:2], blocks.CACHE_BYTES // dtype.itemsize):
-        dx[at(*box)] = dy[at(*box)].astype(dtype, copy=False) / divisor
+        dx[at(*box)] = (dy[at(*box)].astype(dtype, copy=False) / divisor).astype(dx.dtype, copy=False)
 
 
 def _slab(
@@ -98,7 +98,8 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
         return _share_evenly(problem, dy, dx)
     if isinstance(problem, Pool):
         # A sweep works through the zeros between the shares too.
-        longest = 2 if has_channels_last(dx) else 8
+        overlapping = all(axis.stride < axis.taps for axis in problem.window)
+        longest = 8 if not has_channels_last(dx) else 2 if overlapping else 0
         tiles = tiling(_by_cell(problem), dx, eager=True)
         if tiles.swept and all(axis.stride <= longest for axis in problem.window):
             return _sweep_shares(problem, tiles, dy, dx)

@@ -18,7 +18,7 @@ from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, sizes
 
 Pooling = Pool | AdaptivePool
 
-_FEWEST_SWEPT = 1 << 13  # cells that repay setting up a sweep
+_FEWEST_SWEPT = 1 << 13  # cells for each phase that repay setting up a sweep
 
 
 class Tiling(NamedTuple):
@@ -76,7 +76,12 @@ def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
 
 def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -> bool:
     """Slabs need no copy without padding, and their runs are long when channels come last."""
-    if planes * prod(sizes(window)) < _FEWEST_SWEPT:
+    phases = prod(min(axis.stride, axis.taps) for axis in window[:-1])
+    if planes * prod(sizes(window)) < _FEWEST_SWEPT * phases * (1 if eager else 6) or all(
+        axis.taps == 1 for axis in window
+    ):
+        return False
+    if channels_last and window[-1].stride > 3:
         return False
     if eager or any(axis.stride == 1 and axis.taps > 4 for axis in window):
         return True

@@ -1,5 +1,6 @@
 """Which convolutions go by bands, and in blocks of what size. Weights are (groups, filters, channels, *taps)."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import fit
 from gpuconv.cpu.conv.matrices import FEWEST_COPIES, LONGEST_PRODUCT, SMALL_PRODUCT, SMALL_SUM, WIDE
 from gpuconv.cpu.copying import LINE_BYTES
-from gpuconv.cpu.sheets import spread
+from gpuconv.cpu.lines import line
+from gpuconv.cpu.sheets import Spread, spread, spread_of
 from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
@@ -36,6 +38,16 @@ def interleaved(axis: Axis) -> int:
 
 def _stride(axis: Axis) -> int:
     return axis.stride // gcd(axis.stride, axis.dilation)
+
+
+def later_spreads(axes: Window, places: Sequence[range]) -> list[Spread]:
+    """The last axis goes by phase where that saves reading it with gaps more than once."""
+    return [
+        spread(axis, part)
+        if i == len(axes) and axis.taps >= 2 * axis.stride - 1
+        else spread_of(line(axis, part, range(axis.taps)))
+        for i, (axis, part) in enumerate(zip(axes, places), 1)
+    ]
 
 
 def _pays(weight: Shape, window: Window, batch: int) -> bool:
@@ -72,7 +84,7 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
     later = prod(positions(window[1:]))
     images = ceil_div((7 if gradient else 3) * lanes, later)
     images = min(max(images, room // (weight[0] * later * (height(count) + count * filters))), batch)
-    images = images if window[1:] else batch
+    images = batch if len(window) == 1 or ((channels_last or filters > 8) and later < 3 * lanes) else images
     # OpenBLAS keeps 6 rows of up to 4 vectors in registers. A long window leaves few zeros in a taller band.
     tile = 6 if images * later <= 2 * lanes or axis.taps >= 12 * stride else 4
     tile = min(max(tile * (2 if axis.taps >= 24 * stride and not gradient else 1) // filters, 1), count)
@@ -83,7 +95,7 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
     # Where channels lie side by side, a block takes enough groups to use whole cache lines.
     share = room // min(weight[0], max(lanes // weight[2], 1)) if channels_last else room
     share = min(max(share, 8 * lanes * height(tall)), room)
-    wanted = min(share // (height(tall) + tall * filters), WIDE)
+    wanted = min(share // (height(tall) + tall * filters), max(64 * lanes if filters <= 4 else 0, WIDE))
     # Sums may be twice as long as usual, unless a product would then be too large to go unpacked.
     products = ceil_div(tile * filters * height(tile) * 8 * lanes, SMALL_PRODUCT)
     parts = max(ceil_div(height(1), 2 * SMALL_SUM), min(products, ceil_div(height(1), SMALL_SUM)))
@@ -92,16 +104,19 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
     step = 4 * lanes if wanted >= 4 * lanes else lanes
     columns = fit((images, *positions(window[1:])), prod, max(wanted // step, 1) * step)
 
-    pitches = [spread(along, range(length)).pitch for along, length in zip(window[1:], columns[1:])]
-    steps = dense_strides((columns[0], *pitches), range(len(columns)))
+    spreads = later_spreads(window[1:], list(map(range, columns[1:])))
+    steps = dense_strides((columns[0], *[along.pitch for along in spreads]), range(len(columns)))
     dense = round_up(prod(columns), lanes)
     flat = round_up(1 + sum((length - 1) * step for length, step in zip(columns, steps)), lanes)
     # In nanoseconds for each matrix row.
     per_vector = 0.7 + filters * height(tile) / (8 * stride * depth)
     is_flat = flat <= 2 * dense and (flat - dense) / lanes * per_vector <= 1.6 * (prod(columns[:-1]) - 1)
+    is_flat = is_flat and all(each.stride == 1 for along in spreads for each in along.lines)
     width, band = flat if is_flat else dense, tile * filters * height(tile)
     per_row = width * (stride * (depth + weight[2]) + filters) + gradient * band // tile
-    rows = round_up(len(pieces(count, min(max(share // per_row, 1), SMALL_SUM if gradient else count))[0]), tile)
+    rows = round_up(len(pieces(count, min(max(share // per_row, 1), WIDE if gradient else count))[0]), tile)
     groups = len(pieces(weight[0], max(room // (width * height(1) + rows * per_row + band), 1))[0])
+    if channels_last:  # transposing wants long runs of channels
+        groups = min(round_up(groups, max(2 * lanes // weight[2], 1)), 2 * groups, weight[0])
     banded = max(blocks.PRODUCT_BYTES // itemsize // 2 // band // groups, 1) * groups
     return Blocking(banded, groups, rows, columns, tile, parts, stride, depth, unpadded, is_flat)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu.blocks import alike_blocks, at, cover, runs
-from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved
+from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved, later_spreads
 from gpuconv.cpu.conv.operands import Factor
 from gpuconv.cpu.copying import Key, Move, aligned, by_rows, clear, in_lines, in_turn, laid_out
 from gpuconv.cpu.lines import Line, around, line, without_padding
-from gpuconv.cpu.sheets import Spread, spread
+from gpuconv.cpu.sheets import Spread
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.window import Shape, Window, positions
@@ -63,7 +63,7 @@ def _sections(window: Window, block: Blocking) -> list[Section]:
             first = line(axes[0], local[0], range(axes[0].taps))
             first, skipped = without_padding(first) if block.unpadded else (first, 0)
             tiles = list(_tiles(first, skipped, block.tile, block.depth))
-            sections[axes, local] = Section(first, list(map(spread, axes[1:], local[1:])), tiles, [])
+            sections[axes, local] = Section(first, later_spreads(axes[1:], local[1:]), tiles, [])
         sections[axes, local].places.append(((whole,) * 3 + at(*cells), (whole,) * 3 + at(rows, *columns)))
     return list(sections.values())
 
@@ -97,7 +97,8 @@ class Scratch:
             start = sum(number * step for (number, _), step in zip(phase, into[3:]))
             to = (*into[:3], *[len(along.lines) * step for along, step in zip(later, into[3:])])
             of = (*out_of, *[along.dilation * step for along, step in zip(lines[1:], steps[1:])])
-            run, run_to, run_of = ((width,), (1,), (1,)) if block.flat else (self.columns, self.steps, steps)
+            across = (steps[0], *[along.stride * step for along, step in zip(lines[1:], steps[1:])])
+            run, run_to, run_of = ((width,), (1,), (1,)) if block.flat else (self.columns, self.steps, across)
             target = laid_out(self.lowered, (*rows, *run), (*to, *run_to), start)
             self._copies.append(by_rows(target, laid_out(sheet, (*rows, *run), (*of, *run_of))))
 

@@ -8,7 +8,7 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.conv.matrices import FEWEST_COPIES, SMALL_SUM
 from gpuconv.cpu.lines import without_padding
 from gpuconv.cpu.sheets import SLACK, Spread, spread, spread_of
-from gpuconv.geometry.window import Shape, Window, positions
+from gpuconv.geometry.window import Padding, Shape, Window, positions
 
 _FEW_DOTS = 30  # weights in a group whose gradients are quicker as dot products than after copying
 
@@ -43,9 +43,16 @@ def _pays(weight: Shape, window: Window, batch: int, gradient: bool) -> bool:
     found, count = plan(weight, window), prod(positions(window))
     if weight[0] == 1 or 2 * found.cells > 3 * count or batch * count * weight[0] * prod(weight[2:]) < FEWEST_COPIES:
         return False
+    phases, dilated = prod(len(along.lines) for along in found.spreads), window[0].dilation > 1
+    few_phases = phases <= 4 and all(a.stride <= 2 and a.dilation == 1 and a.mode is Padding.zeros for a in window)
     if gradient:
-        return found.after > 1 or weight[1] > 1 or found.dots
-    return weight[1] == 1 and (batch * prod(positions(window[1:])) <= 16 or window[0].dilation > 1)
+        return (found.after > 1 and phases == 1) or (found.dots and found.depth > 1 and few_phases)
+    if weight[1] > 1:
+        return False
+    narrow = batch * prod(positions(window[1:])) <= 16
+    if found.after > 1 and all(axis.stride == 1 for axis in window):
+        return narrow or (dilated and found.depth <= 3 and all(axis.mode is Padding.zeros for axis in window))
+    return narrow and few_phases and 1 < found.depth <= 9
 
 
 def suits(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool) -> bool:
