@@ -32,17 +32,25 @@ using Sums = SumTile<TILE_M, TILE_N, THREADS>;
 INLINE TileA tile_a(int stage) { return {stage}; }
 INLINE TileB tile_b(int stage) { return {stage + TileA::BYTES}; }
 
+struct Job {
+  index_t slot, group, m0, n0, first, end;
+
+  INLINE Job(index_t block, const Params& p) : slot(block) {
+    n0 = take_digit(slot, p.tiles_n) * TILE_N, m0 = take_digit(slot, p.tiles_m) * TILE_M;
+    group = take_digit(slot, p.groups);
+    first = slot * p.c.slot_terms, end = least(p.c.k.size, first + p.c.slot_terms);
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
      Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
   const Contraction& c = p.c;
-  index_t slot = blockIdx.x;
-  const index_t n0 = take_digit(slot, p.tiles_n) * TILE_N, m0 = take_digit(slot, p.tiles_m) * TILE_M;
-  const index_t group = take_digit(slot, p.groups);
-  const index_t first = slot * c.slot_terms, end = least(c.k.size, first + c.slot_terms);
+  const Job job(blockIdx.x, p);
+  const index_t first = job.first, end = job.end;
 
-  TileLoader<A, TileA, A_VECTOR, M_DIGITS> load_a(a, c.a, c.to.m, group, m0);
-  TileLoader<B, TileB, B_VECTOR, N_DIGITS> load_b(b, c.b, c.to.n, group, n0);
+  TileLoader<A, TileA, A_VECTOR, M_DIGITS> load_a(a, c.a, c.to.m, job.group, job.m0);
+  TileLoader<B, TileB, B_VECTOR, N_DIGITS> load_b(b, c.b, c.to.n, job.group, job.n0);
   const auto fetch = [&](int stage, index_t k0) {
     load_a.fetch(tile_a(stage), c.k, k0, end);
     load_b.fetch(tile_b(stage), c.k, k0, end);
@@ -88,14 +96,17 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   }
   await_copies<0>();
 
+  // Planar kernels have no registers to keep the job in, so they find it again by a route the compiler cannot follow.
+  const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
+  const index_t m0 = done.m0, n0 = done.n0;
   const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
   warp.hand_over(sums.later(share));
   if constexpr (WARPS_K > 1) sums.absorb<WARPS_K>();
   if constexpr (REDO)
     sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
-      return plain_sum(a, b, c, group, row, column, first, end);
+      return plain_sum(a, b, c, done.group, row, column, done.first, done.end);
     });
   __syncthreads();
-  const TileWriter writer(sums, Writer{out, bias, residual, c.to, group});
-  writer.write(partials, c, p.whole_vectors, slot, m0, n0);
+  const TileWriter writer(sums, Writer{out, bias, residual, c.to, done.group});
+  writer.write(partials, c, p.whole_vectors, done.slot, m0, n0);
 }

@@ -65,6 +65,7 @@ struct PatchLoader {
 
   INLINE Spot find(index_t cell, const Place& corner, index_t sample) const {
     Spot spot = {corner, cell < patch.cells, start};
+    cell = least<index_t>(cell, patch.cells - 1);
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--) {
       index_t digit = take_digit(cell, patch.extent[axis + 1]);
       const index_t step = patch.first[axis] + digit * (axis == RANK - 1 ? PIXELS : 1);

@@ -98,6 +98,10 @@ def windows(x: Tensor, groups: int, window: Window, channel_last: bool) -> Matri
     columns = Dimension.of(x.shape[1] // groups, taps(window), channel_last)
     start, strides, dilations, modes = zip(*((-axis.before, axis.stride, axis.dilation, axis.mode) for axis in window))
     matrix = _activation(x, groups, rows, columns, start, strides, dilations)
+    last = window[-1]
+    if x.strides[-1] == 1 and min(last.taps, last.positions) > 1:
+        # By the layer alone, so that small images do not each compile a kernel.
+        matrix = replace(matrix, read_along_columns=last.stride > max(2, last.dilation))
     return matrix if set(modes) == {Padding.zeros} else replace(matrix, modes=modes)
 
 

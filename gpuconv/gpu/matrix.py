@@ -108,6 +108,7 @@ class Matrix:
     group_stride: int
     start: Shape  # the cells of element (0, 0)
     modes: tuple[Padding, ...] = ()  # what cells outside the tensor read; zeros by default
+    read_along_columns: bool | None = None  # overrides `along_columns`
 
     @staticmethod
     def packed(buffer: str, dtype: DType, like: "Matrix", pitch: int) -> "Matrix":
@@ -131,7 +132,8 @@ class Matrix:
 
     @property
     def transposed(self) -> "Matrix":
-        return replace(self, rows=self.columns, columns=self.rows)
+        turned = None if self.read_along_columns is None else not self.read_along_columns
+        return replace(self, rows=self.columns, columns=self.rows, read_along_columns=turned)
 
     @cached_property
     def _cell_ranges(self) -> list[tuple[int, int]]:
@@ -188,6 +190,8 @@ class Matrix:
     @cached_property
     def along_columns(self) -> bool:
         """Whether successive columns lie closer in memory than successive rows."""
+        if self.read_along_columns is not None:
+            return self.read_along_columns
         rank = [(max(self.spread(along), 1), -self.vector(along)) for along in (True, False)]
         return rank[0] <= rank[1]
 
@@ -202,7 +206,7 @@ class Matrix:
             dimension = replace(walk.dimension, count=len(plain), extents=tuple(map(len, spatial)))
             walks.append(replace(walk, dimension=dimension))
         tensor = replace(self.tensor, offset=self.tensor.offset + shift)
-        return Matrix(tensor, walks[0], walks[1], len(groups), self.group_stride, tuple(start), self.modes)
+        return replace(self, tensor=tensor, rows=walks[0], columns=walks[1], groups=len(groups), start=tuple(start))
 
     def params(self) -> dict[str, Any]:
         return {

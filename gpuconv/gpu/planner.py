@@ -11,7 +11,7 @@ from gpuconv.gpu.tensor import Tensors
 
 # Keeps a layer on the same few kernels as its batch and image size vary.
 _SPARE_HANDICAP = 1.5
-_HOST_SECONDS = 3e-6  # a guess at one more launch through CuPy, with its scratch
+_HOST_SECONDS = 5e-6  # a guess at one more launch through CuPy, with its scratch
 
 
 def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:

@@ -1,6 +1,7 @@
 """The dense, grouped and stem kernels under real NVRTC, and how many of them one layer needs."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,3 +74,21 @@ def test_a_hundred_sizes_of_one_layer_need_at_most_eight_kernels(weight, groups,
         best = plans(gpuconv.conv2d, x, phantom(weight, dtype), padding=1, groups=groups)[0]
         kernels |= {launch.kernel for launch in best.launches}
     assert len(kernels) <= 8
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "dense_float32/dcgan_upsample/float32/nchw/backward_input",
+        "dense_nchw/resnet50_1x1_reduce/float16/nchw/forward",
+        "dense_nchw/resnet50_3x3_128_s2/float16/nchw/forward",
+        "dense_nchw/vae_decoder_512/float16/nchw/backward_weight",
+        "few_channels/vit_patches/float16/nhwc/forward",
+    ],
+)
+def test_strided_pointwise_and_very_large_layers_need_at_most_eight_kernels_too(key):
+    (case,) = (case for case in GPU_CASES if case.key == key)
+    sizes = [replace(case.layer, batch=2, sizes=(max(case.layer.taps) + 2 * n,) * 2) for n in range(100)]
+    for layers in (sizes, [replace(case.layer, batch=n + 1) for n in range(100)]):
+        chosen = (plan_case(replace(case, layer=layer)).plans[0] for layer in layers)
+        assert len({launch.kernel for plan in chosen for launch in plan.launches}) <= 8

@@ -7,6 +7,7 @@ import pytest
 
 import gpuconv
 from gpuconv.gpu.params import pack
+from gpuconv.gpu.schedules.patch import gradient
 from tests.support.cards import H100
 from tests.support.convolutions import PASSES, Layer, relative_error
 from tests.support.planning import phantom, plans
@@ -89,6 +90,14 @@ def test_real_values_are_rounded_once(tensor_cores, direction):
     case = LAYERS["strided groups"].case(direction, "bfloat16", last="xy", values="normal")
     ((_, result),) = case.each_plan(tensor_cores, usual)
     assert relative_error(result, case.expected()) < 2.0**-9
+
+
+@pytest.mark.parametrize("name", ["width 4", "pairs"])
+def test_a_long_weight_gradient_adds_to_its_slot_in_parts(emulator, monkeypatch, name):
+    monkeypatch.setattr(gradient, "MOST_HALF_TERMS", 256)
+    layer = replace(LAYERS[name], x=(24, *LAYERS[name].x[1:]))
+    (plan,) = layer.case("backward_weight", "float16").check_plans(emulator.on(FEW_MULTIPROCESSORS), usual)
+    assert plan.launches[0].kernel["FLUSHES"]
 
 
 @pytest.mark.parametrize("last", ["", "xy"])

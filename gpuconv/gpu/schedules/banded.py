@@ -37,6 +37,7 @@ def _redrawn(matrix: Matrix, rows: tuple[int, int], columns: tuple[int, int], sh
         rows=_with_last(matrix.rows, matrix, *rows),
         columns=_with_last(matrix.columns, matrix, *columns),
         start=(*matrix.start[:-1], matrix.start[-1] + shift),
+        read_along_columns=None,
     ).guarded
 
 

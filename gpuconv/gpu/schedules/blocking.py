@@ -77,8 +77,10 @@ def in_blocks(c: Contraction, engine: Engine, card: Card, *, fill_card: bool, im
     first_slots = [0, *accumulate(part.slots(slot_terms) for part in parts)]
     slots = first_slots.pop()
     if slots > 1 and Partials.of(to, slots).nbytes > PARTIAL_BYTES:
-        # A line of one sum is padded to a whole vector.
-        most_cells = min(most_cells, PARTIAL_BYTES // (slots * WIDEST_ACCESS))
+        most_cells = min(most_cells, PARTIAL_BYTES // (slots * to.sum_type.itemsize))
+        # Lines are padded to whole vectors. The first box is the largest.
+        while most_cells > 1 and Partials.of(to.cut(*next(_result_boxes(c, most_cells))), slots).nbytes > PARTIAL_BYTES:
+            most_cells //= 2
 
     plans = []
     whole = most_cells >= to.out.size

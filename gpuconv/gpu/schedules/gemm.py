@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import gcd
 
 from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Conv, Pass, Precision
@@ -12,12 +13,11 @@ from gpuconv.gpu.contraction import Contraction
 from gpuconv.gpu.destination import Partials
 from gpuconv.gpu.matrix import Matrix
 from gpuconv.gpu.plan import Kernel, Launch
+from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS, MOST_TERMS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
 # From here on an FMA chain loses more than splitting does, even if each factor spreads over twelve decades.
 SPLIT_FROM_TERMS = 512
-# Longer chains would let rounding errors show in the result's own precision.
-MOST_HALF_TERMS, _MOST_TERMS = 32768, 8192
 
 
 class Multiplier(Enum):
@@ -48,7 +48,9 @@ def _vector(matrix: Matrix, stored: DType) -> int:
     widest = WIDEST_ACCESS // max(stored.itemsize, matrix.dtype.itemsize)
     vector = matrix.vector(along_k, widest)
     moves = (matrix.columns if along_k else matrix.rows).moves
-    return vector if vector == widest or (moves and moves[0][2] is None) else 1
+    if vector == widest:
+        return vector
+    return gcd(vector, moves[0][0]) if moves and moves[0][2] is None else 1
 
 
 def fitting(size: int, lengths: Iterable[int]) -> int:
@@ -57,7 +59,7 @@ def fitting(size: int, lengths: Iterable[int]) -> int:
 
 
 def fewest_slots(c: Contraction) -> int:
-    return ceil_div(c.k.size, MOST_HALF_TERMS if c.to.problem.dtype.itemsize == 2 else _MOST_TERMS)
+    return ceil_div(c.k.size, MOST_HALF_TERMS if c.to.problem.dtype.itemsize == 2 else MOST_TERMS)
 
 
 def sum_tile_bytes(m: int, n: int, sum_type: DType) -> int:

@@ -27,9 +27,10 @@ def unreached(problem: Conv, tensors: Tensors, card: Card) -> Plan:
 
 
 def _merges(problem: Conv) -> bool:
-    """Phases share a GEMM unless each fills tiles alone, when the rows that merging adds would be pure waste."""
+    """Phases share a GEMM, which adds a few rows, unless each fills tiles alone and they need several anyway."""
     count = prod(min(axis.stride, axis.taps) for axis in problem.window)
-    return problem.channels < 128 or count > _MOST_SEPARATE_PHASES
+    one_launch = all(axis.taps % axis.stride == 0 for axis in problem.window)
+    return problem.channels < 128 or count > _MOST_SEPARATE_PHASES or one_launch
 
 
 def with_engine(
@@ -68,6 +69,6 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
         for start, parts in tiled_inputs(problem, tensors, card):
             longest = max(parts, key=lambda c: c.k.size)
             for engine in gemm.engines(lowered(longest) if wanted is Algorithm.im2col else longest, card):
-                yield from with_engine(
-                    replace(start, spare=start.spare or engine.n > 128), parts, engine, algorithm, card
-                )
+                # A problem that repays copying both factors mostly fills large tiles.
+                spare = start.spare or engine.n > 128 or (len(start.scratch) > 1 and max(engine.m, engine.n) < 128)
+                yield from with_engine(replace(start, spare=spare), parts, engine, algorithm, card)

@@ -10,6 +10,8 @@ from gpuconv.gpu.matrix import Matrix, whole
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type
 
+# In one accumulator. Longer chains would let rounding errors show in the result's own precision.
+MOST_HALF_TERMS, MOST_TERMS = 32768, 8192
 _THREADS = 256
 
 

@@ -9,9 +9,10 @@ from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
 from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.schedules.depthwise import banks
-from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, LONGEST_CHAIN, ROW, Layer, inner_axis
+from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, Layer, inner_axis
 from gpuconv.gpu.schedules.depthwise.moves import Move
 from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme, chunk, column_multiple
+from gpuconv.gpu.schedules.sums import MOST_TERMS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 # Estimates from instruction listings and published latencies, not from measurements.
@@ -202,7 +203,7 @@ class Tiling:
         tiles, scheme = self.tiles_per_channel, self.scheme
         if self.layer.is_gradient:
             terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns * self.steps
-            waves, most = _WAVES, max(1, LONGEST_CHAIN // terms)
+            waves, most = _WAVES, max(1, MOST_TERMS // terms)
         elif scheme.filters > 1:
             waves, most = 1, tiles
         else:

@@ -14,10 +14,11 @@ from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Uni
 from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
-from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting, sum_tile_bytes
+from gpuconv.gpu.schedules.gemm import fitting, sum_tile_bytes
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
 from gpuconv.gpu.schedules.patch.walk import TileCost
+from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128

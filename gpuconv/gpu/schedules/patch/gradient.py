@@ -12,11 +12,11 @@ from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Uni
 from gpuconv.gpu.contraction import Contraction, contractions
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.blocking import PARTIAL_BYTES
-from gpuconv.gpu.schedules.gemm import MOST_HALF_TERMS, fitting
+from gpuconv.gpu.schedules.gemm import fitting
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
 from gpuconv.gpu.schedules.patch.walk import TileCost
-from gpuconv.gpu.schedules.sums import sum_partials
+from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS, sum_partials
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
 _THREADS, _WARPS = 128, 4
@@ -58,11 +58,13 @@ class _Schedule:
         handed = self.filters * self.units * 8 * FLOAT32.itemsize * (self.warps_u < _WARPS)
         return max(self.x_start + self.x.nbytes + self.y.nbytes, handed)
 
+    @property
+    def registers(self) -> int:
+        return 168 if self.filters * self.units // self.warps_u // 4 <= 72 else 255
+
     @cached_property
     def resident(self) -> int:
-        return self.card.resident_blocks(
-            _THREADS, self.shared_bytes, 95 + self.filters * self.units // self.warps_u // 4
-        )
+        return self.card.resident_blocks(_THREADS, self.shared_bytes, self.registers)
 
     @property
     def parts(self) -> int:
@@ -83,11 +85,10 @@ class _Schedule:
 
     @cached_property
     def walkers(self) -> int:
-        """Blocks that share out the tiles of one part: enough to stay accurate, and to fill some waves of the card."""
+        """Blocks that share out the tiles of one part: enough to fill some waves of the card."""
         tiles, wave = prod(self.x.tiles), self.card.multiprocessors * self.resident
-        accurate = ceil_div(tiles * prod(self.x.tile) * self.warps_u, MOST_HALF_TERMS * _WARPS)
         most = PARTIAL_BYTES // self._slot_bytes
-        counts = (min(tiles, max(accurate, min(most, waves * wave // self.parts))) for waves in range(1, 5))
+        counts = (min(tiles, max(1, min(most, waves * wave // self.parts))) for waves in range(1, 5))
         return min(counts, key=lambda count: self._seconds(count) + count * self._slot_bytes / self.card.bandwidth)
 
     @property
@@ -119,6 +120,8 @@ class _Schedule:
     def plan(self, w: Tensor) -> Plan:
         x, y, partials, dtype = self.x, self.y, self.partials, self.problem.dtype
         groups = self.problem.groups // self.bundles.groups
+        chain = MOST_HALF_TERMS * _WARPS // (prod(x.tile) * self.warps_u)
+        flushes = prod(x.tiles) > chain * self.walkers
         kernel = Kernel.of(
             "patch_gradient",
             index_t=index_type(x.reach, y.reach, partials.size, 2 * self.bundles.k.size),
@@ -135,6 +138,8 @@ class _Schedule:
             FILTERS=self.filters,
             UNITS=self.units,
             WARPS_U=self.warps_u,
+            FLUSHES=flushes,
+            RESIDENT=1 if flushes else 65536 // (_THREADS * self.registers),
         )
         params = {
             "x": x.windows.params(),
@@ -148,6 +153,7 @@ class _Schedule:
             "bundles": self.bundles.groups,
             "tiles": prod(x.tiles),
             "tile_step": self.walkers,
+            "chain": chain,
             "slot_stride": partials.strides[0],
             "filter_stride": partials.strides[1],
             "tap_stride": partials.strides[3:],

@@ -143,10 +143,9 @@ class Patch:
 
     @property
     def reach(self) -> int:
-        """Like `Matrix.reach`, with the overhang of the last tiles and of a thread's last cells."""
+        """Like `Matrix.reach`, with the overhang of the last tiles."""
         strides = (self.windows.rows.plain, *self.windows.tensor.strides[2:])
-        extents = (self.extents[0] + 2048 // prod(self.extents[1:]) + 1, *self.extents[1:])
-        overhang = sum(2 * extent * abs(stride) for extent, stride in zip(extents, strides))
+        overhang = sum(2 * extent * abs(stride) for extent, stride in zip(self.extents, strides))
         return self.windows.reach + overhang + self.planes * 8 * abs(self.windows.columns.plain)
 
     @property
