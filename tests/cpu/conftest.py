@@ -20,10 +20,11 @@ def patch(monkeypatch):
     _forget_choices()
 
 
-@pytest.fixture(params=[None, 4096, 256], ids=["whole", "blocks", "crumbs"])
+@pytest.fixture(params=[None, (4096, 2), (256, 2), (256, 4096)], ids=["whole", "blocks", "crumbs", "planes"])
 def block_size(request, patch):
-    """Shrinks the blocks, so that small problems cross every kind of boundary."""
+    """Shrinks the blocks, so that small problems cross every kind of boundary. Some methods need room for a plane."""
     if request.param:
-        patch(blocks, "CACHE_BYTES", request.param)
-        patch(blocks, "PRODUCT_BYTES", 2 * request.param)
-        patch(blocks, "MOST_BYTES", 2 * request.param)
+        cache, most = request.param
+        patch(blocks, "CACHE_BYTES", cache)
+        patch(blocks, "PRODUCT_BYTES", 2 * cache)
+        patch(blocks, "MOST_BYTES", most * cache)

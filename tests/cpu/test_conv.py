@@ -38,7 +38,7 @@ def direction(request, patch):
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
     patch(planning, "_pays", lambda weight, window, batch, *_: method == "shifts" and batch > 0)
     patch(spreading, "pays", lambda *_: method == "spreading")
-    for shortcut in (merged, spreading, toeplitz, winograd):
+    for shortcut in (merged, toeplitz, winograd):
         patch(shortcut, "pays", lambda *_: False)
     return Pass(name)
 
@@ -72,6 +72,11 @@ def test_non_finite_values_reach_what_plain_arithmetic_does(direction, block_siz
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sizes_beyond_the_random_ones(direction, counts, window, dtype):
     check(Conv(direction, *counts, tuple(window), np.dtype(dtype)), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_cells_past_the_last_window_get_their_bias_once(direction, block_size, seed):
+    check(Conv(direction, 3, 2, 2, 2, (axis(40, 3, 2),) * 2, np.dtype(np.float32)), np.random.default_rng(seed))
 
 
 def test_an_integer_weight_is_rounded_to_a_narrow_type_before_it_multiplies(direction):

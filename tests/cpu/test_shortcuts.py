@@ -95,6 +95,17 @@ def test_extreme_values_meet_the_activation_as_they_are(draw, value):
         np.testing.assert_allclose(found, expected.clip(0 if problem.activation is Activation.relu else None), 1e-5)
 
 
+def test_one_guarded_method_can_mend_another():
+    problem = Conv(Pass.backward_weight, 4, 64, 1, 1, (axis(28, 1), axis(28, 7, before=3)), FLOAT32)
+    assert "Toeplitz" in cpu.method(problem)
+    shapes = conv_shapes(problem)
+    inputs = {role: np.ones(shapes[role], FLOAT32) for role in "xy"}
+    inputs["x"][1, 2, 3, 0] = np.inf
+    (found,) = run(problem, inputs, {"w": (shapes["w"], FLOAT32)})
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(found, plain_conv(problem, inputs))
+
+
 def test_a_named_algorithm_turns_winograd_off():
     problem = Conv(Pass.forward, 4, 1, 128, 128, (axis(28, 3, before=1),) * 2, FLOAT32)
     assert "Winograd" in cpu.method(problem)

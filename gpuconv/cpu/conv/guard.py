@@ -36,6 +36,8 @@ def guarded(quick: Fill, plain: Fill, first: Factor, second: Factor, result: Out
 
 def retried(quick: Fill, plain: Fill, first: Factor, second: Factor, result: Output, window: Window) -> None:
     """Like `guarded`, but looks at the result first. That suits a weight gradient, which is small and unfused."""
-    quick(first, second, result, window)
-    if not isfinite(_norm(Factor(result.array, result.dtype))):
-        guarded(quick, plain, first, second, result, window)
+    if not result.mending:  # a false NaN would stay
+        quick(first, second, result, window)
+        if isfinite(_norm(Factor(result.array, result.dtype))):
+            return
+    guarded(quick, plain, first, second, result, window)

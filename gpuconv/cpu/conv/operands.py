@@ -103,9 +103,11 @@ class Output(NamedTuple):
     def _is_bare(self) -> bool:
         return self.bias is None and self.residual is None and self.activation is Activation.none and not self.mending
 
-    def finisher(self, sums: np.ndarray) -> Move:
-        """Finishes one part after another from the same scratch."""
-        return writer(self.array, sums) if self._is_bare else lambda index: self.part(index).finish(sums)
+    def finisher(self, sums: np.ndarray, intact: bool = False) -> Move:
+        """Finishes one part after another from the same scratch, overwriting it unless it must stay `intact`."""
+        if self._is_bare:
+            return writer(self.array, sums)
+        return lambda index: self.part(index).finish(sums.copy() if intact else sums)
 
     def finish(self, sums: np.ndarray | None) -> None:
         """Stores `activation(sums + bias + residual)`. `sums` is scratch, or `self.array` itself, or None for 0."""

@@ -117,7 +117,8 @@ class _Terms:
                 runs = sums.reshape(*lead, -1, length)
             apart, start = [lead[1] * length, length], 0
         true = laid_out(sums, (self._images, *lead, *extents), (self._image, *apart, *self._steps), start)
-        finish = x.part((slice(None),) * 3 + tuple(part.cells for part in phase)).finisher(true)
+        # With a single tap the sums are the terms themselves, and may include the zeros around them.
+        finish = x.part((slice(None),) * 3 + tuple(part.cells for part in phase)).finisher(true, intact=not axes)
 
         def store(index: Key) -> None:
             for operands in products:

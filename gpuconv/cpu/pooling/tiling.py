@@ -77,11 +77,9 @@ def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
 def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -> bool:
     """Slabs need no copy without padding, and their runs are long when channels come last."""
     phases = prod(min(axis.stride, axis.taps) for axis in window[:-1])
-    if planes * prod(sizes(window)) < _FEWEST_SWEPT * phases * (1 if eager else 6) or all(
-        axis.taps == 1 for axis in window
-    ):
+    if planes * prod(sizes(window)) < _FEWEST_SWEPT * phases * (1 if eager else 6):
         return False
-    if channels_last and window[-1].stride > 3:
+    if all(axis.taps == 1 for axis in window) or (channels_last and window[-1].stride > 3):
         return False
     if eager or any(axis.stride == 1 and axis.taps > 4 for axis in window):
         return True
@@ -114,9 +112,8 @@ def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -
         return block[0] * block[1] * prod(map(slab_length, axes, block[2:], taps))
 
     if not channels_last:
-        return Tiling(
-            axes, taps, fit((problem.batch, problem.channels, *space), slab_size, room), False, by_axis, swept
-        )
+        block = fit((problem.batch, problem.channels, *space), slab_size, room)
+        return Tiling(axes, taps, block, False, by_axis, swept)
     *others, channels = fit(
         (problem.batch, *space, problem.channels), lambda b: slab_size((b[0], b[-1], *b[1:-1])), room
     )

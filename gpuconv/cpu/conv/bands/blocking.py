@@ -42,12 +42,10 @@ def _stride(axis: Axis) -> int:
 
 def later_spreads(axes: Window, places: Sequence[range]) -> list[Spread]:
     """The last axis goes by phase where that saves reading it with gaps more than once."""
-    return [
-        spread(axis, part)
-        if i == len(axes) and axis.taps >= 2 * axis.stride - 1
-        else spread_of(line(axis, part, range(axis.taps)))
-        for i, (axis, part) in enumerate(zip(axes, places), 1)
-    ]
+    spreads = [spread_of(line(axis, part, range(axis.taps))) for axis, part in zip(axes, places)]
+    if axes and axes[-1].taps >= 2 * axes[-1].stride - 1:
+        spreads[-1] = spread(axes[-1], places[-1])
+    return spreads
 
 
 def _pays(weight: Shape, window: Window, batch: int) -> bool:
