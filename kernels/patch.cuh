@@ -1,10 +1,10 @@
 // The input that a box of positions needs, held in shared memory so that every tap reads it from there.
 //
-// A patch is PLANES planes of 16-byte cells. A cell is 8 channels of one pixel or, where PIXELS is 2, 4 channels of
-// two. A window's cell lies at its position's offset plus its tap's, whatever layout the array has in global
+// A patch is PLANES planes of 16-byte cells. A cell is CELL channels of one pixel or, where PIXELS is 2, half as many
+// of two. A window's cell lies at its position's offset plus its tap's, whatever layout the array has in global
 // memory. Along the last axis cells are dealt into `interleave` runs, so strided positions are adjacent too.
 #include "async_copy.cuh"
-#include "matrix.cuh"
+#include "patch_terms.cuh"
 
 // Arrays of AXES have the batch first. Pitches count bytes of shared memory.
 struct Tiling { Divisor tiles[AXES], extent[AXES]; index_t limit[AXES]; int pitch[AXES], positions; };
@@ -54,12 +54,14 @@ struct TileRows {
 template <class Source, int PLANES, int PIXELS, Loading LOADING>
 struct PatchLoader {
   using From = typename Source::Element;
-  static constexpr int CHANNELS = 8 / PIXELS;
+  static constexpr int CHANNELS = CELL / PIXELS;
 
   const From* source;
   const View& view;  // rows are positions and columns are channels
   const Patch& patch;
   int start;  // in shared memory
+
+  static INLINE u32 bits_of(Factor value) { return bit_cast<Select<is_half<Factor>, u16, u32>>(value); }
 
   struct Spot { Place place; bool real; int offset; };
 
@@ -86,24 +88,24 @@ struct PatchLoader {
 
   INLINE void copy_cells(const Place& corner, index_t sample, index_t channel0) const {
     const int plane = threadIdx.x % PLANES;
-    const index_t channel = channel0 + plane * 8;
+    const index_t channel = channel0 + plane * CELL;
     _Pragma("unroll 2") for (int cell = threadIdx.x / PLANES; cell < patch.cells; cell += THREADS / PLANES) {
       Spot spot = find(cell, corner, sample);
       const bool real = Source::resolve(spot.place, view) & spot.real & (channel < patch.channels);
-      start_copy<8>(cell_at(spot.offset, plane), source + spot.place.offset + channel, real);
+      start_copy<CELL>(cell_at(spot.offset, plane), source + spot.place.offset + channel, real);
     }
   }
 
   template <bool PAIRS>
   INLINE void gather_cells(const Place& corner, index_t sample, index_t channel0) const {
     // A thread has 32 loads under way: DEEP planes of WIDE cells or pairs.
-    constexpr int DEEP = least(PLANES, 4), WIDE = 4 / DEEP, SIDE = 1 + PAIRS, ROUND = SIDE * THREADS;
+    constexpr int DEEP = least(PLANES, 4), WIDE = 32 / CELL / DEEP, SIDE = 1 + PAIRS, ROUND = SIDE * THREADS;
     // Where a pair's cells are adjacent, every other four threads store the second first, to use all banks.
     const int turn = PAIRS && patch.pair_pitch == 16 ? threadIdx.x / 4 % 2 : 0;
     ROLLED for (int first = SIDE * threadIdx.x; first < patch.cells; first += WIDE * ROUND)
       ROLLED for (int plane0 = 0; plane0 < PLANES; plane0 += DEEP) {
-        const index_t channel = channel0 + plane0 * 8, channels_left = patch.channels - channel;
-        u32 bits[WIDE][DEEP][8] = {};
+        const index_t channel = channel0 + plane0 * CELL, channels_left = patch.channels - channel;
+        u32 bits[WIDE][DEEP][CELL] = {};
         int offsets[WIDE];
         UNROLL for (int i = 0; i < WIDE; i++) {
           const Spot spot = find(first + i * ROUND, corner, sample);
@@ -118,7 +120,7 @@ struct PatchLoader {
               if (real && (LOADING == Loading::full_gather || c < channels_left)) {
                 const From* element = at + c * view.column.plain;
                 bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
-                    PAIRS ? *reinterpret_cast<const u32*>(element) : convert<Factor>(*element).bits;
+                    PAIRS ? *reinterpret_cast<const u32*>(element) : bits_of(convert<Factor>(*element));
               }
           }
         }
@@ -128,8 +130,10 @@ struct PatchLoader {
               UNROLL for (int plane = 0; plane < DEEP; plane++) {
                 const u32* channels = bits[i][plane];
                 Vector<u32, 4> words;
-                UNROLL for (int j = 0; j < 4; j++)
-                  words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
+                UNROLL for (int j = 0; j < 4; j++) {
+                  if constexpr (CELL == 4) words[j] = channels[j];
+                  else words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
+                }
                 const int offset = offsets[i] + (side ^ turn) * patch.pair_pitch;
                 store(reinterpret_cast<u32*>(cell_at(offset, plane0 + plane)), words);
               }
@@ -140,7 +144,7 @@ struct PatchLoader {
   // Cells outside the array or past the group's channels are zero. `await_copies` completes it.
   INLINE void load(index_t group, const Index& position, index_t channel0) const {
     const Place corner = advance(origin(view, group), position, view.row);
-    constexpr bool MAY_PAIR = same<From, Factor> && PIXELS == 1;
+    constexpr bool MAY_PAIR = same<From, Factor> && is_half<Factor> && PIXELS == 1;
     if constexpr (LOADING == Loading::copy) copy_cells(corner, position.plain, channel0);
     else if (MAY_PAIR && patch.pair_pitch) gather_cells<MAY_PAIR>(corner, position.plain, channel0);
     else gather_cells<false>(corner, position.plain, channel0);

@@ -1,4 +1,4 @@
-// A forward convolution or an input gradient on the tensor cores, with each input cell loaded once for all taps.
+// A forward convolution or an input gradient in 16 bits or TF32, with each input cell loaded once for all taps.
 // It suits narrow groups, few channels, and planar arrays, which the patch transposes as it loads.
 //
 // A block owns up to TILE_M positions by TILE_N columns of one bundle of groups. It loads a patch, and its warps
@@ -8,7 +8,6 @@
 // With PADDED weights, zeros meet real inputs, so sums that come out non-finite are redone term by term.
 #include "mma_multiplier.cuh"
 #include "patch.cuh"
-#include "patch_terms.cuh"
 #include "tile_writer.cuh"
 
 // `c` is the problem as given; `source` and `to` see each bundle as one group.
@@ -25,7 +24,7 @@ struct Params {
 };
 
 constexpr int WARPS_N = THREADS / 32 / WARPS_M, WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
-constexpr int STEPS = UNITS / 2, STEP_ELEMENTS = WARP_N * 16;
+constexpr int STEPS = UNITS / 2, STEP_ELEMENTS = WARP_N * 2 * CELL;
 constexpr bool STREAMS = CHUNKS * STEPS > RING;
 static_assert(STEPS % RING == 0, "each chunk must start at the ring's first entry");
 
@@ -38,11 +37,11 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
   const index_t tile_n = take_digit(first_tile, p.tiles_n), bundle = take_digit(first_tile, p.bundles);
 
   const index_t strip = (bundle * p.tiles_n.value + tile_n) * WARPS_N + warp_n;
-  const Factor* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * 8;
+  const Factor* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * CELL;
   u32 ring[RING][WARP_N / 16][4];
   const auto fetch_weights = [&](const Factor* weights, int entry) {
     UNROLL for (int j = 0; j < WARP_N / 16; j++) {
-      const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 256));
+      const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 32 * CELL));
       UNROLL for (int i = 0; i < 4; i++) ring[entry][j][i] = parts[i];
     }
   };
@@ -62,7 +61,7 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
     const Factor* weights = first_weights;
     MmaMultiplier<Factor, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
-      loader.load(bundle, rows.corner, index_t(chunk) * PLANES * 8);
+      loader.load(bundle, rows.corner, index_t(chunk) * PLANES * CELL);
       await_copies<0>();
       ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;

@@ -7,7 +7,6 @@
 // zeros on both sides, and products across groups are dropped, so no NaN spreads.
 #include "mma.cuh"
 #include "patch.cuh"
-#include "patch_terms.cuh"
 
 struct Params {
   View x, y;
@@ -92,7 +91,7 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
     Sums sums = {};
     ROLLED for (index_t left = p.chain; (!FLUSHES || left > 0) && tile < p.tiles; left--, tile += p.tile_step) {
       const TileRows rows(p.tiling, tile);
-      load_x.load(bundle, rows.corner, chunk * PLANES * 8);
+      load_x.load(bundle, rows.corner, chunk * PLANES * CELL);
       load_y.load(bundle, rows.corner, filter0);
       for (int m = threadIdx.x; m < padded_positions; m += THREADS) {
         Index unused;

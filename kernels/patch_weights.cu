@@ -1,5 +1,5 @@
 // Lays weights out as the tensor-core fragments that patch_gemm.cu streams:
-// [bundle][strip of STRIP columns][chunk][step of 16 terms][16 columns of the strip][lane], 16 bytes each.
+// [bundle][strip of STRIP columns][chunk][step of two units][16 columns of the strip][lane], 16 bytes each.
 // A thread owns those 16 bytes. Padding, and terms that join different groups of a bundle, are zero.
 #include "patch_terms.cuh"
 #include "vector.cuh"
@@ -15,15 +15,16 @@ patch_weights(const B::Element* __restrict__ w, Factor* __restrict__ fragments, 
   const index_t step = take_digit(bundle, p.steps), chunk = take_digit(bundle, p.chunks);
   const index_t n0 = take_digit(bundle, p.strips) * STRIP + sixteen * 16 + lane / 4;
 
-  Vector<Factor, 8> values = {};
-  UNROLL for (int i = 0; i < 8; i++) {
-    const index_t n = n0 + i / 4 * 8;
+  constexpr int WORD = CELL / 4;
+  Vector<Factor, CELL> values = {};
+  UNROLL for (int i = 0; i < CELL; i++) {
+    const index_t n = n0 + i / (2 * WORD) * 8;
     Index column = digits<N_DIGITS>(n, p.n), term;
-    const bool is_term = find_term(p.terms, chunk, 2 * step + i / 2 % 2, lane % 4 * 2 + i % 2, term);
+    const bool is_term = find_term(p.terms, chunk, 2 * step + i / WORD % 2, lane % 4 * WORD + i % WORD, term);
     const index_t group = unbundle(p.terms, bundle, column.plain, p.terms.group_filters);
     const bool joined = group == unbundle(p.terms, bundle, term.plain, p.terms.group_channels);
     Place place = place_of(p.w, group, column, term);
     if (n < p.n.size && is_term && joined && B::resolve(place, p.w)) values[i] = convert<Factor>(w[place.offset]);
   }
-  store(fragments + thread * 8, values);
+  store(fragments + thread * CELL, values);
 }

@@ -48,6 +48,21 @@ def test_every_plan_is_exact(tensor_cores, name, direction, dtype, last):
     case.check_plans(tensor_cores, patch if name in ("width 4", "stem") else usual)
 
 
+@pytest.mark.parametrize("last", ["", "xy"])
+@pytest.mark.parametrize("direction", PASSES[:2])
+@pytest.mark.parametrize("name", ["width 4", "stem", "two chunks"])
+def test_tf32_is_exact_and_keeps_an_infinity_in_its_windows(tensor_cores, name, direction, last):
+    case = LAYERS[name].case(direction, last=last, fused="relu", precision="tf32")
+    case.arrays["x" if direction == "forward" else "y"][1, 2, 3, 4] = np.inf
+    case.check_plans(tensor_cores, usual)
+
+
+def test_full_precision_float32_is_never_rounded_to_tf32():
+    assert not any(
+        map(patch, plans(gpuconv.conv2d, phantom((8, 32, 56, 56), "float32"), phantom((32, 32, 3, 3), "f4")))
+    )
+
+
 @pytest.mark.parametrize(
     ("stride", "before", "mode", "first_column", "paired"),
     [

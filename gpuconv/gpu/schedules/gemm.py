@@ -26,11 +26,16 @@ class Multiplier(Enum):
     split_mma = auto()
 
 
+def has_narrow_factors(problem: Conv) -> bool:
+    """Whether they are 16-bit or may be rounded to TF32."""
+    return problem.dtype.itemsize == 2 or (problem.dtype == FLOAT32 and problem.precision is Precision.tf32)
+
+
 def _multipliers(problem: Conv, terms: int, card: Card) -> list[Multiplier]:
     dtype = problem.dtype
     if not card.has_tensor_cores or dtype.kind == "c":
         return [Multiplier.fma]
-    if dtype.itemsize == 2 or (dtype == FLOAT32 and problem.precision is Precision.tf32):
+    if has_narrow_factors(problem):
         return [Multiplier.mma]
     if dtype == FLOAT64:
         return [Multiplier.mma if card.multiply_adds(Unit.mma64) > card.multiply_adds(Unit.fma64) else Multiplier.fma]
@@ -56,6 +61,25 @@ def _vector(matrix: Matrix, stored: DType) -> int:
 def fitting(size: int, lengths: Iterable[int]) -> int:
     """The tile length that covers `size` best: longer tiles reuse more, but pad more."""
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
+
+
+def math_clocks(dtype: DType, multiplier: Multiplier, card: Card) -> float:
+    """For one product, on one multiprocessor."""
+    wide = dtype.char in "dD"
+    if multiplier is Multiplier.fma:
+        unit, products = Unit.fma64 if wide else Unit.fma32, 4 if dtype.kind == "c" else 1
+    else:
+        unit = Unit.mma64 if wide else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
+        products = 3 if multiplier is Multiplier.split_mma else 1
+    return products * CLOCK / card.multiply_adds(unit)
+
+
+def rounding_clocks(dtype: DType, multiplier: Multiplier, warp_m: int, warp_n: int) -> float:
+    """For one product, to issue what rounds or splits float32 factors and adds split sums."""
+    if dtype != FLOAT32 or multiplier is Multiplier.fma:
+        return 0
+    factors = 1 / warp_m + 1 / warp_n
+    return (4 * factors + 1 / 8 if multiplier is Multiplier.split_mma else 2 * factors) / 128
 
 
 def fewest_slots(c: Contraction) -> int:
@@ -152,15 +176,6 @@ class Gemm:
         seconds = self.card.seconds(blocks, block, c.operand_bytes + written)
         return Launch(kernel, blocks, self.threads, c.buffers(partials), params, seconds, self.shared_bytes)
 
-    def _math_clocks(self) -> float:
-        wide = self.dtype.char in "dD"
-        if self.multiplier is Multiplier.fma:
-            unit, products = Unit.fma64 if wide else Unit.fma32, 4 if self.dtype.kind == "c" else 1
-        else:
-            unit = Unit.mma64 if wide else Unit.mma16 if self.dtype.itemsize == 2 else Unit.mma_tf32
-            products = 3 if self.multiplier is Multiplier.split_mma else 1
-        return self.m * self.n * self.k * products * CLOCK / self.card.multiply_adds(unit)
-
     def _block_clocks(self, c: Contraction, blocks: int, slot_terms: int, whole_vectors: bool) -> float:
         issue = cache = 0.0
         waits = ROUND_TRIP / (self.stages - 1)
@@ -171,7 +186,10 @@ class Gemm:
             if not _is_async(matrix, self.dtype, self.stored, self.card):
                 waits = ROUND_TRIP
         fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
-        limits = [self._math_clocks(), issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
+        products = self.m * self.n * self.k
+        issue += products * rounding_clocks(self.dtype, self.multiplier, self.m // self.warps_m, self.n // self.warps_n)
+        math = products * math_clocks(self.dtype, self.multiplier, self.card)
+        limits = [math, issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
         if self.multiplier is Multiplier.fma:
             limits[1] += limits[0] + fragments
         sharing = min(self._resident, ceil_div(blocks, self.card.multiprocessors))

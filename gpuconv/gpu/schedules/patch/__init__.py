@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.schedules.gemm import has_narrow_factors
 from gpuconv.gpu.schedules.patch import correlation, gradient
 from gpuconv.gpu.tensor import Tensors
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterable[Plan]:
     depthwise = problem.channels == problem.filters == 1
-    if not card.has_tensor_cores or problem.dtype.itemsize != 2 or len(problem.window) > 3 or depthwise:
+    if not card.has_tensor_cores or not has_narrow_factors(problem) or len(problem.window) > 3 or depthwise:
         return ()
     schedule = gradient if problem.direction is Pass.backward_weight else correlation
     return schedule.plans(problem, tensors, card)

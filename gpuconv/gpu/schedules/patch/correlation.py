@@ -10,15 +10,21 @@ from typing import Any
 from gpuconv.geometry.phases import all_phases, phases, phases_cover
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit
+from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card
 from gpuconv.gpu.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.matrix import SECTOR
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
-from gpuconv.gpu.schedules.gemm import fitting, sum_tile_bytes
+from gpuconv.gpu.schedules.gemm import (
+    Multiplier,
+    fewest_slots,
+    fitting,
+    math_clocks,
+    rounding_clocks,
+    sum_tile_bytes,
+)
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
 from gpuconv.gpu.schedules.patch.walk import TileCost
-from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
@@ -60,7 +66,7 @@ class _Schedule:
 
     @property
     def chunks(self) -> int:
-        return ceil_div(self.bundles.k.count, 8 * self.patch.planes)
+        return ceil_div(self.bundles.k.count, self.patch.depth)
 
     @property
     def tiles_n(self) -> int:
@@ -80,7 +86,7 @@ class _Schedule:
 
     @property
     def fragment_elements(self) -> int:
-        return self.bundles.groups * self.tiles_n * self.n * self.chunks * self.steps * 16
+        return self.bundles.groups * self.tiles_n * self.n * self.chunks * self.steps * 2 * self.patch.cell_elements
 
     @property
     def shared_bytes(self) -> int:
@@ -118,16 +124,19 @@ class _Schedule:
     @cached_property
     def cost(self) -> TileCost:
         card, patch = self.card, self.patch
-        products = self.m * self.n * self.steps * 16
+        products = self.m * self.n * self.steps * 2 * patch.cell_elements
         weights = self.chunks * self.n * self.steps * 32
         warp_steps = self.steps * _THREADS // 32
         warp_m = self.m * self.warps_n * 32 // _THREADS
         outputs = self.m * self.n * (4 if self.whole_vectors else 12 * prod(patch.tile) / self.m) + self.m * 30
+        feeding = self.m * self.n * self.steps / 128 / 3  # clocks that issue the products and their reads
+        rounding = products * rounding_clocks(patch.dtype, Multiplier.mma, warp_m, self.strip)
         limits = [
-            self.chunks * products * CLOCK / card.multiply_adds(Unit.mma16),
+            self.chunks * products * math_clocks(patch.dtype, Multiplier.mma, card),
             self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
             + self.m * self.n / 12,
-            self.chunks * (patch.instructions / 128 + products / 2048 / 3) + outputs / 128,
+            self.chunks * (patch.instructions / 128 + feeding + rounding)
+            + outputs / 128,
             (self.chunks * patch.traffic + weights * (weights > _CACHED_WEIGHTS) + self._written)
             / CACHE_BYTES_PER_CLOCK,
         ]
@@ -141,7 +150,7 @@ class _Schedule:
 
     def _packing(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
         given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
-        threads = self.fragment_elements // 8
+        threads = self.fragment_elements // patch.cell_elements
         return Launch(
             Kernel.of(
                 "patch_weights",
@@ -164,7 +173,7 @@ class _Schedule:
                 "strips": self.tiles_n * self.warps_n,
                 "threads": threads,
             },
-            self.card.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 4 * self.fragment_elements),
+            self.card.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 32 * threads),
         )
 
     def _multiplying(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
@@ -219,7 +228,7 @@ class _Schedule:
         }
         term_params = terms.params(patch, self._members, self.bundles.to.n.count)
         return Plan(
-            f"patch {self.m}x{self.n}x{8 * patch.planes}" + terms.bundle_label(self._members),
+            f"patch {self.m}x{self.n}x{patch.depth}" + terms.bundle_label(self._members),
             (self._packing(shared, term_params), self._multiplying(shared, term_params)),
             {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
             Algorithm.implicit_gemm,
@@ -246,7 +255,7 @@ def _schedule(given: Contraction, bundles: Contraction, card: Card, halved: bool
     patch = terms.untiled_patch(bundles.a, given.to.problem.dtype, most_planes)
     while patch.planes > 1 and prod(patch.taps) * patch.planes > terms.MOST_UNITS:
         patch = replace(patch, planes=patch.planes // 2)
-    if given.k.size > MOST_HALF_TERMS or prod(patch.taps) > terms.MOST_UNITS or (halved and m <= 128):
+    if fewest_slots(given) > 1 or prod(patch.taps) > terms.MOST_UNITS or (halved and m <= 128):
         return None
     m = 128 if halved else m
     options = (_Schedule(given, bundles, tiled, m, n, card) for tiled in tilings(patch, m))

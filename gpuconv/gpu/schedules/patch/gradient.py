@@ -47,7 +47,7 @@ class _Schedule:
 
     @property
     def chunks(self) -> int:
-        return ceil_div(self.bundles.to.n.count, 8 * self.x.planes)
+        return ceil_div(self.bundles.to.n.count, self.x.depth)
 
     @property
     def x_start(self) -> int:
@@ -166,7 +166,7 @@ class _Schedule:
             Launch(kernel, self.blocks, _THREADS, buffers, params, self._seconds(self.walkers), self.shared_bytes),
             sum_partials(self.problem, partials, w, self.card),
         )
-        label = f"patch gradient {self.filters}x{8 * x.planes}" + terms.bundle_label(groups)
+        label = f"patch gradient {self.filters}x{x.depth}" + terms.bundle_label(groups)
         return Plan(label, launches, {partials.buffer: partials.nbytes}, Algorithm.implicit_gemm)
 
 
@@ -184,6 +184,8 @@ def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    if problem.dtype.itemsize != 2:  # only 16-bit matrices can be read transposed
+        return
     (bundles,) = contractions(terms.bundled(problem, 16), tensors)
     if fit := _fitted(bundles):
         patch, filters, warps_u = fit

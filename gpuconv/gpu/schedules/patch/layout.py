@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import product
-from math import prod
+from math import gcd, prod
 from operator import ge
 from typing import Any
 
@@ -41,6 +41,15 @@ class Patch:
     pixels: int = 1
 
     @property
+    def cell_elements(self) -> int:
+        return CELL // self.dtype.itemsize
+
+    @property
+    def depth(self) -> int:
+        """Elements in one cell of every plane."""
+        return self.planes * self.cell_elements
+
+    @property
     def taps(self) -> Shape:
         """In cells."""
         *outer, last = self.windows.columns.dimension.extents
@@ -59,6 +68,7 @@ class Patch:
         return (
             self.pixels == 1
             and tensor.dtype == self.dtype
+            and self.dtype.itemsize == 2
             and tensor.vector(-1) > 1
             and windows.guarded.modes[-1] is Padding.zeros
             and (self._strides[-1] == 1 or self._strides[-1] % 2 == 0)
@@ -131,28 +141,28 @@ class Patch:
     @cached_property
     def loading(self) -> Loading:
         tensor, channels = self.windows.tensor, self.windows.columns.dimension.count
-        if self.pixels == 1 and tensor.dtype == self.dtype and channels % 8 == 0 and tensor.vector(1) == 8:
+        if self.pixels == 1 and tensor.dtype == self.dtype and gcd(channels, tensor.vector(1)) == self.cell_elements:
             return Loading.copy
-        return Loading.gather if channels % (self.planes * 8 // self.pixels) else Loading.full_gather
+        return Loading.gather if channels % (self.depth // self.pixels) else Loading.full_gather
 
     def round_trips(self, threads: int) -> int:
         """How many times loading it makes a thread wait for memory."""
         if self.loading is Loading.copy:
             return 0
-        return ceil_div(self.cells * self.planes, 4 * threads * (1 + self._pairs))
+        return ceil_div(self.cells * self.depth, 32 * threads * (1 + self._pairs))
 
     @property
     def reach(self) -> int:
         """Like `Matrix.reach`, with the overhang of the last tiles."""
         strides = (self.windows.rows.plain, *self.windows.tensor.strides[2:])
         overhang = sum(2 * extent * abs(stride) for extent, stride in zip(self.extents, strides))
-        return self.windows.reach + overhang + self.planes * 8 * abs(self.windows.columns.plain)
+        return self.windows.reach + overhang + self.depth * abs(self.windows.columns.plain)
 
     @property
     def traffic(self) -> float:
         """Bytes that loading it takes from the cache."""
         tensor = self.windows.tensor
-        channels = min(self.planes * 8, self.windows.columns.dimension.count)
+        channels = min(self.depth, self.windows.columns.dimension.count)
         *outer, last = map(
             min, (*self.extents[:-1], self.extents[-1] * self.pixels), (tensor.shape[0], *tensor.shape[2:])
         )
@@ -167,7 +177,7 @@ class Patch:
         """Of all threads, to load it."""
         if self.loading is Loading.copy:
             return self.cells * self.planes * 35
-        return self.cells * (18 + self.planes * 22 if self._pairs else 35 + self.planes * 38)
+        return self.cells * (18 + self.planes * 22 if self._pairs else 35 + self.planes * 6 + self.depth * 4)
 
     def unit_offsets(self, count: int) -> list[int]:
         """In bytes, for each tap and plane. Units past the last repeat the first."""

@@ -6,7 +6,7 @@ from typing import Any
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv
 from gpuconv.gpu.matrix import Matrix
-from gpuconv.gpu.schedules.patch.layout import Patch
+from gpuconv.gpu.schedules.patch.layout import CELL, Patch
 
 MOST_UNITS = 224  # their offsets are kernel parameters, which must fit in 4 KiB
 
@@ -23,10 +23,11 @@ def bundled(problem: Conv, width: int) -> Conv:
 def untiled_patch(windows: Matrix, dtype: DType, most_planes: int) -> Patch:
     """The planes and pixels that waste the least of each cell."""
     channels, tile = windows.columns.dimension.count, (1,) * (len(windows.start) + 1)
-    if channels <= 4 and windows.rows.cells[-1] % 2 == 0 and windows.columns.cells[-1] == 1:
+    cell = CELL // dtype.itemsize
+    if 2 * channels <= cell and windows.rows.cells[-1] % 2 == 0 and windows.columns.cells[-1] == 1:
         return Patch(windows, dtype, tile, planes=1, pixels=2)
     options = [planes for planes in (1, 2, 4, 8) if planes <= most_planes]
-    return Patch(windows, dtype, tile, min(options, key=lambda n: -(-channels // (8 * n)) * (n + 0.5)))
+    return Patch(windows, dtype, tile, min(options, key=lambda n: -(-channels // (cell * n)) * (n + 0.5)))
 
 
 def params(patch: Patch, groups: int, filters: int) -> dict[str, Any]:
