@@ -36,7 +36,7 @@ def check(problem, rng):
     np.testing.assert_array_equal(wide(found), wide(expected.astype(problem.dtype)), str(problem))
 
 
-def check_non_finite(problem, dtype, rng, slack=0):
+def check_non_finite(problem, dtype, rng):
     problem = replace(problem, dtype=np.dtype(dtype), activation=Activation.none)
     shapes = conv_shapes(problem)
     inputs = {role: rng.standard_normal(shapes[role]).astype(dtype) for role in problem.factors}
@@ -49,6 +49,6 @@ def check_non_finite(problem, dtype, rng, slack=0):
         expected = plain_conv(problem, inputs)
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(np.isfinite(found), finite, str(problem))
-    np.testing.assert_allclose(found[finite], clean[finite], 0, slack, err_msg=str(problem))
+    np.testing.assert_array_equal(found[finite], clean[finite], str(problem))
     if dtype is np.float32:
         np.testing.assert_array_equal(found[~finite], expected[~finite], str(problem))

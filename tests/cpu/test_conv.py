@@ -5,7 +5,7 @@ import pytest
 
 from gpuconv import cpu
 from gpuconv.cpu import conv
-from gpuconv.cpu.conv import merged, spreading, toeplitz, winograd
+from gpuconv.cpu.conv import merged, spreading, toeplitz
 from gpuconv.cpu.conv.bands import blocking
 from gpuconv.cpu.conv.shifts import planning
 from gpuconv.geometry.problems import Conv, Pass
@@ -38,7 +38,7 @@ def direction(request, patch):
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
     patch(planning, "_pays", lambda weight, window, batch, *_: method == "shifts" and batch > 0)
     patch(spreading, "pays", lambda *_: method == "spreading")
-    for shortcut in (merged, toeplitz, winograd):
+    for shortcut in (merged, toeplitz):
         patch(shortcut, "pays", lambda *_: False)
     return Pass(name)
 
@@ -100,7 +100,7 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.forward, (4, 96, 1, 1), [axis(56, 7, before=3)] * 2, "bands"),
         (Pass.backward_weight, (1, 1, 3, 4), [axis(500, 5)] * 2, "bands"),
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, 2, before=1)] * 2, "im2col"),
-        (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "Winograd"),
+        (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "im2col"),
         (Pass.forward, (1, 1, 1, 1), [axis(10**5, 101)], "Toeplitz"),
         (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
         (Pass.backward_input, (4, 96, 1, 1), [axis(56, 5, 2, before=2)] * 2, "phases of the stride, all"),

@@ -38,8 +38,8 @@ LARGE = {
     "groups": (lambda: g.conv(ones(1, 2**19, 3, 8, **I8), ones(2**19, 1, 2, 2, **I8), groups=2**19), 4),
     "kernel": (lambda: g.conv(ones(*IMAGE, **I8), ones(*IMAGE, **I8)), 3200**2),
     "tall kernel": (lambda: g.conv(ones(1, 1, 4700, 16, **C16), ones(8, 1, 4600, 1, **C16)), 4600),
-    "Winograd": (lambda: g.conv(ones(1, 1024, 20, 20, **I8), ones(1024, 1024, 3, 3, **I8)), 9216),
-    "Winograd, weight gradient": (
+    "wide": (lambda: g.conv(ones(1, 1024, 20, 20, **I8), ones(1024, 1024, 3, 3, **I8)), 9216),
+    "wide weight gradient": (
         lambda: g.conv_backward_weight(ones(2, 512, 32, 32, **I8), ones(2, 512, 34, 34, **I8), (512, 512, 3, 3)),
         2048,
     ),

@@ -1,28 +1,21 @@
-"""Winograd, Toeplitz matrices and merged phases, and the guard that they run behind."""
+"""Toeplitz matrices and merged phases, and the guard that they run behind."""
 
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
-import torch
 
 import gpuconv
 from gpuconv import cpu
 from gpuconv.cpu import conv
-from gpuconv.cpu.conv import merged, spreading, toeplitz, winograd
-from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass
+from gpuconv.cpu.conv import merged, spreading, toeplitz
+from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
 from tests.cpu.problems import axis, conv_shapes, pick, plain_conv, run
-from tests.cpu.test_accuracy import OURS, TORCH_2D, error
 
 FLOAT32 = np.dtype(np.float32)
-
-
-def _winograd_axis(rng, modes):
-    size, (before, after) = int(rng.integers(1, 15)), rng.integers(0, 4, 2).tolist()
-    return axis(max(size, 3 - before - after), 3, 1, 1, before, after, pick(rng, modes))
 
 
 def _merged_axis(rng):
@@ -39,17 +32,16 @@ def _toeplitz_window(rng, modes):
 
 
 WINDOWS = {
-    "Winograd": lambda rng, modes: [_winograd_axis(rng, modes) for _ in range(2)],
     "Toeplitz": _toeplitz_window,
     "all in one": lambda rng, _: [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))],
 }
 
 
-@pytest.fixture(params=[*product(Pass, ["Winograd", "Toeplitz"]), (Pass.backward_input, "all in one")], ids=" ".join)
+@pytest.fixture(params=[*product(Pass, ["Toeplitz"]), (Pass.backward_input, "all in one")], ids=" ".join)
 def draw(request, patch, block_size):
     """Gives random problems that go by one shortcut."""
     direction, method = request.param
-    for module, name in zip((winograd, toeplitz, merged), WINDOWS):
+    for module, name in zip((toeplitz, merged), WINDOWS):
         patch(module, "pays", lambda *_, wanted=name == method: wanted)
     patch(conv, "_prefers_phases", lambda _: True)
     patch(spreading, "pays", lambda *_: False)
@@ -75,9 +67,7 @@ def test_small_integers_are_exact(draw):
 def test_non_finite_values_reach_what_plain_arithmetic_does(draw, dtype):
     for seed in range(15):
         rng = np.random.default_rng(seed)
-        problem = draw(rng)
-        # In Winograd's weight gradient, a cell's terms cancel for the taps that miss it, but only to rounding.
-        check_non_finite(problem, dtype, rng, 1e-4 * (problem.direction is Pass.backward_weight))
+        check_non_finite(draw(rng), dtype, rng)
 
 
 @pytest.mark.parametrize("value", [3e38, -np.inf])
@@ -106,24 +96,12 @@ def test_one_guarded_method_can_mend_another():
         np.testing.assert_array_equal(found, plain_conv(problem, inputs))
 
 
-def test_a_named_algorithm_turns_winograd_off():
-    problem = Conv(Pass.forward, 4, 1, 128, 128, (axis(28, 3, before=1),) * 2, FLOAT32)
-    assert "Winograd" in cpu.method(problem)
-    assert "Winograd" not in cpu.method(replace(problem, algorithm=Algorithm.im2col))
-
-
-@pytest.mark.parametrize("signed", [False, True])
-@pytest.mark.parametrize("direction", OURS)
-@pytest.mark.parametrize(
-    ("x_shape", "filters"), [((2, 64, 56, 56), 64), ((1, 128, 40, 40), 128), ((4, 256, 14, 14), 256)]
-)
-def test_winograd_is_within_twice_pytorchs_error(x_shape, filters, direction, signed):
-    rng, options = np.random.default_rng(0), (1, 1, 1, 1)
-    shapes = (x_shape, (filters, x_shape[1], 3, 3), (x_shape[0], filters, *x_shape[2:]))
-    arrays = [rng.random(shape, np.float32) - np.float32(signed / 2) for shape in shapes]
-    assert "Winograd" in gpuconv.explain(OURS[direction], *arrays, options)
-    theirs, exact = (
-        TORCH_2D[direction](*[torch.from_numpy(array).to(dtype) for array in arrays], options)
-        for dtype in (torch.float32, torch.float64)
-    )
-    assert error(OURS[direction](*arrays, options), exact) <= 2 * error(theirs.numpy(), exact)
+@pytest.mark.parametrize("channels", [1, 4, 128])
+def test_an_identity_filter_keeps_faint_cells_beside_bright_ones(channels):
+    """Transforms such as Winograd's would not, as they round each result at the scale of its whole window."""
+    rng = np.random.default_rng(0)
+    x = np.exp(rng.uniform(-20, 20, (4, channels, 28, 28))).astype(np.float32)
+    w = np.zeros((channels, channels, 3, 3), np.float32)
+    w[:, :, 1, 1] = np.eye(channels)
+    np.testing.assert_array_equal(gpuconv.conv2d(x, w, padding=1), x)
+    np.testing.assert_array_equal(gpuconv.conv_transpose2d(x, w, padding=1), x)

@@ -58,9 +58,9 @@ def test_tf32_is_exact_and_keeps_an_infinity_in_its_windows(tensor_cores, name, 
 
 
 def test_full_precision_float32_is_never_rounded_to_tf32():
-    assert not any(
-        map(patch, plans(gpuconv.conv2d, phantom((8, 32, 56, 56), "float32"), phantom((32, 32, 3, 3), "f4")))
-    )
+    x, w = phantom((64, 32, 56, 56), "float32", channels_last=True), phantom((32, 32, 3, 3), "float32")
+    assert patch(plans(gpuconv.conv2d, x, w, precision="tf32")[0])
+    assert not any(map(patch, plans(gpuconv.conv2d, x, w)))
 
 
 @pytest.mark.parametrize(

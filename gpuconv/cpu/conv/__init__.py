@@ -5,13 +5,13 @@ from math import gcd, prod
 from types import ModuleType
 
 from gpuconv.cpu.blocks import Arrays, Method
-from gpuconv.cpu.conv import bands, folding, im2col, merged, phases, shifts, spreading, toeplitz, winograd
+from gpuconv.cpu.conv import bands, folding, im2col, merged, phases, shifts, spreading, toeplitz
 from gpuconv.cpu.conv.correlation import method_for
 from gpuconv.cpu.conv.guard import guarded, retried
 from gpuconv.cpu.conv.matrices import SMALL_SUM
 from gpuconv.cpu.conv.operands import Fill, factors, output
 from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, positions, taps
 
 _COL2IM = "col2im after BLAS, in blocks"
@@ -20,7 +20,6 @@ _NAMES = {
     im2col: "im2col and BLAS, in blocks",
     shifts: "shifts of whole planes on BLAS",
     toeplitz: "Toeplitz matrices on BLAS",
-    winograd: "Winograd's F(2x2, 3x3) on BLAS",
 }
 
 
@@ -70,23 +69,18 @@ def _pass(p: Conv) -> tuple[str, Fill]:
     return _NAMES[module], partial(retried, fill, im2col.weight_gradient) if gradient and module is shifts else fill
 
 
-def _shortcut(p: Conv) -> ModuleType | None:
-    """A method for one kind of window, which needs the guard."""
+def _is_row_filter(p: Conv) -> bool:
     weight, gradient = (p.groups, p.filters, p.channels), p.direction is Pass.backward_weight
     if p.direction is Pass.backward_input and any(axis.mode is not Padding.zeros for axis in p.window):
-        return None
-    if toeplitz.suits(weight, p.window, gradient) and toeplitz.pays(weight, p.window, p.batch, gradient):
-        return toeplitz
-    # Winograd rounds differently from a plain sum, which whoever names an algorithm gets.
-    allowed = p.algorithm is Algorithm.auto and winograd.suits(weight, p.window)
-    return winograd if allowed and winograd.pays(weight, p.window, p.batch, gradient) else None
+        return False
+    return toeplitz.suits(weight, p.window, gradient) and toeplitz.pays(weight, p.window, p.batch, gradient)
 
 
 def choose(problem: Conv) -> Method:
     name, fill = _pass(problem)
-    if module := _shortcut(problem):
+    if _is_row_filter(problem):
         guard = retried if problem.direction is Pass.backward_weight else guarded
-        name, fill = _NAMES[module], partial(guard, _of(module, problem.direction), fill)
+        name, fill = _NAMES[toeplitz], partial(guard, _of(toeplitz, problem.direction), fill)
 
     def run(arrays: Arrays) -> None:
         first, second = factors(problem, arrays)

@@ -135,8 +135,7 @@ class _Schedule:
             self.chunks * products * math_clocks(patch.dtype, Multiplier.mma, card),
             self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
             + self.m * self.n / 12,
-            self.chunks * (patch.instructions / 128 + feeding + rounding)
-            + outputs / 128,
+            self.chunks * (patch.instructions / 128 + feeding + rounding) + outputs / 128,
             (self.chunks * patch.traffic + weights * (weights > _CACHED_WEIGHTS) + self._written)
             / CACHE_BYTES_PER_CLOCK,
         ]
