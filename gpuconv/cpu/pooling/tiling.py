@@ -1,7 +1,7 @@
 """How pooling is cut into blocks, and the reduction of one block."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -87,6 +87,28 @@ def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -
     return not channels_last and not (tiles_input and len(window) > 1 and window[-1].size >= 32)
 
 
+def _sheet_size(window: Window, block: Shape) -> int:
+    return prod(block[:2]) * prod((count - 1) * axis.stride + axis.span for axis, count in zip(window, block[2:]))
+
+
+def _block(extents: Shape, size: Callable[[Shape], int], room: int, channels_last: bool) -> Shape:
+    """Of (batch, channels, *positions), cut in the order of memory."""
+    if not channels_last:
+        return fit(extents, size, room)
+    batch, *space, channels = fit((extents[0], *extents[2:], extents[1]), lambda b: size((b[0], b[-1], *b[1:-1])), room)
+    return (batch, channels, *space)
+
+
+def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool) -> Shape | None:
+    """None if neighbouring blocks would share so many cells that going tap by tap is less work."""
+    # A sweep has several arrays of a block's size, but blocks should not share most of their rows.
+    row = prod(sizes(window[1:])) * (extents[1] if channels_last else 1)
+    room = min(max(cache // 2, 4 * (window[0].span - window[0].stride) * row), cache)
+    block = _block(extents, partial(_sheet_size, window), room, channels_last)
+    repeats = _sheet_size(window, block) / prod(block) * prod(extents) / _sheet_size(window, extents)
+    return block if repeats <= max(3, sum(axis.taps for axis in window) / 2) else None
+
+
 @lru_cache(maxsize=256)
 def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -> Tiling:
     if isinstance(problem, Pool):
@@ -96,28 +118,13 @@ def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -
     cache = blocks.CACHE_BYTES // itemsize
     taps = fit([axis.taps for axis in axes], prod, cache // 2)
     whole = taps == tuple(axis.taps for axis in axes)
+    extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
     swept = _sweepable(axes, cache) if whole else None
-    if swept and not _sweep_pays(swept, problem.batch * problem.channels, channels_last, eager):
-        swept = None
-    by_axis = isinstance(problem, AdaptivePool) and whole and not swept
-    space, room = [axis.positions for axis in axes], cache
-    if swept:  # a sweep has several arrays of a block's size, but blocks should not share most of their rows
-        row = prod(axis.size for axis in swept[1:]) * (problem.channels if channels_last else 1)
-        room = min(max(cache // 2, 4 * (swept[0].span - swept[0].stride) * row), cache)
-
-    def slab_size(block: Shape) -> int:
-        if swept:
-            lengths = [(count - 1) * axis.stride + axis.span for axis, count in zip(swept, block[2:])]
-            return block[0] * block[1] * prod(lengths)
-        return block[0] * block[1] * prod(map(slab_length, axes, block[2:], taps))
-
-    if not channels_last:
-        block = fit((problem.batch, problem.channels, *space), slab_size, room)
-        return Tiling(axes, taps, block, False, by_axis, swept)
-    *others, channels = fit(
-        (problem.batch, *space, problem.channels), lambda b: slab_size((b[0], b[-1], *b[1:-1])), room
-    )
-    return Tiling(axes, taps, (others[0], channels, *others[1:]), True, by_axis, swept)
+    pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, eager)
+    if swept and pays and (block := _swept_block(swept, extents, cache, channels_last)):
+        return Tiling(axes, taps, block, channels_last, False, swept)
+    block = _block(extents, lambda b: prod(b[:2]) * prod(map(slab_length, axes, b[2:], taps)), cache, channels_last)
+    return Tiling(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
 
 
 def tiling(problem: Pooling, array: np.ndarray, eager: bool = False) -> Tiling:
