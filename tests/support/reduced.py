@@ -1,6 +1,7 @@
 """The emulator's counts for a benchmark case at reduced batch, on the kernel and tiles that it gets at full size."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -21,9 +22,10 @@ def _schedule(launch):
 def _reduced(case):
     """The case with the fewest images whose main launch is alike, and the plan that has that launch."""
     wanted = _schedule(_main(plan_case(case).plans[0]))
-    for batch in (*range(2, min(case.layer.batch, 17)), case.layer.batch):
+    batches = (*range(2, min(case.layer.batch, 17)), case.layer.batch)
+    for card, batch in product((replace(H100, multiprocessors=1), H100), batches):
         small = replace(case, layer=replace(case.layer, batch=batch))
-        for plan in plan_case(small, replace(H100, multiprocessors=1)).plans:
+        for plan in plan_case(small, card).plans:
             for launch in plan.launches:
                 if _schedule(launch) == wanted:
                     return small, plan, launch
