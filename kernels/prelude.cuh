@@ -11,7 +11,7 @@ enum class Digits { plain, plain_first, plain_last };
 // Which unit multiplies a tile.
 enum class Multiplier { fma, mma, split_mma };
 
-// How cells of 8 channels reach a patch. A full gather is one whose channels fill every plane.
+// How cells of 16 bytes reach a patch. A full gather is one whose channels fill every plane.
 enum class Loading { copy, full_gather, gather };
 
 // A matrix in global memory; see matrix.cuh. MODES has one entry per axis, or none if it never leaves its array.

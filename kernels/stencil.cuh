@@ -41,13 +41,12 @@ INLINE void carry(Plane (&planes)[CARRIED]) {
   planes[0] = {};
 }
 
-// Calls `use` with each constant below N. A loop would be unrolled with its dead branches, which compiles slowly.
-template <int N, class Use>
+// Calls `use` with N constants from FIRST. A loop would be unrolled with its dead branches, which compiles slowly.
+// It halves N because NVRTC nests only about 200 templates.
+template <int N, int FIRST = 0, class Use>
 INLINE void for_each_below(Use use) {
-  if constexpr (N > 0) {
-    for_each_below<N - 1>(use);
-    use(Count<N - 1>());
-  }
+  if constexpr (N == 1) use(Count<FIRST>());
+  else for_each_below<N / 2, FIRST>(use), for_each_below<N - N / 2, FIRST + N / 2>(use);
 }
 
 // Calls `use(row, column, tap, cell)` for each position of the patch and each tap of the band that meets a cell.

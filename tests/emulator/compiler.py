@@ -20,6 +20,7 @@ _COMMON = (
 _KERNEL = (
     *("-O1", "-nostdlib", "-fno-tree-sra", "-fno-asynchronous-unwind-tables", "-w"),
     *("-fsanitize=thread,integer-divide-by-zero,bounds-strict", "-fno-sanitize-recover=all"),
+    "-ftemplate-depth=100",  # NVRTC has a limit too, near 200
     "--param=tsan-instrument-func-entry-exit=0",
 )
 _RUNTIME = ("-O3", "-Wl,-soname,libgpuconv_emulator.so")

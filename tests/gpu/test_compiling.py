@@ -92,3 +92,10 @@ def test_strided_pointwise_and_very_large_layers_need_at_most_eight_kernels_too(
     for layers in (sizes, [replace(case.layer, batch=n + 1) for n in range(100)]):
         chosen = (plan_case(replace(case, layer=layer)).plans[0] for layer in layers)
         assert len({launch.kernel for plan in chosen for launch in plan.launches}) <= 8
+
+
+def test_a_filter_with_many_planes_compiles():
+    grad, x = phantom((4, 32, 128, 28, 28), "float16"), phantom((4, 32, 128, 56, 56), "float16")
+    found = plans(gpuconv.conv_backward_weight, grad, x, (32, 1, 15, 1, 1), (1, 2, 2), (7, 0, 0), groups=32)
+    ring = next(plan for plan in found if plan.label.startswith("stencil 7x4, ring"))
+    assert compile_kernel(ring.launches[0].kernel, 90).spill_bytes == 0

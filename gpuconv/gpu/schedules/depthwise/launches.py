@@ -5,6 +5,7 @@ from typing import Any
 from gpuconv.geometry.problems import Algorithm
 from gpuconv.gpu import epilogue
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
+from gpuconv.gpu.schedules.depthwise.estimate import seconds
 from gpuconv.gpu.schedules.depthwise.layer import inner_axis
 from gpuconv.gpu.schedules.depthwise.moves import view
 from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, column_multiple
@@ -52,7 +53,7 @@ def _launch(
         **constants,
     )
     params = {"tiling": tiling.params(), **params}
-    return Launch(kernel, tiling.blocks, tiling.threads, buffers, params, tiling.seconds(), tiling.shared_bytes)
+    return Launch(kernel, tiling.blocks, tiling.threads, buffers, params, seconds(tiling), tiling.shared_bytes)
 
 
 def _filtering(tiling: Tiling) -> Launch:

@@ -7,6 +7,7 @@ from math import gcd, inf, prod
 
 from gpuconv.geometry.window import Shape, ceil_div
 from gpuconv.gpu.card import Card
+from gpuconv.gpu.schedules.depthwise.estimate import seconds
 from gpuconv.gpu.schedules.depthwise.layer import Layer
 from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.schedules.depthwise.tiling import Tiling
@@ -51,7 +52,7 @@ def _counts(layer: Layer, scheme: Scheme) -> Iterator[Shape]:
 
 
 def _best(count: int, tilings: Iterable[Tiling]) -> list[Tiling]:
-    return nsmallest(count, (tiling for tiling in tilings if tiling.fits), key=Tiling.seconds)
+    return nsmallest(count, (tiling for tiling in tilings if tiling.fits), key=seconds)
 
 
 def _finalists(layer: Layer, scheme: Scheme, card: Card) -> list[Tiling]:
@@ -72,9 +73,9 @@ def _finalists(layer: Layer, scheme: Scheme, card: Card) -> list[Tiling]:
 def best_tiling(layer: Layer, scheme: Scheme, card: Card) -> Tiling | None:
     best, least = None, inf
     for tiling in _finalists(layer, scheme, card):
-        if tiling.seconds() >= least:  # padding can only add to it
+        if seconds(tiling) >= least:  # padding can only add to it
             break
         tiling.pad()
-        if tiling.fits and tiling.seconds() < least:
-            best, least = tiling, tiling.seconds()
+        if tiling.fits and seconds(tiling) < least:
+            best, least = tiling, seconds(tiling)
     return best

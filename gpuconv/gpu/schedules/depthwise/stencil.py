@@ -83,6 +83,7 @@ def _scheme(
         each = (products, instructions + tap_loads, wavefronts + taps * words, saved)
         products, instructions, wavefronts, saved = (bands / depth.spread * n for n in each)
     live_rows = min(rows, span(band_rows, down.dilation)) if layer.is_gradient and walk.carried == 1 else rows
+    live_cells = cells + 24 * (band // band_rows // 4)  # many planes need pointers, and are read ahead
     outputs = filters * rows * columns
     moves = outputs // chunk(columns, layer.staged.itemsize, lanes)
     return Scheme(
@@ -94,7 +95,7 @@ def _scheme(
         32 * products,
         instructions + moves + outputs * ((itemsize == 2) + (walk.carried - 1) * layer.is_gradient),
         wavefronts + max(moves, outputs * layer.staged.itemsize / 4),
-        _registers(layer, uses * live_rows * columns + taps, cells, walk, filters),
+        _registers(layer, uses * live_rows * columns + taps, live_cells, walk, filters),
         columns_read,
         band,
         (bands * tap_loads | 1) * tap_width * layer.sums.itemsize,

@@ -1,4 +1,4 @@
-"""The planning side of kernels/halo.cuh: one way to cut a layer into tiles, and its estimated time."""
+"""The planning side of kernels/halo.cuh: one way to cut a layer into tiles."""
 
 from math import gcd, prod
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
-from gpuconv.gpu.card import CACHE_BYTES_PER_CLOCK, CLOCK, Card
+from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.schedules.depthwise import banks
 from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, Layer, inner_axis
@@ -15,20 +15,7 @@ from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme, chunk, 
 from gpuconv.gpu.schedules.sums import MOST_TERMS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
-# Estimates from instruction listings and published latencies, not from measurements.
-_ISSUE_RATE = 3.4  # instructions of warps, per clock and multiprocessor
-_WARP_CLOCKS = 2  # per instruction, for a warp on its own
-_WAIT_CLOCKS = 1200  # for a tile's first load and its barriers
-_REFETCH_DELAY = 0.4  # of a byte that a second block fetches again, against one from device memory
-_CONFLICT_DELAY = 0.25  # a conflict holds up its warp, even while the banks have time to spare
 _WAVES = 3  # of a gradient's blocks
-_WARP_INSTRUCTIONS = 130  # to find its tile and patch
-_TAP_INSTRUCTIONS = 25  # to move one weight in, or one partial sum out
-
-
-def _bottleneck(*clocks: float) -> float:
-    """Near the largest. Unlike `overlapped`, it lets one term contain the others without counting them twice."""
-    return sum(part**4 for part in clocks) ** 0.25
 
 
 def _deep(shape: Shape, planes: int) -> Shape:
@@ -150,13 +137,13 @@ class Tiling:
             rows_read + tap_row * down.dilation,
             column * across.stride // across.spread,
         )
-        source_pitch, reading = banks.padded(self._source_layout, np.stack(corner, 1), width, self._paired)
+        source_pitch, reading = banks.padded(self._source_layout, np.stack(corner, 1), width, self.paired)
         positions_pitch, staging = banks.padded(self._positions_layout, np.stack(patch, 1), self._staging_width)
         self.conflicts = 0.85 * reading + 0.15 * staging
         self._set_pitches(source_pitch, positions_pitch)
 
     @property
-    def _paired(self) -> bool:
+    def paired(self) -> bool:
         """Whether each thread reads the same cells as its neighbour."""
         return self.scheme.filters > 1 and self.counts[CHANNEL] % 2 == 0
 
@@ -176,11 +163,11 @@ class Tiling:
         copies = 1 + walk.ahead if layer.is_gradient else not self._overlays
         self.filters_byte = self._buffers_bytes + copies * self._positions_bytes
         if layer.is_gradient:
-            table = 0 if scheme.by_warps else self._own_taps * (self.threads + 1) * layer.sums.itemsize
+            table = 0 if scheme.by_warps else self.own_taps * (self.threads + 1) * layer.sums.itemsize
             self.shared_bytes = max(self.filters_byte, table)
         else:
             self.shared_bytes = self.filters_byte + self.filter_count * scheme.filter_bytes
-        self._resident = self.card.resident_blocks(self.threads, self.shared_bytes, round_up(scheme.registers, 8))
+        self.resident = self.card.resident_blocks(self.threads, self.shared_bytes, round_up(scheme.registers, 8))
 
     @property
     def filter_count(self) -> int:
@@ -189,7 +176,7 @@ class Tiling:
         return self.counts[CHANNEL] + (8 - gcd(lanes, 8) if lanes > 8 else 0)
 
     @property
-    def _own_taps(self) -> int:
+    def own_taps(self) -> int:
         """The sums in one thread of a stencil's gradient."""
         return self.scheme.band * self.scheme.walk.carried * self.layer.taps[2]
 
@@ -208,7 +195,7 @@ class Tiling:
             waves, most = 1, tiles
         else:
             return tiles
-        wanted = max(1, waves * self.card.multiprocessors * self._resident // self.tiles[CHANNEL])
+        wanted = max(1, waves * self.card.multiprocessors * self.resident // self.tiles[CHANNEL])
         return ceil_div(tiles, min(ceil_div(tiles, wanted), most))
 
     @property
@@ -221,7 +208,7 @@ class Tiling:
         return self.shares * (self.threads // 32 // self.counts[CHANNEL] if self.scheme.by_warps else 1)
 
     @property
-    def _partials_bytes(self) -> int:
+    def partials_bytes(self) -> int:
         return self.slots * self.layer.tensors["w"].size * self.layer.sums.itemsize if self.layer.is_gradient else 0
 
     @property
@@ -230,11 +217,11 @@ class Tiling:
             self.threads <= MOST_THREADS
             and self.shared_bytes <= self.card.shared_bytes
             and self.blocks < 2**31
-            and self._partials_bytes <= SCRATCH_BYTES
+            and self.partials_bytes <= SCRATCH_BYTES
         )
 
     @property
-    def _traffic(self) -> tuple[int, int]:
+    def traffic_parts(self) -> tuple[int, int]:
         """Bytes of the source's tiles and of the positions' that cross from the L2 cache, for the whole layer."""
         parts = ceil_div(self.layer.filters, self.shape[CHANNEL])  # of a group, which all read the same cells
         source = self.source.traffic((self.tiles[CHANNEL] // parts, *self.tiles[1:]), self.steps, self.scheme.walk.lag)
@@ -242,58 +229,7 @@ class Tiling:
 
     @property
     def traffic(self) -> int:
-        return sum(self._traffic)
-
-    @property
-    def _passes(self) -> float:
-        """Over a patch, for each tile. Carried sums meet a walk's extra source planes too, but for leading padding."""
-        walk, depth = self.scheme.walk, self.layer.sweeps[0]
-        if walk.carried == 1:
-            return 1
-        blank = min(walk.lag, max(0, depth.before)) * (depth.mode is Padding.zeros)
-        return 1 + (walk.lag - blank / self.tiles[DEPTH]) / self.steps
-
-    def seconds(self) -> float:
-        layer, scheme, card, walk = self.layer, self.scheme, self.card, self.scheme.walk
-        warps, shares, (source_traffic, positions_traffic) = self.threads // 32, self.shares, self._traffic
-        blocks, rounds = shares * self.tiles[CHANNEL], ceil_div(self.tiles_per_channel, shares) * self.steps
-        each = (self.patches, ceil_div(self.patches, warps)) if scheme.by_warps else (warps, 1)
-        work, turns = (self._passes * n for n in each)
-        loads = 1 + walk.lag / self.steps
-        moving, wavefronts = (
-            loads * a + b for a, b in zip(self.source.cost(self.threads), self.positions.cost(self.threads))
-        )
-        taps = self.shape[CHANNEL] * layer.filter_taps / 32 * _TAP_INSTRUCTIONS
-        summing = warps * (3 * self._own_taps + 100) if layer.is_gradient and not scheme.by_warps else 0
-        clearing = (
-            self.clears
-            * prod(self.cells)
-            * layer.source.dtype.itemsize
-            * (walk.ring + walk.ahead)
-            / (32 * WIDEST_ACCESS)
-            * 4
-        )
-        overhead = moving + warps * _WARP_INSTRUCTIONS + (taps + summing + clearing) / rounds
-        issuing = (overhead + work * scheme.instructions) / _ISSUE_RATE
-        multiplying = work * scheme.multiply_adds / card.multiply_adds(scheme.unit) * CLOCK
-        reading = scheme.wavefronts - self._paired * scheme.saved_by_pairs
-        sharing = wavefronts + clearing / rounds + work * reading * self.conflicts
-        traffic = source_traffic + positions_traffic
-        fetching = traffic / (self.tiles_per_channel * self.tiles[CHANNEL] * self.steps) / CACHE_BYTES_PER_CLOCK
-        computing = _bottleneck(max(issuing, multiplying), sharing)
-        # A block loads, computes and stores in turn. Only other blocks fill the gaps, and copies that start ahead.
-        working = max(computing, _WARP_CLOCKS * (overhead / warps + turns * scheme.instructions))
-        alone = _WAIT_CLOCKS * (1 + (walk.carried - 1) / self.steps) + fetching + working
-        if walk.ahead:
-            early = source_traffic * self.source.can_be_async
-            early += positions_traffic * (layer.is_gradient and self.positions.can_be_async)
-            alone -= min(working, bool(early) * _WAIT_CLOCKS + fetching * early / traffic) * (1 - 1 / self.steps)
-        together = min(self._resident, ceil_div(blocks, card.multiprocessors))
-        clocks = rounds * _bottleneck(computing, fetching, alone / together)
-        once = layer.source.nbytes + layer.positions.nbytes
-        memory = once + (layer.residual.nbytes if layer.residual else 0) + self._partials_bytes
-        refetching = _REFETCH_DELAY * max(0, traffic - once) / card.bandwidth
-        return card.seconds(blocks, clocks / CLOCK, memory) * (1 + _CONFLICT_DELAY * (self.conflicts - 1)) + refetching
+        return sum(self.traffic_parts)
 
     def params(self) -> dict[str, Any]:
         return {

@@ -20,7 +20,7 @@ from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS, sum_partials
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
 _THREADS, _WARPS = 128, 4
-_SUM_REGISTERS = 144
+_SUM_REGISTERS, _UNIT_REGISTERS = 144, 184
 _POSITIONS = 256
 
 
@@ -120,7 +120,7 @@ class _Schedule:
     def plan(self, w: Tensor) -> Plan:
         x, y, partials, dtype = self.x, self.y, self.partials, self.problem.dtype
         groups = self.problem.groups // self.bundles.groups
-        chain = MOST_HALF_TERMS * _WARPS // (prod(x.tile) * self.warps_u)
+        chain = MOST_HALF_TERMS // 16 // ceil_div(prod(x.tile), 16 * _WARPS // self.warps_u)
         flushes = prod(x.tiles) > chain * self.walkers
         kernel = Kernel.of(
             "patch_gradient",
@@ -178,7 +178,9 @@ def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
         patch = terms.untiled_patch(windows, bundles.to.problem.dtype, most_planes)
         units = prod(patch.taps) * patch.planes
         for warps_u in (1, 2, 4):
-            if filters * ceil_div(units, warps_u) // 4 <= _SUM_REGISTERS:
+            # Reading a unit takes registers too. The narrowest choice may spill a few, as there is no other.
+            reading = 0 if (most_planes, filters, warps_u) == (1, 16, _WARPS) else 4
+            if (filters // 4 + reading) * ceil_div(units, warps_u) <= (_UNIT_REGISTERS if reading else _SUM_REGISTERS):
                 return patch, filters, warps_u
     return None
 
