@@ -142,6 +142,18 @@ def test_small_layers_are_within_twice_pytorchs_error_on_numpy(x_shape, w_shape)
         assert np.linalg.norm(ours - exact) <= 2 * np.linalg.norm(theirs - exact)
 
 
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize(("batch", "channels", "taps"), [(8, 128, 3), (1, 256, 3), (4, 64, 7)])
+def test_signals_are_within_twice_pytorchs_error_on_numpy(batch, channels, taps, signed):
+    rng, shapes = np.random.default_rng(0), [(batch, channels, 500), (channels, channels, taps)]
+    x, w = (rng.random(shape, np.float32) - np.float32(signed / 2) for shape in shapes)
+    theirs, exact = (
+        functional.conv1d(*(torch.tensor(array, dtype=dtype) for array in (x, w))).numpy()
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert np.linalg.norm(gpuconv.conv(x, w) - exact) <= 2 * np.linalg.norm(theirs - exact)
+
+
 def test_tf32_is_used_only_when_permitted(emulator):
     problem = sums("forward", "float32", 2**10, 64, signed=True)
     full, tf32 = problem.errors(

@@ -10,11 +10,12 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, cover, fit, runs
-from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, WIDE, batch_inside, matrices, multiply, view_matrices
+from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, SMALL_SUM, WIDE, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Factor, Output
 from gpuconv.cpu.lines import Line, line
 from gpuconv.cpu.slabs import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
+from gpuconv.geometry.dtypes import FLOAT32, DType
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions
 
 
@@ -64,6 +65,11 @@ def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) 
     return matrices(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))))
 
 
+def _parts(terms: int, rank: int, dtype: DType) -> int:
+    """PyTorch sums signals in very short blocks. Parts keep float32 within twice its error, for a tenth of the time."""
+    return min(ceil_div(terms, SMALL_SUM), 9) if rank == 1 and dtype == FLOAT32 else 1
+
+
 def _products(
     x: Factor,
     w: Factor,
@@ -78,7 +84,7 @@ def _products(
         lowered = _columns(x, window, groups, rows, columns)
         if lowered is not None:
             weights = matrices(w.block(groups, filters, *rows), (len(groups), len(filters), lowered.shape[1]))
-            yield multiply(weights, lowered, out)
+            yield multiply(weights, lowered, out, _parts(lowered.shape[1], len(window), lowered.dtype))
 
 
 @lru_cache(maxsize=256)
@@ -100,7 +106,7 @@ def _correlate_whole(x: Factor, w: Factor, y: Output, lines: Sequence[Line]) -> 
     weights = matrices(w.converted(w.array), (groups, filters, -1))
     lowered = matrices(windows(slab, lines), (batch, groups, weights.shape[2], -1))
     out = None if y.mending else view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
-    sums = multiply(weights, lowered, out)
+    sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(lines), y.dtype))
     y.finish(y.array if sums is out else sums.reshape(y.array.shape))
 
 
