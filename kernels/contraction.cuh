@@ -4,6 +4,17 @@
 // Slot s sums `slot_terms` values of k from s * slot_terms. With `to_partials` the sums go to scratch unfinished.
 struct Contraction { Destination to; Dimension k; View a, b; Partials partials; index_t slot_terms, to_partials; };
 
+// Which slot of which M x N tile a kernel's job is. Columns vary fastest.
+template <int M, int N>
+struct TileJob {
+  index_t slot, group, m0, n0;
+
+  INLINE TileJob(index_t number, const Divisor& tiles_m, const Divisor& tiles_n, const Divisor& groups) : slot(number) {
+    n0 = take_digit(slot, tiles_n) * N, m0 = take_digit(slot, tiles_m) * M;
+    group = take_digit(slot, groups);
+  }
+};
+
 template <class To, class From>
 INLINE To factor(From x) { return convert<To>(convert<Factor>(x)); }
 

@@ -32,12 +32,10 @@ using Sums = SumTile<TILE_M, TILE_N, THREADS>;
 INLINE TileA tile_a(int stage) { return {stage}; }
 INLINE TileB tile_b(int stage) { return {stage + TileA::BYTES}; }
 
-struct Job {
-  index_t slot, group, m0, n0, first, end;
+struct Job : TileJob<TILE_M, TILE_N> {
+  index_t first, end;
 
-  INLINE Job(index_t block, const Params& p) : slot(block) {
-    n0 = take_digit(slot, p.tiles_n) * TILE_N, m0 = take_digit(slot, p.tiles_m) * TILE_M;
-    group = take_digit(slot, p.groups);
+  INLINE Job(index_t block, const Params& p) : TileJob(block, p.tiles_m, p.tiles_n, p.groups) {
     first = slot * p.c.slot_terms, end = least(p.c.k.size, first + p.c.slot_terms);
   }
 };

@@ -29,13 +29,10 @@ using Ring = StageRing<TileA::BYTES + (SPLIT ? 2 : 1) * TileB::BYTES, 4 * CONSUM
 using Sums = SumTile<16, WRITE_N, 32>;
 constexpr int SUMS_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Sums::PITCH * sizeof(Acc);
 
-struct Job {
-  index_t slot, group, m0, n0, first, end;  // the last two count padded terms
+struct Job : TileJob<TILE_M, TILE_N> {
+  index_t first, end;  // in padded terms
 
-  INLINE Job(const Params& p, index_t number) : slot(number) {
-    n0 = take_digit(slot, p.tiles_n) * TILE_N;
-    m0 = take_digit(slot, p.tiles_m) * TILE_M;
-    group = take_digit(slot, p.groups);
+  INLINE Job(const Params& p, index_t number) : TileJob(number, p.tiles_m, p.tiles_n, p.groups) {
     first = (slot * p.slot_steps + least(slot, p.long_slots)) * TILE_K;
     end = first + (p.slot_steps + (slot < p.long_slots)) * TILE_K;
   }

@@ -15,6 +15,7 @@ from gpuconv.gpu.schedules import depthwise
 from gpuconv.gpu.schedules.depthwise.launches import plan_for
 from gpuconv.gpu.schedules.depthwise.tiling import Tiling
 from tests.emulator.counters import total
+from tests.support.reduced import in_files
 
 _STENCILS = ("gray_4k_15x15", "volume_5x5x5", "rgb_4k_5x5", "mobilenet_3x3")
 _STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")  # in 16 bits they go to the tensor cores
@@ -105,5 +106,5 @@ def test_the_emulator_confirms_the_planners_counts(emulator, key):
     tiling, counters = emulated(emulator, CASES[key], chosen_tiling(CASES[key]))
     main = main_loop(counters)
     assert main.wavefronts == main.ideal_wavefronts > 0
-    tiles = total(counts for line, counts in counters.by_line().items() if "halo_box.cuh" in line)
+    tiles = in_files(counters, "halo_box.cuh")
     assert 32 * (tiles.block_sectors_read + tiles.block_sectors_written) == pytest.approx(tiling.traffic, rel=0.03)

@@ -9,11 +9,11 @@ import gpuconv
 from bench.cases import GPU_CASES
 from bench.planning import plan_case
 from gpuconv.gpu.schedules.pooling import stream
-from tests.emulator.counters import total
 from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import phantom, plans
+from tests.support.reduced import in_files
 
 BENCHMARKS = [case for case in GPU_CASES if case.layer.is_pool]
 OVERLAPPING = fixed(2, 3, 2, 1)
@@ -241,5 +241,5 @@ def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts
     assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * small.bytes
     assert counts.wavefronts <= 1.02 * counts.ideal_wavefronts
     if counts.wavefronts:
-        in_walk = total(part for line, part in counts.by_line().items() if "pool_view.cuh" in line)
+        in_walk = in_files(counts, "pool_view.cuh")
         assert 0 < in_walk.wavefronts == in_walk.ideal_wavefronts

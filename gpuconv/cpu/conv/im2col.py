@@ -66,7 +66,7 @@ def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) 
 
 
 def _parts(terms: int, rank: int, dtype: DType) -> int:
-    """PyTorch sums signals in very short blocks. Parts keep float32 within twice its error, for a tenth of the time."""
+    """PyTorch sums signals in very short blocks. Parts keep float32 within twice its error, and take a tenth longer."""
     return min(ceil_div(terms, SMALL_SUM), 9) if rank == 1 and dtype == FLOAT32 else 1
 
 

@@ -203,6 +203,11 @@ def _is_async(matrix: Matrix, dtype: DType, stored: DType, card: Card) -> bool:
     return card.has_tensor_cores and matrix.dtype == dtype == stored and whole_words
 
 
+def _depth(line_bytes: int, stored: DType, multiplier: Multiplier) -> int:
+    """The terms that a warp takes from one stage: a line's worth, or two steps if that is more."""
+    return max(line_bytes // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
+
+
 def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) -> Gemm | None:
     """The warps, depth and stages for an m x n tile, if registers and shared memory allow any."""
     dtype = c.to.problem.dtype
@@ -223,7 +228,7 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
     # A deeper tile means more rows for each thread to keep the places of, beside its sums.
     crowded = m * n // warps >= 2048 if multiplier is Multiplier.split_mma else m * n // warps == 4096 and warps <= 4
     line = 64 if narrow or crowded or multiplier is Multiplier.fma else 128
-    depth = max(line // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
+    depth = _depth(line, stored, multiplier)
     for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):
         gemm = Gemm(card, dtype, multiplier, m, n, depth, warps_m, warps_n, stages)
         if gemm.shared_bytes <= card.shared_bytes:
@@ -235,7 +240,7 @@ def _deep(c: Contraction, card: Card, multiplier: Multiplier) -> Gemm:
     """A small tile whose eight warps share out the terms."""
     dtype = c.to.problem.dtype
     stored = _stored(dtype, multiplier)
-    depth = 8 * max(64 // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
+    depth = 8 * _depth(64, stored, multiplier)
     stages = 3 if all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b)) else 2
     return Gemm(card, dtype, multiplier, 16, 32, depth, 1, 1, stages, warps_k=8)
 

@@ -76,6 +76,6 @@ def best_tiling(layer: Layer, scheme: Scheme, card: Card) -> Tiling | None:
         if seconds(tiling) >= least:  # padding can only add to it
             break
         tiling.pad()
-        if tiling.fits and seconds(tiling) < least:
-            best, least = tiling, seconds(tiling)
+        if tiling.fits and (padded := seconds(tiling)) < least:
+            best, least = tiling, padded
     return best

@@ -75,13 +75,13 @@ class _Schedule:
         moved = self.bundles.operand_bytes + walkers * self._slot_bytes
         return self.cost.seconds(self.card, walkers * self.parts, walkers, 3000, moved)
 
-    @property
-    def _slot_bytes(self) -> int:
-        return self.problem.groups * self.problem.filters * self.problem.channels * prod(self._taps) * FLOAT32.itemsize
+    @cached_property
+    def _slot_shape(self) -> Shape:
+        return (self.problem.groups * self.problem.filters, self.problem.channels, *self.bundles.to.n.extents)
 
     @property
-    def _taps(self) -> Shape:
-        return self.bundles.to.n.extents
+    def _slot_bytes(self) -> int:
+        return prod(self._slot_shape) * FLOAT32.itemsize
 
     @cached_property
     def walkers(self) -> int:
@@ -97,10 +97,8 @@ class _Schedule:
 
     @cached_property
     def partials(self) -> Tensor:
-        problem = self.problem
-        shape = (problem.groups * problem.filters, problem.channels, *self._taps)
-        order = (0, 1, *range(3, len(shape) + 1), 2)
-        return dense("partials", FLOAT32, (self.walkers, *shape), order)
+        shape = (self.walkers, *self._slot_shape)
+        return dense("partials", FLOAT32, shape, (0, 1, *range(3, len(shape)), 2))
 
     @cached_property
     def cost(self) -> TileCost:
@@ -178,11 +176,11 @@ def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
         patch = terms.untiled_patch(windows, bundles.to.problem.dtype, most_planes)
         units = prod(patch.taps) * patch.planes
         for warps_u in (1, 2, 4):
-            # Reading a unit takes registers too. The narrowest choice may spill a few, as there is no other.
-            reading = 0 if (most_planes, filters, warps_u) == (1, 16, _WARPS) else 4
-            if (filters // 4 + reading) * ceil_div(units, warps_u) <= (_UNIT_REGISTERS if reading else _SUM_REGISTERS):
+            # Reading a unit takes registers too.
+            if (filters // 4 + 4) * ceil_div(units, warps_u) <= _UNIT_REGISTERS:
                 return patch, filters, warps_u
-    return None
+    # The narrowest choice may spill a few, as there is no other.
+    return (patch, filters, _WARPS) if filters // 4 * ceil_div(units, _WARPS) <= _SUM_REGISTERS else None
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
