@@ -12,10 +12,11 @@ from functools import cache
 from math import prod
 from pathlib import Path
 
+from tests.virtual_gpu.executor.counters import Counters, Counts, total
 from tests.virtual_gpu.executor.maps import encode_im2col, encode_tiled
 from tests.virtual_gpu.executor.parse import Program, PtxError, Source
 
-__all__ = ["Module", "PtxError", "encode_im2col", "encode_tiled"]
+__all__ = ["Counters", "Counts", "Module", "PtxError", "encode_im2col", "encode_tiled", "total"]
 
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -27,6 +28,7 @@ class _Launch(c.Structure):
         *((name, c.c_uint64) for name in ("param_start", "param_bytes")),
         *((name, c.c_int32) for name in ("reverse", "races", "exact", "arch")),
         ("step_limit", c.c_uint64),
+        ("counts", c.c_void_p),
     ]
 
 
@@ -126,8 +128,9 @@ class Module:
         exact: bool = False,
         registers: int = 0,
         step_limit: int = 20_000_000_000,
-    ) -> int:
-        """Runs to the end, and returns the number of warp instructions. README.md explains the options."""
+        count: bool = False,
+    ) -> Counters | None:
+        """Runs to the end, and returns the counters if `count` is set."""
         kernel, report = self._kernel(name), _Report()
         program = kernel.program
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
@@ -146,14 +149,20 @@ class Module:
         if regions is not None:
             variables = ((memory.address, memory.size) for memory in self._source.globals.values())
             spans.extend(number for span in sorted([(0, 0), *regions, *variables]) for number in span)
+        counts = array("Q", bytes(64 * len(program.origins) * count))
         launch = _Launch(
             grid, block, program.shared_start, program.shared_end + shared_bytes, shared_bytes,
             program.local_bytes, registers,
             program.params.address, program.params.size, reverse, races, exact, self._source.arch, step_limit,
+            _pointer(counts) if count else None,
         )  # fmt: skip
         with _ONE_AT_A_TIME:
             for offset, param in zip(program.param_offsets, params):
                 program.params.write(offset, bytes(param))
             if _library().ptx_launch(kernel.handle, c.byref(launch), _pointer(spans), len(spans) // 2, c.byref(report)):
                 raise kernel.error(name, report)
-        return int(report.steps)
+        if not count:
+            return None
+        rows = (counts[at : at + 8] for at in range(0, len(counts), 8))
+        sites = {pc: Counts(*row) for pc, row in enumerate(rows) if any(row)}
+        return Counters(sites, lambda pc: self._source.lines.chain(program.origins[pc]))
