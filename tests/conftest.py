@@ -1,10 +1,13 @@
-"""The fixtures that say where a test runs; see tests/support/targets.py."""
+"""Where a test runs. GPU tests go through CuPy: to a real GPU if there is one, and otherwise to virtual ones."""
+
+import gc
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpuconv.dispatch import gpu_status
-from tests.support.targets import Target
+from tests import virtual_gpu
+from tests.support.cards import CARDS
+from tests.support.targets import Gpu, Host
 
 # The same examples every time, however long a kernel takes to compile. A target can serve many examples.
 settings.register_profile(
@@ -15,30 +18,60 @@ settings.register_profile(
 )
 settings.load_profile("gpuconv")
 
-_DEVICES = ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
 
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (obstacle := gpu_status.find().obstacle):
-        pytest.skip(obstacle)
-
-
-def _serve(name):
-    target = Target(name)
-    with target.installed():
-        yield target
-
-
-@pytest.fixture(params=["numpy", *_DEVICES])
-def target(request):
-    yield from _serve(request.param)
-
-
-@pytest.fixture(params=_DEVICES)
-def device_target(request):
-    yield from _serve(request.param)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needs = item.get_closest_marker("real_gpu")
+        if needs or {"gpu", "cupy"} & set(item.fixturenames):
+            item.add_marker("gpu")
+        if needs and virtual_gpu.is_on():
+            item.add_marker(pytest.mark.skip(f"needs a real GPU: {' '.join(needs.args)}"))
 
 
 @pytest.fixture
-def emulator():
-    yield from _serve("emulator")
+def gpu():
+    """GPU 0, as a target."""
+    target = Gpu()
+    with target.installed():
+        yield target
+    target.device.synchronize()  # so that a fault in work that nothing waited for fails this test
+
+
+@pytest.fixture(params=["numpy", pytest.param("gpu", marks=pytest.mark.gpu)])
+def target(request):
+    return request.getfixturevalue("gpu") if request.param == "gpu" else Host()
+
+
+@pytest.fixture(params=CARDS, ids=lambda card: card.name)
+def each_card(gpu, request):
+    return gpu.on(request.param)
+
+
+@pytest.fixture
+def cupy():
+    """CuPy, with its pool emptied afterwards: several test processes share a real card."""
+    import cupy
+
+    yield cupy
+    cupy.cuda.runtime.deviceSynchronize()
+    if not virtual_gpu.is_on():
+        gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
+def two_gpus(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    return cupy.cuda.Device(0), cupy.cuda.Device(1)
+
+
+@pytest.fixture
+def emulator(gpu):
+    return gpu
+
+
+@pytest.fixture
+def device_target(gpu):
+    return gpu

@@ -39,9 +39,9 @@ def load(device, width=1, shared_bytes=0):
     ],
 )
 def test_counters_match_a_count_by_hand(
-    emulator, width, global_step, shared_step, sectors, block_sectors, wavefronts, ideal
+    gpu, width, global_step, shared_step, sectors, block_sectors, wavefronts, ideal
 ):
-    device, blocks, warps = emulator.device, 3, 6
+    device, blocks, warps = gpu.device, 3, 6
     device.counting = True
     args = (device.upload(WORDS), device.upload(WORDS), steps(global_step, shared_step))
     load(device, width)((blocks,), (64,), args, shared_mem=16384)
@@ -54,11 +54,11 @@ def test_counters_match_a_count_by_hand(
     assert sum(counts.wavefronts for counts in stores) == warps * wavefronts
 
 
-def test_tensor_core_work_is_counted(emulator):
-    emulator.device.counting = True
+def test_tensor_core_work_is_counted(gpu):
+    gpu.device.counting = True
     for name in ("mma_bf16", "mma_f64", "add"):
-        run_probe(emulator.device, name)
-    assert [counters.mmas for counters in emulator.device.counters] == [1, 4, 0]
+        run_probe(gpu.device, name)
+    assert [counters.mmas for counters in gpu.device.counters] == [1, 4, 0]
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_tensor_core_work_is_counted(emulator):
         ({"gpu": 1}, "loaded on GPU 0"),
     ],
 )
-def test_a_bad_launch_is_refused(emulator, change, complaint):
-    device = emulator.on(RTX3090).device
+def test_a_bad_launch_is_refused(gpu, change, complaint):
+    device = gpu.on(RTX3090).device
     words, kernel_params = device.upload(WORDS), (steps(1, 1),)
 
     def launch(blocks=1, threads=64, shared=256, declared=0, source=words, params=kernel_params, step=1, gpu=0):
@@ -101,8 +101,8 @@ def test_what_is_not_emulated_does_not_compile(body, arch, complaint):
         build(f'extern "C" __global__ void __launch_bounds__(32) k(int* x) {{ {body} }}', "k", arch)
 
 
-def test_threads_launch_side_by_side_on_their_own_gpus(emulator):
-    device = emulator.device
+def test_threads_launch_side_by_side_on_their_own_gpus(gpu):
+    device = gpu.device
     with device.using(1):
         on_second = load(device)
     kernels = load(device), on_second
@@ -118,8 +118,8 @@ def test_threads_launch_side_by_side_on_their_own_gpus(emulator):
     assert device.current() == 0
 
 
-def test_allocations_fail_on_demand(emulator):
-    emulator.device.allocations_left = 1
-    assert np.isnan(emulator.get(emulator.device.transient((3,), np.dtype(np.float16)))).all()
+def test_allocations_fail_on_demand(gpu):
+    gpu.device.allocations_left = 1
+    assert np.isnan(gpu.get(gpu.device.transient((3,), np.dtype(np.float16)))).all()
     with pytest.raises(MemoryError):
-        emulator.device.upload(WORDS)
+        gpu.device.upload(WORDS)

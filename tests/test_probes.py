@@ -14,10 +14,10 @@ from tests.support.sources import kernels_from
 
 
 @pytest.mark.parametrize("name", PROBES)
-def test_a_probe_gives_the_expected_bits(device_target, name):
-    if device_target.device.card().arch < PROBES[name].arch:
+def test_a_probe_gives_the_expected_bits(gpu, name):
+    if gpu.device.card().arch < PROBES[name].arch:
         pytest.skip(f"needs sm_{PROBES[name].arch}")
-    outputs = run_probe(device_target.device, name)
+    outputs = run_probe(gpu.device, name)
     lanes = wrong_lanes(name, outputs)
     assert not lanes, f"{outputs[lanes]} instead of {PROBES[name].expected[lanes]}"
 
@@ -29,8 +29,8 @@ def test_no_wrapper_lacks_a_probe():
 
 
 @pytest.mark.parametrize("card", [T4, A100], ids=lambda card: card.name)
-def test_a_record_holds_the_probes_that_the_card_can_run(emulator, card):
-    found = json.loads(json.dumps(record(emulator.on(card).device)))
+def test_a_record_holds_the_probes_that_the_card_can_run(gpu, card):
+    found = json.loads(json.dumps(record(gpu.on(card).device)))
     assert ("mma_f16" in found, "mma_f64" in found) == (card is A100, False)
     assert not any(probe["wrong_lanes"] for probe in found.values())
     assert found["votes"]["outputs"][0] == PROBES["votes"].expected[0].tobytes().hex()

@@ -1,7 +1,7 @@
 """Seeded random problems.
 
 Each draw takes two generators. `kind` picks what a kernel is compiled for, and `size` what it learns at run time, so
-that many problems can share one compilation on the emulator.
+that many problems can share one compilation on the gpu.
 """
 
 import numpy as np

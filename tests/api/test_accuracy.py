@@ -94,16 +94,16 @@ def test_a_million_terms_stay_within_the_bound(target, operation, dtype):
 @pytest.mark.parametrize("dtype", BOUNDS)
 @pytest.mark.parametrize("operation", OPERATIONS[:2])
 @pytest.mark.parametrize("algorithm", ["auto", *ALGORITHMS])
-def test_every_algorithm_stays_within_the_bound(device_target, algorithm, operation, dtype):
+def test_every_algorithm_stays_within_the_bound(gpu, algorithm, operation, dtype):
     # The emulator computes whole tiles, however few rows there are.
-    terms = 2**14 if device_target.name == "emulator" else MILLION
-    assert_within_bound(device_target, operation, dtype, terms, 4, algorithm=algorithm)
+    terms = 2**14 if gpu.name == "emulator" else MILLION
+    assert_within_bound(gpu, operation, dtype, terms, 4, algorithm=algorithm)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_a_million_terms_through_the_implicit_gemm(emulator, dtype):
+def test_a_million_terms_through_the_implicit_gemm(gpu, dtype):
     problem = sums("weight gradient", dtype, MILLION, 2, signed=False)
-    (error,) = problem.errors(problem.ours(emulator, algorithm="implicit_gemm"))
+    (error,) = problem.errors(problem.ours(gpu, algorithm="implicit_gemm"))
     assert error < BOUNDS[dtype]
 
 
@@ -154,9 +154,9 @@ def test_signals_are_within_twice_pytorchs_error_on_numpy(batch, channels, taps,
     assert np.linalg.norm(gpuconv.conv(x, w) - exact) <= 2 * np.linalg.norm(theirs - exact)
 
 
-def test_tf32_is_used_only_when_permitted(emulator):
+def test_tf32_is_used_only_when_permitted(gpu):
     problem = sums("forward", "float32", 2**10, 64, signed=True)
     full, tf32 = problem.errors(
-        *(problem.ours(emulator, algorithm="implicit_gemm", precision=name) for name in ("full", "tf32"))
+        *(problem.ours(gpu, algorithm="implicit_gemm", precision=name) for name in ("full", "tf32"))
     )
     assert full < BOUNDS["float32"] < tf32 < 1e-3

@@ -29,52 +29,52 @@ def runs_kernels(target, **options):
 @pytest.mark.parametrize("backend", [None, "auto", "gpu", "cpu"])
 @pytest.mark.parametrize("weight_on_device", [False, True])
 @pytest.mark.parametrize("x_on_device", [False, True])
-def test_the_first_array_decides_the_result_and_the_default(device_target, x_on_device, weight_on_device, backend):
-    x, w = (device_target.put(array) if moved else array for array, moved in ((X, x_on_device), (W, weight_on_device)))
-    out = device_target.put(a(0, 0)) if x_on_device else a(0, 0)
+def test_the_first_array_decides_the_result_and_the_default(gpu, x_on_device, weight_on_device, backend):
+    x, w = (gpu.put(array) if moved else array for array, moved in ((X, x_on_device), (W, weight_on_device)))
+    out = gpu.put(a(0, 0)) if x_on_device else a(0, 0)
     result = gpuconv.conv(x, w, [0.5], backend=backend)
     assert type(result) is type(x)
     assert gpuconv.conv(x, w, [0.5], backend=backend, out=out) is out
     for array in result, out:
-        assert_values(device_target.get(array), [21.5, 32.5])
-    assert bool(device_target.launched) == {"gpu": True, "cpu": False}.get(backend, x_on_device)
+        assert_values(gpu.get(array), [21.5, 32.5])
+    assert bool(gpu.launched) == {"gpu": True, "cpu": False}.get(backend, x_on_device)
 
 
 @pytest.mark.parametrize("function", OPERATIONS)
-def test_host_arrays_go_to_the_gpu_and_back(device_target, function):
+def test_host_arrays_go_to_the_gpu_and_back(gpu, function):
     given = example_calls()[function]
     result = function(**given, backend="gpu")
     assert type(result) is np.ndarray
-    assert device_target.launched
+    assert gpu.launched
     np.testing.assert_allclose(result, function(**given, backend="cpu"), atol=1e-5, strict=True)
 
 
-def test_lists_give_numpy(device_target):
-    result = gpuconv.conv1d([1, 2, 3], device_target.put(W[0, 0]), backend="gpu")
+def test_lists_give_numpy(gpu):
+    result = gpuconv.conv1d([1, 2, 3], gpu.put(W[0, 0]), backend="gpu")
     np.testing.assert_array_equal(result, np.array(Y, float), strict=True)
 
 
-def test_device_arrays_are_never_copied_to_or_from_the_host(emulator):
-    calls = {function: with_arrays(emulator.put, given) for function, given in example_calls().items()}
-    emulator.device.is_capturing = True  # under which a copy raises
+def test_device_arrays_are_never_copied_to_or_from_the_host(gpu):
+    calls = {function: with_arrays(gpu.put, given) for function, given in example_calls().items()}
+    gpu.device.is_capturing = True  # under which a copy raises
     for function, given in calls.items():
-        assert type(function(**given)) is emulator.device.array_type
+        assert type(function(**given)) is gpu.device.array_type
 
 
-def test_the_argument_beats_the_block_which_beats_the_environment(emulator, monkeypatch):
-    assert not runs_kernels(emulator)
+def test_the_argument_beats_the_block_which_beats_the_environment(gpu, monkeypatch):
+    assert not runs_kernels(gpu)
     monkeypatch.setenv("GPUCONV_BACKEND", "gpu")
-    assert runs_kernels(emulator)
-    assert not runs_kernels(emulator, backend="auto")
+    assert runs_kernels(gpu)
+    assert not runs_kernels(gpu, backend="auto")
     with gpuconv.use_backend("cpu"):
-        assert not runs_kernels(emulator)
-        assert runs_kernels(emulator, backend="gpu")
+        assert not runs_kernels(gpu)
+        assert runs_kernels(gpu, backend="gpu")
         with gpuconv.use_backend(None):
-            assert runs_kernels(emulator)
+            assert runs_kernels(gpu)
         with pytest.raises(KeyError), gpuconv.use_backend("gpu"):
             raise KeyError
-        assert not runs_kernels(emulator)
-    assert runs_kernels(emulator)
+        assert not runs_kernels(gpu)
+    assert runs_kernels(gpu)
 
 
 def test_unknown_backends_are_named(monkeypatch):
@@ -89,7 +89,7 @@ def default_backend():
     return gpuconv.explain(gpuconv.conv, X, W).split()[2]
 
 
-def test_use_backend_is_per_thread(emulator):
+def test_use_backend_is_per_thread(gpu):
     both_inside = Barrier(2, timeout=30)
 
     def choose(backend):
@@ -103,7 +103,7 @@ def test_use_backend_is_per_thread(emulator):
         assert list(pool.map(choose, ["gpu", "cpu"])) == ["gpu", "cpu"]
 
 
-def test_use_backend_is_per_task(emulator):
+def test_use_backend_is_per_task(gpu):
     async def choose(backend):
         with gpuconv.use_backend(backend):
             await asyncio.sleep(0)
@@ -135,8 +135,8 @@ def test_the_fallback_can_be_an_error_that_leaves_out_alone(no_gpu):
 
 
 @pytest.mark.parametrize("stage", ["compile", "launch"])
-def test_gpu_errors_are_raised_and_the_next_call_works(emulator, monkeypatch, stage):
-    load, broken = emulator.device.load, [stage]
+def test_gpu_errors_are_raised_and_the_next_call_works(gpu, monkeypatch, stage):
+    load, broken = gpu.device.load, [stage]
 
     def unless_broken(name, function):
         def call(*args, **kwargs):
@@ -147,21 +147,21 @@ def test_gpu_errors_are_raised_and_the_next_call_works(emulator, monkeypatch, st
         return call
 
     failing = unless_broken("compile", lambda *args: unless_broken("launch", load(*args)))
-    monkeypatch.setattr(emulator.device, "load", failing)
+    monkeypatch.setattr(gpu.device, "load", failing)
     with pytest.raises(RuntimeError, match=f"{stage} failed"):
         gpuconv.conv(X, W, backend="gpu")
     broken.clear()
-    assert runs_kernels(emulator, backend="gpu")
+    assert runs_kernels(gpu, backend="gpu")
 
 
-def test_whichever_allocation_fails_the_next_call_works(emulator):
+def test_whichever_allocation_fails_the_next_call_works(gpu):
     for allowed in range(4):  # x, the weight, the result and the columns
-        emulator.device.allocations_left, out = allowed, a(7, 7)
+        gpu.device.allocations_left, out = allowed, a(7, 7)
         with pytest.raises(MemoryError):
             gpuconv.conv(X, W, algorithm="im2col", out=out, backend="gpu")
         assert_values(out, [7, 7])
-        emulator.device.allocations_left = None
-        assert runs_kernels(emulator, algorithm="im2col", backend="gpu")
+        gpu.device.allocations_left = None
+        assert runs_kernels(gpu, algorithm="im2col", backend="gpu")
 
 
 @pytest.mark.parametrize("padding", [2**21, 2**40])
@@ -175,47 +175,47 @@ def test_a_result_too_large_for_memory_fails_at_once(target, padding):
 
 @pytest.mark.parametrize("backend", ["auto", "cpu"])
 @pytest.mark.parametrize("name", ["weight", "bias", "residual", "out"])
-def test_arrays_on_two_gpus_are_an_error(emulator, name, backend):
+def test_arrays_on_two_gpus_are_an_error(gpu, name, backend):
     arrays = {"x": X, "weight": W, "bias": np.ones(1), "residual": a(1, 1), "out": a(0, 0)}
-    moved = {key: emulator.put(array) for key, array in arrays.items()}
-    with emulator.device.using(1):
-        moved[name] = emulator.put(arrays[name])
+    moved = {key: gpu.put(array) for key, array in arrays.items()}
+    with gpu.device.using(1):
+        moved[name] = gpu.put(arrays[name])
     with pytest.raises(ValueError, match=f"x is on GPU 0.*{name} is on GPU 1"):
         gpuconv.conv(**moved, backend=backend)
 
 
 @pytest.mark.parametrize("backend", ["auto", "cpu"])
-def test_a_call_follows_its_arrays_to_another_gpu(emulator, backend):
-    with emulator.device.using(1):
-        x, w = emulator.put(X), emulator.put(W)
+def test_a_call_follows_its_arrays_to_another_gpu(gpu, backend):
+    with gpu.device.using(1):
+        x, w = gpu.put(X), gpu.put(W)
     for weight in w, W:
         result = gpuconv.conv(x, weight, backend=backend)
-        assert (result.data.device_id, emulator.device.current()) == (1, 0)
-        assert_values(emulator.get(result), Y)
+        assert (result.data.device_id, gpu.device.current()) == (1, 0)
+        assert_values(gpu.get(result), Y)
 
 
-def test_out_must_live_with_the_first_array(device_target):
+def test_out_must_live_with_the_first_array(gpu):
     with pytest.raises(ValueError, match="out must be on the GPU"):
-        gpuconv.conv(device_target.put(X), W, out=a(0, 0))
+        gpuconv.conv(gpu.put(X), W, out=a(0, 0))
     with pytest.raises(ValueError, match="out must be on the host"):
-        gpuconv.conv(X, W, out=device_target.put(a(0, 0)), backend="gpu")
+        gpuconv.conv(X, W, out=gpu.put(a(0, 0)), backend="gpu")
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_explain_names_the_kernels_that_a_call_launches(device_target, algorithm):
-    x, w, out = map(device_target.put, (X, W, a(7, 7)))
+def test_explain_names_the_kernels_that_a_call_launches(gpu, algorithm):
+    x, w, out = map(gpu.put, (X, W, a(7, 7)))
     text = gpuconv.explain(gpuconv.conv1d, x, w, algorithm=algorithm, out=out)
     assert text.startswith("conv1d: backend gpu")
     assert f"algorithm {algorithm}" in text
-    assert not device_target.launched
-    assert_values(device_target.get(out), [7, 7])
+    assert not gpu.launched
+    assert_values(gpu.get(out), [7, 7])
     gpuconv.conv1d(x, w, algorithm=algorithm, out=out)
     named = [line.split()[1] for line in text.splitlines() if line.startswith("kernel")]
-    assert named == [f"{kernel.name}.cu:" for kernel in device_target.launched]
+    assert named == [f"{kernel.name}.cu:" for kernel in gpu.launched]
 
 
 @pytest.mark.parametrize("function", OPERATIONS)
-def test_explain_covers_every_operation(emulator, function):
+def test_explain_covers_every_operation(gpu, function):
     for backend, detail in ("cpu", "NumPy"), ("gpu", ".cu"):
         text = gpuconv.explain(function, **example_calls()[function], backend=backend)
         assert text.startswith(f"{function.__name__}: backend {backend}")

@@ -122,9 +122,9 @@ def test_messages_say_what_would_fit(target, function, changes, error, message):
         target.call(function, **example_calls()[function] | changes)
 
 
-def test_a_list_of_device_arrays_is_named(device_target):
+def test_a_list_of_device_arrays_is_named(gpu):
     with pytest.raises(TypeError, match="x must be one array, so stack"):
-        gpuconv.max_pool2d([device_target.put(image) for image in ONES], 2)
+        gpuconv.max_pool2d([gpu.put(image) for image in ONES], 2)
 
 
 def test_a_stack_of_bare_kernels_is_not_taken_for_another_rank():

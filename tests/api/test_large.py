@@ -82,14 +82,14 @@ def far_apart(array, gap):
     [pytest.param(np.float64, 2**31 + 4096, id="bytes"), pytest.param(np.float16, 2**32 + 4096, id="elements")],
 )
 @pytest.mark.parametrize("function", OPERATIONS)
-def test_offsets_past_2_31(emulator, function, dtype, gap):
+def test_offsets_past_2_31(gpu, function, dtype, gap):
     given = with_arrays(np.round, example_calls(dtype)[function])
     expected, first = function(**given), next(iter(given))
     algorithms = [{"algorithm": name} for name in ALGORITHMS] if "conv" in function.__name__ else [{}]
     for options in algorithms:
-        results = [emulator.call(function, **given | {first: far_apart(given[first], gap)}, **options)]
+        results = [gpu.call(function, **given | {first: far_apart(given[first], gap)}, **options)]
         if len(expected) == 2:
-            results.append(emulator.call(function, **given, out=far_apart(np.zeros_like(expected), gap), **options))
+            results.append(gpu.call(function, **given, out=far_apart(np.zeros_like(expected), gap), **options))
         for result in results:
             np.testing.assert_allclose(result, expected, rtol=0, atol=4 * np.finfo(dtype).eps)
 

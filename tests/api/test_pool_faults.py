@@ -153,9 +153,9 @@ def test_bad_indices_are_refused_before_any_work(target, bad):
     assert_values(target.get(out), [7] * 4)
 
 
-def test_bad_indices_are_skipped_under_graph_capture(emulator):
-    x, indices = emulator.put(a(1, 2, 3, 4)), emulator.put(a(-1, 5, 8, 2**32, dtype=np.int64))
-    emulator.device.is_capturing = True
+def test_bad_indices_are_skipped_under_graph_capture(gpu):
+    x, indices = gpu.put(a(1, 2, 3, 4)), gpu.put(a(-1, 5, 8, 2**32, dtype=np.int64))
+    gpu.device.is_capturing = True
     assert_values(max_unpool1d(x, indices, 2).host, [0, 0, 0, 0, 0, 2, 0, 0])
 
 
@@ -171,16 +171,16 @@ def test_a_photograph_is_not_pooled_across_its_colours(target, name, shape):
 
 @pytest.mark.parametrize(("dtype", "window"), [(np.float64, 2), (np.float32, 4), (np.float16, 2)])
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
-def test_every_plan_follows_the_strides_of_a_pooled_row(device_target, name, dtype, window):
+def test_every_plan_follows_the_strides_of_a_pooled_row(gpu, name, dtype, window):
     """One pooled cell can stand for a whole vector of the input, so it needs no alignment. Its stride still counts."""
     forward, backward = getattr(gpuconv, name), getattr(gpuconv, f"{name}_backward")
     x = small_integers((2, 3, 8, 32), dtype)
     y, source = forward(x, window), x if name == "max_pool" else x.shape
     views = [np.repeat(y, 2, -1)[..., ::2], np.flip(y.copy(), -1), channels_last(y)]
     for grad in *views, np.broadcast_to(y[..., :1], y.shape):
-        for plan, dx in device_target.each_plan(backward, grad, source, window):
+        for plan, dx in gpu.each_plan(backward, grad, source, window):
             np.testing.assert_array_equal(dx, backward(grad, source, window), err_msg=plan.label)
     for out in views:
         out[...] = 0
-        for plan, _ in device_target.each_plan(forward, x, window, out=out):
+        for plan, _ in gpu.each_plan(forward, x, window, out=out):
             np.testing.assert_array_equal(out, y, err_msg=plan.label)

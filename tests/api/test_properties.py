@@ -182,8 +182,8 @@ def test_on_numpy(check, seeds):
 
 
 @pytest.mark.parametrize(("check", "seeds"), in_runs(KINDS_ON_DEVICES, 12))
-def test_on_devices(device_target, check, seeds):
+def test_on_devices(gpu, check, seeds):
     for seed in seeds:
         for variant in range(SIZES_OF_EACH_KIND):
             with noting("seed", seed, "variant", variant):
-                check(device_target, seed, *draws.generators(seed, variant))
+                check(gpu, seed, *draws.generators(seed, variant))

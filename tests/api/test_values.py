@@ -80,7 +80,7 @@ def test_channels_last_strides_are_kept(target, function):
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize("function", OPERATIONS)
-def test_read_only_byte_swapped_memory_maps(emulator, tmp_path, function, backend):
+def test_read_only_byte_swapped_memory_maps(gpu, tmp_path, function, backend):
     def mapped(array):
         path = tmp_path / f"{id(array)}.npy"
         np.save(path, np.asfortranarray(array, array.dtype.newbyteorder()))

@@ -37,14 +37,14 @@ def test_on_numpy_from_lists(algorithm):
 @pytest.mark.parametrize(
     ("algorithm", "kernels"), [("direct", ["direct"]), ("im2col", ["copy", "gemm"]), ("implicit_gemm", ["gemm"])]
 )
-def test_each_algorithm_runs_its_own_kernels(device_target, algorithm, kernels):
-    result = device_target.call(gpuconv.conv2d, X, FILTERS, stride=2, algorithm=algorithm)
+def test_each_algorithm_runs_its_own_kernels(gpu, algorithm, kernels):
+    result = gpu.call(gpuconv.conv2d, X, FILTERS, stride=2, algorithm=algorithm)
     np.testing.assert_array_equal(result, EXPECTED, strict=True)
-    assert [kernel.name for kernel in device_target.launched] == kernels
+    assert [kernel.name for kernel in gpu.launched] == kernels
 
 
-def test_every_candidate_plan(device_target):
-    results = [result for _, result in device_target.each_plan(gpuconv.conv2d, X, FILTERS, stride=2)]
+def test_every_candidate_plan(gpu):
+    results = [result for _, result in gpu.each_plan(gpuconv.conv2d, X, FILTERS, stride=2)]
     assert len(results) > 1
     for result in results:
         np.testing.assert_array_equal(result, EXPECTED, strict=True)

@@ -161,14 +161,14 @@ def test_an_empty_batch_and_a_lazy_weight():
     assert_equal(gpuconv.conv(np.ones((1, 2, 8)), da.from_array(weight, 1)), gpuconv.conv(np.ones((1, 2, 8)), weight))
 
 
-def test_the_backend_is_the_one_chosen_when_the_graph_was_built(device_target):
+def test_the_backend_is_the_one_chosen_when_the_graph_was_built(gpu):
     x = da.arange(12.0, chunks=4)
     with gpuconv.use_backend("gpu"):
         on_gpu, on_cpu = gpuconv.max_pool1d(x, 3, 1), gpuconv.max_pool1d(x, 3, 1, backend="cpu")
         assert_equal(on_cpu, np.arange(2.0, 12))
-    assert not device_target.launched
+    assert not gpu.launched
     assert_equal(on_gpu, np.arange(2.0, 12))
-    assert len(device_target.launched) == 3
+    assert len(gpu.launched) == 3
 
 
 @pytest.mark.gpu

@@ -221,13 +221,13 @@ def test_autocast_follows_the_blocks_dtype(device, dtype, compiled):
     torch.testing.assert_close(*gradients, rtol=torch.finfo(y.dtype).eps, atol=1e-5)
 
 
-def test_the_backward_pass_keeps_the_backend(device_target):
+def test_the_backward_pass_keeps_the_backend(gpu):
     (x,) = leaves({"x": (1, 2, 6)}).values()
     with gpuconv.use_backend("gpu"):
         y = ours.avg_pool1d(x, 2)
-    forward = len(device_target.launched)
+    forward = len(gpu.launched)
     y.sum().backward()
-    assert 0 < forward < len(device_target.launched)
+    assert 0 < forward < len(gpu.launched)
     assert (x.grad == 0.5).all()
 
 

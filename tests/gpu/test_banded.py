@@ -21,13 +21,13 @@ def banded(plan):
 @pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("float32", "xy"), ("float64", "")])
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("name", LAYERS)
-def test_every_plan_is_exact_and_keeps_nan_and_infinity_in_their_windows(device_target, name, direction, dtype, last):
+def test_every_plan_is_exact_and_keeps_nan_and_infinity_in_their_windows(gpu, name, direction, dtype, last):
     case = LAYERS[name].case(direction, dtype, last=last, fused=None if "weight" in direction else "relu")
-    case.check_plans(device_target, banded)
+    case.check_plans(gpu, banded)
     data = case.arrays["y" if direction == "backward_input" else "x"]
     data[0, 0, ..., 2], data[1, 0, ..., -1] = np.inf, np.nan
     assert 0 < np.mean(np.isfinite(case.expected())) < 1
-    case.check_plans(device_target, banded)
+    case.check_plans(gpu, banded)
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def test_every_plan_is_exact_and_keeps_nan_and_infinity_in_their_windows(device_
         ("backward_weight", Layer((1, 1, 400), (1, 1, 40), dilation=2)),
     ],
 )
-def test_strides_dilation_and_padding_modes(device_target, direction, layer):
-    layer.case(direction).check_plans(device_target, banded)
+def test_strides_dilation_and_padding_modes(gpu, direction, layer):
+    layer.case(direction).check_plans(gpu, banded)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

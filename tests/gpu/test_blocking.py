@@ -14,31 +14,31 @@ def launches(plan, name):
 
 @pytest.mark.parametrize("last", ["", "xwy"])
 @pytest.mark.parametrize("direction", PASSES)
-def test_im2col_in_chunks(device_target, monkeypatch, direction, last):
+def test_im2col_in_chunks(gpu, monkeypatch, direction, last):
     monkeypatch.setattr(blocking, "COLUMN_BYTES", 20_000)
     layer = Layer((3, 16, 9, 8), (12, 8, 3, 3), padding=1, groups=2)
     case = layer.case(direction, last=last, fused=None if "weight" in direction else "relu", algorithm="im2col")
-    for plan in case.check_plans(device_target, lambda plan: "relaid" not in plan.label and "128x" not in plan.label):
+    for plan in case.check_plans(gpu, lambda plan: "relaid" not in plan.label and "128x" not in plan.label):
         assert launches(plan, "copy") == launches(plan, "gemm") > 2
         assert plan.scratch["columns"] <= 20_000
 
 
 @pytest.mark.parametrize("direction", PASSES)
-def test_partial_sums_in_boxes(device_target, monkeypatch, direction):
+def test_partial_sums_in_boxes(gpu, monkeypatch, direction):
     monkeypatch.setattr(blocking, "PARTIAL_BYTES", 30_000)
     case = Layer((3, 64, 7, 8), (48, 32, 3, 3), padding=1, groups=2).case(direction, last="xwy")
-    for plan in case.check_plans(device_target, lambda plan: plan.label.endswith(", split")):
+    for plan in case.check_plans(gpu, lambda plan: plan.label.endswith(", split")):
         assert launches(plan, "sum_slots") > 1
         assert plan.scratch["partials"] <= 30_000
 
 
 @pytest.mark.parametrize("cells", [20, 300, 600])
 @pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "reflect")])
-def test_the_gradient_through_padding_in_boxes(device_target, monkeypatch, modes, cells):
+def test_the_gradient_through_padding_in_boxes(gpu, monkeypatch, modes, cells):
     monkeypatch.setattr(fold, "PADDED_BYTES", 4 * cells)
     layer = Layer((2, 6, 4, 5), (4, 3, 3, 2), (2, 1), ((9, 2), (1, 12)), (1, 2), 2, modes)
     case = layer.case("backward_input", algorithm="direct")
-    for plan in case.check_plans(device_target, lambda plan: plan.label == "direct" or plan.label == "no terms"):
+    for plan in case.check_plans(gpu, lambda plan: plan.label == "direct" or plan.label == "no terms"):
         assert launches(plan, "fold") > 1
         assert plan.scratch["padded"] <= 4 * cells
 
@@ -46,10 +46,10 @@ def test_the_gradient_through_padding_in_boxes(device_target, monkeypatch, modes
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "replicate", "circular"])
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 50_000), (50_000, 2), (40, 50_000)])
 @pytest.mark.parametrize("before", [0, 3, 49_998, 50_001, 99_000])
-def test_padding_that_no_window_reads_costs_nothing(device_target, mode, stride, dilation, before):
+def test_padding_that_no_window_reads_costs_nothing(gpu, mode, stride, dilation, before):
     after = max(0, 2 * (stride + dilation) - before)
     layer = Layer((1, 1, 4), (1, 1, 3), stride, ((before, after),), dilation, 1, mode)
-    for plan in layer.case("backward_input", "float64", algorithm="direct").check_plans(device_target):
+    for plan in layer.case("backward_input", "float64", algorithm="direct").check_plans(gpu):
         assert plan.scratch["padded"] < 10_000
 
 

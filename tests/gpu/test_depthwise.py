@@ -33,9 +33,9 @@ NARROWEST = labelled("stencil 4x8", "toeplitz 16x16", "toeplitz 14x16")
 
 
 @pytest.fixture
-def busy(device_target):
-    """On the emulator, a card so small that tiles are as large, and shares as long, as in real work."""
-    return device_target.on(replace(H100, multiprocessors=1)) if device_target.name == "emulator" else device_target
+def busy(gpu):
+    """On the gpu, a card so small that tiles are as large, and shares as long, as in real work."""
+    return gpu.on(replace(H100, multiprocessors=1)) if gpu.name == "emulator" else gpu
 
 
 @pytest.mark.parametrize("direction", PASSES)
@@ -202,9 +202,9 @@ def test_wide_indices(busy, direction, monkeypatch):
     assert plan.launches[0].kernel["index_t"] == np.int64
 
 
-def test_a_card_without_tensor_cores_or_async_copies(emulator):
+def test_a_card_without_tensor_cores_or_async_copies(gpu):
     case = sized(LARGE, 2, 10, 24).case("forward", np.float16)
-    assert [plan.label for plan in case.check_plans(emulator.on(T4), NARROWEST)] == ["stencil 4x8"]
+    assert [plan.label for plan in case.check_plans(gpu.on(T4), NARROWEST)] == ["stencil 4x8"]
 
 
 def several_filters(plan):
@@ -240,10 +240,10 @@ def test_several_filters_in_any_group_rank_and_dtype(busy, layer, direction, dty
 
 
 @pytest.mark.parametrize("last", ["", "xy"])
-def test_each_filter_gets_its_own_bias_on_a_card_without_async_copies(emulator, last):
+def test_each_filter_gets_its_own_bias_on_a_card_without_async_copies(gpu, last):
     case = Layer((2, 3, 13, 30), (44, 3, 3, 3), 2, 1).case("forward", np.float16, last=last, fused="relu")
     case.arrays["residual"][...] = 0
     expected = case.expected()
     del case.arrays["residual"]
-    ((_, result),) = case.each_plan(emulator.on(replace(T4, multiprocessors=1)), several_filters)
+    ((_, result),) = case.each_plan(gpu.on(replace(T4, multiprocessors=1)), several_filters)
     np.testing.assert_array_equal(result, expected)

@@ -14,8 +14,8 @@ from bench.planning import plan_case
 from gpuconv.gpu.schedules import depthwise
 from gpuconv.gpu.schedules.depthwise.launches import plan_for
 from gpuconv.gpu.schedules.depthwise.tiling import Tiling
-from tests.emulator.counters import total
 from tests.support.reduced import in_files
+from tests.virtual_gpu.executor import total
 
 _STENCILS = ("gray_4k_15x15", "volume_5x5x5", "rgb_4k_5x5", "mobilenet_3x3")
 _STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")  # in 16 bits they go to the tensor cores
@@ -44,7 +44,7 @@ def chosen_tiling(case):
     return tiling
 
 
-def emulated(emulator, case, full):
+def emulated(gpu, case, full):
     """(tiling, counters) of `case` with fewer images and groups, on the tiles of `full`."""
     channels, images = full.counts[0], full.counts[1] if len(case.layer.sizes) == 2 else full.shape[2]
     groups = case.layer.groups
@@ -66,8 +66,8 @@ def emulated(emulator, case, full):
 
     call, label = small.call(small.arrays(np.ones)), plan_for(full).label
     with patch.object(depthwise, "best_tiling", same_tiles):
-        next(emulator.each_plan(call.func, *call.args, where=lambda plan: plan.label == label, **call.keywords))
-    return found[-1], emulator.counters[0]
+        next(gpu.each_plan(call.func, *call.args, where=lambda plan: plan.label == label, **call.keywords))
+    return found[-1], gpu.counters[0]
 
 
 def main_loop(counters):
@@ -102,8 +102,8 @@ def test_benchmark_cases_get_tiles_without_conflicts_or_much_traffic(key):
         "latency/mobilenet_3x3/float16/nchw/forward",
     ],
 )
-def test_the_emulator_confirms_the_planners_counts(emulator, key):
-    tiling, counters = emulated(emulator, CASES[key], chosen_tiling(CASES[key]))
+def test_the_emulator_confirms_the_planners_counts(gpu, key):
+    tiling, counters = emulated(gpu, CASES[key], chosen_tiling(CASES[key]))
     main = main_loop(counters)
     assert main.wavefronts == main.ideal_wavefronts > 0
     tiles = in_files(counters, "halo_box.cuh")

@@ -36,27 +36,27 @@ def fused(direction):
         ("complex64", "xwy", {}, "fma"),
     ],
 )
-def test_every_plan_is_exact(device_target, direction, dtype, last, options, multiplier):
+def test_every_plan_is_exact(gpu, direction, dtype, last, options, multiplier):
     activation = fused(direction) and ("none" if "complex" in dtype else "relu")
     case = RAGGED.case(direction, dtype, last=last, fused=activation, **options)
-    checked = case.check_plans(device_target, general)
-    if device_target.device.card().arch in (80, 90):
+    checked = case.check_plans(gpu, general)
+    if gpu.device.card().arch in (80, 90):
         assert multipliers(checked) == {multiplier}
 
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_the_widest_tiles(device_target, direction, dtype):
+def test_the_widest_tiles(gpu, direction, dtype):
     case = WIDE.case(direction, dtype, last="xwy")
-    checked = case.check_plans(device_target, lambda plan: plan.label.startswith("gemm") and "128x" in plan.label)
+    checked = case.check_plans(gpu, lambda plan: plan.label.startswith("gemm") and "128x" in plan.label)
     assert any("128x128" in plan.label for plan in checked)
 
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize(("dtype", "precision"), [("float16", "full"), ("float32", "tf32"), ("float64", "full")])
-def test_planar_pointwise_layers_load_whole_vectors_in_place(device_target, direction, dtype, precision):
+def test_planar_pointwise_layers_load_whole_vectors_in_place(gpu, direction, dtype, precision):
     case = POINTWISE.case(direction, dtype, fused=fused(direction), precision=precision)
-    for plan in case.check_plans(device_target, lambda plan: plan.label.startswith("gemm") and "," not in plan.label):
+    for plan in case.check_plans(gpu, lambda plan: plan.label.startswith("gemm") and "," not in plan.label):
         (launch,) = plan.launches
         assert launch.kernel["A_VECTOR"] == launch.kernel["B_VECTOR"] == 16 // np.dtype(dtype).itemsize
 
@@ -67,8 +67,8 @@ def test_planar_pointwise_layers_load_whole_vectors_in_place(device_target, dire
     [(T4, "float16", "fma"), (T4, "bfloat16", "fma"), (RTX3090, "float64", "fma"), (A100, "float64", "mma")],
     ids=["T4-float16", "T4-bfloat16", "RTX3090-float64", "A100-float64"],
 )
-def test_other_cards(emulator, direction, card, dtype, multiplier):
-    checked = RAGGED.case(direction, dtype, last="xwy").check_plans(emulator.on(card), lambda x: "gemm" in x.label)
+def test_other_cards(gpu, direction, card, dtype, multiplier):
+    checked = RAGGED.case(direction, dtype, last="xwy").check_plans(gpu.on(card), lambda x: "gemm" in x.label)
     assert multipliers(checked) == {multiplier}
 
 
@@ -82,37 +82,37 @@ def test_other_cards(emulator, direction, card, dtype, multiplier):
         Layer((1, 128, 6, 7), (8, 128, 3, 3), 2, 1),  # wide enough for a launch per phase
     ],
 )
-def test_input_gradient_phases(device_target, layer, last):
+def test_input_gradient_phases(gpu, layer, last):
     case = layer.case("backward_input", "float16", last=last, fused="relu")
-    case.check_plans(device_target, lambda plan: plan.label == "direct" or plan.label.startswith("gemm mma 64"))
+    case.check_plans(gpu, lambda plan: plan.label == "direct" or plan.label.startswith("gemm mma 64"))
 
 
 @pytest.mark.parametrize(
     ("dtype", "last"), [("float16", ""), ("bfloat16", "xwy"), ("float32", ""), ("float64", "xwy"), ("complex64", "")]
 )
 @pytest.mark.parametrize("direction", PASSES[:2])
-def test_warps_that_share_out_the_terms(device_target, direction, dtype, last):
+def test_warps_that_share_out_the_terms(gpu, direction, dtype, last):
     layer = Layer((1, 72, 5, 7), (72, 72, 3, 3), padding=1)
     case = layer.case(direction, dtype, last=last, fused="none")
     if "complex" not in dtype:
         case.arrays["x" if direction == "forward" else "y"][0, 70, 0, 0] = np.inf
-    for plan in case.check_plans(device_target, lambda plan: " 16x32x" in plan.label and "," not in plan.label):
+    for plan in case.check_plans(gpu, lambda plan: " 16x32x" in plan.label and "," not in plan.label):
         (launch,) = plan.launches
         assert launch.kernel["WARPS_K"] == 8
 
 
-def test_windows_that_do_not_overlap_need_one_launch_for_their_input_gradient(emulator):
+def test_windows_that_do_not_overlap_need_one_launch_for_their_input_gradient(gpu):
     case = Layer((2, 3, 32, 32), (16, 3, 16, 16), 16).case("backward_input", algorithm="implicit_gemm")
-    np.testing.assert_array_equal(case.run(emulator), case.expected())
-    assert [kernel.name for kernel in emulator.launched] == ["gemm"]
+    np.testing.assert_array_equal(case.run(gpu), case.expected())
+    assert [kernel.name for kernel in gpu.launched] == ["gemm"]
 
 
-def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(emulator):
+def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(gpu):
     layer = Layer((1, 256, 14, 14), (256, 256, 3, 3), padding=1)
     case = layer.case("forward", "float16", last="xwy", values="normal")
-    assert relative_error(case.run(emulator), case.expected()) < 2.0**-11
-    assert emulator.launched[0]["MULTIPLIER"].name == "mma"
-    counters = emulator.counters[0]
+    assert relative_error(case.run(gpu), case.expected()) < 2.0**-11
+    assert gpu.launched[0]["MULTIPLIER"].name == "mma"
+    counters = gpu.counters[0]
     assert counters.mmas * 16 * 8 * 16 >= 14 * 14 * 256 * 256 * 9
     main_loop = [counts for line, counts in counters.by_line().items() if "sum_tile" not in line]
     assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
@@ -128,18 +128,18 @@ def _by_multiplier(case, target):
 @pytest.mark.parametrize(
     ("binades", "x_scale", "w_scale"), [(0, 1, 1), (8, 1, 1), (20, 1, 1), (4, 1e-35, 1e30), (4, 1e35, 1e-35)]
 )
-def test_split_float32_is_no_less_accurate_than_fma(device_target, binades, x_scale, w_scale):
+def test_split_float32_is_no_less_accurate_than_fma(gpu, binades, x_scale, w_scale):
     case = Layer((1, 512, 256), (32, 512, 1)).case("forward", values="normal", last="xwy")
     rng = np.random.default_rng(1)
     for array, scale in ((case.arrays["x"], x_scale), (case.arrays["w"], w_scale)):
         array *= (scale * np.exp2(rng.integers(-binades, binades + 1, array.shape))).astype(np.float32)
-    split, fma = (relative_error(y, case.expected()) for y in _by_multiplier(case, device_target))
+    split, fma = (relative_error(y, case.expected()) for y in _by_multiplier(case, gpu))
     assert split <= fma < 1e-6
 
 
-def test_split_float32_keeps_infinities_and_the_largest_numbers(device_target):
+def test_split_float32_keeps_infinities_and_the_largest_numbers(gpu):
     case = Layer((1, 512, 256), (32, 512, 1)).case("forward", last="xwy")
     case.arrays["w"][...] = abs(case.arrays["w"]) % 2 / 2 + 0.5
     case.arrays["x"][0, 7, :4] = np.inf, -np.inf, np.nan, np.finfo(np.float32).max
-    split, _ = _by_multiplier(case, device_target)
+    split, _ = _by_multiplier(case, gpu)
     np.testing.assert_array_equal(widened(split), widened(case.expected().astype(np.float32)))

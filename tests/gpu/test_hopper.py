@@ -14,20 +14,20 @@ from bench.cases import FAMILIES, GPU_CASES
 from bench.hardware_check import hopper
 from bench.hardware_check.runner import Check
 from bench.planning import plan_case
-from tests.emulator.counters import total
 from tests.support import targets
 from tests.support.cards import A100, H100
 from tests.support.convolutions import PASSES, Layer, channels_last
 from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import phantom, planning_with, plans
+from tests.virtual_gpu.executor import total
 
 CASES = {case.key: case for case in GPU_CASES}
 
 
 @pytest.mark.parametrize("name", CHECKS)
-def test_a_check_passes_on_the_emulator(emulator, name):
-    CHECKS[name](emulator)
+def test_a_check_passes_on_the_emulator(gpu, name):
+    CHECKS[name](gpu)
 
 
 def hopper_plans(x=(8, 64, 40, 40), w=(64, 64, 3, 3), dtype=np.float16, **options):
@@ -66,11 +66,11 @@ def test_it_leaves_to_the_other_schedules(reason):
     assert not hopper_plans(**DECLINED[reason])
 
 
-def best_plan(emulator, case):
+def best_plan(gpu, case):
     """Checks the schedule's first plan only, which keeps the number of kernels down."""
     turns = count()
-    with few_blocks(emulator):
-        return case.check_plans(emulator, lambda plan: is_hopper(plan) and next(turns) == 0)
+    with few_blocks(gpu):
+        return case.check_plans(gpu, lambda plan: is_hopper(plan) and next(turns) == 0)
 
 
 EDGES = {
@@ -83,15 +83,15 @@ EDGES = {
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("edge", EDGES)
-def test_the_edges_of_what_a_map_can_describe(emulator, edge, direction):
-    best_plan(emulator, EDGES[edge].case(direction, np.float16, last="xwy"))
+def test_the_edges_of_what_a_map_can_describe(gpu, edge, direction):
+    best_plan(gpu, EDGES[edge].case(direction, np.float16, last="xwy"))
 
 
-def test_the_gaps_of_a_view_are_not_read(emulator):
+def test_the_gaps_of_a_view_are_not_read(gpu):
     case = Layer((2, 40, 6, 7), (32, 40, 2, 2), padding=1).case("forward", np.float16, last="xwy")
     view = channels_last(np.full((4, 64, 8, 15), np.nan, np.float16))[::2, 8:48, 1:7, 1::2]
     view[...], case.arrays["x"] = case.arrays["x"], view
-    (plan,) = best_plan(emulator, case)
+    (plan,) = best_plan(gpu, case)
     assert len(plan.launches) == 1
 
 
@@ -106,11 +106,11 @@ def test_the_gaps_of_a_view_are_not_read(emulator):
         ((3, 48, 8, 8), "x", False),
     ],
 )
-def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflicts(emulator, x, last, copied):
+def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflicts(gpu, x, last, copied):
     case = Layer(x, (24, x[1], 3, 3), padding=1).case("backward_weight", last=last, precision="tf32")
-    (plan,) = best_plan(emulator, case)
+    (plan,) = best_plan(gpu, case)
     assert ("relaid y" in plan.scratch) == copied
-    (counters,) = (found for found, launch in zip(emulator.counters, plan.launches) if launch.maps)
+    (counters,) = (found for found, launch in zip(gpu.counters, plan.launches) if launch.maps)
     reads = total(counts for line, counts in counters.by_line().items() if "mapped_tile.cuh" in line)
     assert reads.wavefronts == reads.ideal_wavefronts > 0
 
@@ -123,19 +123,19 @@ def test_a_large_y_may_be_copied_once_but_not_split(precision, offered):
     assert any(map(is_hopper, found)) == offered
 
 
-def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(emulator):
+def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(gpu):
     case = Layer((9, 96, 7, 9), (192, 32, 1, 1), groups=3).case("backward_weight", np.float16, last="xwy")
     with patch("gpuconv.gpu.schedules.blocking.PARTIAL_BYTES", 40_000), hopper.offered():
-        case.check_plans(emulator, lambda plan: sum(bool(launch.maps) for launch in plan.launches) > 1)
+        case.check_plans(gpu, lambda plan: sum(bool(launch.maps) for launch in plan.launches) > 1)
 
 
-def test_each_address_gets_its_own_map_once(emulator):
-    w = emulator.put(channels_last(np.ones((32, 32, 2, 2), np.float16)))
-    inputs = [emulator.put(channels_last(np.full((1, 32, 4, 4), value, np.float16))) for value in (1, 2)]
+def test_each_address_gets_its_own_map_once(gpu):
+    w = gpu.put(channels_last(np.ones((32, 32, 2, 2), np.float16)))
+    inputs = [gpu.put(channels_last(np.full((1, 32, 4, 4), value, np.float16))) for value in (1, 2)]
     plan = hopper_plans((1, 32, 4, 4), (32, 32, 2, 2))[0]
-    watched = patch.object(emulator.device, "tensor_map", wraps=emulator.device.tensor_map)
+    watched = patch.object(gpu.device, "tensor_map", wraps=gpu.device.tensor_map)
     with planning_with(lambda *problem: [plan]), watched as encode:
-        assert [emulator.get(gpuconv.conv(x, w)).mean() for x in inputs * 2] == [128, 256] * 2
+        assert [gpu.get(gpuconv.conv(x, w)).mean() for x in inputs * 2] == [128, 256] * 2
     assert encode.call_count == 3
 
 
@@ -166,14 +166,14 @@ def test_the_times_of_a_case_are_this_schedules(key):
 
 
 @pytest.mark.parametrize(("card", "counts"), [(H100, [len(CHECKS), len(hopper.CASES) + 1]), (A100, [0, 0])])
-def test_the_hardware_check_gives_everything_its_own_process(emulator, tmp_path, card, counts):
-    with patch("gpuconv.dispatch.gpu_status.find", lambda: emulator.on(card)):
+def test_the_hardware_check_gives_everything_its_own_process(gpu, tmp_path, card, counts):
+    with patch("gpuconv.dispatch.gpu_status.find", lambda: gpu.on(card)):
         assert [len(stage.jobs(Check(tmp_path, 1, FAMILIES, True))) for stage in hopper.HOPPER_STAGES] == counts
 
 
-def test_the_hardware_check_records_an_outcome(emulator, tmp_path):
+def test_the_hardware_check_records_an_outcome(gpu, tmp_path):
     results = tmp_path / "results.jsonl"
-    with patch.object(targets, "Target", lambda name: emulator):
+    with patch.object(targets, "Target", lambda name: gpu):
         assert hopper.main("check", str(results), "probe_pixels_4d") == 0
     assert [(record["test"], record["outcome"]) for record in records.read(results)] == [
         ("hopper/probe_pixels_4d", "passed")

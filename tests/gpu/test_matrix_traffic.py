@@ -33,13 +33,13 @@ def assert_no_conflicts(counters):
 
 
 @cases(lambda case: case.family == "grouped" or (case.layer.name in _STEMS and case.dtype == "float16"))
-def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(emulator, case):
+def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(gpu, case):
     assert plan_case(case).plans[0].label.startswith("patch")
-    small, counters = count(emulator, case)
+    small, counters = count(gpu, case)
     assert 1 <= activation_bytes(counters) / (2 * (prod(small.layer.x) + prod(small.layer.y))) <= 1.3
     assert_no_conflicts(counters)
 
 
 @cases(lambda case: case.layer.name in ("resnet50_3x3_256", "resnet_3x3_256"))
-def test_dense_main_loops_have_no_conflicts(emulator, case):
-    assert_no_conflicts(count(emulator, case, most_blocks=1)[1])
+def test_dense_main_loops_have_no_conflicts(gpu, case):
+    assert_no_conflicts(count(gpu, case, most_blocks=1)[1])

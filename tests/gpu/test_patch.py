@@ -34,10 +34,10 @@ def usual(plan):
 
 
 @pytest.fixture
-def tensor_cores(device_target):
-    if not device_target.device.card().has_tensor_cores:
+def tensor_cores(gpu):
+    if not gpu.device.card().has_tensor_cores:
         pytest.skip("the card has no tensor cores")
-    return device_target.on(FEW_MULTIPROCESSORS) if device_target.name == "emulator" else device_target
+    return gpu.on(FEW_MULTIPROCESSORS) if gpu.name == "emulator" else gpu
 
 
 @pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("bfloat16", "xy")])
@@ -108,18 +108,18 @@ def test_real_values_are_rounded_once(tensor_cores, direction):
 
 
 @pytest.mark.parametrize("name", ["width 4", "pairs"])
-def test_a_long_weight_gradient_adds_to_its_slot_in_parts(emulator, monkeypatch, name):
+def test_a_long_weight_gradient_adds_to_its_slot_in_parts(gpu, monkeypatch, name):
     monkeypatch.setattr(gradient, "MOST_HALF_TERMS", 256)
     layer = replace(LAYERS[name], x=(24, *LAYERS[name].x[1:]))
-    (plan,) = layer.case("backward_weight", "float16").check_plans(emulator.on(FEW_MULTIPROCESSORS), usual)
+    (plan,) = layer.case("backward_weight", "float16").check_plans(gpu.on(FEW_MULTIPROCESSORS), usual)
     assert plan.launches[0].kernel["FLUSHES"]
 
 
 @pytest.mark.parametrize("last", ["", "xy"])
 @pytest.mark.parametrize("direction", PASSES)
-def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank_conflicts(emulator, direction, last):
+def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank_conflicts(gpu, direction, last):
     case = Layer((2, 32, 56, 56), (32, 4, 3, 3), padding=1, groups=8).case(direction, "float16", last=last)
-    target = emulator.on(FEW_MULTIPROCESSORS)
+    target = gpu.on(FEW_MULTIPROCESSORS)
     case.check_plans(target, usual)
     counters = max(target.counters, key=lambda launch: launch.mmas)
     moved = 32 * (counters.block_sectors_read + counters.block_sectors_written)

@@ -51,9 +51,9 @@ def awkward(shape, dtype, layout):
         ("1 channels", np.float64, (2, 3, 9, 5), with_gaps),
     ],
 )
-def test_maxima_are_the_first_of_a_tie_or_the_first_nan(device_target, schedule, dtype, shape, layout):
+def test_maxima_are_the_first_of_a_tie_or_the_first_nan(gpu, schedule, dtype, shape, layout):
     check(
-        device_target,
+        gpu,
         "max",
         OVERLAPPING,
         awkward(shape, dtype, layout),
@@ -78,8 +78,8 @@ def test_maxima_are_the_first_of_a_tie_or_the_first_nan(device_target, schedule,
         ("max", fixed(3, [3, 3, 1], [2, 2, 1], [2, 1, 0]), np.float32, (1, 3, 5, 6, 3), channels_last),
     ],
 )
-def test_other_windows(device_target, reduction, pool, dtype, shape, layout):
-    check(device_target, reduction, pool, small_integers(shape, dtype, layout=layout), where=is_tuned, layout=layout)
+def test_other_windows(gpu, reduction, pool, dtype, shape, layout):
+    check(gpu, reduction, pool, small_integers(shape, dtype, layout=layout), where=is_tuned, layout=layout)
 
 
 @pytest.mark.parametrize(
@@ -93,57 +93,57 @@ def test_other_windows(device_target, reduction, pool, dtype, shape, layout):
         (fixed(3, 2, 2), (1, 2, 5, 45, 13)),
     ],
 )
-def test_tiles_that_cut_each_axis(device_target, monkeypatch, pool, shape):
+def test_tiles_that_cut_each_axis(gpu, monkeypatch, pool, shape):
     monkeypatch.setattr(stream, "_TILE_BYTES", (2000, 4500))
-    ran = check(device_target, "max", pool, small_integers(shape, np.float16), where=labelled("staged"))
+    ran = check(gpu, "max", pool, small_integers(shape, np.float16), where=labelled("staged"))
     assert max(plan.launches[0].blocks for plan in ran) > shape[0]
 
 
 @pytest.mark.parametrize("schedule", ["along rows", "staged"])
-def test_wide_indices(device_target, monkeypatch, schedule):
+def test_wide_indices(gpu, monkeypatch, schedule):
     monkeypatch.setattr(stream, "index_type", lambda *magnitudes: np.dtype(np.int64))
-    check(device_target, "max", OVERLAPPING, small_integers((1, 3, 9, 8), np.float16), where=labelled(schedule))
+    check(gpu, "max", OVERLAPPING, small_integers((1, 3, 9, 8), np.float16), where=labelled(schedule))
 
 
-def test_older_cards(emulator):
-    check(emulator.on(T4), "max", OVERLAPPING, awkward((1, 3, 9, 7), np.float16, np.asarray), where=labelled("staged"))
+def test_older_cards(gpu):
+    check(gpu.on(T4), "max", OVERLAPPING, awkward((1, 3, 9, 7), np.float16, np.asarray), where=labelled("staged"))
     x = awkward((1, 2, 5, 5), BFLOAT16, channels_last)
-    check(emulator.on(A100), "max", OVERLAPPING, x, where=labelled("2 channels"), layout=channels_last)
+    check(gpu.on(A100), "max", OVERLAPPING, x, where=labelled("2 channels"), layout=channels_last)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
-def test_global_averages(device_target, dtype, layout):
+def test_global_averages(gpu, dtype, layout):
     for shape in (3, 24, 7, 7), (1, 8, 3, 3), (2, 8, 16), (1, 8, 9, 11, 13):
         x = small_integers(shape, dtype, layout=layout)
         x[0, 1, -1], x[0, 4, 0] = np.nan, np.inf  # in chunks that their neighbours read
         where = labelled("pool whole")
-        check(device_target, "avg", Adaptive((1,) * (x.ndim - 2)), x, passes="f", where=where)
+        check(gpu, "avg", Adaptive((1,) * (x.ndim - 2)), x, passes="f", where=where)
         dy = small_integers((*shape[:2], *[1] * (x.ndim - 2)), dtype)
         wanted = np.broadcast_to(dy.astype(np.float64) / x[0, 0].size, shape).astype(dtype)
         options = {"out": np.empty_like(x), "where": labelled("spread")}
-        ((plan, dx),) = device_target.each_plan(gpuconv.adaptive_avg_pool_backward, dy, shape, **options)
+        ((plan, dx),) = gpu.each_plan(gpuconv.adaptive_avg_pool_backward, dy, shape, **options)
         np.testing.assert_array_equal(dx, wanted, plan.label)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
-def test_global_maxima(device_target, dtype, layout):
+def test_global_maxima(gpu, dtype, layout):
     for shape in (3, 24, 7, 7), (1, 8, 3, 3), (2, 8, 16), (1, 8, 9, 11, 13):
         x = awkward(shape, dtype, layout)
         x[0, 0], x[0, 2] = -np.inf, small_integers(shape[2:], dtype)
         x[0, 5][np.isnan(x[0, 5]) | (x[0, 5] > 0)] = -0.0
         pool = Adaptive((1,) * (x.ndim - 2))
-        check(device_target, "max", pool, x, passes="fib", where=labelled("pool whole"), layout=layout)
+        check(gpu, "max", pool, x, passes="fib", where=labelled("pool whole"), layout=layout)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
 @pytest.mark.parametrize("size", [(61, 67), (64, 65)])
-def test_a_large_plane_is_cut_into_parts(device_target, layout, size):
+def test_a_large_plane_is_cut_into_parts(gpu, layout, size):
     x = small_integers((2, 8, *size), np.float16, layout=layout)
     x[0, 0], x[0, 1, [40, 60], [3, 1]], x[0, 2, -1, -1] = -np.inf, np.nan, 5
     for reduction, passes in ("max", "ib"), ("avg", "f"):
-        ran = check(device_target, reduction, Adaptive((1, 1)), x, passes=passes, where=labelled("pool whole"))
+        ran = check(gpu, reduction, Adaptive((1, 1)), x, passes=passes, where=labelled("pool whole"))
         assert any(plan.scratch.keys() & {"maxima", "sums"} for plan in ran)
 
 
@@ -162,9 +162,9 @@ def test_global_pools_run_on_their_tuned_schedule(shape, last):
 
 @pytest.mark.parametrize("value", [8, 2411 * 2.0**-149, np.inf])
 @pytest.mark.parametrize("window", [(3, 1, 1), (7,)])
-def test_the_mean_of_a_constant_is_that_constant(device_target, value, window):
+def test_the_mean_of_a_constant_is_that_constant(gpu, value, window):
     x = np.full((1, 4, 7, 7), value, np.float32)
-    results = list(device_target.each_plan(gpuconv.avg_pool, x, *window, count_include_pad=False))
+    results = list(gpu.each_plan(gpuconv.avg_pool, x, *window, count_include_pad=False))
     assert len(results) > 1
     for plan, y in results:
         assert_same_bits(y, np.full_like(y, value), plan.label)
@@ -233,9 +233,9 @@ def reduced(case):
 
 
 @pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: case.key)
-def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts(emulator, case):
+def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts(gpu, case):
     small, card, label = reduced(case)
-    target, call = emulator.on(card), small.call(small.arrays(np.ones))
+    target, call = gpu.on(card), small.call(small.arrays(np.ones))
     list(target.each_plan(call.func, *call.args, where=lambda plan: plan.label == label))
     (counts,) = target.counters
     assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * small.bytes

@@ -41,15 +41,15 @@ def test_odd_stacks_equal_pytorch_and_return_new_arrays(build):
 @pytest.mark.parametrize(
     ("layer", "shape"), [(nn.Conv2d(2, 4, 3, padding=1), SMALL_INPUT), (nn.Linear(12, 5), (3, 12))]
 )
-def test_a_relu_after_a_weighted_layer_costs_no_kernel_or_array(emulator, layer, shape):
+def test_a_relu_after_a_weighted_layer_costs_no_kernel_or_array(gpu, layer, shape):
     layer = pickle.loads(pickle.dumps(layer)).to("gpu", float)
-    x = emulator.put(random(shape))
-    emulator.device.allocations_left = 100
-    plain = emulator.get(layer(x))
-    launches, allocations = len(emulator.launched), 100 - emulator.device.allocations_left
-    emulator.device.allocations_left = allocations
-    assert_close(emulator.get(nn.Sequential(layer, nn.ReLU())(x)), np.maximum(plain, 0))
-    assert len(emulator.launched) == 2 * launches > 0
+    x = gpu.put(random(shape))
+    gpu.device.allocations_left = 100
+    plain = gpu.get(layer(x))
+    launches, allocations = len(gpu.launched), 100 - gpu.device.allocations_left
+    gpu.device.allocations_left = allocations
+    assert_close(gpu.get(nn.Sequential(layer, nn.ReLU())(x)), np.maximum(plain, 0))
+    assert len(gpu.launched) == 2 * launches > 0
 
 
 def test_only_the_callers_input_can_be_taken_for_a_photograph():

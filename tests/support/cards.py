@@ -1,10 +1,12 @@
-"""Cards to plan and emulate for."""
+"""Cards to plan for and to run on."""
 
-from bench.null_device import H100
 from gpuconv.gpu.card import Card
+from tests.virtual_gpu import cards
 
-A100 = Card("A100", 80, 108, 163 << 10, 40 << 30, (12, 9))
-RTX3090 = Card("RTX 3090", 86, 82, 99 << 10, 24 << 30, (12, 9))
-T4 = Card("T4", 75, 40, 64 << 10, 16 << 30, (12, 9))
 
-CARDS = (H100, A100, RTX3090, T4)
+def _card(name):
+    arch, multiprocessors, shared_kib, memory_gib = cards.CARDS[name]
+    return Card(name, arch, multiprocessors, shared_kib << 10, memory_gib << 30, (12, 9))
+
+
+CARDS = H100, A100, RTX3090, T4, GTX1080 = tuple(map(_card, ("H100", "A100", "RTX3090", "T4", "GTX1080")))

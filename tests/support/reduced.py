@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from bench.planning import plan_case
-from tests.emulator.counters import total
 from tests.support.cards import H100
 from tests.support.planning import planning_with
+from tests.virtual_gpu.executor import total
 
 
 def _main(plan):
@@ -42,7 +42,7 @@ def _tile_by_tile(launch):
     return replace(launch, blocks=launch.blocks // walkers * tiles, params=params)
 
 
-def count(emulator, case, most_blocks=None):
+def count(gpu, case, most_blocks=None):
     """(the reduced case, its main launch's counters). With `most_blocks`, the other blocks do not run."""
     small, plan, main = _reduced(case)
     before = plan.launches[: [launch is main for launch in plan.launches].index(True)]
@@ -50,8 +50,8 @@ def count(emulator, case, most_blocks=None):
     launches = (*before, replace(main, blocks=min(main.blocks, most_blocks or main.blocks)))
     call = small.call(small.arrays(np.ones))
     with planning_with(lambda *problem: [replace(plan, launches=launches)]):
-        emulator.call(call.func, *call.args, **call.keywords)
-        return small, emulator.counters[-1]
+        gpu.call(call.func, *call.args, **call.keywords)
+        return small, gpu.counters[-1]
 
 
 def in_files(counters, *names, but=()):

@@ -21,19 +21,19 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-def test_put_keeps_values_strides_and_alignment(device_target, view):
-    copy = device_target.put(view)
+def test_put_keeps_values_strides_and_alignment(gpu, view):
+    copy = gpu.put(view)
     assert (copy.strides, copy.data.ptr % 16) == (view.strides, view.ctypes.data % 16)
-    assert np.array_equal(device_target.get(copy), view)
+    assert np.array_equal(gpu.get(copy), view)
 
 
-def test_call_keeps_arguments_overlapping(device_target):
+def test_call_keeps_arguments_overlapping(gpu):
     def distances(a, b, c, literal, *, again, backend):
         return b.data.ptr - a.data.ptr, c.data.ptr - a.data.ptr, again is a, literal, backend
 
     flat = BLOCK.ravel()
     first = flat[:50]
-    assert device_target.call(distances, first, flat[7:9], flat[40:], [1], again=first) == (28, 160, True, [1], "gpu")
+    assert gpu.call(distances, first, flat[7:9], flat[40:], [1], again=first) == (28, 160, True, [1], "gpu")
 
 
 def test_call_fills_and_returns_out(target):
@@ -43,9 +43,9 @@ def test_call_fills_and_returns_out(target):
     assert bool(target.launched) == (target.name != "numpy")
 
 
-def test_each_plan_runs_what_plans_lists_from_the_same_inputs(emulator):
+def test_each_plan_runs_what_plans_lists_from_the_same_inputs(gpu):
     x, w = BLOCK.copy(), 2 * np.eye(3, dtype=np.float32)[..., None, None]
-    listed, ran, older = plans(gpuconv.conv2d, x, w, out=x, card=T4), [], emulator.on(T4)
+    listed, ran, older = plans(gpuconv.conv2d, x, w, out=x, card=T4), [], gpu.on(T4)
     ends = [listed[0], listed[-1]]
     assert ends[0] != ends[1]
     for plan, y in older.each_plan(gpuconv.conv2d, x, w, out=x, where=ends.__contains__):
