@@ -1,4 +1,4 @@
-"""Every PTX wrapper does what the manual says, on the emulator and on a GPU."""
+"""Every PTX wrapper does what the manual says."""
 
 import json
 import re

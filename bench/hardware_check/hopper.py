@@ -70,7 +70,7 @@ def main(action: str, *arguments: str) -> int:
         with offered():
             return command.main(arguments)
     results, name = arguments
-    target = import_module("tests.support.targets").Target("gpu")
+    target = import_module("tests.support.targets").Gpu()
     return record_all(Path(results), "test", {f"hopper/{name}": partial(_checks()[name], target)})
 
 

@@ -10,7 +10,7 @@ import gpuconv
 from tests.api.common import as_tuple, by_name
 from tests.cpu.problems import disguised, pick
 from tests.support.planning import candidates_of
-from tests.support.targets import Target
+from tests.support.targets import Gpu, Host
 
 _ACTIVATIONS = ("x", "grad", "residual", "indices")
 
@@ -19,7 +19,7 @@ _ACTIVATIONS = ("x", "grad", "residual", "indices")
 class AnyPlan:
     """A target that runs any of the schedules, since which one is estimated best depends on the card and the size."""
 
-    target: Target
+    target: Gpu | Host
     seed: int
 
     def call(self, function, *args, **kwargs):
@@ -41,7 +41,7 @@ class Disguised:
     The same `seed` picks the same views. `like` has the result's shape and dtype; without it there is no `out`.
     """
 
-    target: Target | AnyPlan
+    target: Gpu | Host | AnyPlan
     seed: int
     like: np.ndarray | None = None
 

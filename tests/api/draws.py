@@ -1,7 +1,7 @@
 """Seeded random problems.
 
 Each draw takes two generators. `kind` picks what a kernel is compiled for, and `size` what it learns at run time, so
-that many problems can share one compilation on the gpu.
+that many problems can share one compilation on a GPU.
 """
 
 import numpy as np

@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16
 from torch.nn import functional
 
 import gpuconv
+from tests import virtual_gpu
 from tests.api.common import ALGORITHMS
 
 # docs/operations.md states these.
@@ -87,7 +88,7 @@ def assert_within_bound(target, operation, dtype, terms, rows, **options):
 @pytest.mark.parametrize("dtype", BOUNDS)
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_million_terms_stay_within_the_bound(target, operation, dtype):
-    options = {"algorithm": "direct"} if target.name == "emulator" else {}
+    options = {"algorithm": "direct"} if target.device and virtual_gpu.is_on() else {}
     assert_within_bound(target, operation, dtype, MILLION, 2, **options)
 
 
@@ -95,8 +96,8 @@ def test_a_million_terms_stay_within_the_bound(target, operation, dtype):
 @pytest.mark.parametrize("operation", OPERATIONS[:2])
 @pytest.mark.parametrize("algorithm", ["auto", *ALGORITHMS])
 def test_every_algorithm_stays_within_the_bound(gpu, algorithm, operation, dtype):
-    # The emulator computes whole tiles, however few rows there are.
-    terms = 2**14 if gpu.name == "emulator" else MILLION
+    # Whole tiles are computed, however few rows there are, which takes a virtual GPU long.
+    terms = 2**14 if virtual_gpu.is_on() else MILLION
     assert_within_bound(gpu, operation, dtype, terms, 4, algorithm=algorithm)
 
 
@@ -107,7 +108,7 @@ def test_a_million_terms_through_the_implicit_gemm(gpu, dtype):
     assert error < BOUNDS[dtype]
 
 
-@pytest.mark.parametrize("target", ["numpy", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("target", ["numpy", pytest.param("gpu", marks=pytest.mark.real_gpu("cuDNN"))], indirect=True)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64"])
 @pytest.mark.parametrize(("terms", "rows"), [(2**6, 32), (2**12, 16), (MILLION, 4)])
 def test_within_twice_pytorchs_error(target, terms, rows, dtype):

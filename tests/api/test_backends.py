@@ -56,9 +56,10 @@ def test_lists_give_numpy(gpu):
 
 def test_device_arrays_are_never_copied_to_or_from_the_host(gpu):
     calls = {function: with_arrays(gpu.put, given) for function, given in example_calls().items()}
-    gpu.device.is_capturing = True  # under which a copy raises
-    for function, given in calls.items():
-        assert type(function(**given)) is gpu.device.array_type
+    results = gpu.captured(lambda: [function(**given) for function, given in calls.items()])  # where a copy raises
+    for result, (function, given) in zip(results, example_calls().items(), strict=True):
+        assert type(result) is gpu.device.array_type
+        np.testing.assert_allclose(gpu.get(result), function(**given), atol=1e-5)
 
 
 def test_the_argument_beats_the_block_which_beats_the_environment(gpu, monkeypatch):
@@ -156,11 +157,10 @@ def test_gpu_errors_are_raised_and_the_next_call_works(gpu, monkeypatch, stage):
 
 def test_whichever_allocation_fails_the_next_call_works(gpu):
     for allowed in range(4):  # x, the weight, the result and the columns
-        gpu.device.allocations_left, out = allowed, a(7, 7)
-        with pytest.raises(MemoryError):
+        out = a(7, 7)
+        with gpu.allocations(allowed), pytest.raises(MemoryError):
             gpuconv.conv(X, W, algorithm="im2col", out=out, backend="gpu")
         assert_values(out, [7, 7])
-        gpu.device.allocations_left = None
         assert runs_kernels(gpu, algorithm="im2col", backend="gpu")
 
 
@@ -175,7 +175,7 @@ def test_a_result_too_large_for_memory_fails_at_once(target, padding):
 
 @pytest.mark.parametrize("backend", ["auto", "cpu"])
 @pytest.mark.parametrize("name", ["weight", "bias", "residual", "out"])
-def test_arrays_on_two_gpus_are_an_error(gpu, name, backend):
+def test_arrays_on_two_gpus_are_an_error(gpu, two_gpus, name, backend):
     arrays = {"x": X, "weight": W, "bias": np.ones(1), "residual": a(1, 1), "out": a(0, 0)}
     moved = {key: gpu.put(array) for key, array in arrays.items()}
     with gpu.device.using(1):
@@ -185,7 +185,7 @@ def test_arrays_on_two_gpus_are_an_error(gpu, name, backend):
 
 
 @pytest.mark.parametrize("backend", ["auto", "cpu"])
-def test_a_call_follows_its_arrays_to_another_gpu(gpu, backend):
+def test_a_call_follows_its_arrays_to_another_gpu(gpu, two_gpus, backend):
     with gpu.device.using(1):
         x, w = gpu.put(X), gpu.put(W)
     for weight in w, W:

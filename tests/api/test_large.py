@@ -122,16 +122,13 @@ def test_host_scratch_is_bounded(function, shapes, options):
 
 
 @pytest.fixture
-def cupy():
-    import cupy
-
+def cupy(cupy):
     if cupy.cuda.runtime.memGetInfo()[1] < 15 << 30:
         pytest.skip("needs 15 GiB of GPU memory")
-    yield cupy
-    cupy.get_default_memory_pool().free_all_blocks()
+    return cupy
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu("billions of elements")
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(("dtype", "batch"), [(np.float16, 2**15 + 1), (np.float64, 2**12 + 1)])
 def test_values_past_2_31_elements_or_bytes(cupy, dtype, batch, algorithm):
@@ -142,7 +139,7 @@ def test_values_past_2_31_elements_or_bytes(cupy, dtype, batch, algorithm):
         assert pooled.get().reshape(batch, 16).tolist() == [[16] * 16] * (batch - 1) + [[32] * 16]
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu("billions of elements")
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_values_of_an_im2col_matrix_past_2_32(cupy, algorithm):
     x, w = cupy.ones((1, 64, 138, 138, 138), np.float32), cupy.ones((1, 64, 3, 3, 3), np.float32)

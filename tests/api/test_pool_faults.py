@@ -155,8 +155,7 @@ def test_bad_indices_are_refused_before_any_work(target, bad):
 
 def test_bad_indices_are_skipped_under_graph_capture(gpu):
     x, indices = gpu.put(a(1, 2, 3, 4)), gpu.put(a(-1, 5, 8, 2**32, dtype=np.int64))
-    gpu.device.is_capturing = True
-    assert_values(max_unpool1d(x, indices, 2).host, [0, 0, 0, 0, 0, 2, 0, 0])
+    assert_values(gpu.get(gpu.captured(lambda: max_unpool1d(x, indices, 2))), [0, 0, 0, 0, 0, 2, 0, 0])
 
 
 @pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d", "adaptive_max_pool2d", "adaptive_avg_pool2d"])

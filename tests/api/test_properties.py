@@ -17,7 +17,7 @@ from tests.cpu.problems import pick
 from tests.gpu import pool_oracle
 from tests.gpu.pool_oracle import assert_rounded, assert_same_bits, small_integers
 from tests.support.convolutions import PASSES, Layer, widened
-from tests.support.targets import Target
+from tests.support.targets import Host
 
 
 def convolution(target, seed, kind, size):
@@ -175,7 +175,7 @@ SIZES_OF_EACH_KIND = 5
 
 @pytest.mark.parametrize(("check", "seeds"), in_runs(ON_NUMPY, 500))
 def test_on_numpy(check, seeds):
-    target = Target("numpy")
+    target = Host()
     for seed in seeds:
         with noting("seed", seed):
             check(target, seed, *draws.generators(seed))

@@ -73,7 +73,7 @@ def test_a_gpu_array_without_cupy_names_the_fix(monkeypatch):
         gpuconv.avg_pool1d(Elsewhere((2, 0)), 2)
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu("JAX")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_jax_arrays_stay_on_their_gpu(monkeypatch, dtype):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

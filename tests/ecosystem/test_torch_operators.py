@@ -44,7 +44,7 @@ CASES = [
 every_case = pytest.mark.parametrize(("name", "shapes", "options"), CASES)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu("torch.cuda"))])
 def device(request):
     return request.param
 

@@ -34,8 +34,8 @@ NARROWEST = labelled("stencil 4x8", "toeplitz 16x16", "toeplitz 14x16")
 
 @pytest.fixture
 def busy(gpu):
-    """On the gpu, a card so small that tiles are as large, and shares as long, as in real work."""
-    return gpu.on(replace(H100, multiprocessors=1)) if gpu.name == "emulator" else gpu
+    """A card so small that tiles are as large, and shares as long, as in real work."""
+    return gpu.on(replace(H100, multiprocessors=1))
 
 
 @pytest.mark.parametrize("direction", PASSES)
@@ -223,7 +223,7 @@ def test_a_block_takes_many_tiles_for_its_filters(busy, layer, last):
         (plan,) = case.check_plans(busy, several_filters)
         tiling = plan.launches[0].params["tiling"]
         most_tiles = max(most_tiles, tiling["tile_count"] / tiling["shares"])
-    assert most_tiles > 1 or busy.name == "gpu"
+    assert most_tiles > 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Global traffic and bank conflicts of the tiles that the benchmark's stencil and Toeplitz cases get at full size.
 
-The planner's own counts cover every case, and the emulator checks those counts on some.
+The planner's own counts cover every case, and the virtual GPU checks those counts on some.
 """
 
 from dataclasses import replace
@@ -44,7 +44,7 @@ def chosen_tiling(case):
     return tiling
 
 
-def emulated(gpu, case, full):
+def counted(gpu, case, full):
     """(tiling, counters) of `case` with fewer images and groups, on the tiles of `full`."""
     channels, images = full.counts[0], full.counts[1] if len(case.layer.sizes) == 2 else full.shape[2]
     groups = case.layer.groups
@@ -53,7 +53,7 @@ def emulated(gpu, case, full):
     small, found = replace(case, layer=replace(case.layer, batch=batch, groups=min(groups, fewer))), []
 
     class Separate(Tiling):
-        """The emulator counts a sector once for each block, so a block must not take several tiles."""
+        """The executor counts a sector once for each block, so a block must not take several tiles."""
 
         shares = Tiling.tiles_per_channel
 
@@ -102,8 +102,8 @@ def test_benchmark_cases_get_tiles_without_conflicts_or_much_traffic(key):
         "latency/mobilenet_3x3/float16/nchw/forward",
     ],
 )
-def test_the_emulator_confirms_the_planners_counts(gpu, key):
-    tiling, counters = emulated(gpu, CASES[key], chosen_tiling(CASES[key]))
+def test_the_kernels_confirm_the_planners_counts(gpu, key):
+    tiling, counters = counted(gpu, CASES[key], chosen_tiling(CASES[key]))
     main = main_loop(counters)
     assert main.wavefronts == main.ideal_wavefronts > 0
     tiles = in_files(counters, "halo_box.cuh")

@@ -35,9 +35,7 @@ def usual(plan):
 
 @pytest.fixture
 def tensor_cores(gpu):
-    if not gpu.device.card().has_tensor_cores:
-        pytest.skip("the card has no tensor cores")
-    return gpu.on(FEW_MULTIPROCESSORS) if gpu.name == "emulator" else gpu
+    return gpu.on(FEW_MULTIPROCESSORS)
 
 
 @pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("bfloat16", "xy")])

@@ -8,7 +8,7 @@ import torch
 import gpuconv
 from gpuconv import nn
 from tests.nn.twins import assert_close, assert_same_passes, random, twins
-from tests.support.targets import Target
+from tests.support.targets import Host
 
 LAYERS = [
     ("Conv1d", (4, 6, 3, 2, 2, 2, 2), (2, 4, 11)),
@@ -38,7 +38,7 @@ LAYERS = [
 @pytest.mark.parametrize(("name", "arguments", "shape"), LAYERS, ids=str)
 def test_both_passes_equal_pytorch(name, arguments, shape):
     ours, theirs = twins(lambda m: getattr(m, name)(*arguments))
-    assert_same_passes(Target("numpy"), ours, theirs, random(shape))
+    assert_same_passes(Host(), ours, theirs, random(shape))
     assert ours.num_parameters == sum(parameter.numel() for parameter in theirs.parameters())
     assert repr(eval(repr(ours), vars(nn))) == repr(ours)
 
@@ -67,7 +67,7 @@ def test_a_bare_image_keeps_its_axes():
 @pytest.mark.filterwarnings("ignore:Complex modules")
 def test_complex_gradients_conjugate():
     ours, theirs = twins(lambda m: m.Linear(4, 3, dtype=np.complex128 if m is nn else torch.complex128), "complex128")
-    assert_same_passes(Target("numpy"), ours, theirs, random((5, 4)) + 1j * random((5, 4), seed=2))
+    assert_same_passes(Host(), ours, theirs, random((5, 4)) + 1j * random((5, 4), seed=2))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "float16", ml_dtypes.bfloat16, ">f4"])

@@ -10,7 +10,7 @@ import torch
 
 from gpuconv import nn
 from tests.nn.twins import SMALL_INPUT, assert_close, assert_same_passes, random, small_network, twins
-from tests.support.targets import Target
+from tests.support.targets import Host
 
 
 def test_a_network_equals_pytorch(target):
@@ -20,7 +20,7 @@ def test_a_network_equals_pytorch(target):
 def test_channels_last_strides_are_kept_and_flatten_in_c_order():
     x = random((3, 8, 8, 2)).transpose(0, 3, 1, 2)
     ours, theirs = twins(small_network)
-    assert_same_passes(Target("numpy"), ours, theirs, x)
+    assert_same_passes(Host(), ours, theirs, x)
     assert ours[:5](x).transpose(0, 2, 3, 1).flags.c_contiguous
 
 
@@ -34,7 +34,7 @@ def test_channels_last_strides_are_kept_and_flatten_in_c_order():
 )
 def test_odd_stacks_equal_pytorch_and_return_new_arrays(build):
     (ours, theirs), x = twins(build), random((2, 3, 4))
-    assert_same_passes(Target("numpy"), ours, theirs, x)
+    assert_same_passes(Host(), ours, theirs, x)
     assert not np.shares_memory(ours(x), x)
 
 
@@ -44,11 +44,11 @@ def test_odd_stacks_equal_pytorch_and_return_new_arrays(build):
 def test_a_relu_after_a_weighted_layer_costs_no_kernel_or_array(gpu, layer, shape):
     layer = pickle.loads(pickle.dumps(layer)).to("gpu", float)
     x = gpu.put(random(shape))
-    gpu.device.allocations_left = 100
-    plain = gpu.get(layer(x))
-    launches, allocations = len(gpu.launched), 100 - gpu.device.allocations_left
-    gpu.device.allocations_left = allocations
-    assert_close(gpu.get(nn.Sequential(layer, nn.ReLU())(x)), np.maximum(plain, 0))
+    with gpu.allocations() as allocations:
+        plain = gpu.get(layer(x))
+    launches = len(gpu.launched)
+    with gpu.allocations(len(allocations)):
+        assert_close(gpu.get(nn.Sequential(layer, nn.ReLU())(x)), np.maximum(plain, 0))
     assert len(gpu.launched) == 2 * launches > 0
 
 

@@ -1,1 +1,1 @@
-"""Small experiments that hold the emulator and real GPUs to one reading of the PTX manual."""
+"""Small experiments that hold virtual and real GPUs to one reading of the PTX manual."""

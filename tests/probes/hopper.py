@@ -1,6 +1,6 @@
 """What hopper_probe.cu is given, and what the PTX manual says that it returns.
 
-Nothing here shares code with the gpu, or with the kernels' descriptors.
+Nothing here shares code with the PTX executor, or with the kernels' descriptors.
 """
 
 from dataclasses import dataclass, field, replace

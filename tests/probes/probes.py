@@ -1,6 +1,6 @@
 """What each case of probe.cu is given, and what the PTX manual says that it returns.
 
-Every array has one row for each of the 32 lanes. Nothing here shares code with the gpu.
+Every array has one row for each of the 32 lanes. Nothing here shares code with the PTX executor.
 """
 
 from typing import NamedTuple

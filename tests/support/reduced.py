@@ -1,4 +1,4 @@
-"""The emulator's counts for a benchmark case at reduced batch, on the kernel and tiles that it gets at full size."""
+"""The virtual GPU's counts for a benchmark case at reduced batch, on the kernel and tiles that it gets at full size."""
 
 from dataclasses import replace
 from itertools import product
@@ -33,7 +33,7 @@ def _reduced(case):
 
 
 def _tile_by_tile(launch):
-    """The emulator counts a sector once for each block, so a block must not take several tiles."""
+    """The executor counts a sector once for each block, so a block must not take several tiles."""
     if "tile_step" not in launch.params:
         return launch
     tiles, walkers = launch.params["tiles"], launch.params["tile_step"]

@@ -84,6 +84,37 @@ class Gpu:
         with installed(self.device), self.device.using(self.index):
             yield
 
+    @contextmanager
+    def allocations(self, most=None):
+        """Lists the size of each allocation in the block. Any beyond the first `most` fails."""
+        import cupy
+
+        sizes = []
+
+        def allocate(size):
+            if len(sizes) == most:
+                raise cupy.cuda.memory.OutOfMemoryError(size, sum(sizes))
+            sizes.append(size)
+            return poisoned_allocation(size)
+
+        with cupy.cuda.using_allocator(allocate):
+            yield sizes
+
+    def captured(self, work):
+        """What `work()` returns once it has been captured in a graph, and the graph has run."""
+        import cupy
+
+        self.device.synchronize()
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                result = work()
+            finally:
+                graph = stream.end_capture()
+            graph.launch()
+            stream.synchronize()
+        return result
+
     def _put_all(self, arrays):
         """The arrays' mirrors, and their copies by their ids."""
         distinct = {id(array): array for array in arrays}.values()
@@ -101,10 +132,8 @@ class Gpu:
 
     def call(self, function, *args, **kwargs):
         """`function` on this GPU, with NumPy arrays for arguments, `out` and results."""
-        import cupy
-
         self.launched, self._last_call = [], partial(self.call, function, *args, **kwargs)
-        with self.installed(), cupy.cuda.using_allocator(poisoned_allocation):
+        with self.installed(), self.allocations():
             made, copies = self._put_all(filter(_is_plain_array, (*args, *kwargs.values())))
             moved = {"backend": "gpu", **{name: copies.get(id(value), value) for name, value in kwargs.items()}}
             results = function(*(copies.get(id(value), value) for value in args), **moved)
