@@ -15,7 +15,7 @@ Arrays = Mapping[str, np.ndarray]
 
 CACHE_BYTES = 1 << 20  # a block that is passed over many times
 PRODUCT_BYTES = 1 << 22  # a block that BLAS reads once; anything smaller spends its time in Python
-MOST_BYTES = 1 << 23  # no scratch array is much larger, and only a few are alive at once
+MAX_BYTES = 1 << 23  # no scratch array is much larger, and only a few are alive at once
 SHORT_SUM = 16  # this many terms can be added one by one at their own precision
 
 # glibc gives freed memory back to the system beyond twice the largest array freed so far. Without this one, which is

@@ -9,9 +9,9 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, Method, at, fit, native
 from gpuconv.cpu.copying import copy
-from gpuconv.cpu.lines import Line, line
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
-from gpuconv.cpu.slabs import in_space, load, windows
+from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
+from gpuconv.cpu.tiles.padded import in_space, load, windows
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Columns
@@ -25,27 +25,29 @@ def _unflattened(problem: Columns, columns: np.ndarray) -> np.ndarray:
 
 def im2col(problem: Columns, arrays: Arrays) -> None:
     x, columns, rank = arrays["x"], _unflattened(problem, arrays["columns"]), len(problem.window)
-    for box in boxes(columns.shape, blocks.MOST_BYTES // max(x.itemsize, 8)):
-        lines = list(map(line, problem.window, box[2 + rank :], box[2 : 2 + rank]))
-        copy(columns[at(*box)], windows(load(x[at(*box[:2])], lines, x.dtype, order="C"), lines))
+    for box in boxes(columns.shape, blocks.MAX_BYTES // max(x.itemsize, 8)):
+        tile_axes = list(map(tile_axis, problem.window, box[2 + rank :], box[2 : 2 + rank]))
+        copy(columns[at(*box)], windows(load(x[at(*box[:2])], tile_axes, x.dtype, order="C"), tile_axes))
 
 
-def _slab(columns: np.ndarray, dtype: DType, tap_box: Box, position_box: Box, lines: Sequence[Line]) -> np.ndarray:
+def _tile(
+    columns: np.ndarray, dtype: DType, tap_box: Box, position_box: Box, tile_axes: Sequence[TileAxis]
+) -> np.ndarray:
     terms = in_space(columns, at(*tap_box, *position_box)).astype(dtype, copy=False)
-    return fold(np.moveaxis(terms, (0, 1), (len(lines), len(lines) + 1)), lines, dtype)
+    return fold(np.moveaxis(terms, (0, 1), (len(tile_axes), len(tile_axes) + 1)), tile_axes, dtype)
 
 
 def col2im(problem: Columns, arrays: Arrays) -> None:
     x, columns, window = arrays["x"], _unflattened(problem, arrays["columns"]), problem.window
     dtype = sum_type(window, accumulator(native(x.dtype)))
-    most = blocks.MOST_BYTES // max(dtype.itemsize, 8)
+    most = blocks.MAX_BYTES // max(dtype.itemsize, 8)
     plane = prod(x.shape[2:])
     planes = max(most // max(plane, prod(columns.shape[2:])), 1)
     block = fit(columns.shape[2:], prod, most)
     for box in boxes(x.shape, min(planes * plane, most)):
         with summing_into(x[at(*box)], dtype) as total:
-            slab = partial(_slab, columns[at(*box[:2])], dtype)
-            scatter(total, box[2:], window, block[len(window) :], block[: len(window)], slab)
+            tile = partial(_tile, columns[at(*box[:2])], dtype)
+            scatter(total, box[2:], window, block[len(window) :], block[: len(window)], tile)
 
 
 def choose(problem: Columns) -> Method:

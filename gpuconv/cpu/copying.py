@@ -9,10 +9,10 @@ import numpy as np
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, round_up
 
-Key = tuple[slice, ...]
-Move = Callable[[Key], None]  # moves the block at a key, which leaves the last axis whole
+Slices = tuple[slice, ...]
+Step = Callable[[Slices], None]  # moves the block at a key, which leaves the last axis whole
 
-LINE_BYTES = 64
+CACHE_LINE = 64
 _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
 _FEW_ROWS, _LONG_ROW = 256, 1024
 
@@ -48,7 +48,7 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
     """Both have the same shape."""
-    if source.size > _FEW_ROWS * LINE_BYTES and abs(source.strides[-1]) + abs(target.strides[-1]) >= LINE_BYTES:
+    if source.size > _FEW_ROWS * CACHE_LINE and abs(source.strides[-1]) + abs(target.strides[-1]) >= CACHE_LINE:
         inner = min(range(target.ndim), key=lambda i: (target.shape[i] == 1, abs(target.strides[i])))
         if target.shape[inner] > 48 and source.strides[inner] and source.strides[inner] % _ALIASING_BYTES == 0:
             source = _staggered(source, inner)
@@ -56,7 +56,7 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
     target[...] = source
 
 
-def reader(target: np.ndarray, source: np.ndarray) -> Move:
+def reader(target: np.ndarray, source: np.ndarray) -> Step:
     """`copy(target, source[key])`, with less Python for each block."""
     if rows := _rows(target, source):
         to, of = rows
@@ -64,7 +64,7 @@ def reader(target: np.ndarray, source: np.ndarray) -> Move:
     return lambda key: copy(target, source[key])
 
 
-def writer(target: np.ndarray, source: np.ndarray) -> Move:
+def writer(target: np.ndarray, source: np.ndarray) -> Step:
     """Likewise `copy(target[key], source)`."""
     if rows := _rows(target, source):
         to, of = rows
@@ -72,8 +72,8 @@ def writer(target: np.ndarray, source: np.ndarray) -> Move:
     return lambda key: copy(target[key], source)
 
 
-def in_turn(moves: Sequence[Move]) -> Move:
-    def all_of_them(key: Key) -> None:
+def in_turn(moves: Sequence[Step]) -> Step:
+    def all_of_them(key: Slices) -> None:
         for move in moves:
             move(key)
 
@@ -85,23 +85,23 @@ def clear(array: np.ndarray) -> None:
     (array.reshape(-1).view(np.uint8) if array.flags.c_contiguous else array).fill(0)
 
 
-def laid_out(memory: np.ndarray, shape: Shape, steps: Sequence[int], start: int = 0) -> np.ndarray:
+def strided_view(memory: np.ndarray, shape: Shape, steps: Sequence[int], start: int = 0) -> np.ndarray:
     """A view of a contiguous array. Steps and start count elements."""
     item = memory.itemsize
     return np.ndarray(shape, memory.dtype, memory, start * item, [step * item for step in steps])
 
 
-def in_lines(length: int, dtype: DType) -> int:
+def round_to_cache_lines(length: int, dtype: DType) -> int:
     """Rounded up to whole cache lines, which are also BLAS's vectors."""
-    return round_up(length, LINE_BYTES // dtype.itemsize)
+    return round_up(length, CACHE_LINE // dtype.itemsize)
 
 
-def spaced(length: int, dtype: DType) -> int:
+def unaliased_pitch(length: int, dtype: DType) -> int:
     """A step of at least this length between runs that start on cache lines, and in different sets of the cache."""
-    return in_lines(length, dtype) | LINE_BYTES // dtype.itemsize
+    return round_to_cache_lines(length, dtype) | CACHE_LINE // dtype.itemsize
 
 
 def aligned(shape: Shape, dtype: DType) -> np.ndarray:
     """Uninitialised, and starting on a cache line."""
-    memory = np.empty(prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
+    memory = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuconv.cpu.blocks import SHORT_SUM, cover, widened
 from gpuconv.cpu.copying import clear
-from gpuconv.cpu.lines import AnyAxis, Index, Line, line, reaching
-from gpuconv.cpu.slabs import in_space, is_empty, outer, windows_along
+from gpuconv.cpu.tiles.axes import AnyAxis, Index, TileAxis, reaching, tile_axis
+from gpuconv.cpu.tiles.padded import in_space, is_empty, outer, windows_along
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Padding, Shape, ceil_div
@@ -50,14 +50,14 @@ def reaching_boxes(axes: Sequence[AnyAxis], cells: Box, block: Shape) -> Iterato
     )
 
 
-def _fold_axis(terms: np.ndarray, axis: int, along: Line, dtype: DType) -> np.ndarray:
-    """Adds `terms` (taps or 1, ...) into slab cells along `axis`, which counts from the end."""
+def _fold_axis(terms: np.ndarray, axis: int, along: TileAxis, dtype: DType) -> np.ndarray:
+    """Adds `terms` (taps or 1, ...) into tile cells along `axis`, which counts from the end."""
     shape = list(terms.shape[1:])
     shape[axis] = along.length
     if along.taps == 1 or (along.positions == 1 and len(terms) == 1):
         return np.broadcast_to(terms[0], shape)
-    slab = np.empty_like(terms[0], dtype, shape=shape)
-    target = windows_along(slab, axis, along)
+    tile = np.empty_like(terms[0], dtype, shape=shape)
+    target = windows_along(tile, axis, along)
     terms = np.broadcast_to(terms, target.shape)
     if along.positions < along.taps:
         target, terms = target.swapaxes(0, axis), terms.swapaxes(0, axis)
@@ -68,23 +68,23 @@ def _fold_axis(terms: np.ndarray, axis: int, along: Line, dtype: DType) -> np.nd
     ):
         for cells, values in zip(target, terms):  # each cell has one term
             cells[...] = values
-        return slab
-    slab.fill(0)
+        return tile
+    tile.fill(0)
     for cells, values in zip(target, terms):
         cells += values
-    return slab
+    return tile
 
 
-def fold(terms: np.ndarray, lines: Sequence[Line], dtype: DType) -> np.ndarray:
-    """The slab that is the sum of `terms` (*taps, ..., *positions). A tap axis of length 1 stands for equal terms."""
-    for axis, along in enumerate(lines, -len(lines)):
+def fold(terms: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
+    """The tile that is the sum of `terms` (*taps, ..., *positions). A tap axis of length 1 stands for equal terms."""
+    for axis, along in enumerate(tile_axes, -len(tile_axes)):
         terms = _fold_axis(terms, axis, along, dtype)
     return terms
 
 
-def _add_slab(total: np.ndarray, slab: np.ndarray, lines: Sequence[Line]) -> None:
-    for move in product(*[along.moves for along in lines]):
-        part = in_space(slab, [places for places, _ in move])
+def _add_tile(total: np.ndarray, tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> None:
+    for move in product(*[along.moves for along in tile_axes]):
+        part = in_space(tile, [places for places, _ in move])
         distinct: list[Index] = []
         for axis, (places, cells) in enumerate(move, -len(move)):
             if not isinstance(cells, slice) and not isinstance(places, slice):
@@ -102,11 +102,11 @@ def scatter(
     axes: Sequence[AnyAxis],
     position_block: Shape,
     tap_block: Shape,
-    slab: Callable[[Box, Box, Sequence[Line]], np.ndarray],
+    tile: Callable[[Box, Box, Sequence[TileAxis]], np.ndarray],
 ) -> None:
-    """Adds to `total` (..., *cells) its share of `slab(taps, positions, lines)` for every block that reaches it."""
+    """Adds to `total` (..., *cells) its share of `tile(taps, positions, lines)` for every block that reaches it."""
     tap_boxes = list(cover([axis.taps for axis in axes], tap_block))
     for positions, taps in product(reaching_boxes(axes, cells, position_block), tap_boxes):
-        lines = list(map(line, axes, positions, taps, cells))
-        if not is_empty(lines):
-            _add_slab(total, slab(taps, positions, lines), lines)
+        tile_axes = list(map(tile_axis, axes, positions, taps, cells))
+        if not is_empty(tile_axes):
+            _add_tile(total, tile(taps, positions, tile_axes), tile_axes)

@@ -27,4 +27,4 @@ def block_size(request, patch):
         cache, most = request.param
         patch(blocks, "CACHE_BYTES", cache)
         patch(blocks, "PRODUCT_BYTES", 2 * cache)
-        patch(blocks, "MOST_BYTES", most * cache)
+        patch(blocks, "MAX_BYTES", most * cache)

@@ -5,7 +5,7 @@ import pytest
 
 from gpuconv import cpu
 from gpuconv.cpu import conv
-from gpuconv.cpu.conv import merged, spreading, toeplitz
+from gpuconv.cpu.conv import flat_col2im, merged, toeplitz
 from gpuconv.cpu.conv.bands import blocking
 from gpuconv.cpu.conv.shifts import planning
 from gpuconv.geometry.problems import Conv, Pass
@@ -28,7 +28,7 @@ SEEDS = 100
         "backward_input bands",
         "backward_input im2col",
         "backward_input col2im",
-        "backward_input spreading",
+        "backward_input flat_col2im",
     ]
 )
 def direction(request, patch):
@@ -37,7 +37,7 @@ def direction(request, patch):
     patch(blocking, "_pays", lambda weight, window, batch: method == "bands" and batch > 0)
     patch(conv, "_prefers_phases", lambda problem: method != "col2im")
     patch(planning, "_pays", lambda weight, window, batch, *_: method == "shifts" and batch > 0)
-    patch(spreading, "pays", lambda *_: method == "spreading")
+    patch(flat_col2im, "pays", lambda *_: method == "flat_col2im")
     for shortcut in (merged, toeplitz):
         patch(shortcut, "pays", lambda *_: False)
     return Pass(name)

@@ -9,7 +9,7 @@ import pytest
 import gpuconv
 from gpuconv import cpu
 from gpuconv.cpu import conv
-from gpuconv.cpu.conv import merged, spreading, toeplitz
+from gpuconv.cpu.conv import flat_col2im, merged, toeplitz
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -44,7 +44,7 @@ def draw(request, patch, block_size):
     for module, name in zip((toeplitz, merged), WINDOWS):
         patch(module, "pays", lambda *_, wanted=name == method: wanted)
     patch(conv, "_prefers_phases", lambda _: True)
-    patch(spreading, "pays", lambda *_: False)
+    patch(flat_col2im, "pays", lambda *_: False)
     patch(merged, "suits", lambda *_: True)  # whatever the size of a block
 
     def problem(rng):

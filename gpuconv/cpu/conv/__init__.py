@@ -5,11 +5,11 @@ from math import gcd, prod
 from types import ModuleType
 
 from gpuconv.cpu.blocks import Arrays, Method
-from gpuconv.cpu.conv import bands, folding, im2col, merged, phases, shifts, spreading, toeplitz
+from gpuconv.cpu.conv import bands, col2im, flat_col2im, im2col, merged, phases, shifts, toeplitz
 from gpuconv.cpu.conv.correlation import method_for
 from gpuconv.cpu.conv.guard import guarded, retried
-from gpuconv.cpu.conv.matrices import SMALL_SUM
-from gpuconv.cpu.conv.operands import Fill, factors, output
+from gpuconv.cpu.conv.matrices import MAX_SERIAL_K
+from gpuconv.cpu.conv.operands import Fill, operands, output
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, positions, taps
@@ -28,7 +28,7 @@ def _prefers_phases(problem: Conv) -> bool:
     p, window = problem, problem.window
     all_taps, row = prod(taps(window)), window[-1].positions
     terms = p.batch * p.groups * p.channels * all_taps * prod(positions(window))
-    if p.filters > 1 and p.filters * all_taps > SMALL_SUM and terms <= 1 << 18:
+    if p.filters > 1 and p.filters * all_taps > MAX_SERIAL_K and terms <= 1 << 18:
         return False  # either is quick, and col2im's shorter sums are more accurate
     if all_taps == 1 and all(axis.stride == 1 for axis in window):
         return True  # one product, straight into the result
@@ -49,11 +49,11 @@ def _of(module: ModuleType, direction: Pass) -> Fill:
 
 def _input_gradient(p: Conv, itemsize: int) -> tuple[str, Fill]:
     weight, by_phases = (p.groups, p.filters, p.channels), _prefers_phases(p)
-    folded = partial(folding.input_gradient, by_phases=by_phases)
+    folded = partial(col2im.input_gradient, by_phases=by_phases)
     if any(axis.mode is not Padding.zeros for axis in p.window):
         return ("phases of the stride, then folding the padding" if by_phases else _COL2IM), folded
-    if spreading.suits(weight, p.window, itemsize) and spreading.pays(weight, p.window, p.batch, by_phases):
-        return "sums of shifted runs after BLAS", spreading.input_gradient
+    if flat_col2im.suits(weight, p.window, itemsize) and flat_col2im.pays(weight, p.window, p.batch, by_phases):
+        return "sums of shifted runs after BLAS", flat_col2im.input_gradient
     plain = phases.input_gradient if by_phases else folded
     if by_phases and merged.suits(weight, p.window, itemsize) and merged.pays(weight, p.window, p.batch):
         return "phases of the stride, all in one forward pass on BLAS", partial(guarded, merged.input_gradient, plain)
@@ -83,7 +83,7 @@ def choose(problem: Conv) -> Method:
         name, fill = _NAMES[toeplitz], partial(guard, _of(toeplitz, problem.direction), fill)
 
     def run(arrays: Arrays) -> None:
-        first, second = factors(problem, arrays)
+        first, second = operands(problem, arrays)
         fill(first, second, output(problem, arrays), problem.window)
 
     return Method(name, run)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from types import ModuleType
 
 from gpuconv.cpu.conv import bands, im2col, shifts
-from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.geometry.window import Shape, Window
 
 
@@ -16,5 +16,5 @@ def method_for(weight: Shape, window: Window, batch: int, itemsize: int, gradien
     return bands if bands.suits(weight, window, batch) else im2col
 
 
-def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
+def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
     method_for(w.array.shape, window, len(y.array), y.dtype.itemsize, False).correlate(x, w, y, window)

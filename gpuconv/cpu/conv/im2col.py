@@ -10,10 +10,10 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, cover, fit, runs
-from gpuconv.cpu.conv.matrices import LONGEST_PRODUCT, SMALL_SUM, WIDE, batch_inside, matrices, multiply, view_matrices
-from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.lines import Line, line
-from gpuconv.cpu.slabs import is_empty, load, windows
+from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, WIDE_N, batch_inside, matrices, multiply, view_matrices
+from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
+from gpuconv.cpu.tiles.padded import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT32, DType
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions
@@ -29,10 +29,10 @@ class Blocking(NamedTuple):
 @lru_cache(maxsize=256)
 def blocking(weight: Shape, places: Shape, itemsize: int) -> Blocking:
     """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
-    room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MOST_BYTES // itemsize
-    rows = fit(weight[2:], prod, LONGEST_PRODUCT)
+    room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MAX_BYTES // itemsize
+    rows = fit(weight[2:], prod, MAX_K)
     height, filters = prod(rows), weight[1]
-    wanted = max(room // (height + filters), min(WIDE, 8 * filters))
+    wanted = max(room // (height + filters), min(WIDE_N, 8 * filters))
     columns = fit(places, prod, min(wanted, most // max(height, 2)))
     width = prod(columns)
     filters = max(min(filters, most // max(height, width)), 1)
@@ -54,25 +54,25 @@ def _worthwhile(extents: Shape, real: Sequence[range], block: Shape) -> list[Box
     return list(product(*map(runs, (range(extents[0]), *real), block)))
 
 
-def _columns(x: Factor, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
+def _columns(x: Operand, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
     """The matrices (groups, rows, columns), or None if they hold only padding."""
-    lines = list(map(line, window, columns[1:], rows[1:]))
-    if is_empty(lines):
+    tile_axes = list(map(tile_axis, window, columns[1:], rows[1:]))
+    if is_empty(tile_axes):
         return None
-    rank = len(lines)
-    view = windows(x.slab((columns[0], groups, rows[0]), lines), lines)
+    rank = len(tile_axes)
+    view = windows(x.tile((columns[0], groups, rows[0]), tile_axes), tile_axes)
     view = view.transpose(*range(1, 3 + rank), 0, *range(3 + rank, 3 + 2 * rank))
     return matrices(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))))
 
 
 def _parts(terms: int, rank: int, dtype: DType) -> int:
     """PyTorch sums signals in very short blocks. Parts keep float32 within twice its error, and take a tenth longer."""
-    return min(ceil_div(terms, SMALL_SUM), 9) if rank == 1 and dtype == FLOAT32 else 1
+    return min(ceil_div(terms, MAX_SERIAL_K), 9) if rank == 1 and dtype == FLOAT32 else 1
 
 
 def _products(
-    x: Factor,
-    w: Factor,
+    x: Operand,
+    w: Operand,
     window: Window,
     groups: range,
     filters: range,
@@ -88,31 +88,31 @@ def _products(
 
 
 @lru_cache(maxsize=256)
-def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[Line] | None:
-    """The lines of the one slab, if a single block covers a problem with one image."""
+def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[TileAxis] | None:
+    """The lines of the one tile, if a single block covers a problem with one image."""
     places = (batch, *positions(window))
     real = [_real(axis, axis.taps, axis.dilation, range(axis.positions), axis.stride) for axis in window]
     block = blocking(weight, places, itemsize)
     one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], places)
     if not one_block or 2 * prod(map(len, real)) <= prod(weight[3:]):
         return None
-    return [line(axis, range(axis.positions), range(axis.taps)) for axis in window]
+    return [tile_axis(axis, range(axis.positions), range(axis.taps)) for axis in window]
 
 
-def _correlate_whole(x: Factor, w: Factor, y: Output, lines: Sequence[Line]) -> None:
+def _correlate_whole(x: Operand, w: Operand, y: Output, tile_axes: Sequence[TileAxis]) -> None:
     """Small problems would otherwise spend most of their time in cutting out blocks."""
     batch, groups, filters = y.array.shape[:3]
-    slab = x.converted(load(x.array, lines, y.dtype, order="C"))
+    tile = x.converted(load(x.array, tile_axes, y.dtype, order="C"))
     weights = matrices(w.converted(w.array), (groups, filters, -1))
-    lowered = matrices(windows(slab, lines), (batch, groups, weights.shape[2], -1))
+    lowered = matrices(windows(tile, tile_axes), (batch, groups, weights.shape[2], -1))
     out = None if y.mending else view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
-    sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(lines), y.dtype))
+    sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(tile_axes), y.dtype))
     y.finish(y.array if sums is out else sums.reshape(y.array.shape))
 
 
-def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
-    if len(y.array) == 1 and (lines := _whole(w.array.shape, window, 1, y.dtype.itemsize)):
-        _correlate_whole(x, w, y, lines)
+def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
+    if len(y.array) == 1 and (tile_axes := _whole(w.array.shape, window, 1, y.dtype.itemsize)):
+        _correlate_whole(x, w, y, tile_axes)
         return
     shape, places = w.array.shape, (len(y.array), *positions(window))
     block = blocking(shape, places, y.dtype.itemsize)
@@ -133,7 +133,7 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
 
 
 def _gradients(
-    x: Factor, y: Factor, window: Window, groups: range, filters: range, rows: Box, column_boxes: Sequence[Box]
+    x: Operand, y: Operand, window: Window, groups: range, filters: range, rows: Box, column_boxes: Sequence[Box]
 ) -> Iterator[np.ndarray]:
     for columns in column_boxes:
         lowered = _columns(x, window, groups, rows, columns)
@@ -150,7 +150,7 @@ def _gradients(
                 yield multiply(grads, lowered.swapaxes(1, 2), parts=parts)
 
 
-def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
+def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     places = (len(y.array), *positions(window))
     block = blocking(w.array.shape, places, w.dtype.itemsize)
     for box in cover(w.array.shape, (*block[:2], *block.rows)):

@@ -8,12 +8,12 @@ from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, ceil_div
 
-LONGEST_PRODUCT = 4608  # terms in one BLAS sum; longer ones are split, for accuracy
-WIDE = 512  # columns that repay BLAS for packing the other matrix
+MAX_K = 4608  # terms in one BLAS sum; longer ones are split, for accuracy
+WIDE_N = 512  # columns that repay BLAS for packing the other matrix
 # OpenBLAS can skip packing a product of this many multiplications, and a row-by-row one with this many results.
 SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
-SMALL_SUM = 128  # it then adds the terms one by one, which is accurate only for so many
-FEWEST_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than another method is set up
+MAX_SERIAL_K = 128  # it then adds the terms one by one, which is accurate only for so many
+FEW_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than another method is set up
 
 
 def batch_inside(block: np.ndarray) -> np.ndarray:
@@ -62,6 +62,6 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None,
     if terms == 1:  # NumPy keeps this from BLAS, and is slow at it
         return np.multiply(left, right, out=out)
     if min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT * parts:
-        parts = max(parts, ceil_div(terms, SMALL_SUM))
+        parts = max(parts, ceil_div(terms, MAX_SERIAL_K))
     parts = min(parts, terms // SHORT_SUM)
     return multiply_in_parts(left, right, parts, out) if parts > 1 else np.matmul(left, right, out=out)

@@ -12,8 +12,8 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, cover, fit
 from gpuconv.cpu.conv.correlation import correlate
-from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.slabs import in_space
+from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.phases import all_phases, phases_cover
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, sizes, taps
@@ -28,7 +28,7 @@ def _padded_taps(window: Window) -> Shape:
 def suits(weight: Shape, window: Window, itemsize: int) -> bool:
     """For a weight (groups, filters, channels)."""
     plain = all(phases_cover(axis) and axis.dilation == 1 for axis in window)
-    return plain and prod(weight[:3]) * prod(_padded_taps(window)) * itemsize <= blocks.MOST_BYTES
+    return plain and prod(weight[:3]) * prod(_padded_taps(window)) * itemsize <= blocks.MAX_BYTES
 
 
 def pays(weight: Shape, window: Window, batch: int) -> bool:
@@ -38,7 +38,7 @@ def pays(weight: Shape, window: Window, batch: int) -> bool:
     return large and channels <= 4 and filters <= 8 and any(axis.stride > 1 for axis in window)
 
 
-def _weight(w: Factor, window: Window, dtype: DType) -> Factor:
+def _weight(w: Operand, window: Window, dtype: DType) -> Operand:
     """As (groups, (channels, *phases), filters, *steps), with the steps reversed."""
     lead, rank = w.array.shape[:3], len(window)
     padded = np.zeros((*lead, *_padded_taps(window)), dtype)
@@ -46,7 +46,7 @@ def _weight(w: Factor, window: Window, dtype: DType) -> Factor:
     split = padded.reshape(*lead, *[n for axis in window for n in (ceil_div(axis.taps, axis.stride), axis.stride)])
     steps = tuple(range(3, 3 + 2 * rank, 2))
     turned = np.flip(split, steps).transpose(0, 2, *[i + 1 for i in steps], 1, *steps)
-    return Factor(turned.reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), dtype)
+    return Operand(turned.reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), dtype)
 
 
 def _places(axis: Axis, q: range, phase: int) -> tuple[slice, slice]:
@@ -56,7 +56,7 @@ def _places(axis: Axis, q: range, phase: int) -> tuple[slice, slice]:
     return (at(cells[low:high])[0] if low < high else slice(0)), slice(low, high)
 
 
-def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
+def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
     weight, every = _weight(w, window, x.dtype), list(map(all_phases, window))
     strides, members = [axis.stride for axis in window], weight.array.shape[1]
     extents = (len(weight.array), len(x.array), *[len(phases.q) for phases in every])

@@ -10,9 +10,9 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
-from gpuconv.cpu.copying import Move, copy, reader, writer
-from gpuconv.cpu.lines import Line
-from gpuconv.cpu.slabs import load, loader
+from gpuconv.cpu.copying import Step, copy, reader, writer
+from gpuconv.cpu.tiles.axes import TileAxis
+from gpuconv.cpu.tiles.padded import load, loader
 from gpuconv.geometry.boxes import boxes, slowest_first
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
@@ -27,7 +27,7 @@ def by_group(array: np.ndarray, groups: int, axis: int = 1) -> np.ndarray:
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
 
 
-class Factor(NamedTuple):
+class Operand(NamedTuple):
     """An array to be multiplied. It is converted a block at a time, because a whole copy might be too large."""
 
     array: np.ndarray
@@ -47,37 +47,37 @@ class Factor(NamedTuple):
         block = np.nan_to_num(block, posinf=0, neginf=0) if self.finite else block
         return block.conj() if self.conjugate else block
 
-    def part(self, *index: slice) -> "Factor":
-        return Factor(self.array[index], *self[1:])
+    def part(self, *index: slice) -> "Operand":
+        return Operand(self.array[index], *self[1:])
 
     def block(self, *box: range) -> np.ndarray:
         return self.converted(self.array[at(*box)])
 
-    def slab(self, lead: Sequence[range], lines: Sequence[Line]) -> np.ndarray:
-        return self.converted(load(self.array[at(*lead)], lines, accumulator(self.dtype), order="C"))
+    def tile(self, lead: Sequence[range], tile_axes: Sequence[TileAxis]) -> np.ndarray:
+        return self.converted(load(self.array[at(*lead)], tile_axes, accumulator(self.dtype), order="C"))
 
-    def loader(self, slab: np.ndarray, lines: Sequence[Line]) -> Move:
-        """Stores some planes in a slab that holds zeros as its padding."""
+    def loader(self, tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> Step:
+        """Stores some planes in a tile that holds zeros as its padding."""
         if self.is_verbatim:
-            return loader(slab, lines, self.array)
-        return lambda planes: copy(slab, self.converted(load(self.array[planes], lines, slab.dtype, order="C")))
+            return loader(tile, tile_axes, self.array)
+        return lambda planes: copy(tile, self.converted(load(self.array[planes], tile_axes, tile.dtype, order="C")))
 
-    def reader(self, target: np.ndarray) -> Move:
+    def reader(self, target: np.ndarray) -> Step:
         if self.is_verbatim:
             return reader(target, self.array)
         return lambda planes: copy(target, self.converted(self.array[planes]))
 
-    def packed(self) -> "Factor":
+    def packed(self) -> "Operand":
         """A weight converted and laid out for BLAS once and for all, if it is small enough."""
         dtype, shape = accumulator(self.dtype), self.array.shape
-        if self.array.size * dtype.itemsize > 2 * blocks.MOST_BYTES:
+        if self.array.size * dtype.itemsize > 2 * blocks.MAX_BYTES:
             return self
-        return Factor(matrices(self.converted(self.array), (*shape[:2], -1)).reshape(shape), dtype)
+        return Operand(matrices(self.converted(self.array), (*shape[:2], -1)).reshape(shape), dtype)
 
 
-def factors(problem: Conv, arrays: Arrays) -> list[Factor]:
+def operands(problem: Conv, arrays: Arrays) -> list[Operand]:
     return [
-        Factor(
+        Operand(
             by_group(arrays[role], problem.groups, int(role != "w")), problem.dtype, problem.conjugate and role != "y"
         )
         for role in problem.factors
@@ -103,7 +103,7 @@ class Output(NamedTuple):
     def _is_bare(self) -> bool:
         return self.bias is None and self.residual is None and self.activation is Activation.none and not self.mending
 
-    def finisher(self, sums: np.ndarray, intact: bool = False) -> Move:
+    def finisher(self, sums: np.ndarray, intact: bool = False) -> Step:
         """Finishes one part after another from the same scratch, overwriting it unless it must stay `intact`."""
         if self._is_bare:
             return writer(self.array, sums)
@@ -140,7 +140,7 @@ class Output(NamedTuple):
         return None
 
 
-Fill = Callable[[Factor, Factor, Output, Window], None]  # one pass, from its two factors
+Fill = Callable[[Operand, Operand, Output, Window], None]  # one pass, from its two factors
 
 
 def output(problem: Conv, arrays: Arrays) -> Output:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, has_channels_last
 from gpuconv.cpu.conv.correlation import correlate
-from gpuconv.cpu.conv.operands import Factor, Fill, Output
+from gpuconv.cpu.conv.operands import Fill, Operand, Output
 from gpuconv.geometry.boxes import boxes, pieces
 from gpuconv.geometry.phases import phases, phases_cover
 from gpuconv.geometry.window import Axis, Window
@@ -38,12 +38,12 @@ def axis_phases(axis: Axis) -> list[Phase]:
 def clear_gaps(x: Output, window: Window) -> None:
     """Finishes the cells that no phase has, along with all the others."""
     if not all(map(phases_cover, window)):
-        for box in boxes(x.array.shape, blocks.MOST_BYTES // x.dtype.itemsize):
+        for box in boxes(x.array.shape, blocks.MAX_BYTES // x.dtype.itemsize):
             x.part(at(*box)).finish(None)
 
 
-def input_gradient(y: Factor, w: Factor, x: Output, window: Window, forward: Fill = correlate) -> None:
-    most, whole = blocks.MOST_BYTES // x.dtype.itemsize, slice(None)
+def input_gradient(y: Operand, w: Operand, x: Output, window: Window, forward: Fill = correlate) -> None:
+    most, whole = blocks.MAX_BYTES // x.dtype.itemsize, slice(None)
     clear_gaps(x, window)
     count = together = len(w.array)
     if any(axis.stride > 1 for axis in window) and not has_channels_last(x.array):

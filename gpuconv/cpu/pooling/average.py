@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, add_up, alike_blocks, at, cover, native, sum_along
-from gpuconv.cpu.lines import AnyAxis, Line, real_cells, starts
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
-from gpuconv.cpu.pooling.sweep import Sweep, window_layout
-from gpuconv.cpu.pooling.tiling import Pooling, Tiling, along_axes, is_one_run, reduce_windows, tiling
-from gpuconv.cpu.slabs import in_space, load
+from gpuconv.cpu.pooling.blocking import Blocking, Pooling, along_axes, blocking, is_one_run, reduce_windows
+from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
+from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
+from gpuconv.cpu.tiles.padded import in_space, load
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Pool
@@ -50,13 +50,13 @@ def is_global(problem: Pooling) -> TypeGuard[Pool]:
     )
 
 
-def _window_sums(x: np.ndarray, lines: Sequence[Line], dtype: DType) -> np.ndarray:
+def _window_sums(x: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
     """In an array of their own."""
-    slab = load(x, lines, dtype)
-    if is_one_run(slab, lines) and slab.shape[-1] <= _BLAS_SUM:
-        return _plane_sums(slab)
-    sums = reduce_windows(np.add, slab, lines, FLOAT64)
-    return sums.copy("K") if sums is slab else sums
+    tile = load(x, tile_axes, dtype)
+    if is_one_run(tile, tile_axes) and tile.shape[-1] <= _BLAS_SUM:
+        return _plane_sums(tile)
+    sums = reduce_windows(np.add, tile, tile_axes, FLOAT64)
+    return sums.copy("K") if sums is tile else sums
 
 
 def _plane_sums(x: np.ndarray) -> np.ndarray:
@@ -67,37 +67,37 @@ def _plane_sums(x: np.ndarray) -> np.ndarray:
     return sums.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
-def _slab_sums(x: np.ndarray, tiles: Tiling, positions: Box, dtype: DType) -> np.ndarray | None:
-    if tiles.by_axis:
-        cells = in_space(x, at(*cells_under(tiles, positions))).astype(dtype, copy=False)
-        return reduce_cells(np.add, cells, tiles, positions)
-    return add_up(_window_sums(x, lines, dtype) for _, lines in tiles.lines(positions))
+def _tile_sums(x: np.ndarray, cut: Blocking, positions: Box, dtype: DType) -> np.ndarray | None:
+    if cut.by_axis:
+        cells = in_space(x, at(*cells_under(cut, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.add, cells, cut, positions)
+    return add_up(_window_sums(x, tile_axes, dtype) for _, tile_axes in cut.tile_axes(positions))
 
 
 def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     dtype = accumulator(native(y.dtype))
-    plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned and x.nbytes <= blocks.MOST_BYTES
+    plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned and x.nbytes <= blocks.MAX_BYTES
     if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM:
         np.divide(_plane_sums(x), divisors_at(problem, problem.window, (), dtype), out=y, casting="unsafe")
         return
-    tiles = tiling(problem, x)
+    cut = blocking(problem, x)
 
     @lru_cache(4)
     def sweep_for(counts: Shape, window: Window) -> Sweep:
-        return Sweep(np.add, window_layout(counts, window, tiles.channels_last, False), dtype, 0)
+        return Sweep(np.add, plan_window_sweep(counts, window, cut.channels_last, False), dtype, 0)
 
-    for positions in cover(y.shape[2:], tiles.block[2:]):
-        cells, local, _ = tiles.around(positions)
+    for positions in cover(y.shape[2:], cut.block[2:]):
+        cells, local, _ = cut.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
-        divisors = divisors_at(problem, tiles.axes, positions, dtype)
-        for counts, alike in alike_blocks(y.shape[:2], tiles.block):
+        divisors = divisors_at(problem, cut.axes, positions, dtype)
+        for counts, alike in alike_blocks(y.shape[:2], cut.block):
             if local.swept:
                 sweep = sweep_for(counts, local.swept)
                 add, store = sweep.over(sources), sweep.into(targets)
             for planes in alike:
                 target = targets[planes]
                 if not local.swept:
-                    sums = _slab_sums(sources[planes], tiles, positions, dtype)
+                    sums = _tile_sums(sources[planes], cut, positions, dtype)
                 else:
                     add(planes)
                     sums = sweep.results

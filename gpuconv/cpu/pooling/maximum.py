@@ -8,12 +8,12 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, alike_blocks, at, cover, native
-from gpuconv.cpu.copying import Key
-from gpuconv.cpu.pooling.search import Search
-from gpuconv.cpu.pooling.tiling import Pooling, Tiling, plane_numbers, tiling
+from gpuconv.cpu.copying import Slices
+from gpuconv.cpu.pooling.argmax import Argmax
+from gpuconv.cpu.pooling.blocking import Blocking, Pooling, blocking, plane_numbers
 from gpuconv.cpu.pooling.unpool import locate
 from gpuconv.cpu.scatter import reaching_boxes, sum_type, summing_into
-from gpuconv.cpu.slabs import in_space
+from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.window import Shape
@@ -25,20 +25,20 @@ def _index(cells: Box, steps: Shape) -> int:
 
 def forward(problem: Pooling, arrays: Arrays) -> None:
     x, y, indices = arrays["x"], arrays["y"], arrays.get("indices")
-    tiles, steps = tiling(problem, x, eager=indices is not None), dense_strides(x.shape[2:], range(x.ndim - 2))
-    search_for = lru_cache(4)(partial(Search, x.dtype, steps))
-    for positions in cover(y.shape[2:], tiles.block[2:]):
-        cells, *local = tiles.around(positions)
+    cut, steps = blocking(problem, x, eager=indices is not None), dense_strides(x.shape[2:], range(x.ndim - 2))
+    argmax_for = lru_cache(4)(partial(Argmax, x.dtype, steps))
+    for positions in cover(y.shape[2:], cut.block[2:]):
+        cells, *local = cut.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
-        for counts, alike in alike_blocks(y.shape[:2], tiles.block):
-            search = search_for(counts, *local)
-            pool, find = search.pooler(sources, targets), search.locator(sources)
+        for counts, alike in alike_blocks(y.shape[:2], cut.block):
+            argmax = argmax_for(counts, *local)
+            pool, find = argmax.pooler(sources, targets), argmax.locator(sources)
             for planes in alike:
-                if indices is None and not search.is_ambiguous(pool(planes), sources[planes]):
+                if indices is None and not argmax.is_ambiguous(pool(planes), sources[planes]):
                     continue
                 best, found = find(planes)
-                found += search.starts + _index(cells, steps)
-                if indices is None or search.is_ambiguous(best, sources[planes]):
+                found += argmax.starts + _index(cells, steps)
+                if indices is None or argmax.is_ambiguous(best, sources[planes]):
                     whole, key = locate(x[planes], found)
                     best = whole[key]
                 targets[planes] = best
@@ -48,28 +48,26 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
 
 def backward(problem: Pooling, arrays: Arrays) -> None:
     x, dy, dx = arrays["x"], arrays["dy"], arrays["dx"]
-    tiles, steps = tiling(problem, x, eager=True), dense_strides(x.shape[2:], range(x.ndim - 2))
-    dtype = sum_type(tiles.axes, accumulator(native(dx.dtype)))
-    order = (0, *range(2, dx.ndim), 1) if tiles.channels_last else tuple(range(dx.ndim))
+    cut, steps = blocking(problem, x, eager=True), dense_strides(x.shape[2:], range(x.ndim - 2))
+    dtype = sum_type(cut.axes, accumulator(native(dx.dtype)))
+    order = (0, *range(2, dx.ndim), 1) if cut.channels_last else tuple(range(dx.ndim))
 
     @lru_cache(4)
-    def search_for(shape: Shape, local: Tiling, positions: Box) -> tuple[Search, np.ndarray]:
+    def argmax_for(shape: Shape, local: Blocking, positions: Box) -> tuple[Argmax, np.ndarray]:
         """With the place of each window's first tap in a dense array of this shape."""
-        search, dense = Search(x.dtype, steps, shape[:2], local, positions), dense_strides(shape, order)
+        argmax, dense = Argmax(x.dtype, steps, shape[:2], local, positions), dense_strides(shape, order)
         images, channels = plane_numbers(shape)
-        return search, (images * dense[0] + channels * dense[1] + search.starts * dense[-1]).transpose(order).ravel()
+        return argmax, (images * dense[0] + channels * dense[1] + argmax.starts * dense[-1]).transpose(order).ravel()
 
-    @lru_cache(
-        16 if tiles.swept and prod(x.shape[2:]) <= blocks.MOST_BYTES // 8 else 1
-    )  # the next plane needs them too
-    def adder(shape: Shape, box: Box, positions: Box) -> Callable[[Key, np.ndarray], None]:
+    @lru_cache(16 if cut.swept and prod(x.shape[2:]) <= blocks.MAX_BYTES // 8 else 1)  # the next plane needs them too
+    def adder(shape: Shape, box: Box, positions: Box) -> Callable[[Slices, np.ndarray], None]:
         """Adds these windows' gradients in some planes to the dense total for a box of cells."""
-        cells, *local = tiles.around(positions)
-        (search, origins), step = search_for(shape, *local), shape[1] if tiles.channels_last else 1
-        find, sources = search.locator(in_space(x, at(*cells))), in_space(dy, at(*positions))
+        cells, *local = cut.around(positions)
+        (argmax, origins), step = argmax_for(shape, *local), shape[1] if cut.channels_last else 1
+        find, sources = argmax.locator(in_space(x, at(*cells))), in_space(dy, at(*positions))
         first = (_index(cells, steps) - _index(box, steps)) * step
 
-        def add(planes: Key, total: np.ndarray) -> None:
+        def add(planes: Slices, total: np.ndarray) -> None:
             places = find(planes)[1].transpose(order).ravel()
             if step > 1:
                 places *= step
@@ -83,8 +81,8 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
 
         return add
 
-    reaching = lru_cache(1)(lambda cells: list(reaching_boxes(tiles.axes, cells, tiles.block[2:])))
-    for box in tiles.input_boxes(dx.shape):
+    reaching = lru_cache(1)(lambda cells: list(reaching_boxes(cut.axes, cells, cut.block[2:])))
+    for box in cut.input_boxes(dx.shape):
         index = at(*box)
         with summing_into(dx[index].transpose(order), dtype, dense=True) as total:
             for positions in reaching(box[2:]):

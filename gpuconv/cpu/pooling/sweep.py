@@ -1,4 +1,4 @@
-"""Small windows, reduced one axis at a time by whole-run operations on a sheet."""
+"""Small windows, reduced one axis at a time by whole-run operations on a flattened tile."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu.copying import LINE_BYTES, Key, Move, aligned, in_turn, laid_out, writer
-from gpuconv.cpu.sheets import Spread, spread, spread_everywhere
-from gpuconv.cpu.slabs import loader
+from gpuconv.cpu.copying import CACHE_LINE, Slices, Step, aligned, in_turn, strided_view, writer
+from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, unstrided_flat_axis
+from gpuconv.cpu.tiles.padded import loader
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, Window, ceil_div, round_up
@@ -26,10 +26,10 @@ class Stage(NamedTuple):
     odd: int | None  # the start of one more run, in what the axis's first stage read
 
 
-class Layout(NamedTuple):
-    spreads: Sequence[Spread]
+class SweepPlan(NamedTuple):
+    flat_axes: Sequence[FlatAxis]
     steps: Shape  # in cells, along (batch, channels, *space)
-    sheet: int  # cells for each combination of phases
+    flat: int  # cells for each combination of phases
     stages: list[Stage]
     shape: Shape  # of the true windows
     strides: Shape  # in cells, between them
@@ -43,48 +43,53 @@ def _rounds(taps: int, overlapping: bool) -> list[tuple[Sequence[int], int | Non
     return [*_rounds(taps // 2 if odd else ceil_div(taps, 2), overlapping), ((0, taps // 2), odd)]
 
 
-def layout(planes: Shape, spreads: Sequence[Spread], skip: int, channels_last: bool, overlapping: bool) -> Layout:
+def plan_sweep(
+    planes: Shape, flat_axes: Sequence[FlatAxis], skip: int, channels_last: bool, overlapping: bool
+) -> SweepPlan:
     """Of every `skip` windows along the last axis, one is true."""
-    space = range(2, 2 + len(spreads))
+    space = range(2, 2 + len(flat_axes))
     order = (0, *space, 1) if channels_last else (0, 1, *space)
-    steps = dense_strides((*planes, *[along.pitch for along in spreads]), order)
-    needed = 1 + sum((count - 1) * step for count, step in zip((*planes, *[s.positions for s in spreads]), steps))
-    reaches = [along.reach * step for along, step in zip(spreads, steps[2:])]
-    sheet, stages = round_up(needed + sum(reaches), LINE_BYTES), []
-    for axis, (along, step) in enumerate(zip(spreads, steps[2:])):
-        count, later = len(along.lines), prod(len(other.lines) for other in spreads[axis + 1 :])
-        length = (later - 1) * sheet + needed + sum(reaches[axis:])
+    steps = dense_strides((*planes, *[along.pitch for along in flat_axes]), order)
+    needed = 1 + sum((count - 1) * step for count, step in zip((*planes, *[s.positions for s in flat_axes]), steps))
+    reaches = [along.reach * step for along, step in zip(flat_axes, steps[2:])]
+    flat, stages = round_up(needed + sum(reaches), CACHE_LINE), []
+    for axis, (along, step) in enumerate(zip(flat_axes, steps[2:])):
+        count, later = len(along.tile_axes), prod(len(other.tile_axes) for other in flat_axes[axis + 1 :])
+        length = (later - 1) * flat + needed + sum(reaches[axis:])
         for taps, odd in _rounds(along.taps, overlapping) if count == 1 else [(range(along.taps), None)]:
-            shifts = [tap // count * along.lines[tap % count].dilation * step for tap in taps]
-            unit = along.lines[0].dilation * step
+            shifts = [tap // count * along.tile_axes[tap % count].dilation * step for tap in taps]
+            unit = along.tile_axes[0].dilation * step
             length -= max(shifts) + unit * bool(odd)
-            starts = [tap % count * later * sheet + shift for tap, shift in zip(taps, shifts)]
+            starts = [tap % count * later * flat + shift for tap, shift in zip(taps, shifts)]
             stages.append(Stage(axis, taps, starts, length, odd and odd * unit))
-    shape = (*planes, *[along.positions for along in spreads[:-1]], ceil_div(spreads[-1].positions, skip))
-    return Layout(spreads, steps, sheet, stages, shape, (*steps[:-1], steps[-1] * skip))
+    shape = (*planes, *[along.positions for along in flat_axes[:-1]], ceil_div(flat_axes[-1].positions, skip))
+    return SweepPlan(flat_axes, steps, flat, stages, shape, (*steps[:-1], steps[-1] * skip))
 
 
 @lru_cache(maxsize=256)
-def window_layout(planes: Shape, window: Window, channels_last: bool, overlapping: bool) -> Layout:
+def plan_window_sweep(planes: Shape, window: Window, channels_last: bool, overlapping: bool) -> SweepPlan:
     """Taking a window at every cell of the last axis is cheaper than dealing its cells out into phases."""
     *others, last = window
-    spreads = [
-        *[spread(axis, range(axis.positions)) for axis in others],
-        spread_everywhere(last, range(last.positions)),
+    flat_axes = [
+        *[flat_axis(axis, range(axis.positions)) for axis in others],
+        unstrided_flat_axis(last, range(last.positions)),
     ]
-    return layout(planes, spreads, last.stride, channels_last, overlapping)
+    return plan_sweep(planes, flat_axes, last.stride, channels_last, overlapping)
 
 
 class Sweep:
     """The scratch and the operations that serve every block of one layout."""
 
-    def __init__(self, operation: np.ufunc, plan: Layout, dtype: DType, fill: Any) -> None:
-        phases = list(product(*[along.lines for along in plan.spreads]))
-        self._plan, self.run = plan, aligned((len(phases) * plan.sheet,), dtype)
+    def __init__(self, operation: np.ufunc, plan: SweepPlan, dtype: DType, fill: Any) -> None:
+        phases = list(product(*[along.tile_axes for along in plan.flat_axes]))
+        self._plan, self.run = plan, aligned((len(phases) * plan.flat,), dtype)
         self.run.fill(fill)
-        self._slabs = [
-            (laid_out(self.run, (*plan.shape[:2], *[a.length for a in lines]), plan.steps, i * plan.sheet), lines)
-            for i, lines in enumerate(phases)
+        self._tiles = [
+            (
+                strided_view(self.run, (*plan.shape[:2], *[a.length for a in tile_axes]), plan.steps, i * plan.flat),
+                tile_axes,
+            )
+            for i, tile_axes in enumerate(phases)
         ]
         self._steps: list[Callable[[], Any]] = []
         self._stages = []
@@ -97,20 +102,20 @@ class Sweep:
             self._stages.append((terms, self.run))
             for i, term in enumerate(terms[1:]):
                 self._steps.append(partial(operation, self.run if i else terms[0], term, out=self.run))
-        self.results = self._narrowed = laid_out(self.run, plan.shape, plan.strides)
+        self.results = self._narrowed = strided_view(self.run, plan.shape, plan.strides)
         pair = self.results.strides[-1]
         if plan.stages and dtype.itemsize < pair and pair in (2, 4, 8):
             self._narrowed = np.ndarray(plan.shape, f"<u{pair}", roomy, 0, self.results.strides)
 
-    def _reduce(self, _: Key) -> None:
+    def _reduce(self, _: Slices) -> None:
         for step in self._steps:
             step()
 
-    def over(self, x: np.ndarray) -> Move:
+    def over(self, x: np.ndarray) -> Step:
         """Fills `results`, those of the true windows, from some planes of `x`."""
-        return in_turn([*[loader(slab, lines, x) for slab, lines in self._slabs], self._reduce])
+        return in_turn([*[loader(tile, tile_axes, x) for tile, tile_axes in self._tiles], self._reduce])
 
-    def into(self, y: np.ndarray) -> Move:
+    def into(self, y: np.ndarray) -> Step:
         """Stores `results`. Narrowing an integer to its first bytes is quicker than stepping over the others."""
         if self._narrowed is not self.results and y.dtype == self.run.dtype:
             target, source = y.view(f"<u{y.itemsize}"), self._narrowed
@@ -123,7 +128,7 @@ class Sweep:
         Each stage notes how far short of the last tap the maximum lies. Unless there is a NaN, the most is the first.
         """
         plan, steps = self._plan, list[Callable[[], Any]]()
-        whole = sum((along.taps - 1) * jump for along, jump in zip(plan.spreads, jumps))
+        whole = sum((along.taps - 1) * jump for along, jump in zip(plan.flat_axes, jumps))
         dtype = np.min_scalar_type(whole)
         longest = plan.stages[0].length if plan.stages else len(self.run)
         hits, others, earlier = np.empty(longest, bool), np.empty(longest, dtype), None
@@ -143,7 +148,7 @@ class Sweep:
             earlier = found
         earlier = np.zeros(longest, dtype) if earlier is None else earlier
         steps.append(partial(np.subtract, np.array(whole, dtype), earlier, earlier))
-        offsets = laid_out(earlier, plan.shape, plan.strides)
+        offsets = strided_view(earlier, plan.shape, plan.strides)
 
         def find() -> np.ndarray:
             for step in steps:

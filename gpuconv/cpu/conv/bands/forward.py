@@ -7,38 +7,38 @@ import numpy as np
 from gpuconv.cpu.blocks import at, has_channels_last, runs
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Scratch, batches
-from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.copying import by_rows, laid_out
+from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.copying import by_rows, strided_view
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window, ceil_div
 
 
-def _band(weights: np.ndarray, block: Blocking) -> np.ndarray:
+def _matrix(weights: np.ndarray, block: Blocking) -> np.ndarray:
     """Matrices (groups, 1, tile * filters, cells * depth) from weights (groups, filters, channels, *taps)."""
     groups, filters = weights.shape[:2]
     weights = np.ascontiguousarray(weights.swapaxes(2, 3)).reshape(groups, 1, filters, -1)
-    if block.tile == 1:
+    if block.band_height == 1:
         return weights
     shift = block.stride * block.depth
-    length = (block.tile - 1) * shift + weights.shape[-1]
-    band = np.zeros((groups, 1, block.tile * filters, length), weights.dtype)
-    steps = (band[0].size, filters * length + shift, length, 1)
-    target, source = by_rows(laid_out(band, (groups, block.tile, *weights.shape[2:]), steps), weights)
+    length = (block.band_height - 1) * shift + weights.shape[-1]
+    matrix = np.zeros((groups, 1, block.band_height * filters, length), weights.dtype)
+    steps = (matrix[0].size, filters * length + shift, length, 1)
+    target, source = by_rows(strided_view(matrix, (groups, block.band_height, *weights.shape[2:]), steps), weights)
     target[...] = source
-    return band
+    return matrix
 
 
 class _Products:
     """The products of a scratch's tiles with their bands."""
 
-    def __init__(self, band: np.ndarray, scratch: Scratch, block: Blocking) -> None:
-        self._band, self._scratch, self._block, self._results = band, scratch, block, scratch.results()
+    def __init__(self, matrix: np.ndarray, scratch: Scratch, block: Blocking) -> None:
+        self._matrix, self._scratch, self._block, self._results = matrix, scratch, block, scratch.results()
         self.sums, self._products = scratch.true(self._results), []
         # The later parts of a long sum go to a spare array first.
         spares = scratch.cut(scratch.results() if block.parts > 1 else self._results)
-        for (*_, span), x, y, spare in zip(scratch.tiles, scratch.x, scratch.cut(self._results), spares):
-            left = band[:, :, : y.shape[2], span]
-            for rows in at(*pieces(x.shape[2], ceil_div(band.shape[-1], block.parts))) or [slice(0)]:
+        for (*_, span), x, y, spare in zip(scratch.bands, scratch.x, scratch.cut(self._results), spares):
+            left = matrix[:, :, : y.shape[2], span]
+            for rows in at(*pieces(x.shape[2], ceil_div(matrix.shape[-1], block.parts))) or [slice(0)]:
                 self._products.append((left[..., rows], x[:, :, rows], spare if rows.start else y, y))
 
     def _multiply(self, groups: slice) -> None:
@@ -49,14 +49,16 @@ class _Products:
 
     def _confine(self, groups: slice) -> None:
         """Undoes the NaNs that the band's zeros made. Results that are finite without them keep their usual bits."""
-        band, scratch, results = self._band[groups], self._scratch, self._results
+        matrix, scratch, results = self._matrix[groups], self._scratch, self._results
         filters, shift, plain = results.shape[2], self._block.stride * self._block.depth, scratch.results()
-        length = band.shape[-1] - (self._block.tile - 1) * shift
-        for (*_, count, _, span), x, y in zip(scratch.tiles, scratch.x, scratch.cut(plain)):
+        length = matrix.shape[-1] - (self._block.band_height - 1) * shift
+        for (*_, count, _, span), x, y in zip(scratch.bands, scratch.x, scratch.cut(plain)):
             for position in range(count):
                 low, high = np.clip([position * shift, position * shift + length], span.start, span.stop)
                 rows = slice(position * filters, (position + 1) * filters)
-                np.matmul(band[:, :, rows, low:high], x[:, :, low - span.start : high - span.start], out=y[:, :, rows])
+                np.matmul(
+                    matrix[:, :, rows, low:high], x[:, :, low - span.start : high - span.start], out=y[:, :, rows]
+                )
         np.nan_to_num(scratch.lowered, copy=False, posinf=0, neginf=0)
         self._multiply(groups)
         np.copyto(results, plain, where=~(np.isfinite(plain) & np.isfinite(results)))
@@ -64,18 +66,18 @@ class _Products:
     def update(self, groups: slice) -> None:
         """Fills `sums`, which are (batch, groups, filters, *positions)."""
         self._multiply(groups)
-        if self._block.tile > 1 and not isfinite(np.vdot(self._results, self._results).real):
+        if self._block.band_height > 1 and not isfinite(np.vdot(self._results, self._results).real):
             self._confine(groups)
 
 
-def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
+def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
     shape = w.array.shape
     block = blocking(shape, window, len(y.array), y.dtype.itemsize, False, has_channels_last(x.array))
     for groups in runs(range(shape[0]), block.banded_groups):
         key = (slice(None), *at(groups))
-        inputs, outputs, band = x.part(*key), y.part(key), _band(w.block(groups), block)
+        inputs, outputs, matrix = x.part(*key), y.part(key), _matrix(w.block(groups), block)
         for scratch, places, planes in batches(inputs, shape[1], window, block):
-            products = _Products(band, scratch, block)
+            products = _Products(matrix, scratch, block)
             for cells, space in places:
                 lower, finish = scratch.lowerer(inputs.part(*cells)), outputs.part(space).finisher(products.sums)
                 for place in planes:

@@ -8,8 +8,8 @@ from gpuconv.cpu.blocks import at, has_channels_last, runs, widened
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Scratch, batches
 from gpuconv.cpu.conv.matrices import SMALL_RESULT
-from gpuconv.cpu.conv.operands import Factor, Output
-from gpuconv.cpu.copying import clear, laid_out
+from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.copying import clear, strided_view
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window
 
@@ -25,22 +25,22 @@ class _Gradient:
         clear(grads)
         self.y, self._products = scratch.true(grads), []
         groups, count, filters, _ = grads.shape
-        shift = block.stride * block.depth * (block.tile > 1)
-        length = (block.tile - 1) * shift + terms
+        shift = block.stride * block.depth * (block.band_height > 1)
+        length = (block.band_height - 1) * shift + terms
         step = filters * length + shift
-        bands = np.zeros((groups, count * step + length), grads.dtype)
-        self._ones, group = np.ones(count, grads.dtype), bands.shape[1]
+        products = np.zeros((groups, count * step + length), grads.dtype)
+        self._ones, group = np.ones(count, grads.dtype), products.shape[1]
         # With many filters, BLAS does better with the taller matrix on the left.
-        self._turned = block.tile == 1 and filters > 16
+        self._turned = block.band_height == 1 and filters > 16
         across = (1, filters) if self._turned else (length, 1)
-        for (start, number, _, _, span), x, y in zip(scratch.tiles, scratch.x, scratch.cut(grads)):
+        for (start, number, _, _, span), x, y in zip(scratch.bands, scratch.x, scratch.cut(grads)):
             height, width = y.shape[2], x.shape[2]
-            shape, steps = (groups, number, height, width), (group, block.tile * step, *across)
-            out = laid_out(bands, shape, steps, start * step + span.start * across[1] if width else 0)
+            shape, steps = (groups, number, height, width), (group, block.band_height * step, *across)
+            out = strided_view(products, shape, steps, start * step + span.start * across[1] if width else 0)
             for part in at(*pieces(width, max(width if self._turned else SMALL_RESULT // height, 1))):
                 self._products.append((y, x[:, :, part].swapaxes(2, 3), out[..., part]))
-        rows = (1, count, filters * terms) if block.tile == 1 else (filters, count, terms)
-        self._rows = laid_out(bands, (groups, *rows), (group, length, step, 1))
+        rows = (1, count, filters * terms) if block.band_height == 1 else (filters, count, terms)
+        self._rows = strided_view(products, (groups, *rows), (group, length, step, 1))
         self._shape = (groups, terms, filters) if self._turned else (groups, filters, terms)
 
     def sums(self) -> np.ndarray:
@@ -53,11 +53,11 @@ class _Gradient:
 def _drop_false_windows(scratch: Scratch) -> None:
     """Their gradients are 0, which an infinity in their cells would turn into NaN."""
     false = np.ones(scratch.lowered.shape[-1], bool)
-    laid_out(false, scratch.columns, scratch.steps)[...] = False
+    strided_view(false, scratch.columns, scratch.steps)[...] = False
     scratch.lowered[..., false] = 0
 
 
-def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
+def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     shape = w.array.shape
     filters, terms = shape[1], prod(shape[2:])
     block = blocking(shape, window, len(y.array), w.dtype.itemsize, True, has_channels_last(x.array))

@@ -5,17 +5,17 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, sum_along, widened
 from gpuconv.cpu.conv.matrices import SMALL_RESULT
-from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.conv.shifts.planning import Plan, plan
 from gpuconv.cpu.conv.shifts.runs import Runs, batches
-from gpuconv.cpu.copying import Move, aligned, in_turn, reader
+from gpuconv.cpu.copying import Step, aligned, in_turn, reader
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window
 
 Products = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # (left, right, out)
 
 
-def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
+def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
     shape = w.array.shape
     how = plan(shape, window)
     weights = np.ascontiguousarray(w.converted(w.array).swapaxes(2, 3 if how.after > 1 else 2))
@@ -32,9 +32,9 @@ def correlate(x: Factor, w: Factor, y: Output, window: Window) -> None:
             finish(place)
 
 
-def _dots(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[Products, Move]:
+def _dots(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[Products, Step]:
     """One for each weight, on the runs where they lie."""
-    taps, lead = [along.taps for along in how.spreads], shifts.shape[:3]
+    taps, lead = [along.taps for along in how.flat_axes], shifts.shape[:3]
     left = shifts.reshape(*lead, *[1] * (len(taps) + 1), runs.pieces, 1, -1)
     out = np.moveaxis(sums.reshape(lead[0], runs.pieces, *lead[1:], -1, *taps, 1, 1), 1, -3)
     return [
@@ -43,7 +43,7 @@ def _dots(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[
     ], in_turn([])
 
 
-def _matrices(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[Products, Move]:
+def _matrices(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[Products, Step]:
     """With what copies both sides' shifts into them."""
     (groups, _, height, depth), (lowered, lower) = sums.shape, runs.lowered()
     rows = aligned(shifts.shape, sums.dtype) if how.after > 1 else shifts
@@ -55,7 +55,7 @@ def _matrices(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tu
     return products, lower if rows is shifts else in_turn([lower, reader(rows, shifts)])
 
 
-def weight_gradient(y: Factor, x: Factor, w: Output, window: Window) -> None:
+def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     """False windows have a gradient of 0, so this needs the `guard`."""
     shape = w.array.shape
     how = plan(shape, window)

@@ -9,12 +9,12 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, native
-from gpuconv.cpu.copying import Key, in_turn
-from gpuconv.cpu.lines import Line, real_cells, starts
+from gpuconv.cpu.copying import Slices, in_turn
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
-from gpuconv.cpu.pooling.sweep import Sweep, window_layout
-from gpuconv.cpu.pooling.tiling import Tiling, along_axes, reduce_windows
-from gpuconv.cpu.slabs import in_space, load, windows
+from gpuconv.cpu.pooling.blocking import Blocking, along_axes, reduce_windows
+from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
+from gpuconv.cpu.tiles.axes import TileAxis, real_cells, starts
+from gpuconv.cpu.tiles.padded import in_space, load, windows
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 from gpuconv.geometry.window import Shape
@@ -30,15 +30,15 @@ def _comparable(dtype: DType) -> tuple[DType, Any]:
     return dtype, False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
-def _first_taps(slab: np.ndarray, lines: Sequence[Line], best: np.ndarray) -> np.ndarray:
+def _first_taps(tile: np.ndarray, tile_axes: Sequence[TileAxis], best: np.ndarray) -> np.ndarray:
     """Each window's first tap that holds `best`, counted in C order."""
-    view, rank = windows(slab, lines), len(lines)
+    view, rank = windows(tile, tile_axes), len(tile_axes)
     shape = view.shape[2 : 2 + rank]
     count = prod(shape)
     if count > FEW_TAPS:
         view = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0))
         found = np.empty(best.shape, np.intp)
-        for box in boxes(best.shape, blocks.CACHE_BYTES // slab.itemsize // count):
+        for box in boxes(best.shape, blocks.CACHE_BYTES // tile.itemsize // count):
             found[at(*box)] = view[at(*box)].reshape(*map(len, box), count).argmax(-1)
         return found
     has_nan = best.dtype.kind == "f" and np.isnan(best.max())
@@ -64,36 +64,36 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return found
 
 
-def _slab_maxima(x: np.ndarray, tiles: Tiling, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
+def _tile_maxima(x: np.ndarray, cut: Blocking, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
     """Given the steps between indices along each axis, also how far each maximum is from its first tap."""
     dtype, lowest = _comparable(x.dtype)
-    if tiles.by_axis and not steps:
-        cells = in_space(x, at(*cells_under(tiles, positions))).astype(dtype, copy=False)
-        return reduce_cells(np.maximum, cells, tiles, positions), None
+    if cut.by_axis and not steps:
+        cells = in_space(x, at(*cells_under(cut, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.maximum, cells, cut, positions), None
     best: Any = None
     offsets: Any = None
-    for taps, lines in tiles.lines(positions):
-        slab = load(x, lines, dtype, lowest)
-        values = reduce_windows(np.maximum, slab, lines, dtype)
+    for taps, tile_axes in cut.tile_axes(positions):
+        tile = load(x, tile_axes, dtype, lowest)
+        values = reduce_windows(np.maximum, tile, tile_axes, dtype)
         if steps:
-            spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(tiles.axes, taps)]
-            found = _look_up(_flat(steps, spans).ravel(), _first_taps(slab, lines, values))
+            spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(cut.axes, taps)]
+            found = _look_up(_flat(steps, spans).ravel(), _first_taps(tile, tile_axes, values))
             offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
         best = values if best is None else np.maximum(best, values)
     return best, offsets
 
 
-class Search:
+class Argmax:
     """Serves every block of some size at these positions, in planes whose indices have these steps.
 
     The functions that it makes take a block's planes. Their maxima may be another NaN or the other zero than the first.
     """
 
-    def __init__(self, dtype: DType, steps: Shape, counts: Shape, tiles: Tiling, positions: Box) -> None:
-        self._steps, self._tiles, self._positions, self._sweep = steps, tiles, positions, None
+    def __init__(self, dtype: DType, steps: Shape, counts: Shape, cut: Blocking, positions: Box) -> None:
+        self._steps, self._tiles, self._positions, self._sweep = steps, cut, positions, None
         self._dtype, self._lowest = _comparable(dtype)
-        if tiles.swept:
-            plan = window_layout(counts, tiles.swept, tiles.channels_last, True)
+        if cut.swept:
+            plan = plan_window_sweep(counts, cut.swept, cut.channels_last, True)
             self._sweep = Sweep(np.maximum, plan, self._dtype, self._lowest)
 
     @cached_property
@@ -106,36 +106,36 @@ class Search:
         """The index of each window's first tap."""
         return _flat(self._steps, list(map(starts, self._tiles.axes, self._positions)))
 
-    def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Key], np.ndarray]:
+    def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Slices], np.ndarray]:
         """Stores the maxima in `y`, and gives them in the type that they were compared in."""
         if sweep := self._sweep:
             fill = in_turn([sweep.over(x), sweep.into(y)])
 
-        def pool(planes: Key) -> np.ndarray:
+        def pool(planes: Slices) -> np.ndarray:
             if sweep:
                 fill(planes)
                 return y[planes] if y.dtype == self._dtype else sweep.results
-            y[planes] = best = _slab_maxima(x[planes], self._tiles, self._positions, None)[0]
+            y[planes] = best = _tile_maxima(x[planes], self._tiles, self._positions, None)[0]
             return best
 
         return pool
 
-    def locator(self, x: np.ndarray) -> Callable[[Key], tuple[np.ndarray, np.ndarray]]:
+    def locator(self, x: np.ndarray) -> Callable[[Slices], tuple[np.ndarray, np.ndarray]]:
         """Gives the maxima, and in a new array exactly where they are, counted from `starts`."""
         if sweep := self._sweep:
             fill = sweep.over(x)
 
-        def locate(planes: Key) -> tuple[np.ndarray, np.ndarray]:
-            tiles, least = self._tiles, np.nan
+        def locate(planes: Slices) -> tuple[np.ndarray, np.ndarray]:
+            cut, least = self._tiles, np.nan
             if sweep:
                 fill(planes)
                 best, least = sweep.results, np.minimum.reduce(sweep.run)
             if least == least:
                 offsets = self._finder().astype(np.intp)
             else:
-                best, offsets = _slab_maxima(x[planes], tiles, self._positions, self._steps)
+                best, offsets = _tile_maxima(x[planes], cut, self._positions, self._steps)
             if not least > self._lowest and (ties_with_padding := best == self._lowest).any():
-                firsts = [real_cells(axis, part)[0] for axis, part in zip(tiles.axes, self._positions)]
+                firsts = [real_cells(axis, part)[0] for axis, part in zip(cut.axes, self._positions)]
                 np.copyto(offsets, _flat(self._steps, firsts) - self.starts, where=ties_with_padding)
             return best, offsets
 
@@ -148,9 +148,9 @@ class Search:
         smallest = np.minimum.reduce(np.abs(best), None)
         if smallest != 0:
             return bool(smallest != smallest)
-        slabs: Iterable[np.ndarray] = [x]
+        tiles: Iterable[np.ndarray] = [x]
         if not self._sweep or x.dtype != best.dtype:
-            slabs = (load(x, lines, best.dtype) for _, lines in self._tiles.lines(self._positions))
+            tiles = (load(x, tile_axes, best.dtype) for _, tile_axes in self._tiles.tile_axes(self._positions))
         # Read as an integer, -0.0 is the lowest there is.
         bits = np.dtype(f"i{best.itemsize}")
-        return any(slab.view(bits).min() == np.iinfo(bits).min for slab in slabs)
+        return any(tile.view(bits).min() == np.iinfo(bits).min for tile in tiles)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, cover, fit, has_channels_last
-from gpuconv.cpu.lines import AnyAxis, Line, Ragged, around, line, slab_length
-from gpuconv.cpu.slabs import is_empty, windows_along
+from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, around, tile_axis, tile_length
+from gpuconv.cpu.tiles.padded import is_empty, windows_along
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import AdaptivePool, Pool
@@ -21,22 +21,22 @@ Pooling = Pool | AdaptivePool
 _FEWEST_SWEPT = 1 << 13  # cells for each phase that repay setting up a sweep
 
 
-class Tiling(NamedTuple):
+class Blocking(NamedTuple):
     axes: tuple[AnyAxis, ...]
     taps: Shape  # of one block
     block: Shape  # (batch, channels, *positions)
     channels_last: bool
     by_axis: bool  # adaptive windows that each fit in a block; see `adaptive`
-    swept: Window | None = None  # windows small enough to go tap by tap over a sheet; see `sweep`
+    swept: Window | None = None  # windows small enough to go tap by tap over a flattened tile; see `sweep`
 
-    def lines(self, positions: Box) -> Iterator[tuple[Box, list[Line]]]:
+    def tile_axes(self, positions: Box) -> Iterator[tuple[Box, list[TileAxis]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
         for taps in cover([axis.taps for axis in self.axes], self.taps):
-            lines = list(map(line, self.axes, positions, taps))
-            if not is_empty(lines):
-                yield taps, lines
+            tile_axes = list(map(tile_axis, self.axes, positions, taps))
+            if not is_empty(tile_axes):
+                yield taps, tile_axes
 
-    def around(self, positions: Box) -> tuple[Box, "Tiling", Box]:
+    def around(self, positions: Box) -> tuple[Box, "Blocking", Box]:
         """Cells that hold these windows, and their tiling and positions there. Most swept blocks then look alike."""
         if not self.swept:
             return tuple(range(axis.size) for axis in self.axes), self, positions
@@ -45,7 +45,7 @@ class Tiling(NamedTuple):
 
     def input_boxes(self, shape: Shape) -> Iterator[Box]:
         """Boxes of the input's gradient, each a run of consecutive cells in its planes."""
-        most = blocks.MOST_BYTES // 8
+        most = blocks.MAX_BYTES // 8
         cells = fit(shape[2:], prod, most // self.block[1] if self.channels_last else most)
         return cover(shape, (*fit(self.block[:2], prod, most // prod(cells)), *cells))
 
@@ -63,7 +63,7 @@ def _adaptive(size: int, positions: int) -> AnyAxis:
 
 
 def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
-    """The axes, unless most of a sheet's windows would be false ones."""
+    """The axes, unless most of a flattened tile's windows would be false ones."""
     window = tuple(axis for axis in axes if isinstance(axis, Axis) and (axis.taps <= SHORT_SUM or axis.stride == 1))
     if len(window) < len(axes) or window[-1].stride > 2 * window[-1].taps:
         return None
@@ -75,7 +75,7 @@ def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
 
 
 def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -> bool:
-    """Slabs need no copy without padding, and their runs are long when channels come last."""
+    """Tiles need no copy without padding, and their runs are long when channels come last."""
     phases = prod(min(axis.stride, axis.taps) for axis in window[:-1])
     if planes * prod(sizes(window)) < _FEWEST_SWEPT * phases * (1 if eager else 6):
         return False
@@ -83,11 +83,11 @@ def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -
         return False
     if eager or any(axis.stride == 1 and axis.taps > 4 for axis in window):
         return True
-    tiles_input = all(axis.stride == axis.span and not axis.leaves_input for axis in window)
-    return not channels_last and not (tiles_input and len(window) > 1 and window[-1].size >= 32)
+    abutting = all(axis.stride == axis.span and not axis.leaves_input for axis in window)
+    return not channels_last and not (abutting and len(window) > 1 and window[-1].size >= 32)
 
 
-def _sheet_size(window: Window, block: Shape) -> int:
+def _flat_size(window: Window, block: Shape) -> int:
     return prod(block[:2]) * prod((count - 1) * axis.stride + axis.span for axis, count in zip(window, block[2:]))
 
 
@@ -104,13 +104,13 @@ def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool
     # A sweep has several arrays of a block's size, but blocks should not share most of their rows.
     row = prod(sizes(window[1:])) * (extents[1] if channels_last else 1)
     room = min(max(cache // 2, 4 * (window[0].span - window[0].stride) * row), cache)
-    block = _block(extents, partial(_sheet_size, window), room, channels_last)
-    repeats = _sheet_size(window, block) / prod(block) * prod(extents) / _sheet_size(window, extents)
+    block = _block(extents, partial(_flat_size, window), room, channels_last)
+    repeats = _flat_size(window, block) / prod(block) * prod(extents) / _flat_size(window, extents)
     return block if repeats <= max(3, sum(axis.taps for axis in window) / 2) else None
 
 
 @lru_cache(maxsize=256)
-def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -> Tiling:
+def _blocking(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -> Blocking:
     if isinstance(problem, Pool):
         axes = tuple(map(_without_idle_taps, problem.window))
     else:
@@ -122,19 +122,19 @@ def _tiling(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -
     swept = _sweepable(axes, cache) if whole else None
     pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, eager)
     if swept and pays and (block := _swept_block(swept, extents, cache, channels_last)):
-        return Tiling(axes, taps, block, channels_last, False, swept)
-    block = _block(extents, lambda b: prod(b[:2]) * prod(map(slab_length, axes, b[2:], taps)), cache, channels_last)
-    return Tiling(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
+        return Blocking(axes, taps, block, channels_last, False, swept)
+    block = _block(extents, lambda b: prod(b[:2]) * prod(map(tile_length, axes, b[2:], taps)), cache, channels_last)
+    return Blocking(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
 
 
-def tiling(problem: Pooling, array: np.ndarray, eager: bool = False) -> Tiling:
-    """Blocks that follow the layout of `array`. `eager` is for work that is slow on slabs, such as finding indices."""
-    return _tiling(problem, max(array.itemsize, 4), has_channels_last(array), eager)
+def blocking(problem: Pooling, array: np.ndarray, eager: bool = False) -> Blocking:
+    """Blocks that follow the layout of `array`. `eager` is for work that is slow on tiles, such as finding indices."""
+    return _blocking(problem, max(array.itemsize, 4), has_channels_last(array), eager)
 
 
-def is_one_run(slab: np.ndarray, lines: Sequence[Line]) -> bool:
+def is_one_run(tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> bool:
     """Whether each plane is a single window, contiguous in memory."""
-    return slab.flags.c_contiguous and all(along.positions == 1 for along in lines)
+    return tile.flags.c_contiguous and all(along.positions == 1 for along in tile_axes)
 
 
 def _combine(operation: np.ufunc, taps: np.ndarray) -> np.ndarray:
@@ -144,19 +144,21 @@ def _combine(operation: np.ufunc, taps: np.ndarray) -> np.ndarray:
     return total
 
 
-def reduce_windows(operation: np.ufunc, slab: np.ndarray, lines: Sequence[Line], long_type: DType) -> np.ndarray:
-    """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the slab."""
-    if is_one_run(slab, lines) and prod(slab.shape[2:]) > SHORT_SUM:
-        return operation.reduce(slab, tuple(range(2, slab.ndim)), long_type, keepdims=True)
-    for axis, along in enumerate(lines, -len(lines)):
+def reduce_windows(
+    operation: np.ufunc, tile: np.ndarray, tile_axes: Sequence[TileAxis], long_type: DType
+) -> np.ndarray:
+    """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the tile."""
+    if is_one_run(tile, tile_axes) and prod(tile.shape[2:]) > SHORT_SUM:
+        return operation.reduce(tile, tuple(range(2, tile.ndim)), long_type, keepdims=True)
+    for axis, along in enumerate(tile_axes, -len(tile_axes)):
         if along.taps == 1:
             continue
-        taps = windows_along(slab, axis, along)
+        taps = windows_along(tile, axis, along)
         if along.taps > SHORT_SUM:
-            slab = operation.reduce(taps, 0, long_type)
+            tile = operation.reduce(taps, 0, long_type)
             continue
-        slab = _combine(operation, taps)
-    return slab
+        tile = _combine(operation, taps)
+    return tile
 
 
 def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Along one axis: which input cells a block of windows reads, and where they go in its slab."""
+"""Along one axis: which input cells a block of windows reads, and where they go in its tile."""
 
 from dataclasses import dataclass
 from math import gcd
@@ -25,15 +25,15 @@ class Ragged:
 AnyAxis = Axis | Ragged
 
 
-class Line(NamedTuple):
-    """One axis of a slab, in which window `p` has tap `t` at `p * stride + t * dilation`."""
+class TileAxis(NamedTuple):
+    """One axis of a tile, in which window `p` has tap `t` at `p * stride + t * dilation`."""
 
     positions: int
     taps: int
     stride: int
     dilation: int
     length: int
-    moves: list[tuple[Index, Index]]  # (slab cells, input cells); the slab's other cells are padding
+    moves: list[tuple[Index, Index]]  # (tile cells, input cells); the tile's other cells are padding
     padded: bool
 
 
@@ -91,14 +91,14 @@ def around(axis: Axis, positions: range) -> tuple[range, Axis, range]:
     return cells, local, range(0, count, positions.step)
 
 
-def slab_length(axis: AnyAxis, positions: int, taps: int) -> int:
+def tile_length(axis: AnyAxis, positions: int, taps: int) -> int:
     """An upper bound on the length of a line with consecutive positions."""
     if isinstance(axis, Ragged):
         return positions * taps
     return min((positions - 1) * axis.stride + (taps - 1) * axis.dilation + 1, positions * taps)
 
 
-def without_padding(along: Line) -> tuple[Line, int]:
+def without_padding(along: TileAxis) -> tuple[TileAxis, int]:
     """The line cut down to its real cells, if they are one run, and how many cells that skips at its start."""
     if len(along.moves) != 1 or not isinstance(real := along.moves[0][0], slice):
         return along, 0
@@ -125,7 +125,7 @@ def _listed(places: np.ndarray, cells: np.ndarray, within: range) -> list[tuple[
     return [(places[real], cells[real] - within.start)] if real.any() else []
 
 
-def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> Line:
+def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> TileAxis:
     """Gives every tap of every window a cell of its own, and so skips the gaps between them."""
     steps = _numbers(taps)[:, None]
     cells = starts(axis, positions) + steps * axis.dilation
@@ -135,10 +135,10 @@ def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> 
         cells = _wrapped(axis, cells)
     moves = _listed(np.arange(cells.size), cells.ravel(), within)
     padded = bool(cells.min() < within.start or cells.max() >= within.stop)
-    return Line(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
+    return TileAxis(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
 
 
-def line(axis: AnyAxis, positions: range, taps: range, within: range | None = None) -> Line:
+def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None = None) -> TileAxis:
     """Input cells count from the start of `within`, and those outside it are left out like padding."""
     within = within or range(axis.size)
     if isinstance(axis, Ragged):
@@ -163,4 +163,4 @@ def line(axis: AnyAxis, positions: range, taps: range, within: range | None = No
         border = np.concatenate([np.arange(min(inside.start, length)), np.arange(inside.stop, length)])
         moves += _listed(border, _wrapped(axis, first + border * step), within)
         padded = len(within) < axis.size
-    return Line(count, width, stride // step or 1, dilation // step or 1, length, moves, padded)
+    return TileAxis(count, width, stride // step or 1, dilation // step or 1, length, moves, padded)

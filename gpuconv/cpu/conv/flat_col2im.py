@@ -13,11 +13,20 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import alike_blocks
-from gpuconv.cpu.conv.matrices import FEWEST_COPIES, LONGEST_PRODUCT, SMALL_SUM, WIDE, matrices, multiply
-from gpuconv.cpu.conv.operands import Factor, Output
+from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
+from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
-from gpuconv.cpu.copying import Key, Move, aligned, clear, in_lines, in_turn, laid_out, spaced
-from gpuconv.cpu.sheets import SLACK
+from gpuconv.cpu.copying import (
+    Slices,
+    Step,
+    aligned,
+    clear,
+    in_turn,
+    round_to_cache_lines,
+    strided_view,
+    unaliased_pitch,
+)
+from gpuconv.cpu.tiles.flat import SLACK
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions, taps
 
@@ -49,15 +58,15 @@ def _cells(window: Window) -> int:
 def suits(weight: Shape, window: Window, itemsize: int) -> bool:
     """For a weight (groups, filters, channels)."""
     count = prod(taps(window))
-    if len(window) < 2 or count > SMALL_SUM or weight[1] > LONGEST_PRODUCT:
+    if len(window) < 2 or count > MAX_SERIAL_K or weight[1] > MAX_K:
         return False
-    return max(count, weight[1]) * _cells(window) * itemsize <= blocks.MOST_BYTES
+    return max(count, weight[1]) * _cells(window) * itemsize <= blocks.MAX_BYTES
 
 
 def pays(weight: Shape, window: Window, batch: int, against_phases: bool) -> bool:
     """Against plain col2im, or against phases, which copy each filter's gradient once for every tap."""
     (groups, filters, channels), count = weight, prod(taps(window))
-    if count == 1 or 2 * batch * groups * channels * count * prod(positions(window)) < FEWEST_COPIES:
+    if count == 1 or 2 * batch * groups * channels * count * prod(positions(window)) < FEW_COPIES:
         return False
     strides, plane = prod(axis.stride // gcd(axis.stride, axis.dilation) for axis in window), prod(positions(window))
     false_windows = prod(_margins(window).pitches[1:]) / prod(positions(window[1:]))
@@ -73,20 +82,22 @@ def pays(weight: Shape, window: Window, batch: int, against_phases: bool) -> boo
 class _Terms:
     """The scratch for blocks of some (images, groups, channels). A run has (first axis, images, later axes)."""
 
-    def __init__(self, y: Factor, x: Output, window: Window, counts: Shape) -> None:
+    def __init__(self, y: Operand, x: Output, window: Window, counts: Shape) -> None:
         (images, groups, channels), dtype, (before, after, pitches) = counts, x.dtype, _margins(window)
         row, image, *later = dense_strides((1, images, *pitches[1:]), range(len(window) + 1))
-        filters, width = y.array.shape[2], in_lines(window[0].positions * row, dtype)
+        filters, width = y.array.shape[2], round_to_cache_lines(window[0].positions * row, dtype)
         self._images, self._image, self._steps = images, image, (row, *later)
         # NumPy keeps a product of one term from BLAS, so that gets a second of zeros.
-        grads = aligned((groups, max(filters, 2), spaced(width, dtype)), dtype)
+        grads = aligned((groups, max(filters, 2), unaliased_pitch(width, dtype)), dtype)
         clear(grads)
         self.grads, steps = grads[..., :width], (image, grads[0].size, grads.shape[2], *self._steps)
-        self.load = y.reader(laid_out(grads, (images, groups, filters, *positions(window)), steps))
+        self.load = y.reader(strided_view(grads, (images, groups, filters, *positions(window)), steps))
 
-        self._start = in_lines(sum(map(prod, zip(before, self._steps))), dtype)
-        end = sum(map(prod, zip(after, self._steps))) + row + in_lines(1, dtype)
-        self._terms = aligned((groups, channels, *taps(window), spaced(self._start + width + end, dtype)), dtype)
+        self._start = round_to_cache_lines(sum(map(prod, zip(before, self._steps))), dtype)
+        end = sum(map(prod, zip(after, self._steps))) + row + round_to_cache_lines(1, dtype)
+        self._terms = aligned(
+            (groups, channels, *taps(window), unaliased_pitch(self._start + width + end, dtype)), dtype
+        )
         runs = self._terms.reshape(groups, -1, self._terms.shape[-1])
         runs[..., : self._start] = runs[..., self._start + width :] = 0
         self.products = runs[..., self._start : self._start + width]
@@ -103,24 +114,24 @@ class _Terms:
             axes += [(axis.taps, -numbers.step * far - axis.dilation * step)] * (axis.taps > 1)
         return start, axes
 
-    def _phase(self, x: Output, phase: tuple[Phase, ...]) -> Move:
+    def _phase(self, x: Output, phase: tuple[Phase, ...]) -> Step:
         sums, (start, axes), extents = self._terms, self._shifted(phase), [part.axis.positions for part in phase]
-        lead, length, products = sums.shape[:2], in_lines(extents[0] * self._steps[0], sums.dtype), []
+        lead, length, products = sums.shape[:2], round_to_cache_lines(extents[0] * self._steps[0], sums.dtype), []
         apart = [stride // sums.itemsize for stride in sums.strides[:2]]
         if axes:
             counts, steps = zip(*axes[::-1])
-            runs = laid_out(sums, (*lead, *counts, length), (*apart, *steps, 1), start)
+            runs = strided_view(sums, (*lead, *counts, length), (*apart, *steps, 1), start)
             # After the first axis, what is left of the taps lies evenly spaced.
             for _ in axes[:2]:
                 sums = self._scratch((*runs.shape[:-2], length))
                 products.append((np.ones(runs.shape[-2], sums.dtype), runs, sums))
                 runs = sums.reshape(*lead, -1, length)
             apart, start = [lead[1] * length, length], 0
-        true = laid_out(sums, (self._images, *lead, *extents), (self._image, *apart, *self._steps), start)
+        true = strided_view(sums, (self._images, *lead, *extents), (self._image, *apart, *self._steps), start)
         # With a single tap the sums are the terms themselves, and may include the zeros around them.
         finish = x.part((slice(None),) * 3 + tuple(part.cells for part in phase)).finisher(true, intact=not axes)
 
-        def store(index: Key) -> None:
+        def store(index: Slices) -> None:
             for operands in products:
                 np.matmul(*operands)
             finish(index)
@@ -131,15 +142,15 @@ class _Terms:
 def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
     """Of x's (images, groups, channels). Enough of the first and last repay BLAS for packing the other matrix."""
     (batch, groups, channels), count, cells = shape[:3], prod(taps(window)), _cells(window)
-    room, most = (size // itemsize // (cells + SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MOST_BYTES))  # in runs
-    weights = max(blocks.MOST_BYTES // itemsize // (filters * count), 1)
+    room, most = (size // itemsize // (cells + SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MAX_BYTES))  # in runs
+    weights = max(blocks.MAX_BYTES // itemsize // (filters * count), 1)
     members = min(max(min(max(room, 8 * filters), most) // count, 1), channels, weights)
-    runs, wanted = members * count + filters, ceil_div(min(2 * WIDE, 16 * filters), cells)
+    runs, wanted = members * count + filters, ceil_div(min(2 * WIDE_N, 16 * filters), cells)
     images = min(max(min(wanted, most // runs), room // (groups * runs), 1), batch)
     return images, max(min(room // (images * runs), weights // members), 1), members
 
 
-def input_gradient(y: Factor, w: Factor, x: Output, window: Window) -> None:
+def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
     clear_gaps(x, window)
     filters = y.array.shape[2]
     for counts, places in alike_blocks(x.array.shape, _block(x.array.shape, filters, window, x.dtype.itemsize)):

@@ -1,0 +1,71 @@
+"""The input gradient in any padding mode: each block of windows gives a tile, which is added to its cells."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from gpuconv.cpu import blocks
+from gpuconv.cpu.blocks import add_up, at, cover, fit
+from gpuconv.cpu.conv import phases
+from gpuconv.cpu.conv.matrices import MAX_K, WIDE_N, batch_inside, matrices, multiply
+from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.scatter import fold, scatter, sum_type
+from gpuconv.cpu.tiles.axes import TileAxis, tile_length
+from gpuconv.geometry.boxes import Box, pieces
+from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.window import Axis, Window, positions, sizes, taps
+
+
+def _products(y: Operand, w: Operand, rows: int, columns: int) -> Iterator[np.ndarray]:
+    groups, filters = w.array.shape[:2]
+    longest = blocks.MAX_BYTES // accumulator(w.dtype).itemsize // (groups * max(rows, columns))
+    for part in at(*pieces(filters, min(max(longest, 1), MAX_K))):
+        weights = matrices(w.converted(w.array[:, part]), (groups, -1, rows))
+        grads = matrices(batch_inside(y.converted(y.array[:, :, part])), (groups, -1, columns))
+        yield multiply(weights.swapaxes(1, 2), grads)
+
+
+def _col2im_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
+    rows, columns, rank = w.array.shape[2:], (len(y.array), *y.array.shape[3:]), len(tile_axes)
+    terms = add_up(_products(y, w, prod(rows), prod(columns)))
+    assert terms is not None
+    terms = terms.reshape(-1, *rows, *columns)
+    return fold(terms.transpose(*range(2, 3 + rank), 0, 1, *range(3 + rank, terms.ndim)), tile_axes, dtype)
+
+
+def _phases_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis]) -> np.ndarray:
+    window = tuple(Axis(a.length, a.taps, a.stride, a.dilation, 0, 0, a.positions) for a in tile_axes)
+    tile = np.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), accumulator(w.dtype))
+    phases.input_gradient(y, w, Output(tile, tile.dtype), window)
+    return tile
+
+
+def input_gradient(y: Operand, w: Operand, x: Output, window: Window, by_phases: bool) -> None:
+    """A tile comes from `phases`, or else from a matrix product and col2im."""
+    dtype = sum_type(window, x.dtype)
+    room, most = blocks.PRODUCT_BYTES // dtype.itemsize, blocks.MAX_BYTES // dtype.itemsize
+    tap_block = fit(taps(window), prod, MAX_K)
+    channels = min(w.array.shape[2], max(MAX_K // prod(tap_block), 1))
+    cells = fit(sizes(window), prod, most // channels)
+
+    def size(block: Sequence[int]) -> int:
+        """Of the largest scratch array for (batch, *positions) of one group."""
+        space = map(tile_length, window, block[1:], tap_block) if by_phases else (*block[1:], *tap_block)
+        return block[0] * channels * prod(space)
+
+    wanted = most if by_phases else min(max(room // 2, channels * prod(tap_block) * WIDE_N), most)
+    block = fit((min(len(x.array), max(most // (channels * prod(cells)), 1)), *positions(window)), size, wanted)
+    groups = max(wanted // max(size(block), block[0] * channels * prod(cells)), 1)
+    w = w if by_phases else w.packed()
+
+    def tile(lead: tuple[slice, ...], tap_box: Box, position_box: Box, tile_axes: Sequence[TileAxis]) -> np.ndarray:
+        grads = y.part(*lead[:2], slice(None), *at(*position_box))
+        weights = w.part(lead[1], slice(None), lead[2], *at(*tap_box))
+        return _phases_tile(grads, weights, tile_axes) if by_phases else _col2im_tile(grads, weights, tile_axes, dtype)
+
+    for box in cover(x.array.shape, (block[0], groups, channels, *cells)):
+        total = np.zeros(tuple(map(len, box)), dtype)
+        scatter(total, box[3:], window, block[1:], tap_block, partial(tile, at(*box[:3])))
+        x.part(at(*box)).finish(total)

@@ -1,0 +1,88 @@
+"""A tile holds the cells that one block of windows reads, padding included. Space is its last axes."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import product
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gpuconv.cpu.copying import Slices, Step, in_turn, reader
+from gpuconv.cpu.tiles.axes import Index, TileAxis
+from gpuconv.geometry.dtypes import DType
+
+
+def in_space(array: np.ndarray, slices: Iterable[Index]) -> np.ndarray:
+    """Slices the last axes. An index array leaves its axis whole."""
+    key: Any = (..., *[index if isinstance(index, slice) else slice(None) for index in slices])
+    return array[key]
+
+
+def outer(array: np.ndarray, indices: Sequence[Index]) -> tuple[np.ndarray, Any]:
+    """A view and a key that apply each index to its own axis. Axes with index arrays come first in the view."""
+    listed = {axis: index for axis, index in enumerate(indices, -len(indices)) if not isinstance(index, slice)}
+    if not listed:
+        return array, (..., *indices)
+    return np.moveaxis(in_space(array, indices), list(listed), range(len(listed))), np.ix_(*listed.values())
+
+
+def is_empty(tile_axes: Sequence[TileAxis]) -> bool:
+    """Whether the tile is all padding."""
+    return not all(along.moves for along in tile_axes)
+
+
+def _gather(tile: np.ndarray, places: Sequence[Index], x: np.ndarray, cells: Sequence[Index], planes: Slices) -> None:
+    (target, to), (source, of) = outer(tile, places), outer(x[planes], cells)
+    target[to] = source[of]
+
+
+def loader(tile: np.ndarray, tile_axes: Sequence[TileAxis], x: np.ndarray) -> Step:
+    """Stores the cells of some planes of `x` in the tile, and leaves its padding as it is."""
+    moves: list[Step] = []
+    for move in product(*[along.moves for along in tile_axes]):
+        places, cells = zip(*move)
+        if all(isinstance(cell, slice) for cell in cells):
+            moves.append(reader(tile[..., *places], x[..., *cells]))
+        else:
+            moves.append(partial(_gather, tile, places, x, cells))
+    return in_turn(moves)
+
+
+def load(
+    x: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType, fill: Any = 0, order: Literal["C", "K"] = "K"
+) -> np.ndarray:
+    """The tile of `x`, which is a view where that will do."""
+    if not any(along.padded for along in tile_axes) and x.dtype == dtype and x.flags.aligned:
+        cells = [cell for along in tile_axes for _, cell in along.moves]
+        if all(isinstance(cell, slice) for cell in cells):
+            return x[..., *cells]
+    tile = np.empty_like(x, dtype, order, shape=(*x.shape[: -len(tile_axes)], *[along.length for along in tile_axes]))
+    if any(along.padded for along in tile_axes):
+        tile.fill(fill)
+    loader(tile, tile_axes, x)(())
+    return tile
+
+
+def restrided(array: np.ndarray, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
+    if array.flags.c_contiguous:  # a tenth of the cost
+        return np.ndarray(shape, array.dtype, array, 0, strides)
+    return as_strided(array, shape, strides)
+
+
+def windows(tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> np.ndarray:
+    """The view (..., *taps, *positions)."""
+    lead = tile.ndim - len(tile_axes)
+    steps = list(zip(tile_axes, tile.strides[lead:]))
+    return restrided(
+        tile,
+        (*tile.shape[:lead], *[along.taps for along in tile_axes], *[along.positions for along in tile_axes]),
+        (*tile.strides[:lead], *[along.dilation * s for along, s in steps], *[along.stride * s for along, s in steps]),
+    )
+
+
+def windows_along(array: np.ndarray, axis: int, along: TileAxis) -> np.ndarray:
+    """The view (taps, *array.shape), with positions in place of cells along one axis."""
+    shape, strides = list(array.shape), list(array.strides)
+    shape[axis], strides[axis] = along.positions, along.stride * strides[axis]
+    return restrided(array, (along.taps, *shape), (along.dilation * array.strides[axis], *strides))
