@@ -6,12 +6,15 @@ Headers are pasted because CuPy's disk cache does not notice when an included fi
 import re
 from enum import Enum
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 
 from gpuconv.gpu.plan import Constant, Kernel, Template
 
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the kernels inside the package, and a checkout has them beside it.
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
 _INCLUDE = re.compile(r'#include "(.+)"')
 _C_TYPES = {
     "bool": "bool",
@@ -27,7 +30,7 @@ _C_TYPES = {
 
 @cache
 def read(name: str) -> str:
-    return (files("gpuconv") / "kernels" / name).read_text(encoding="utf-8")
+    return (KERNELS / name).read_text(encoding="utf-8")
 
 
 def paste(name: str, text: str, seen: set[str]) -> str:
