@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from gpuconv.arguments.call import Spec
 from gpuconv.arguments.layout import expect_shape
 from gpuconv.arguments.spellings import choice, whole_shape
+from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.kinds import is_dask_array
 from gpuconv.dispatch.settings import Backend
 from gpuconv.geometry.dtypes import FLOAT32, Array
@@ -48,6 +49,7 @@ class Layer:
     def _steps(self) -> Sequence[passes.Step]:
         return passes.fused(self._leaves())
 
+    @isolated
     def __call__(self, x: Array) -> Array:
         """The result is the same kind of array as x, on the same side."""
         steps = self._steps()
@@ -57,6 +59,7 @@ class Layer:
         weights = (getattr(step.leaf, "weight", None) for step in steps)
         return run_placed(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, weights)[0]
 
+    @isolated
     def backward(self, x: Array, grad: Array) -> tuple[Array, dict[str, Array]]:
         """Given the gradient with respect to `layer(x)`, those with respect to x and to each parameter, by name.
 
@@ -117,9 +120,10 @@ class Layer:
         for name, array in self.parameters().items():
             state.refuse_lossy_cast(name, array.dtype, wanted or array.dtype)
         to_gpu = None if side is Backend.auto else side is Backend.gpu and gpu_is_usable()
-        for _, leaf in self._leaves():
-            for name, array in leaf._own().items():
-                setattr(leaf, name, state.converted(array, to_gpu, wanted))
+        owned = {(leaf, name): array for _, leaf in self._leaves() for name, array in leaf._own().items()}
+        # All are converted before any is replaced, so that an error changes nothing.
+        for (leaf, name), array in zip(owned, [state.converted(array, to_gpu, wanted) for array in owned.values()]):
+            setattr(leaf, name, array)
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuconv.dispatch.isolation import quiet
 from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.geometry.dtypes import FLOAT32, Array
 from gpuconv.geometry.window import Shape
@@ -41,12 +42,12 @@ class ReLU(Leaf):
     def _trace(self, shape: Shape) -> Trace:
         return Trace(shape)
 
-    @np.errstate(invalid="ignore")
+    @quiet
     def _forward(self, x: Array) -> Array:
         if _flushes(x):
             return _where_positive(x, x)
         return np.maximum(_real(x), _ZERO, out=None if is_dask_array(x) else empty_like(x))
 
-    @np.errstate(invalid="ignore")
+    @quiet
     def _input_gradient(self, x: Array, grad: Array) -> Array:
         return _where_positive(x, grad)

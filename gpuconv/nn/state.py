@@ -11,13 +11,16 @@ from gpuconv.arguments.layout import expect_shape
 from gpuconv.arguments.promotion import check_dtype
 from gpuconv.dispatch.adoption import adopt
 from gpuconv.dispatch.foreign.streams import in_order
+from gpuconv.dispatch.isolation import isolated, quiet
 from gpuconv.dispatch.kinds import is_tensor, on_device
+from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import device
 from gpuconv.nn.placement import gpu_of, moved
 
 _DRAWS_AT_ONCE = 1 << 16  # so that no float64 copy of a large weight exists
+_SAVED_BFLOAT16 = np.dtype("V2")  # NumPy's files cannot name the type, and keep only its size
 
 
 def parameter_dtype(value: Any) -> DType:
@@ -28,6 +31,7 @@ def parameter_dtype(value: Any) -> DType:
     return dtype
 
 
+@quiet
 def initial(shape: Shape, fan_in: int, dtype: DType, rng: np.random.Generator) -> np.ndarray:
     """Uniform within 1 / sqrt(fan_in), which is what PyTorch's default comes to for weights and biases alike."""
     bound = 1 / sqrt(fan_in)
@@ -44,6 +48,13 @@ def refuse_lossy_cast(name: str, source: DType, target: DType) -> None:
         raise TypeError(f"{name} is {source}, and casting it to {target} would drop its imaginary part")
 
 
+@isolated
+def _cast(values: np.ndarray, dtype: DType, order: Any = "K") -> np.ndarray:
+    """Tiny weights may round to zero. Overflow is reported as NumPy's settings say."""
+    with np.errstate(under="ignore"):
+        return values.astype(dtype, order, copy=False)
+
+
 def _on_gpu_of(array: Array) -> AbstractContextManager[Any]:
     gpu = gpu_of(array)
     return nullcontext() if gpu is None else device().using(gpu)
@@ -58,11 +69,11 @@ def converted(parameter: Array, to_gpu: bool | None, dtype: DType | None) -> Arr
     with _on_gpu_of(parameter):
         values = moved(parameter, False)
         if not to_gpu:
-            return values.astype(dtype, order="C", copy=False)
+            return _cast(values, dtype, "C")
         # Channels innermost is the order that the matrix kernels read without copying the weight on each call.
         last = values.ndim - 1
         axis = min(1, last)
-        return device().upload(np.moveaxis(np.moveaxis(values, axis, last).astype(dtype, "C", copy=False), last, axis))
+        return device().upload(np.moveaxis(_cast(np.moveaxis(values, axis, last), dtype, "C"), last, axis))
 
 
 def snapshot(parameter: Array) -> np.ndarray:
@@ -70,7 +81,28 @@ def snapshot(parameter: Array) -> np.ndarray:
     return np.array(moved(parameter, False), order="C", copy=None if on_device(parameter) else True)
 
 
-def _checked(parameters: Mapping[str, Array], state: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _on_host(label: str, value: Any) -> np.ndarray:
+    if type(value) is np.ndarray and value.dtype == _SAVED_BFLOAT16:
+        return (value.view(np.uint16).astype(np.uint32) << 16).view(FLOAT32)  # the upper half of a float32
+    with in_order([label], [value]):
+        return moved(adopt(label, value.detach() if is_tensor(value) else value), False)
+
+
+def _staged(label: str, source: np.ndarray, parameter: Array, hosted: list[np.ndarray]) -> Array:
+    """The values in the parameter's dtype and on its side, apart from the memory of every `hosted` parameter."""
+    expect_shape(label, source.shape, parameter.shape, "the parameter's shape")
+    refuse_lossy_cast(label, source.dtype, parameter.dtype)
+    source = _cast(source, parameter.dtype)
+    if on_device(parameter):
+        with _on_gpu_of(parameter):
+            return device().upload(source)
+    if not parameter.flags.writeable:
+        raise ValueError(f"the parameter that {label} goes into is read-only")
+    return source.copy() if any(may_overlap(other, [source]) for other in hosted) else source
+
+
+def load(parameters: Mapping[str, Array], state: Mapping[str, Any]) -> None:
+    """Does all that can fail first, then writes in place, so that a captured graph sees the new values."""
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be a dict of arrays, as state_dict() gives, not {type(state).__name__}")
     wrong = {
@@ -80,24 +112,11 @@ def _checked(parameters: Mapping[str, Array], state: Mapping[str, Any]) -> dict[
     if any(wrong.values()):
         faults = " and ".join(f"{fault} {names}" for fault, names in wrong.items() if names)
         raise ValueError(f"state {faults}; the layer's keys are {list(parameters)}")
-    sources = {}
+    hosted = [parameter for parameter in parameters.values() if not on_device(parameter)]
+    sources = []
     for name, parameter in parameters.items():
-        label, value = f"state[{name!r}]", state[name]
-        with in_order([label], [value]):
-            source = moved(adopt(label, value.detach() if is_tensor(value) else value), False)
-        expect_shape(label, source.shape, parameter.shape, "the parameter's shape")
-        refuse_lossy_cast(label, source.dtype, parameter.dtype)
-        aliased = any(type(other) is np.ndarray and np.may_share_memory(source, other) for other in parameters.values())
-        sources[name] = source.copy() if aliased else source
-    return sources
-
-
-def load(parameters: Mapping[str, Array], state: Mapping[str, Any]) -> None:
-    """Checks everything first, then writes in place, so that a captured graph sees the new values."""
-    for name, source in _checked(parameters, state).items():
-        parameter = parameters[name]
-        if on_device(parameter):
-            with _on_gpu_of(parameter):
-                np.copyto(parameter, device().upload(source.astype(parameter.dtype, copy=False)))
-        else:
-            parameter[...] = source
+        label = f"state[{name!r}]"
+        sources.append(_staged(label, _on_host(label, state[name]), parameter, hosted))
+    for parameter, source in zip(parameters.values(), sources):
+        with _on_gpu_of(parameter):
+            np.copyto(parameter, source)
