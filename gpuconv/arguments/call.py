@@ -24,6 +24,7 @@ class Spec(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: DType
+    is_list: bool = False  # the caller wrote a list, so did not choose the dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +96,7 @@ class Request(NamedTuple):
     operation: Operation
     rank: int | None  # pinned by a suffixed name
     options: bytes  # from `freeze`
+    list_weight: bool = False
 
     @property
     def name(self) -> str:
@@ -106,6 +108,8 @@ class Request(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _describe(request: Request, specs: tuple[Spec | None, ...]) -> Call:
+    if request.list_weight and specs[1]:
+        specs = (specs[0], specs[1]._replace(is_list=True), *specs[2:])
     return request.operation.describe(request.name, request.rank, *specs, *pickle.loads(request.options))
 
 

@@ -3,13 +3,15 @@
 from typing import Any
 
 from gpuconv.arguments.call import Call, Operand, Result, Spec
-from gpuconv.arguments.layout import Layout, expect_shape, find_layout, in_order
+from gpuconv.arguments.layout import Layout, expect_shape, find_layout, has_suffixed_names, in_order
 from gpuconv.arguments.promotion import promote, promote_with_weight
 from gpuconv.arguments.spellings import choice, integer, whole_shape
 from gpuconv.arguments.windows import sliding_window, transposed_window
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass, Precision
 from gpuconv.geometry.window import Shape, Window, positions, sizes
+
+_DATA = {1: ("signal", ", as in (samples, 2) stereo"), 2: ("image", ", as in a photograph")}
 
 
 def _weight(function: str, layout: Layout, name: str, shape: Shape, data_shape: Shape) -> tuple[Operand, Shape]:
@@ -19,15 +21,23 @@ def _weight(function: str, layout: Layout, name: str, shape: Shape, data_shape: 
     if len(shape) == rank and layout.omitted == 2:
         operand = Operand("w", layout.axes)
     elif len(shape) == rank:
+        bare, example = _DATA.get(rank, ("volume", ""))
+        if has_suffixed_names(function):
+            rule = f"goes only with a bare {bare}, not with shape {data_shape}"
+            fix = f"call {function}(x, np.broadcast_to(kernel, (C, 1, *kernel.shape)), groups=C)"
+        else:
+            rule = f"{function} does not take"
+            fix = f"use a weight of shape (C, 1, {', '.join(map(str, shape))}) and groups=C"
         raise ValueError(
-            f"{name} of shape {shape} is a bare kernel, which goes only with a bare image, not with shape "
-            f"{data_shape}; to filter each of C channels with it, call {function}(x, np.broadcast_to(kernel, "
-            f"(C, 1, *kernel.shape)), groups=C), with channels_last=True for a photograph"
+            f"{name} of shape {shape} is a bare kernel, which {rule}; to filter each of C channels with it, {fix}, "
+            f"with channels_last=True if the channels come last{example}"
         )
     elif len(shape) != rank + 2:
         hint = ""
         if len(shape) == rank + 3 <= 5 and not layout.omitted:
-            hint = f"; for an array without its batch axis, call a name that ends in {rank + 1}d"
+            suffixed = f"call a name that ends in {rank + 1}d"
+            fix = suffixed if has_suffixed_names(function) else "add one to every activation, as x[None] does"
+            hint = f"; for an array without its batch axis, {fix}"
         elif len(shape) == rank + 1 and name == "weight":
             hint = "; add the missing one with weight[None] or weight[:, None]"
         raise ValueError(
@@ -67,13 +77,15 @@ def _problem(
     groups: int,
     weight: Shape,
     window: Window,
-    dtype: DType,
+    dtypes: tuple[DType, DType],
     precision: Any,
     algorithm: Any,
     *,
     activation: Any = None,
     adjoint: bool = False,
 ) -> Conv:
+    result, dtype = dtypes
+    wanted = choice("precision", precision, Precision)
     fused = Activation.none if activation is None else choice("activation", activation, Activation)
     if dtype.kind == "c" and fused is not Activation.none:
         raise TypeError(f"activation={activation!r} needs a real result, not {dtype}; use activation=None")
@@ -87,7 +99,7 @@ def _problem(
         dtype,
         conjugate=adjoint and dtype.kind == "c",
         activation=fused,
-        precision=choice("precision", precision, Precision),
+        precision=wanted if dtype == result else Precision.full,  # TF32 would round the weight after all
         algorithm=choice("algorithm", algorithm, Algorithm),
     )
 
@@ -101,14 +113,14 @@ def _refuse_scalar_bias(function: str, bias: Spec | None) -> None:
 
 
 def _fused_call(
-    problem: Conv, layout: Layout, x: Spec, weight: Operand, bias: Spec | None, residual: Spec | None
+    problem: Conv, dtype: DType, layout: Layout, x: Spec, weight: Operand, bias: Spec | None, residual: Spec | None
 ) -> Call:
     """The call for a convolution or a transposed one, with what is added to its result."""
     forward = problem.direction is Pass.forward
     channels = problem.groups * (problem.filters if forward else problem.channels)
     if layout.omitted == 2 and channels > 1:
         raise ValueError(
-            f"x of shape {x.shape} is a bare image, so the result has no axis for the {channels} channels that "
+            f"x of shape {x.shape} has no channel axis, so the result has none for the {channels} channels that "
             f"weight gives; pass x[{'..., ' if layout.channels_last else ''}None]"
         )
     shape = layout.join(problem.batch, channels, (positions if forward else sizes)(problem.window))
@@ -117,15 +129,15 @@ def _fused_call(
     if residual is not None:
         expect_shape("residual", residual.shape, shape, "the result's shape")
     for name, spec in (("bias", bias), ("residual", residual)):
-        if spec is not None and spec.dtype.kind == "c" and problem.dtype.kind != "c":
-            raise TypeError(f"{name} is {spec.dtype}, but the result is {problem.dtype}; make x or weight complex")
+        if spec is not None and spec.dtype.kind == "c" and dtype.kind != "c":
+            raise TypeError(f"{name} is {spec.dtype}, but the result is {dtype}; make x or weight complex")
     inputs = (
         layout.operand(problem.factors[0]),
         weight,
         None if bias is None else in_order("bias", 1),
         None if residual is None else layout.operand("residual"),
     )
-    return Call(problem, inputs, (layout.result(problem.result, shape, problem.dtype, x),))
+    return Call(problem, inputs, (layout.result(problem.result, shape, dtype, x),))
 
 
 def conv(
@@ -154,9 +166,9 @@ def conv(
     window = sliding_window(
         extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode, taps_name="weight's kernel"
     )
-    dtype = promote_with_weight(x.dtype, weight.dtype)
-    problem = _problem(Pass.forward, batch, groups, shape, window, dtype, precision, algorithm, activation=activation)
-    return _fused_call(problem, layout, x, operand, bias, residual)
+    dtypes = promote_with_weight(x.dtype, weight)
+    problem = _problem(Pass.forward, batch, groups, shape, window, dtypes, precision, algorithm, activation=activation)
+    return _fused_call(problem, dtypes[0], layout, x, operand, bias, residual)
 
 
 def conv_transpose(
@@ -183,11 +195,11 @@ def conv_transpose(
     _expect_channels("x", x.shape, layout, shape[0], shape, groups)
     batch, _, extent = layout.split("x", x.shape)
     window = transposed_window(extent, shape[2:], stride, padding, output_padding, dilation)
-    dtype = promote_with_weight(x.dtype, weight.dtype)
+    dtypes = promote_with_weight(x.dtype, weight)
     problem = _problem(
-        Pass.backward_input, batch, groups, shape, window, dtype, precision, algorithm, activation=activation
+        Pass.backward_input, batch, groups, shape, window, dtypes, precision, algorithm, activation=activation
     )
-    return _fused_call(problem, layout, x, operand, bias, residual)
+    return _fused_call(problem, dtypes[0], layout, x, operand, bias, residual)
 
 
 def _gradient(
@@ -196,7 +208,7 @@ def _gradient(
     grad: Spec,
     data: tuple[str, Shape],
     weight: tuple[str, Shape],
-    dtype: DType,
+    dtypes: tuple[DType, DType],
     stride: Any,
     padding: Any,
     dilation: Any,
@@ -208,7 +220,7 @@ def _gradient(
 ) -> tuple[Conv, Layout]:
     """`data` and `weight` are the name and shape of the forward pass's two arrays."""
     layout = find_layout(function, None, *data, channels_last)
-    shape = _weight("conv", layout, *weight, data[1])[1]
+    shape = _weight(function, layout, *weight, data[1])[1]
     groups = _groups(groups, *weight)
     _expect_channels(*data, layout, groups * shape[1], shape, groups)
     batch, _, extent = layout.split(*data)
@@ -216,23 +228,24 @@ def _gradient(
         extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode, taps_name=f"{weight[0]}'s kernel"
     )
     expect_shape("grad", grad.shape, layout.join(batch, shape[0], positions(window)), "the forward result's shape")
-    return _problem(direction, batch, groups, shape, window, dtype, precision, algorithm, adjoint=True), layout
+    return _problem(direction, batch, groups, shape, window, dtypes, precision, algorithm, adjoint=True), layout
 
 
 def conv_backward_input(function: str, _: None, grad: Spec, weight: Spec, input_shape: Any, *options: Any) -> Call:
     shape = whole_shape("input_shape", input_shape)
-    dtype = promote_with_weight(grad.dtype, weight.dtype)
+    dtypes = promote_with_weight(grad.dtype, weight)
     problem, layout = _gradient(
-        function, Pass.backward_input, grad, ("input_shape", shape), ("weight", weight.shape), dtype, *options
+        function, Pass.backward_input, grad, ("input_shape", shape), ("weight", weight.shape), dtypes, *options
     )
-    return Call(problem, (layout.operand("y"), in_order("w", len(shape))), (layout.result("x", shape, dtype, grad),))
+    result = layout.result("x", shape, dtypes[0], grad)
+    return Call(problem, (layout.operand("y"), in_order("w", len(shape))), (result,))
 
 
 def conv_backward_weight(function: str, _: None, grad: Spec, x: Spec, weight_shape: Any, *options: Any) -> Call:
     shape = whole_shape("weight_shape", weight_shape)
     dtype = promote(grad.dtype, x.dtype)
     problem, layout = _gradient(
-        function, Pass.backward_weight, grad, ("x", x.shape), ("weight_shape", shape), dtype, *options
+        function, Pass.backward_weight, grad, ("x", x.shape), ("weight_shape", shape), (dtype, dtype), *options
     )
     return Call(
         problem,

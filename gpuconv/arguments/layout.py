@@ -43,6 +43,12 @@ class Layout:
             raise ValueError(f"{name} has shape {shape}; every spatial axis needs at least one cell")
         return batch, channels, tuple(sizes)
 
+    def spatial(self, sizes: Shape) -> Shape:
+        """The spatial part of a whole shape, whatever its batch and channels. Other sizes stay as they are."""
+        if len(sizes) not in (self.rank + 2, self.rank + 2 - self.omitted) or len(sizes) == self.rank:
+            return sizes
+        return sizes[-self.rank - 1 : -1] if self.channels_last else sizes[-self.rank :]
+
     def join(self, batch: int, channels: int, sizes: Shape) -> Shape:
         present = [pair for pair in zip(self.axes, (batch, channels, *sizes)) if pair[0] is not None]
         return tuple(extent for _, extent in sorted(present))
@@ -61,14 +67,22 @@ class Layout:
         return bool(set(moving) & set(spatial)) and all(outer > inner for outer, inner in pairwise([*steps, 0]))
 
 
+def has_suffixed_names(function: str) -> bool:
+    return "backward" not in function and function not in ("im2col", "col2im")
+
+
 def find_layout(function: str, rank: int | None, name: str, shape: Shape, channels_last: Any) -> Layout:
     last = channels_last is not None and flag("channels_last", channels_last)
     full = "(N, *spatial, C)" if last else "(N, C, *spatial)"
     if rank is None:
         if not 1 <= len(shape) - 2 <= MAX_RANK:
+            hint = ""
+            if 0 < len(shape) < 3:
+                whole = (1, *shape, 1) if last else (1, 1, *shape)
+                hint = f"; for one bare signal or image, give every array a batch and a channel axis, as in {whole}"
+                hint += f", or call {function}{len(shape)}d" * has_suffixed_names(function)
             raise ValueError(
-                f"{name} has shape {shape}, but {function} takes {full} with 1 to {MAX_RANK} spatial axes; "
-                "only names that end in 1d, 2d or 3d take arrays without the batch or channel axis"
+                f"{name} has shape {shape}, but {function} takes {full} with 1 to {MAX_RANK} spatial axes{hint}"
             )
         return Layout(len(shape) - 2, 0, last)
     if not rank <= len(shape) <= rank + 2:

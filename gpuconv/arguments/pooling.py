@@ -6,7 +6,7 @@ from gpuconv.arguments.call import Call, Spec
 from gpuconv.arguments.layout import Layout, expect_shape, find_layout
 from gpuconv.arguments.promotion import inexact
 from gpuconv.arguments.spellings import LARGEST, entries, flag, integer, integers, per_axis, whole_shape
-from gpuconv.arguments.windows import padding_pairs, sliding_window
+from gpuconv.arguments.windows import padding_pairs, pool_strides, sliding_window
 from gpuconv.geometry.dtypes import INT64
 from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction, Unpool
 from gpuconv.geometry.window import Axis, Shape, positions
@@ -50,7 +50,7 @@ def _pool(
 ) -> Pool:
     batch, channels, sizes = extents
     taps = integers("kernel_size", kernel_size, len(sizes))
-    stride = taps if stride is None else stride
+    stride = pool_strides(stride, taps)
     window = sliding_window(sizes, taps, stride, padding, dilation, ceil_mode=flag("ceil_mode", ceil_mode))
     if reduction is Reduction.max and any(map(_has_empty_window, window)):
         raise ValueError(
@@ -180,16 +180,14 @@ def max_unpool(
     if isinstance(padding, str):
         raise ValueError(f"padding={padding!r} does not fix the result's size; give integers, and output_size")
     taps = integers("kernel_size", kernel_size, layout.rank)
-    strides = taps if stride is None else integers("stride", stride, layout.rank)
+    strides = pool_strides(stride, taps)
     pairs = padding_pairs(padding, layout.rank)
     sizes = tuple((n - 1) * step + k - sum(pair) for n, step, k, pair in zip(counts, strides, taps, pairs))
     if output_size is not None:
-        if layout.omitted < 2 and len(entries(output_size) or ()) == len(x.shape):
-            whole = whole_shape("output_size", output_size)
-            output_size = layout.split("output_size", whole)[2]
-            expect_shape("output_size", whole, layout.join(batch, channels, output_size), "x's batch and channels")
-        wanted = integers("output_size", output_size, layout.rank)
-        if any(abs(given - size) >= step for given, size, step in zip(wanted, sizes, strides)):
+        given = entries(output_size)
+        spatial = layout.spatial(whole_shape("output_size", given)) if given else output_size
+        wanted = integers("output_size", spatial, layout.rank)
+        if any(abs(asked - size) >= step for asked, size, step in zip(wanted, sizes, strides)):
             raise ValueError(f"output_size {wanted} must differ from {sizes} by less than the stride {strides}")
         sizes = wanted
     if min(sizes) < 1:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, is_bfloat16, is_inexact
+from gpuconv.arguments.call import Spec
+from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator, is_bfloat16, is_inexact
 
 
 def check_dtype(name: str, dtype: DType) -> None:
@@ -25,5 +26,15 @@ def promote(first: DType, second: DType) -> DType:
         return np.result_type(FLOAT32, *(dtype for dtype in (first, second) if not is_bfloat16(dtype)))
 
 
-def promote_with_weight(data: DType, weight: DType) -> DType:
-    return data if is_inexact(data) and not is_inexact(weight) else promote(data, weight)
+def is_weak(weight: DType, is_list: bool) -> bool:
+    """Whether such a weight leaves the dtype of floating data as it is."""
+    return not is_inexact(weight) or (is_list and weight.kind != "c")
+
+
+def promote_with_weight(data: DType, weight: Spec) -> tuple[DType, DType]:
+    """The dtype of the result, and the one in which the factors multiply."""
+    if not (is_inexact(data) and is_weak(weight.dtype, weight.is_list)):
+        result = promote(data, weight.dtype)
+        return result, result
+    fits = weight.dtype == data or weight.dtype.itemsize == 1  # even bfloat16 holds every 8-bit integer
+    return data, data if fits else accumulator(data)

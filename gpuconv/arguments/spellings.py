@@ -19,16 +19,21 @@ LARGEST = 2**40  # keeps every coordinate far inside 64 bits
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
+def is_masked(value: Any) -> bool:
+    """True of NumPy's and astropy's masked arrays. The `mask` of a data frame is a method, and does not count."""
+    return isinstance(getattr(value, "mask", None), np.ndarray | np.bool_)
+
+
 def entries(value: Any) -> list[Any] | None:
     """The items of a list, tuple or array; None for anything that is a single value."""
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not is_masked(value):
         value = value.tolist()
     return list(value) if isinstance(value, list | tuple | range) else None
 
 
 def integer(name: str, value: Any, least: int = 1) -> int:
     try:
-        if isinstance(value, bool | np.bool_):
+        if isinstance(value, bool | np.bool_) or is_masked(value):
             raise TypeError
         number = operator.index(value)
     except TypeError:

@@ -27,6 +27,11 @@ def padding_pairs(padding: Any, rank: int) -> list[tuple[int, int]]:
     return pairs
 
 
+def pool_strides(stride: Any, taps: Shape) -> Shape:
+    """None, or as in PyTorch an empty sequence, means the window's size."""
+    return taps if stride is None or entries(stride) == [] else integers("stride", stride, len(taps))
+
+
 def _padding(padding: Any, sizes: Shape, spans: Shape, strides: Shape) -> list[tuple[int, int]]:
     if not isinstance(padding, str):
         return padding_pairs(padding, len(sizes))

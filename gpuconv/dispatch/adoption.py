@@ -1,55 +1,102 @@
 """Array arguments as NumPy or device arrays."""
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpuconv.arguments.call import Spec
 from gpuconv.arguments.promotion import check_dtype
+from gpuconv.arguments.spellings import is_masked
 from gpuconv.dispatch.foreign import adapter
-from gpuconv.dispatch.kinds import is_foreign, on_device
-from gpuconv.geometry.dtypes import Array, is_inexact
+from gpuconv.dispatch.kinds import is_dask_array, is_foreign, is_image, on_device
+from gpuconv.geometry.dtypes import Array
+
+_SCALARS = (int, float, complex, str, bytes, np.generic)
+_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__dlpack__", "__cuda_array_interface__")
+_MOST_AXES = 64  # NumPy's limit
+_CODED_MODES = {"P": "palette indices", "PA": "palette indices", "LAB": "signed colours as unsigned bytes"}
 
 
-def _is_masked(value: Any) -> bool:
-    """Looks inside lists of arrays too, since stacking them drops their masks."""
+def _refuse_mask(name: str, value: Any) -> None:
+    if is_masked(value):
+        raise TypeError(f"{name} is masked, and the mask would be ignored; fill it with np.ma.filled first")
+
+
+def _is_sequence(value: Any) -> bool:
+    """Whether NumPy reads it item by item."""
     if isinstance(value, list | tuple):
-        return bool(value) and not np.isscalar(value[0]) and any(map(_is_masked, value))
-    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+        return True
+    if isinstance(value, (*_SCALARS, Mapping)) or any(hasattr(value, name) for name in _PROTOCOLS):
+        return False
+    try:
+        len(value)
+    except TypeError:
+        return False
+    try:
+        memoryview(value)
+    except TypeError:
+        return hasattr(value, "__getitem__")
+    return False
+
+
+def _items(name: str, sequence: Any, depth: int) -> Any:
+    """With each array in it adopted, since stacking would drop what makes one unfit."""
+    if all(issubclass(kind, _SCALARS) for kind in set(map(type, sequence))):
+        return sequence
+    if depth == _MOST_AXES:
+        raise ValueError(f"{name} is nested more than {_MOST_AXES} deep")
+    return [_items(name, item, depth + 1) if _is_sequence(item) else _array(name, item) for item in sequence]
+
+
+def _pixels(name: str, image: Any) -> np.ndarray:
+    if image.mode in _CODED_MODES:
+        raise TypeError(
+            f"{name} is an image of mode {image.mode!r}, which stores {_CODED_MODES[image.mode]}; pass "
+            f"{name}.convert('RGB') for its colours, or np.asarray({name}) for the stored numbers"
+        )
+    # A one-bit image would give booleans whose true byte is 255.
+    return np.asarray(image.convert("L")) != 0 if image.mode == "1" else np.asarray(image)
+
+
+def _array(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray or on_device(value):
+        return value
+    _refuse_mask(name, value)
+    if is_foreign(value):
+        return adapter(value).share(name, value)
+    if is_image(value):
+        return _pixels(name, value)
+    if is_dask_array(value):
+        value = value.compute()  # its __array__ drops masks
+    elif _is_sequence(value):
+        value = _items(name, value, 0)
+    try:
+        array = np.asanyarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"{name} must be one array, so stack a list of GPU arrays first: {error}") from None
+    _refuse_mask(name, array)
+    return np.asarray(array)
 
 
 def adopt(name: str, value: Any) -> Array:
     """Shares the caller's memory wherever there is an array to share."""
-    if type(value) is not np.ndarray and not on_device(value):
-        if _is_masked(value):
-            raise TypeError(f"{name} is masked, and the mask would be ignored; fill it with np.ma.filled first")
-        if is_foreign(value):
-            value = adapter(value).share(name, value)
-        else:
-            try:
-                value = np.asarray(value)
-            except ValueError as error:
-                raise ValueError(f"{name} is not a rectangular array: {error}") from None
-            except TypeError as error:
-                raise TypeError(f"{name} must be one array, so stack a list of GPU arrays first: {error}") from None
-            if value.shape == () and value.dtype.kind in "OSU":
-                hint = "; give the arguments after weight by name, as padding='same'" * (name == "bias")
-                raise TypeError(f"{name} must be an array of numbers, not {reprlib.repr(value.item())}{hint}")
-    check_dtype(name, value.dtype)
-    return value
+    array = _array(name, value)
+    if array is not value and array.shape == () and array.dtype.kind in "OSU":
+        hint = "; give the arguments after weight by name, as padding='same'" * (name == "bias")
+        raise TypeError(f"{name} must be an array of numbers, not {reprlib.repr(array.item())}{hint}")
+    check_dtype(name, array.dtype)
+    return array
 
 
 def adopt_all(names: tuple[str, ...], values: tuple[Any, ...]) -> list[Array | None]:
-    arrays: list[Any] = []
     for name, value in zip(names, values):
         if value is None and name not in ("bias", "residual"):
             raise TypeError(f"{name} must be an array, not None")
-        array: Array = None if value is None else adopt(name, value)
-        # A real list has no dtype of its own, and so must not widen the data's.
-        literal = name == "weight" and isinstance(value, list | tuple) and array.dtype.kind != "c"
-        arrays.append(array.astype(spec(arrays[0]).dtype) if literal and is_inexact(arrays[0].dtype) else array)
-    return arrays
+    return [None if value is None else adopt(name, value) for name, value in zip(names, values)]
 
 
 def spec(array: Array) -> Spec:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
+from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import changed
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Plan
@@ -25,6 +26,7 @@ def describe_plan(name: str, card: Card, plan: Plan) -> str:
     return "\n".join([*lines, f"scratch: {sum(plan.scratch.values())} bytes"])
 
 
+@isolated
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """The backend, algorithm and kernels that `function(*args, **kwargs)` would use."""
     try:

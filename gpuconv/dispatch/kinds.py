@@ -21,6 +21,10 @@ def is_dask_array(value: Any) -> bool:
     return _is_from("dask.array", "Array", value)
 
 
+def is_image(value: Any) -> bool:
+    return _is_from("PIL.Image", "Image", value)
+
+
 def on_device(value: Any) -> bool:
     """Whether kernels take this array as it is."""
     status = gpu_status.find() if _is_from("cupy", "ndarray", value) else gpu_status.found

@@ -12,11 +12,14 @@ from gpuconv.arguments.promotion import check_dtype
 from gpuconv.cpu.blocks import Method
 from gpuconv.dispatch.adoption import spec
 from gpuconv.dispatch.checks import check_indices
+from gpuconv.dispatch.isolation import quiet
+from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import Shape
 
 
+@quiet
 def _fill(call: Call, method: Method, arrays: Sequence[np.ndarray | None], results: list[np.ndarray]) -> None:
     views = {}
     for operand, array in zip((*call.inputs, *[result.operand for result in call.results]), (*arrays, *results)):
@@ -24,13 +27,12 @@ def _fill(call: Call, method: Method, arrays: Sequence[np.ndarray | None], resul
             views[operand.role] = operand.view(array)
     if type(call.problem) is Unpool:
         check_indices(call.problem, (int(views["indices"].min()), int(views["indices"].max())))
-    # NaN and infinity are values like any other here, as they are on the GPU.
-    with np.errstate(all="ignore"):
-        method.run(views)
+    method.run(views)
 
 
-def run_on_host(call: Call, arrays: Sequence[np.ndarray | None], out: np.ndarray | None) -> list[Any]:
-    direct = out is not None and not any(np.may_share_memory(out, array) for array in arrays if array is not None)
+def run_on_host(call: Call, arrays: Sequence[np.ndarray | None], out: np.ndarray | None, private: bool) -> list[Any]:
+    """`private` says that `out` is known to have no second mapping."""
+    direct = out is not None and not may_overlap(out, arrays, private)
     results: list[Any] = [
         out if direct and i == 0 else result.allocate(np.empty) for i, result in enumerate(call.results)
     ]

@@ -17,7 +17,9 @@ from gpuconv.dispatch.foreign.streams import in_order
 from gpuconv.dispatch.kinds import is_foreign, is_tensor, on_device
 from gpuconv.dispatch.on_device import check_one_gpu, run_on_device
 from gpuconv.dispatch.on_host import run_on_host
+from gpuconv.dispatch.overlap import is_private
 from gpuconv.dispatch.settings import Backend, Settings
+from gpuconv.dispatch.weights import for_upload, noting_lists
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.device import Device
 
@@ -45,7 +47,7 @@ def _moved(device: Device, arrays: Sequence[Array], to_gpu: bool) -> list[Array]
 
 
 def _run(
-    request: Request, call: Call, arrays: list[Array], out: Array, backend: Backend, settings: Settings
+    request: Request, call: Call, arrays: list[Array], out: Array, private: bool, backend: Backend, settings: Settings
 ) -> list[Any]:
     gpus = [_gpu_of(array) for array in (*arrays, out)]
     gpu = next((index for index in gpus if index is not None), None)
@@ -60,13 +62,17 @@ def _run(
         gpu_status.warn_of_fallback(obstacle)
         use_gpu = False
     if device is None or (gpu is None and not use_gpu):
-        return run_on_host(call, arrays, out)
+        return run_on_host(call, arrays, out, private)
 
+    if use_gpu:
+        request, arrays = for_upload(request, arrays)
     in_place = use_gpu == lives_on_gpu
     with nullcontext() if gpu is None else device.using(gpu):
         arrays, target = _moved(device, arrays, use_gpu), out if in_place else None
         results = (
-            run_on_device(device, request, arrays, target, settings) if use_gpu else run_on_host(call, arrays, target)
+            run_on_device(device, request, arrays, target, settings)
+            if use_gpu
+            else run_on_host(call, arrays, target, private)
         )
         results = _moved(device, results, lives_on_gpu)
         if out is not None and not in_place:
@@ -78,7 +84,7 @@ def _as_callers_kind(
     request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings
 ) -> list[Any]:
     first = values[0]
-    arrays = adopt_all(request.operation.arrays, values)
+    request, arrays = noting_lists(request, values), adopt_all(request.operation.arrays, values)
     call = request.describe(tuple(None if array is None else spec(array) for array in arrays))
     owner = adapter(first) if is_foreign(first) else None
     if owner and out is None and not settings.explaining:
@@ -86,7 +92,7 @@ def _as_callers_kind(
     if is_tensor(first):
         settings = settings._replace(transient=True)  # any indices are copied to torch's memory
     target = None if out is None else _adopt_out(out, arrays[0], call)
-    results = _run(request, call, arrays, target, backend, settings)
+    results = _run(request, call, arrays, target, is_private(out), backend, settings)
     given = [] if out is None else [out]
     return given + [owner.give_back(made, first) if owner else made for made in results[len(given) :]]
 

@@ -48,7 +48,8 @@ class Conv:
     """Two of "x", "w" and "y" give the third. A transposed convolution is `backward_input`.
 
     x is (batch, groups * channels, *sizes), w is (groups * filters, channels, *taps) and y is
-    (batch, groups * filters, *positions). Both factors are converted to `dtype` before they multiply.
+    (batch, groups * filters, *positions). Both factors are converted to `dtype` before they multiply. The
+    result may be narrower, if its dtype would have rounded the weight.
     An optional "bias" (one per result channel) and "residual" (shaped like the result) are added in the
     accumulator's type. Only a weight gradient can have a batch of 0.
     """

@@ -5,8 +5,9 @@ from textwrap import indent
 from typing import SupportsIndex, overload
 
 from gpuconv.arguments.spellings import whole_shape
+from gpuconv.geometry.window import Shape
 from gpuconv.nn import passes
-from gpuconv.nn.layer import Layer, Leaf
+from gpuconv.nn.layer import Layer, Leaf, Trace
 from gpuconv.nn.summary import table
 
 
@@ -28,6 +29,20 @@ class Sequential(Layer):
 
     def _steps(self) -> Sequence[passes.Step]:
         return self._fused
+
+    def _traces(self, shape: Shape) -> list[Trace]:
+        """Windows slide over a sample without its batch axis too, so that mistake would show only layers later."""
+        try:
+            return super()._traces(shape)
+        except ValueError as error:
+            try:
+                super()._traces((1, *shape))
+            except ValueError:
+                raise error from None
+        raise ValueError(
+            f"an input of shape {shape} lacks the batch axis that this network needs; give one sample the shape "
+            f"{(1, *shape)}, as x[None] does"
+        )
 
     def summary(self, input_shape: Sequence[SupportsIndex]) -> str:
         """A table of each layer's output shape, parameters, multiply-adds and receptive field."""

@@ -9,8 +9,9 @@ from torch.autograd.forward_ad import unpack_dual
 
 import gpuconv
 from gpuconv.arguments.call import Spec
-from gpuconv.arguments.layout import find_layout
+from gpuconv.arguments.layout import Layout, find_layout
 from gpuconv.dispatch.foreign.tensors import allocate, numpy_dtype
+from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.window import Shape
 from gpuconv.torch.spellings import keywords
@@ -28,13 +29,16 @@ class Arguments:
     def some(self, *names: str) -> dict[str, Any]:
         return {name: self.values[name] for name in names}
 
+    def layout(self, shape: Shape) -> Layout:
+        return find_layout("", self.rank, "x", shape, self.channels_last)
+
     def split(self, shape: Shape) -> tuple[int, int, Shape]:
         """An activation's batch, channels and spatial sizes."""
-        return find_layout("", self.rank, "x", shape, self.channels_last).split("x", shape)
+        return self.layout(shape).split("x", shape)
 
     def join(self, like: Shape, channels: int, sizes: Shape) -> Shape:
         """The shape of an activation with the axes and the batch of `like`."""
-        return find_layout("", self.rank, "x", like, self.channels_last).join(self.split(like)[0], channels, sizes)
+        return self.layout(like).join(self.split(like)[0], channels, sizes)
 
     def standard(self, tensor: Tensor) -> Tensor:
         """An activation viewed as (N, C, *spatial), which is how the gradient operators take it."""
@@ -107,6 +111,7 @@ def define(
         ctx.save_for_backward(*(values[key] for key in ctx.saved_names))
         ctx.settings = settings.get()  # the backward pass may run after the `with` block, and on another thread
 
+    @isolated
     def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         with changed(**ctx.settings._asdict()):
             found = gradients(Arguments(ctx.options | dict(zip(ctx.saved_names, ctx.saved_tensors))), grad)

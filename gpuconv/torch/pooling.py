@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gpuconv.arguments.layout import find_layout
 from gpuconv.arguments.spellings import LARGEST, Ints, PaddingLike, entries, flag, integer, integers, per_axis
+from gpuconv.arguments.windows import pool_strides
 from gpuconv.torch import pooling_operators as operators
 from gpuconv.torch.operators import check_tensors
 from gpuconv.torch.spellings import flat_padding, layout_flag, length, steps, with_rank, word
@@ -19,7 +20,7 @@ def _common(rank: int, x: Tensor, channels_last: Any, backend: Any) -> dict[str,
 
 def _window(rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> dict[str, Any]:
     taps = integers("kernel_size", kernel_size, rank)
-    moves = steps(rank, taps if stride is None else stride, padding, dilation)
+    moves = steps(rank, pool_strides(stride, taps), padding, dilation)
     return {"kernel_size": taps, "ceil_mode": flag("ceil_mode", ceil_mode), **moves}
 
 
@@ -120,7 +121,7 @@ def max_unpool(
         **_common(rank, x, channels_last, backend),
         indices=indices,
         kernel_size=taps,
-        stride=taps if stride is None else integers("stride", stride, rank),
+        stride=pool_strides(stride, taps),
         padding=flat_padding(padding, rank),
         output_size=None if output_size is None else [length("output_size", size) for size in sizes],
     )

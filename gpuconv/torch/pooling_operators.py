@@ -34,9 +34,8 @@ def _unpooled_shape(a: Arguments) -> Shape:
     if a.output_size is None:
         window = transposed_window(counts, a.kernel_size, a.stride, keywords(a.values)["padding"], 0, 1)
         return a.join(a.x.shape, channels, sizes(window))
-    if len(a.output_size) == a.x.ndim:
-        return a.output_size
-    return a.join(a.x.shape, channels, tuple(per_axis("output_size", a.output_size, a.rank)))
+    spatial = a.layout(a.x.shape).spatial(a.output_size)
+    return a.join(a.x.shape, channels, tuple(per_axis("output_size", spatial, a.rank)))
 
 
 def _gather(planes: Tensor, indices: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuconv.arguments.call import Operand
 from gpuconv.dispatch.chunked.cuts import part
+from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import Backend, changed
 from gpuconv.functions import convolution, pooling
 from gpuconv.geometry.dtypes import Array
@@ -22,7 +23,14 @@ class BlockCall:
     halos: tuple[int, ...]  # for each spatial axis, both sides' sum
     backend: Backend
     tuning: bool
+    list_weight: bool  # as an array it would widen the result
 
+    @property
+    def __name__(self) -> str:
+        """Dask names the tasks after it."""
+        return self.function
+
+    @isolated
     def __call__(
         self, x: Array, weight: Array = None, bias: Array = None, residual: Array = None, block_info: Any = None
     ) -> Array:
@@ -53,9 +61,10 @@ class BlockCall:
                 options |= {"count_include_pad": problem.count_padding, "divisor_override": problem.divisor}
             overhangs = any(axis.covered > axis.before + axis.size + axis.after for axis in window)
             return getattr(pooling, self.function)(x, taps(window), ceil_mode=overhangs, **options)
+        weight = weight.reshape(-1, problem.channels, *taps(window))[channels]
         return getattr(convolution, self.function)(
             x,
-            weight.reshape(-1, problem.channels, *taps(window))[channels],
+            weight.tolist() if self.list_weight else weight,
             None if bias is None else bias[channels],
             groups=self.operand.arrange(x.shape, 1)[1] // problem.channels,
             padding_mode=[axis.mode for axis in window],

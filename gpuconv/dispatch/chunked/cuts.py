@@ -24,6 +24,12 @@ def cut_channels(chunks: Shape, channels: int, filters: int) -> Cuts:
     return Cuts(tuple(count * channels for count in groups), tuple(count * filters for count in groups))
 
 
+def split(chunks: Shape, longest: int) -> Shape:
+    """Cuts each chunk that is too long into nearly equal parts."""
+    counts = [max(ceil_div(chunk, longest), 1) for chunk in chunks]
+    return tuple((chunk + part) // count for chunk, count in zip(chunks, counts) for part in range(count))
+
+
 def _reach(axis: Axis, first: int, stop: int) -> tuple[int, int]:
     """The cells from window `first` to the end of the window before `stop`."""
     return first * axis.stride - axis.before, (stop - 1) * axis.stride - axis.before + axis.span

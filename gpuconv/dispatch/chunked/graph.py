@@ -1,6 +1,7 @@
 """Builds the lazy result from Dask's rechunking, overlap and map_blocks."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,16 +11,25 @@ import numpy as np
 from dask.array.utils import meta_from_array
 from dask.utils import parse_bytes
 
-from gpuconv.arguments.call import Call, Request, Spec
-from gpuconv.dispatch.adoption import adopt_all, spec
+from gpuconv.arguments.call import Call, Request, Result, Spec
+from gpuconv.arguments.promotion import is_weak
+from gpuconv.dispatch.adoption import adopt, adopt_all, spec
 from gpuconv.dispatch.chunked.block import BlockCall
-from gpuconv.dispatch.chunked.cuts import Cuts, cut_channels, cut_space
+from gpuconv.dispatch.chunked.cuts import Cuts, cut_channels, cut_space, split
 from gpuconv.dispatch.explain import Explanation, explain
 from gpuconv.dispatch.kinds import is_dask_array
 from gpuconv.dispatch.settings import Backend, Settings
-from gpuconv.geometry.dtypes import Array
+from gpuconv.dispatch.weights import noting_lists
+from gpuconv.geometry.dtypes import Array, is_inexact
 from gpuconv.geometry.problems import Conv, Pool
-from gpuconv.geometry.window import Axis, Padding
+from gpuconv.geometry.window import Axis, Padding, ceil_div
+
+
+def _lazy(name: str, value: Any, sample: Array) -> Array:
+    if is_dask_array(value):
+        # A chunk may hide a mask that the metadata does not show, and that joining chunks would drop.
+        return value.map_blocks(partial(adopt, name), dtype=sample.dtype, meta=sample)
+    return None if value is None else da.from_array(sample, -1, name=False, asarray=False)
 
 
 def _checked(request: Request, values: tuple[Any, ...], out: Any) -> tuple[Call, list[Array]]:
@@ -35,10 +45,7 @@ def _checked(request: Request, values: tuple[Any, ...], out: Any) -> tuple[Call,
         if is_dask_array(value) and np.isnan(value.shape).any():
             raise ValueError(f"{name} has unknown chunk sizes, shape {value.shape}; call {name}.compute_chunk_sizes()")
     samples = adopt_all(names, tuple(meta_from_array(value) if is_dask_array(value) else value for value in values))
-    arrays = [
-        value if value is None or is_dask_array(value) else da.from_array(sample, -1, name=False, asarray=False)
-        for value, sample in zip(values, samples)
-    ]
+    arrays = list(map(_lazy, names, values, samples))
     specs = [None if a is None else Spec(a.shape, (0,) * a.ndim, spec(s).dtype) for a, s in zip(arrays, samples)]
     call = request.describe(tuple(specs))
     if len(call.results) > 1:
@@ -46,11 +53,21 @@ def _checked(request: Request, values: tuple[Any, ...], out: Any) -> tuple[Call,
     return call, arrays
 
 
-def _join_groups(x: Array, index: int, chunks: tuple[int, ...]) -> Array:
-    """Gives x these channel chunks, and shrinks the others if that makes blocks larger than Dask's limit."""
-    grown = prod(x.chunksize) // x.chunksize[index] * max(chunks) * x.itemsize
-    too_large = max(chunks) > x.chunksize[index] and grown > parse_bytes(dask.config.get("array.chunk-size"))
-    return x.rechunk((dict.fromkeys(range(x.ndim), "auto") if too_large else {}) | {index: chunks})
+def _fit(x: Array, axes: Any, itemsize: int, problem: Conv | Pool, channels: Cuts) -> Array:
+    """Gives x these channel chunks, and cuts other axes until no block or result outgrows both x's and Dask's limit."""
+    batch_axis, channel_axis, *space = axes
+    allowed = max(parse_bytes(dask.config.get("array.chunk-size")), prod(x.chunksize) * x.itemsize)
+    result_bytes = max(channels.outputs) * itemsize / prod(axis.stride for axis in problem.window)
+    cell_bytes = max(max(channels.inputs) * x.itemsize, result_bytes)
+    longest = {index: x.chunksize[index] for index in range(x.ndim) if index != channel_axis}
+    while prod(longest.values()) * cell_bytes > allowed:
+        # The batch goes first, as it needs no halos.
+        long = [index for index, axis in zip(space, problem.window) if longest[index] >= 2 * axis.span]
+        index = batch_axis if longest.get(batch_axis, 1) > 1 else max(long, key=longest.__getitem__, default=None)
+        if index is None:
+            break
+        longest[index] = ceil_div(longest[index], 2)
+    return x.rechunk(tuple(split(c, longest[i]) if i in longest else channels.inputs for i, c in enumerate(x.chunks)))
 
 
 def _unwrap(x: Array, index: int, axis: Axis) -> tuple[Array, Axis]:
@@ -63,13 +80,13 @@ def _unwrap(x: Array, index: int, axis: Axis) -> tuple[Array, Axis]:
     return da.concatenate(parts, index), replace(axis, size=size, before=0, after=0, mode=Padding.zeros)
 
 
-def _cut(x: Array, axes: Any, problem: Conv | Pool) -> tuple[Array, Conv | Pool, list[Cuts]]:
+def _cut(x: Array, result: Result, problem: Conv | Pool) -> tuple[Array, Conv | Pool, list[Cuts]]:
     """x and the problem with any circular padding applied, and the cuts along each axis of x."""
+    axes: Any = result.operand.axes
     _, channel_axis, *space = axes
-    cuts, window = {}, []
-    if isinstance(problem, Conv) and channel_axis is not None:
-        cuts[channel_axis] = cut_channels(x.chunks[channel_axis], problem.channels, problem.filters)
-        x = _join_groups(x, channel_axis, cuts[channel_axis].inputs)
+    group = (problem.channels, problem.filters) if isinstance(problem, Conv) else (1, 1)
+    channels = cut_channels((1,) if channel_axis is None else x.chunks[channel_axis], *group)
+    x, cuts, window = _fit(x, axes, result.dtype.itemsize, problem, channels), {channel_axis: channels}, []
     for index, axis in zip(space, problem.window):
         lead = min(axis.before, axis.span - 1)  # so that a result as large as x is chunked as x is
         if axis.mode is Padding.circular:
@@ -94,6 +111,7 @@ def _explanation(task: BlockCall, cuts: list[Cuts], arrays: list[Array]) -> Expl
 
 
 def run_chunked(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> Array:
+    request = noting_lists(request, values)
     call, (x, *others) = _checked(request, values, out)
     (result,) = call.results
     assert isinstance(call.problem, Conv | Pool)
@@ -103,7 +121,7 @@ def run_chunked(request: Request, values: tuple[Any, ...], out: Any, backend: Ba
             raise Explanation(f"{request.name}: lazy, with nothing to compute")
         return da.from_array(np.empty_like(meta, shape=result.shape), -1, name=False, asarray=False)
 
-    x, problem, cuts = _cut(x, result.operand.axes, call.problem)
+    x, problem, cuts = _cut(x, result, call.problem)
     x = x.rechunk(tuple(cut.inputs for cut in cuts))
     arrays = [da.overlap.overlap(x, dict(enumerate(cut.halo for cut in cuts)), "none", allow_rechunk=False)]
     chunks = tuple(cut.outputs for cut in cuts)
@@ -113,7 +131,8 @@ def run_chunked(request: Request, values: tuple[Any, ...], out: Any, backend: Ba
         arrays += [None if array is None else array.rechunk(-1).ravel() for array in shared]
         arrays.append(None if residual is None else residual.rechunk(chunks))
     halos = result.operand.arrange(tuple(sum(cut.halo) for cut in cuts), 0)[2:]
-    task = BlockCall(request.name, problem, result.operand, halos, backend, settings.tuning)
+    list_weight = request.list_weight and is_inexact(x.dtype) and is_weak(others[0].dtype, True)
+    task = BlockCall(request.name, problem, result.operand, halos, backend, settings.tuning, list_weight)
     if settings.explaining:
         raise _explanation(task, cuts, arrays)
-    return da.map_blocks(task, *arrays, token=request.name, chunks=chunks, dtype=result.dtype, meta=meta)
+    return da.map_blocks(task, *arrays, chunks=chunks, dtype=result.dtype, meta=meta)
