@@ -13,6 +13,7 @@ from gpuconv.geometry.window import Shape
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.device import Device, LoadedKernel
 from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.probation import Probation
 
 H100 = Card("NVIDIA H100", 90, 132, 227 << 10, 80 << 30, (13, 0))
 _POINTERS = count(1 << 40, 1 << 40)
@@ -68,5 +69,10 @@ class NullDevice:
 def null_device(card: Card = H100) -> Iterator[NullDevice]:
     """Within the block, gpuconv takes this device for the GPU."""
     device = NullDevice(card)
-    with patch.object(gpu_status, "found", gpu_status.Status(cast(Device, device), None)):
+    with (
+        patch.object(gpu_status, "found", gpu_status.Status(cast(Device, device), None)),
+        patch.object(
+            Probation, "admits", lambda *args, checking: True
+        ),  # a kernel cannot be checked without running it
+    ):
         yield device

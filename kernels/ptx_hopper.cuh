@@ -30,10 +30,27 @@ __device__ inline void arrive_expecting(Barrier* barrier, unsigned bytes) {
                : "memory");
 }
 
-// Returns once the barrier's current phase, counted from 0, does not have this parity.
-__device__ inline void wait_for_phase(Barrier* barrier, unsigned parity) {
-  asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra AGAIN; }"
-               ::"r"(shared_address(barrier)), "r"(parity) : "memory");
+// Returns once the barrier's current phase, counted from 0, does not have this parity. A phase that never ends would
+// hang the GPU, so after about twenty seconds the launch fails instead. A kernel that is `on_trial` must leave the
+// context usable: after about a second the thread exits, and its results stay unwritten.
+__device__ inline void wait_for_phase(Barrier* barrier, unsigned parity, bool on_trial = false) {
+  asm volatile(
+      "{ .reg .pred over, patient, on_trial; .reg .u64 deadline, now;\n"
+      "  mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+      "  @over bra OVER;\n"
+      "  setp.ne.u32 on_trial, %2, 0;\n"
+      "  selp.u64 deadline, 0x80000000, 0x800000000, on_trial;\n"
+      "  mov.u64 now, %%clock64;\n"
+      "  add.u64 deadline, deadline, now;\n"
+      "AGAIN:\n"
+      "  mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+      "  @over bra OVER;\n"
+      "  mov.u64 now, %%clock64;\n"
+      "  setp.lt.u64 patient, now, deadline;\n"
+      "  @patient bra AGAIN;\n"
+      "  @on_trial exit;\n"
+      "  trap;\n"
+      "OVER: }" ::"r"(shared_address(barrier)), "r"(parity), "r"(unsigned(on_trial)) : "memory");
 }
 
 __device__ inline void prefetch_map(const TensorMap* map) {

@@ -7,6 +7,7 @@ struct StageRing {
   static constexpr int BYTES = STAGES * (STAGE_BYTES + 2 * sizeof(ptx::Barrier));
 
   u8* memory;
+  bool on_trial;  // see ptx::wait_for_phase
   unsigned stage = 0, lap = 0;  // laps are counted modulo 2
 
   INLINE u8* data() const { return memory + stage * STAGE_BYTES; }
@@ -28,12 +29,12 @@ struct StageRing {
 
   // After this, the filling warp must start copies of exactly STAGE_BYTES. The first lap does not wait.
   INLINE void claim() const {
-    ptx::wait_for_phase(empty(), lap ^ 1);
+    ptx::wait_for_phase(empty(), lap ^ 1, on_trial);
     if (threadIdx.x % 32 == 0) ptx::arrive_expecting(full(), STAGE_BYTES);
     __syncwarp();
   }
 
-  INLINE void await() const { ptx::wait_for_phase(full(), lap); }
+  INLINE void await() const { ptx::wait_for_phase(full(), lap, on_trial); }
 
   // The warp's products on this stage must be complete. Plain loads from it need a proxy fence, unless they fed those.
   INLINE void release() const {

@@ -16,7 +16,7 @@ struct Params {
   Dimension padded_k;
   Mapping a, b;
   Divisor tiles_m, tiles_n, groups, b_run;
-  index_t jobs, slot_steps, long_slots, whole_vectors;
+  index_t jobs, slot_steps, long_slots, whole_vectors, on_trial;
 };
 
 constexpr int THREADS = 128 * (1 + CONSUMERS), SLABS = TILE_M / CONSUMERS / 64;
@@ -77,7 +77,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
   const Contraction& c = p.c;
   // The shuffle tells the compiler that a warp takes one branch as a whole.
   const unsigned warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
-  Ring ring{shared_memory + (-ptx::shared_address(shared_memory) & 1023)};
+  Ring ring{shared_memory + (-ptx::shared_address(shared_memory) & 1023), p.on_trial != 0};
   if (threadIdx.x == 0) ptx::prefetch_map(&a_map), ptx::prefetch_map(&b_map);
   ring.init();
 

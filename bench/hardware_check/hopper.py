@@ -1,21 +1,19 @@
 """Validates and times the Hopper schedule: `hopper check RESULTS NAME`, or `hopper bench` with bench's arguments.
 
-A wrong barrier hangs a GPU, so each check and each case has a process of its own, under a time limit.
+A wrong barrier ends in a fault that breaks the context, so each check and each case has a process of its own, under a time limit.
 """
 
 import sys
-from contextlib import AbstractContextManager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from bench import command
 from bench.hardware_check.outcomes import record_all
 from bench.hardware_check.runner import Check, Job, Stage
 from gpuconv.dispatch import gpu_status
-from gpuconv.gpu.schedules import convolution, hopper
+from gpuconv.gpu.schedules import hopper
 
 CASES = (
     "dense_nhwc/vae_decoder_512/float16/nhwc/forward",
@@ -28,12 +26,6 @@ CASES = (
     "dense_float32/resnet50_3x3_512/float32/nchw/backward_weight",
 )
 _COMMAND = (sys.executable, "-m", "bench.hardware_check.hopper")
-
-
-def offered() -> AbstractContextManager[Any]:
-    """Within the block, the planner has the schedule among its candidates."""
-    schedules = vars(convolution)["_TUNED"]
-    return patch.object(convolution, "_TUNED", tuple(dict.fromkeys((*schedules, hopper.plans))))
 
 
 def _checks() -> Any:
@@ -51,7 +43,6 @@ def _check_jobs(check: Check) -> list[Job]:
 
 
 def _bench_jobs(check: Check) -> list[Job]:
-    """The times have their own files, since a user cannot get them yet."""
     results = check.folder / "hopper.jsonl"
     bench = [*_COMMAND, "bench", "--device", "gpu", "--json", str(results)]
     jobs = [Job(key, [*bench, "--no-compile", "--no-tune", "--candidates", f"^{key}$"]) for key in CASES]
@@ -67,8 +58,7 @@ HOPPER_STAGES = (
 
 def main(action: str, *arguments: str) -> int:
     if action == "bench":
-        with offered():
-            return command.main(arguments)
+        return command.main(arguments)
     results, name = arguments
     target = import_module("tests.support.targets").Gpu()
     return record_all(Path(results), "test", {f"hopper/{name}": partial(_checks()[name], target)})

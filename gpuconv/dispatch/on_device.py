@@ -17,8 +17,10 @@ from gpuconv.geometry.window import Shape
 from gpuconv.gpu import planner, tuner
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.probation import Probation
 from gpuconv.gpu.program import Program
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
+from gpuconv.gpu.tensor_map import TensorMapRefused
 
 # Shape, strides, dtype, the pointer's low bits and the GPU: all that a plan depends on.
 Signature = tuple[Shape, Shape, DType, int, int]
@@ -58,7 +60,7 @@ def check_one_gpu(names: Sequence[str], gpus: Sequence[int | None]) -> None:
 
 
 def _choose(
-    device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool
+    device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool, *, checking: bool
 ) -> tuple[Call, Plan]:
     """`signatures` has one entry for each array argument, and a last one for `out`."""
     *inputs, out = signatures
@@ -84,17 +86,25 @@ def _choose(
         for position, (operand, signature) in enumerate(zip(operands, [*inputs, out or results[0], *results[1:]]))
         if operand and signature
     }
-    plans = planner.candidates(call.problem, tensors, card)
+    key = request, signatures
+    plans = (
+        plan
+        for plan in planner.candidates(call.problem, tensors, card)
+        if _probation.admits(device, key, plan, checking=checking)
+    )
     written = [result.operand.role for result in call.results]
-    return call, tuner.fastest(device, call.problem, tensors, written, plans) if tuning else plans[0]
+    return call, tuner.fastest(device, call.problem, tensors, written, plans) if tuning else next(plans)
 
 
 @lru_cache(maxsize=1024)
 def _prepare(device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool) -> _Prepared:
-    call, plan = _choose(device, request, signatures, tuning)
+    call, plan = _choose(device, request, signatures, tuning, checking=True)
     operands = [*call.inputs, *(result.operand for result in call.results)]
     roles = [operand.role if operand else None for operand in operands]
     return _Prepared(call, Program(device, plan, roles), list(map(_bounds, signatures)))
+
+
+_probation = Probation(on_drop=_prepare.cache_clear)
 
 
 def _overlaps(arrays: Sequence[Array], out: Array, bounds: list[tuple[int, int]]) -> bool:
@@ -135,9 +145,12 @@ def run_on_device(
     )
     try:
         if settings.explaining:
-            plan = _choose(device, request, signatures, settings.tuning)[1]
+            plan = _choose(device, request, signatures, settings.tuning, checking=settings.tuning)[1]
             raise Explanation(describe_plan(request.name, device.card(), plan))
         call, program, bounds = _prepare(device, request, signatures, settings.tuning)
+    except TensorMapRefused as refusal:  # in tuning
+        _probation.drop(str(refusal))
+        return run_on_device(device, request, arrays, out, settings)
     except _Misaligned as error:
         (position,) = error.args
         if position == len(arrays):
@@ -155,5 +168,9 @@ def run_on_device(
     results = [call.results[0].allocate(empty) if out is None else out]
     if len(call.results) > 1:
         results.append(call.results[1].allocate(empty))
-    program(*arrays, *results)
+    try:
+        program(*arrays, *results)
+    except TensorMapRefused as refusal:  # a map holds an address, so this cannot be known sooner
+        _probation.drop(str(refusal))
+        return run_on_device(device, request, arrays, out, settings)
     return results

@@ -13,6 +13,10 @@ _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _FETCH_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 
 
+class TensorMapRefused(RuntimeError):
+    pass
+
+
 class Element(IntEnum):
     """The driver's numbers."""
 
@@ -73,7 +77,7 @@ def encode(driver: CDLL, wanted: TensorMap, address: int) -> np.void:
         *(_NO_INTERLEAVE, _SWIZZLES[wanted.swizzle], _FETCH_128_BYTES, _FILL_WITH_ZEROS),
     )
     if status:
-        raise RuntimeError(f"the CUDA driver refused {wanted} with error {status}")
+        raise TensorMapRefused(f"the CUDA driver refused {wanted} with error {status}")
     # Drivers up to CUDA 13.1 set a flag that is wrong for arrays under 128 KiB. NVIDIA's CUTLASS clears it too.
     version = c_int()
     driver.cuDriverGetVersion(byref(version))

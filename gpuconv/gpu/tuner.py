@@ -4,10 +4,10 @@ import hashlib
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from statistics import median
 
@@ -64,9 +64,10 @@ def _race(device: Device, trial: Trial, contenders: Sequence[Plan]) -> Plan | No
     return contenders[min(times, key=lambda index: median(times[index]))] if times else None
 
 
-def fastest(device: Device, problem: Problem, tensors: Tensors, written: Sequence[str], plans: Sequence[Plan]) -> Plan:
+def fastest(device: Device, problem: Problem, tensors: Tensors, written: Sequence[str], plans: Iterable[Plan]) -> Plan:
     """`plans` are sorted by estimate, and `written` names the results among `tensors`."""
-    contenders = [plan for plan in plans[:_CONTENDERS] if plan.seconds <= 4 * plans[0].seconds]
+    best = list(islice(plans, _CONTENDERS))
+    contenders = [plan for plan in best if plan.seconds <= 4 * best[0].seconds]
     if len(contenders) == 1:
         return contenders[0]
     entry = _entry(device, problem, tensors, contenders)

@@ -1,4 +1,4 @@
-"""The Hopper schedule, on the emulator and through NVRTC."""
+"""The Hopper schedule."""
 
 import re
 from dataclasses import replace
@@ -25,22 +25,24 @@ from tests.virtual_gpu.executor import total
 CASES = {case.key: case for case in GPU_CASES}
 
 
+@pytest.fixture
+def gpu(gpu):
+    return gpu if gpu.device.card().arch == 90 else pytest.skip("needs a Hopper card")
+
+
 @pytest.mark.parametrize("name", CHECKS)
-def test_a_check_passes_on_the_emulator(gpu, name):
+def test_a_check_passes(gpu, name):
     CHECKS[name](gpu)
 
 
 def hopper_plans(x=(8, 64, 40, 40), w=(64, 64, 3, 3), dtype=np.float16, **options):
-    with hopper.offered():
-        found = plans(gpuconv.conv, phantom(x, dtype, True), phantom(w, dtype, True), **options)
+    found = plans(gpuconv.conv, phantom(x, dtype, True), phantom(w, dtype, True), **options)
     assert len({plan.label for plan in found}) == len(found) > 0
     return list(filter(is_hopper, found))
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "implicit_gemm"])
-def test_the_planner_does_not_offer_it_before_it_has_passed_on_a_gpu(algorithm):
-    arrays = phantom((8, 64, 40, 40), np.float16, True), phantom((64, 64, 3, 3), np.float16, True)
-    assert not any(map(is_hopper, plans(gpuconv.conv, *arrays, algorithm=algorithm)))
+def test_the_planner_offers_it(algorithm):
     assert hopper_plans(algorithm=algorithm)
 
 
@@ -118,14 +120,13 @@ def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflic
 @pytest.mark.parametrize(("precision", "offered"), [("tf32", True), ("full", False)])
 def test_a_large_y_may_be_copied_once_but_not_split(precision, offered):
     y, x = phantom((128, 256, 56, 56), np.float32, True), phantom((128, 64, 56, 56), np.float32, True)
-    with hopper.offered():
-        found = plans(gpuconv.conv_backward_weight, y, x, (256, 64, 1, 1), precision=precision)
+    found = plans(gpuconv.conv_backward_weight, y, x, (256, 64, 1, 1), precision=precision)
     assert any(map(is_hopper, found)) == offered
 
 
 def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(gpu):
     case = Layer((9, 96, 7, 9), (192, 32, 1, 1), groups=3).case("backward_weight", np.float16, last="xwy")
-    with patch("gpuconv.gpu.schedules.blocking.PARTIAL_BYTES", 40_000), hopper.offered():
+    with patch("gpuconv.gpu.schedules.blocking.PARTIAL_BYTES", 40_000):
         case.check_plans(gpu, lambda plan: sum(bool(launch.maps) for launch in plan.launches) > 1)
 
 
@@ -141,8 +142,7 @@ def test_each_address_gets_its_own_map_once(gpu):
 
 def benchmark_kernels():
     """One for each tile, dtype and orientation that the timed cases may use."""
-    with hopper.offered():
-        found = [plan for key in hopper.CASES for plan in plan_case(CASES[key]).plans]
+    found = [plan for key in hopper.CASES for plan in plan_case(CASES[key]).plans]
     kernels = [launch.kernel for plan in found for launch in plan.launches if launch.maps]
     choices = "TILE_M", "TILE_N", "Factor", "SPLIT", "A_ALONG_K"
     return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
@@ -161,8 +161,7 @@ def test_it_compiles_to_an_unbroken_pipeline():
 
 @pytest.mark.parametrize("key", hopper.CASES)
 def test_the_times_of_a_case_are_this_schedules(key):
-    with hopper.offered():
-        assert is_hopper(plan_case(CASES[key]).plans[0])
+    assert is_hopper(plan_case(CASES[key]).plans[0])
 
 
 @pytest.mark.parametrize(("card", "counts"), [(H100, [len(CHECKS), len(hopper.CASES) + 1]), (A100, [0, 0])])
@@ -173,7 +172,7 @@ def test_the_hardware_check_gives_everything_its_own_process(gpu, tmp_path, card
 
 def test_the_hardware_check_records_an_outcome(gpu, tmp_path):
     results = tmp_path / "results.jsonl"
-    with patch.object(targets, "Target", lambda name: gpu):
+    with patch.object(targets, "Gpu", lambda: gpu):
         assert hopper.main("check", str(results), "probe_pixels_4d") == 0
     assert [(record["test"], record["outcome"]) for record in records.read(results)] == [
         ("hopper/probe_pixels_4d", "passed")

@@ -1,6 +1,6 @@
-"""What the Hopper schedule must get right. Each of CHECKS takes a `Target`.
+"""What the Hopper schedule must get right. Each of CHECKS takes a `Gpu`.
 
-They are not gpu-marked tests, because a wrong barrier hangs a GPU: there the hardware check gives each a process.
+A wrong barrier ends in a fault that breaks the context, so the hardware check gives each a process.
 """
 
 from contextlib import contextmanager
@@ -10,7 +10,6 @@ from unittest.mock import patch
 
 import numpy as np
 
-from bench.hardware_check.hopper import offered
 from tests.probes.hopper import PROBES
 from tests.support.convolutions import PASSES, Layer, relative_error, widened
 
@@ -31,9 +30,9 @@ def is_hopper(plan):
 
 @contextmanager
 def few_blocks(target):
-    """Offers the schedule, on a card so small that each block has several jobs and its ring wraps."""
+    """A card so small that each block has several jobs and its ring wraps."""
     card = replace(target.device.card(), multiprocessors=3)
-    with offered(), patch.object(target.device, "card", lambda: card):
+    with patch.object(target.device, "card", lambda: card):
         yield
 
 

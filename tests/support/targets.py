@@ -14,10 +14,12 @@ gives another.
 
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
+from gpuconv.gpu.probation import Probation
 from tests import virtual_gpu
 from tests.support.mirrors import download, mirrors, poisoned_allocation
 from tests.support.planning import candidates_of, installed, planning_with
@@ -80,8 +82,9 @@ class Gpu:
 
     @contextmanager
     def installed(self):
-        """Makes this the GPU that gpuconv uses."""
-        with installed(self.device), self.device.using(self.index):
+        """Makes this the GPU that gpuconv uses. A wrong Hopper kernel is to fail the test, and not to be passed over."""
+        trusting = patch.object(Probation, "admits", lambda *args, checking: True)
+        with installed(self.device), self.device.using(self.index), trusting:
             yield
 
     @contextmanager

@@ -6,12 +6,12 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
 from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.schedules import banded, depthwise, fold, general, patch
+from gpuconv.gpu.schedules import banded, depthwise, fold, general, hopper, patch
 from gpuconv.gpu.schedules.relayout import within_scratch_bound
 from gpuconv.gpu.tensor import Tensors
 
 # Each yields plans for the problems it is good at, and nothing for the rest.
-_TUNED = (depthwise.plans, patch.plans, banded.plans)
+_TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
 
 
 def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterable[Plan]:

@@ -1,6 +1,6 @@
 """Dense layers on Hopper's copy engine and warpgroup products.
 
-This has never run on a GPU, so the planner does not offer it. See docs/hopper.md.
+A process checks each kernel before relying on it (see gpu/probation.py, and docs/hopper.md).
 """
 
 from collections.abc import Iterator

@@ -152,6 +152,7 @@ class Pipeline:
             "slot_steps": steps // slots,
             "long_slots": steps % slots,
             "whole_vectors": c.to.whole_vectors,
+            "on_trial": False,
         }
         return Launch(
             replace(kernel, options=OPTIONS),
