@@ -1,6 +1,6 @@
 """Validates and times the Hopper schedule: `hopper check RESULTS NAME`, or `hopper bench` with bench's arguments.
 
-A wrong barrier ends in a fault that breaks the context, so each check and each case has a process of its own, under a time limit.
+A wrong barrier ends in a fault that breaks the context, so each check and each case has a process of its own.
 """
 
 import sys

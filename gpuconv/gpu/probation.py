@@ -43,7 +43,7 @@ class Probation:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def admits(self, device: Device, call: Hashable, plan: Plan, *, checking: bool) -> bool:
-        """Whether `call` may run this plan. Without `checking`, a kernel that has not been checked is presumed right."""
+        """Whether `call` may run this plan. Without `checking`, an unchecked kernel is presumed right."""
         kernels = dict.fromkeys(launch.kernel for launch in plan.launches if launch.maps)
         if not kernels:
             return True

@@ -199,7 +199,7 @@ def test_right_kernels_pass(new_process, kernels):
 @pytest.mark.parametrize(("card", "instruction"), [(H100, "wgmma"), (A100, "mma")], ids=["H100", "A100"])
 def test_a_resnet_layer_runs_on_the_cards_tensor_cores_by_default(new_process, card, instruction):
     rng, gpu = np.random.default_rng(0), new_process.on(card)
-    x, w = (rng.standard_normal(shape).astype(np.float16) for shape in ((5, 28, 28, 128), (128, 128, 3, 3)))
+    x, w = (rng.standard_normal(shape).astype(np.float16) for shape in ((3, 56, 56, 64), (64, 64, 3, 3)))
     with installed(gpu.device), gpu.device.using(gpu.index):
         options = {"padding": 1, "channels_last": True, "backend": "gpu"}
         assert f" {instruction} " in gpuconv.explain(gpuconv.conv2d, x, w, **options)

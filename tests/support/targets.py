@@ -82,7 +82,7 @@ class Gpu:
 
     @contextmanager
     def installed(self):
-        """Makes this the GPU that gpuconv uses. A wrong Hopper kernel is to fail the test, and not to be passed over."""
+        """Makes this the GPU that gpuconv uses. A wrong Hopper kernel must fail the test, and not be passed over."""
         trusting = patch.object(Probation, "admits", lambda *args, checking: True)
         with installed(self.device), self.device.using(self.index), trusting:
             yield

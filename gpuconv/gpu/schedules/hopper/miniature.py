@@ -1,7 +1,7 @@
 """For any instance of the kernel, a problem of under 1 MB that runs on it.
 
-Layer sizes are not compiled in, so the problem can be chosen for what it exercises: a full tile and a ragged one, a ring
-that wraps, padding, a stride, and a tap along every axis. An input gradient's kernel can run a forward pass as well.
+Layer sizes are not compiled in, so the problem can be chosen for what it exercises: a full tile and a ragged one, a
+ring that wraps, padding, a stride, and a tap along every axis. An input gradient's kernel also runs forward.
 """
 
 from dataclasses import replace
