@@ -21,7 +21,7 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 def is_masked(value: Any) -> bool:
     """True of NumPy's and astropy's masked arrays. The `mask` of a data frame is a method, and does not count."""
-    return isinstance(getattr(value, "mask", None), np.ndarray | np.bool_)
+    return hasattr(value, "mask") and isinstance(value.mask, np.ndarray | np.bool_)
 
 
 def entries(value: Any) -> list[Any] | None:
