@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT64, DType
 from gpuconv.geometry.window import Shape
@@ -17,10 +18,6 @@ CACHE_BYTES = 1 << 20  # a block that is passed over many times
 PRODUCT_BYTES = 1 << 22  # a block that BLAS reads once; anything smaller spends its time in Python
 MAX_BYTES = 1 << 23  # no scratch array is much larger, and only a few are alive at once
 SHORT_SUM = 16  # this many terms can be added one by one at their own precision
-
-# glibc gives freed memory back to the system beyond twice the largest array freed so far. Without this one, which is
-# never touched, a program with only small arrays would fault its scratch in afresh on every call, at thrice the time.
-np.empty(31 << 20, np.uint8)
 
 
 class Method(NamedTuple):
@@ -88,6 +85,6 @@ def add_up(parts: Iterable[np.ndarray]) -> np.ndarray | None:
             total = part
             continue
         if count == SHORT_SUM:
-            total = total.astype(widened(total.dtype), copy=False)
+            total = scratch.as_type(total, widened(total.dtype))
         total += part
     return total

@@ -6,13 +6,13 @@ from math import prod
 
 import numpy as np
 
+from gpuconv.cpu import scratch
+from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Shape, round_up
 
 Slices = tuple[slice, ...]
 Step = Callable[[Slices], None]  # moves the block at a key, which leaves the last axis whole
 
-CACHE_LINE = 64
 _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
 _FEW_ROWS, _LONG_ROW = 256, 1024
 
@@ -41,7 +41,7 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
     order = sorted(range(source.ndim), key=lambda i: -abs(source.strides[i]))
     ordered = source.transpose(order)
     inner = prod(ordered.shape[order.index(axis) + 1 :])
-    apart = np.empty((source.size // inner, inner | 1), source.dtype)[:, :inner].reshape(ordered.shape)
+    apart = scratch.empty((source.size // inner, inner | 1), source.dtype)[:, :inner].reshape(ordered.shape)
     np.copyto(*by_rows(apart, ordered))
     return apart.transpose(np.argsort(order))
 
@@ -78,30 +78,3 @@ def in_turn(moves: Sequence[Step]) -> Step:
             move(key)
 
     return moves[0] if len(moves) == 1 else all_of_them
-
-
-def clear(array: np.ndarray) -> None:
-    """Bytes are set twice as quickly as numbers."""
-    (array.reshape(-1).view(np.uint8) if array.flags.c_contiguous else array).fill(0)
-
-
-def strided_view(memory: np.ndarray, shape: Shape, steps: Sequence[int], start: int = 0) -> np.ndarray:
-    """A view of a contiguous array. Steps and start count elements."""
-    item = memory.itemsize
-    return np.ndarray(shape, memory.dtype, memory, start * item, [step * item for step in steps])
-
-
-def round_to_cache_lines(length: int, dtype: DType) -> int:
-    """Rounded up to whole cache lines, which are also BLAS's vectors."""
-    return round_up(length, CACHE_LINE // dtype.itemsize)
-
-
-def unaliased_pitch(length: int, dtype: DType) -> int:
-    """A step of at least this length between runs that start on cache lines, and in different sets of the cache."""
-    return round_to_cache_lines(length, dtype) | CACHE_LINE // dtype.itemsize
-
-
-def aligned(shape: Shape, dtype: DType) -> np.ndarray:
-    """Uninitialised, and starting on a cache line."""
-    memory = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)

@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import SHORT_SUM, cover, widened
-from gpuconv.cpu.copying import clear
 from gpuconv.cpu.tiles.axes import AnyAxis, Index, TileAxis, reaching, tile_axis
 from gpuconv.cpu.tiles.padded import in_space, is_empty, outer, windows_along
 from gpuconv.geometry.boxes import Box, pieces
@@ -32,10 +32,10 @@ def sum_type(axes: Sequence[AnyAxis], dtype: DType) -> DType:
 def summing_into(target: np.ndarray, dtype: DType, dense: bool = False) -> Iterator[np.ndarray]:
     """Zeros of `dtype` that end up in `target`, which they are if it will do. `dense` ones are in C order."""
     if target.dtype == dtype and target.flags.aligned and (target.flags.c_contiguous or not dense):
-        clear(target)
+        scratch.filled(target)
         yield target
     else:
-        total = np.zeros_like(target, dtype, "C" if dense else "K")
+        total = scratch.zeros(target.shape, dtype) if dense else scratch.filled(scratch.empty_like(target, dtype))
         yield total
         target[...] = total
 
@@ -56,7 +56,7 @@ def _fold_axis(terms: np.ndarray, axis: int, along: TileAxis, dtype: DType) -> n
     shape[axis] = along.length
     if along.taps == 1 or (along.positions == 1 and len(terms) == 1):
         return np.broadcast_to(terms[0], shape)
-    tile = np.empty_like(terms[0], dtype, shape=shape)
+    tile = scratch.empty_like(terms[0], dtype, shape)
     target = windows_along(tile, axis, along)
     terms = np.broadcast_to(terms, target.shape)
     if along.positions < along.taps:

@@ -1,6 +1,7 @@
 """Scratch and work stay bounded, whichever part of a problem is large."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,15 +15,20 @@ def ones(*shape, dtype=np.float32):
 
 
 def scratch_of(call):
-    """The results of `call()`, and the most memory it held besides them, in MiB."""
+    """The result of `call()`, and the most memory it held besides, in MiB. A new thread has no arena yet."""
+
+    def on_cpu():
+        with g.use_backend("cpu"):
+            return call()
+
     tracemalloc.start()
     try:
-        with g.use_backend("cpu"):
-            results = call()
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(on_cpu).result()
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    return results, (peak - held) / 2**20
+    return result, (peak - held) / 2**20
 
 
 I8, C16 = {"dtype": np.int8}, {"dtype": np.complex128}

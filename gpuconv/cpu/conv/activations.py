@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from gpuconv.cpu import scratch
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Activation
 
@@ -31,11 +32,11 @@ def _tail_polynomial(dtype: DType) -> np.ndarray:
 
 
 def _normal_cdf(x: np.ndarray) -> np.ndarray:
-    a = np.minimum(np.abs(x), _FLAT)
-    shifted = a + _PIVOT
-    t = (a - _PIVOT) / shifted
+    a, shifted, t, tail = (scratch.empty_like(x, x.dtype) for _ in range(4))
+    np.minimum(np.abs(x, out=a), _FLAT, out=a)
+    np.divide(np.subtract(a, _PIVOT, out=t), np.add(a, _PIVOT, out=shifted), out=t)
     highest, *others = _tail_polynomial(x.dtype)
-    tail = np.full_like(t, highest)
+    tail.fill(highest)
     for coefficient in others:
         tail *= t
         tail += coefficient
@@ -55,4 +56,5 @@ def activate(kind: Activation, x: np.ndarray) -> None:
     elif kind is Activation.gelu:
         x *= _normal_cdf(x)
     elif kind is Activation.silu:
-        x /= 1 + np.exp(-x)
+        divisor = np.negative(x, out=scratch.empty_like(x, x.dtype))
+        x /= np.add(np.exp(divisor, out=divisor), 1, out=divisor)

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import add_up, at, cover, fit
 from gpuconv.cpu.conv import phases
 from gpuconv.cpu.conv.matrices import MAX_K, WIDE_N, batch_inside, matrices, multiply
@@ -37,7 +37,7 @@ def _col2im_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis], dtype: D
 
 def _phases_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis]) -> np.ndarray:
     window = tuple(Axis(a.length, a.taps, a.stride, a.dilation, 0, 0, a.positions) for a in tile_axes)
-    tile = np.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), accumulator(w.dtype))
+    tile = scratch.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), accumulator(w.dtype))
     phases.input_gradient(y, w, Output(tile, tile.dtype), window)
     return tile
 
@@ -66,6 +66,6 @@ def input_gradient(y: Operand, w: Operand, x: Output, window: Window, by_phases:
         return _phases_tile(grads, weights, tile_axes) if by_phases else _col2im_tile(grads, weights, tile_axes, dtype)
 
     for box in cover(x.array.shape, (block[0], groups, channels, *cells)):
-        total = np.zeros(tuple(map(len, box)), dtype)
+        total = scratch.zeros(tuple(map(len, box)), dtype)
         scatter(total, box[3:], window, block[1:], tap_block, partial(tile, at(*box[:3])))
         x.part(at(*box)).finish(total)

@@ -11,21 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import alike_blocks
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
-from gpuconv.cpu.copying import (
-    Slices,
-    Step,
-    aligned,
-    clear,
-    in_turn,
-    round_to_cache_lines,
-    strided_view,
-    unaliased_pitch,
-)
+from gpuconv.cpu.copying import Slices, Step, in_turn
+from gpuconv.cpu.scratch import strided_view, unaliased_pitch, whole_vectors
 from gpuconv.cpu.tiles.flat import SLACK
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions, taps
@@ -85,23 +77,23 @@ class _Terms:
     def __init__(self, y: Operand, x: Output, window: Window, counts: Shape) -> None:
         (images, groups, channels), dtype, (before, after, pitches) = counts, x.dtype, _margins(window)
         row, image, *later = dense_strides((1, images, *pitches[1:]), range(len(window) + 1))
-        filters, width = y.array.shape[2], round_to_cache_lines(window[0].positions * row, dtype)
+        filters, width = y.array.shape[2], whole_vectors(window[0].positions * row, dtype)
         self._images, self._image, self._steps = images, image, (row, *later)
         # NumPy keeps a product of one term from BLAS, so that gets a second of zeros.
-        grads = aligned((groups, max(filters, 2), unaliased_pitch(width, dtype)), dtype)
-        clear(grads)
+        grads = scratch.empty((groups, max(filters, 2), unaliased_pitch(width, dtype)), dtype)
+        scratch.filled(grads)
         self.grads, steps = grads[..., :width], (image, grads[0].size, grads.shape[2], *self._steps)
         self.load = y.reader(strided_view(grads, (images, groups, filters, *positions(window)), steps))
 
-        self._start = round_to_cache_lines(sum(map(prod, zip(before, self._steps))), dtype)
-        end = sum(map(prod, zip(after, self._steps))) + row + round_to_cache_lines(1, dtype)
-        self._terms = aligned(
+        self._start = whole_vectors(sum(map(prod, zip(before, self._steps))), dtype)
+        end = sum(map(prod, zip(after, self._steps))) + row + whole_vectors(1, dtype)
+        self._terms = scratch.empty(
             (groups, channels, *taps(window), unaliased_pitch(self._start + width + end, dtype)), dtype
         )
         runs = self._terms.reshape(groups, -1, self._terms.shape[-1])
         runs[..., : self._start] = runs[..., self._start + width :] = 0
         self.products = runs[..., self._start : self._start + width]
-        self._scratch = cache(partial(aligned, dtype=dtype))  # the phases take turns
+        self._scratch = cache(partial(scratch.empty, dtype=dtype))  # the phases take turns
         self.store = in_turn([self._phase(x, phase) for phase in product(*map(axis_phases, window))])
 
     def _shifted(self, phase: tuple[Phase, ...]) -> tuple[int, list[tuple[int, int]]]:
@@ -116,7 +108,7 @@ class _Terms:
 
     def _phase(self, x: Output, phase: tuple[Phase, ...]) -> Step:
         sums, (start, axes), extents = self._terms, self._shifted(phase), [part.axis.positions for part in phase]
-        lead, length, products = sums.shape[:2], round_to_cache_lines(extents[0] * self._steps[0], sums.dtype), []
+        lead, length, products = sums.shape[:2], whole_vectors(extents[0] * self._steps[0], sums.dtype), []
         apart = [stride // sums.itemsize for stride in sums.strides[:2]]
         if axes:
             counts, steps = zip(*axes[::-1])

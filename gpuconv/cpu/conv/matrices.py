@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import SHORT_SUM, at
-from gpuconv.cpu.copying import aligned, copy
+from gpuconv.cpu.copying import copy
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, ceil_div
@@ -40,7 +41,7 @@ def matrices(array: np.ndarray, shape: Shape) -> np.ndarray:
     view = view_matrices(array, shape, array.dtype)
     if view is not None:
         return view
-    packed = aligned(array.shape, array.dtype)
+    packed = scratch.empty(array.shape, array.dtype)
     copy(packed, array)
     return packed.reshape(shape)
 
@@ -49,16 +50,16 @@ def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.n
     """`left @ right` as a sum of shorter products."""
     first, *others = at(*pieces(left.shape[-1], ceil_div(left.shape[-1], parts)))
     total = np.matmul(left[..., first], right[..., first, :], out=out)
-    term = None
+    term = scratch.empty(total.shape, total.dtype)
     for part in others:
-        term = np.matmul(left[..., part], right[..., part, :], out=term)
-        total += term
+        total += np.matmul(left[..., part], right[..., part, :], out=term)
     return total
 
 
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None, parts: int = 1) -> np.ndarray:
     """`left @ right`, summed in at least this many parts."""
     rows, terms, columns = *left.shape[-2:], right.shape[-1]
+    out = scratch.empty((*right.shape[:-2], rows, columns), right.dtype) if out is None else out
     if terms == 1:  # NumPy keeps this from BLAS, and is slow at it
         return np.multiply(left, right, out=out)
     if min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT * parts:

@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, cover, fit
 from gpuconv.cpu.conv.correlation import correlate
 from gpuconv.cpu.conv.operands import Operand, Output
@@ -67,7 +67,7 @@ def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
             Axis(axis.positions, phases.steps, 1, 1, phases.steps - 1 - q.start, q.stop - axis.positions, len(q))
             for axis, phases, q in zip(window, every, qs)
         )
-        lead, sums = at(images, groups), np.empty((len(images), len(groups), members, *map(len, qs)), x.dtype)
+        lead, sums = at(images, groups), scratch.empty((len(images), len(groups), members, *map(len, qs)), x.dtype)
         correlate(y.part(*lead), weight.part(lead[1]), Output(sums, x.dtype), sliding)
         sums = sums.reshape(*sums.shape[:2], -1, *strides, *sums.shape[3:])
         for phase in product(*map(range, strides)):

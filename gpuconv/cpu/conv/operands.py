@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
@@ -43,7 +43,7 @@ class Operand(NamedTuple):
     def converted(self, block: np.ndarray) -> np.ndarray:
         if self.dtype.itemsize == 2 and self.array.dtype != self.dtype:
             block = block.astype(self.dtype)
-        block = block.astype(accumulator(self.dtype), copy=False)
+        block = scratch.as_type(block, accumulator(self.dtype))
         block = np.nan_to_num(block, posinf=0, neginf=0) if self.finite else block
         return block.conj() if self.conjugate else block
 
@@ -130,7 +130,7 @@ class Output(NamedTuple):
                     np.setbufsize(_LONG_PLANE)
                 sums += self.bias.astype(self.dtype, copy=False)
         if self.residual is not None:
-            sums += self.residual.astype(self.dtype, copy=False)
+            sums += scratch.as_type(self.residual, self.dtype)
         if self.activation is not Activation.none:
             in_memory_order: Any = sums.transpose(slowest_first(sums.strides)[0])
             for box in boxes(in_memory_order.shape, blocks.CACHE_BYTES // 4 // sums.itemsize):

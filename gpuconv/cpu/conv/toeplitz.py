@@ -10,11 +10,12 @@ from math import prod
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, cover, fit, sum_along, widened
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, multiply_in_parts
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.copying import aligned, clear, copy, strided_view
+from gpuconv.cpu.copying import copy
+from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.tiles.axes import around
 from gpuconv.cpu.tiles.flat import flat_axis, unstrided_flat_axis
 from gpuconv.cpu.tiles.padded import in_space
@@ -63,7 +64,7 @@ class _Runs:
         rounds = ceil_div(prod(extents), turns * width * stride)
         rows = len(pieces(rounds, MAX_SERIAL_K)[0])
         shape, length = (groups, ceil_div(rounds, rows), turns, rows), round_up(rounds, rows) * turns * width
-        flat, results = np.zeros((groups, length * stride + cells), dtype), aligned((groups, length), dtype)
+        flat, results = scratch.zeros((groups, length * stride + cells), dtype), scratch.empty((groups, length), dtype)
         tile_axes, apart = [along.tile_axes[0] for along in flat_axes], (rows * turns * width, width, turns * width)
         tile = strided_view(
             flat, (images, groups, 1, *[a.length for a in tile_axes]), (steps[0], len(flat[0]), 0, *steps[1:])
@@ -73,7 +74,7 @@ class _Runs:
         self.y = strided_view(results, (*shape, width), (length, *apart, 1))
         across = [step // stride for step in steps[:-1]]
         self.true = strided_view(results, (images, groups, 1, *counts[1:]), (across[0], length, 0, *across[1:], 1))
-        clear(results)
+        scratch.filled(results)
 
 
 def _blocks(x: Operand, dtype: DType, window: Window) -> Iterator[tuple[_Runs, tuple[slice, ...]]]:
@@ -86,12 +87,12 @@ def _blocks(x: Operand, dtype: DType, window: Window) -> Iterator[tuple[_Runs, t
     room = blocks.CACHE_BYTES // dtype.itemsize
     block = fit(extents[1:], size, room)
     block = (max(room // (size(block) + prod(_matrix_shape(last))), 1), *block)
-    scratch = lru_cache(1)(partial(_Runs, dtype))
+    runs_for = lru_cache(1)(partial(_Runs, dtype))
     for space in cover(extents[2:], block[2:]):
         cells, local, places = zip(*map(around, window, space))
         source, axes = x._replace(array=in_space(x.array, at(*cells))), list(zip(local, places))
         for groups, images in cover(extents[:2], block[:2]):
-            runs = scratch(len(groups), len(images), *axes)
+            runs = runs_for(len(groups), len(images), *axes)
             source.loader(runs.tile, runs.tile_axes)(at(images, groups))
             yield runs, at(images, groups, range(1), *space)
 
@@ -115,7 +116,8 @@ def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     total = np.zeros(w.array.shape, widened(w.dtype))
     for runs, index in _blocks(x, w.dtype, window):
         copy(runs.true, y.converted(y.array[index]))
-        products = np.matmul(runs.x.swapaxes(3, 4), runs.y)
+        products = scratch.empty((*runs.x.shape[:3], runs.x.shape[4], runs.y.shape[4]), w.dtype)
+        np.matmul(runs.x.swapaxes(3, 4), runs.y, out=products)
         matrices = sum_along(products.reshape(len(products), -1, *products.shape[3:]), 1)
         total[index[1]] += _diagonals(matrices, window[-1]).sum(1, total.dtype).reshape(-1, *total.shape[1:])
     w.finish(total)

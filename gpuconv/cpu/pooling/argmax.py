@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, native
 from gpuconv.cpu.copying import Slices, in_turn
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
@@ -16,7 +16,7 @@ from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
 from gpuconv.cpu.tiles.axes import TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load, windows
 from gpuconv.geometry.boxes import Box, boxes
-from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
+from gpuconv.geometry.dtypes import INT64, DType, accumulator, is_inexact
 from gpuconv.geometry.window import Shape
 
 FEW_TAPS = 32  # up to here, comparing tap by tap beats an argmax per window
@@ -59,7 +59,7 @@ def _flat(steps: Shape, cells: Sequence[np.ndarray]) -> np.ndarray:
 
 def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """`table[keys]`, but quicker, and laid out like `keys`, which has no gaps."""
-    found = np.empty_like(keys, table.dtype)
+    found = scratch.empty_like(keys, table.dtype)
     table.take(keys.ravel("K"), out=found.ravel("K"), mode="wrap")
     return found
 
@@ -131,7 +131,7 @@ class Argmax:
                 fill(planes)
                 best, least = sweep.results, np.minimum.reduce(sweep.run)
             if least == least:
-                offsets = self._finder().astype(np.intp)
+                offsets = scratch.as_type(self._finder(), INT64)
             else:
                 best, offsets = _tile_maxima(x[planes], cut, self._positions, self._steps)
             if not least > self._lowest and (ties_with_padding := best == self._lowest).any():

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, alike_blocks, at, cover, has_channels_last, native
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.average import divisors_at, is_global, real_parts
@@ -48,7 +48,7 @@ def _sweep_shares(problem: Pool, cut: Blocking, dy: np.ndarray, dx: np.ndarray) 
             shares.append((len(part), range(first, first + len(over) * axis.stride, axis.stride)))
         for counts, alike in alike_blocks(dx.shape[:2], cut.block):
             sweep = sweep_for(counts, *shares)
-            divided = np.empty_like(sources[: counts[0], : counts[1]], dtype)
+            divided = scratch.empty_like(sources[: counts[0], : counts[1]], dtype)
             add, store = sweep.over(divided), sweep.into(targets)
             for planes in alike:
                 np.divide(sources[planes].astype(dtype, copy=False), divisors, out=divided)

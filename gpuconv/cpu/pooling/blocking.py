@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import SHORT_SUM, cover, fit, has_channels_last
 from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, around, tile_axis, tile_length
 from gpuconv.cpu.tiles.padded import is_empty, windows_along
@@ -138,7 +138,7 @@ def is_one_run(tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> bool:
 
 
 def _combine(operation: np.ufunc, taps: np.ndarray) -> np.ndarray:
-    total = operation(taps[0], taps[1])
+    total = operation(taps[0], taps[1], out=scratch.empty_like(taps[0], taps.dtype))
     for tap in taps[2:]:
         operation(total, tap, out=total)
     return total

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu.copying import CACHE_LINE, Slices, Step, aligned, in_turn, strided_view, writer
+from gpuconv.cpu import scratch
+from gpuconv.cpu.copying import Slices, Step, in_turn, writer
+from gpuconv.cpu.scratch import CACHE_LINE, strided_view
 from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, unstrided_flat_axis
 from gpuconv.cpu.tiles.padded import loader
 from gpuconv.geometry.boxes import dense_strides
@@ -82,7 +84,7 @@ class Sweep:
 
     def __init__(self, operation: np.ufunc, plan: SweepPlan, dtype: DType, fill: Any) -> None:
         phases = list(product(*[along.tile_axes for along in plan.flat_axes]))
-        self._plan, self.run = plan, aligned((len(phases) * plan.flat,), dtype)
+        self._plan, self.run = plan, scratch.empty((len(phases) * plan.flat,), dtype)
         self.run.fill(fill)
         self._tiles = [
             (
@@ -98,7 +100,7 @@ class Sweep:
             terms = [self.run[start : start + stage.length] for start in stage.starts]
             source = sources.setdefault(stage.axis, self.run)
             terms += [source[stage.odd : stage.odd + stage.length]] if stage.odd else []
-            self.run = (roomy := aligned((stage.length + 8,), dtype))[: stage.length]
+            self.run = (roomy := scratch.empty((stage.length + 8,), dtype))[: stage.length]
             self._stages.append((terms, self.run))
             for i, term in enumerate(terms[1:]):
                 self._steps.append(partial(operation, self.run if i else terms[0], term, out=self.run))
@@ -131,9 +133,9 @@ class Sweep:
         whole = sum((along.taps - 1) * jump for along, jump in zip(plan.flat_axes, jumps))
         dtype = np.min_scalar_type(whole)
         longest = plan.stages[0].length if plan.stages else len(self.run)
-        hits, others, earlier = np.empty(longest, bool), np.empty(longest, dtype), None
+        hits, others, earlier = scratch.empty((longest,), np.dtype(bool)), scratch.empty((longest,), dtype), None
         for stage, (terms, best) in zip(plan.stages, self._stages):
-            hit, other, found = hits[: stage.length], others[: stage.length], np.empty(stage.length, dtype)
+            hit, other, found = hits[: stage.length], others[: stage.length], scratch.empty((stage.length,), dtype)
             for tap, start, term in zip(stage.taps, stage.starts, terms):
                 short: Any = np.array((stage.taps[-1] - tap) * jumps[stage.axis], dtype)
                 target = other if tap else found

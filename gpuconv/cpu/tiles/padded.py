@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.copying import Slices, Step, in_turn, reader
 from gpuconv.cpu.tiles.axes import Index, TileAxis
 from gpuconv.geometry.dtypes import DType
@@ -57,7 +58,8 @@ def load(
         cells = [cell for along in tile_axes for _, cell in along.moves]
         if all(isinstance(cell, slice) for cell in cells):
             return x[..., *cells]
-    tile = np.empty_like(x, dtype, order, shape=(*x.shape[: -len(tile_axes)], *[along.length for along in tile_axes]))
+    shape = (*x.shape[: -len(tile_axes)], *[along.length for along in tile_axes])
+    tile = scratch.empty(shape, dtype) if order == "C" else scratch.empty_like(x, dtype, shape)
     if any(along.padded for along in tile_axes):
         tile.fill(fill)
     loader(tile, tile_axes, x)(())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import fit
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, SMALL_PRODUCT, WIDE_N
-from gpuconv.cpu.copying import CACHE_LINE
+from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.cpu.tiles.axes import tile_axis
 from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of
 from gpuconv.geometry.boxes import dense_strides, pieces

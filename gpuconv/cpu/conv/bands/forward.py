@@ -4,11 +4,13 @@ from math import isfinite
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import at, has_channels_last, runs
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
-from gpuconv.cpu.conv.bands.lowering import Scratch, batches
+from gpuconv.cpu.conv.bands.lowering import LoweredTile, batches
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.copying import by_rows, strided_view
+from gpuconv.cpu.copying import by_rows
+from gpuconv.cpu.scratch import strided_view
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window, ceil_div
 
@@ -21,7 +23,7 @@ def _matrix(weights: np.ndarray, block: Blocking) -> np.ndarray:
         return weights
     shift = block.stride * block.depth
     length = (block.band_height - 1) * shift + weights.shape[-1]
-    matrix = np.zeros((groups, 1, block.band_height * filters, length), weights.dtype)
+    matrix = scratch.zeros((groups, 1, block.band_height * filters, length), weights.dtype)
     steps = (matrix[0].size, filters * length + shift, length, 1)
     target, source = by_rows(strided_view(matrix, (groups, block.band_height, *weights.shape[2:]), steps), weights)
     target[...] = source
@@ -31,12 +33,12 @@ def _matrix(weights: np.ndarray, block: Blocking) -> np.ndarray:
 class _Products:
     """The products of a scratch's tiles with their bands."""
 
-    def __init__(self, matrix: np.ndarray, scratch: Scratch, block: Blocking) -> None:
-        self._matrix, self._scratch, self._block, self._results = matrix, scratch, block, scratch.results()
-        self.sums, self._products = scratch.true(self._results), []
+    def __init__(self, matrix: np.ndarray, lowered_tile: LoweredTile, block: Blocking) -> None:
+        self._matrix, self._scratch, self._block, self._results = matrix, lowered_tile, block, lowered_tile.results()
+        self.sums, self._products = lowered_tile.true(self._results), []
         # The later parts of a long sum go to a spare array first.
-        spares = scratch.cut(scratch.results() if block.parts > 1 else self._results)
-        for (*_, span), x, y, spare in zip(scratch.bands, scratch.x, scratch.cut(self._results), spares):
+        spares = lowered_tile.cut(lowered_tile.results() if block.parts > 1 else self._results)
+        for (*_, span), x, y, spare in zip(lowered_tile.bands, lowered_tile.x, lowered_tile.cut(self._results), spares):
             left = matrix[:, :, : y.shape[2], span]
             for rows in at(*pieces(x.shape[2], ceil_div(matrix.shape[-1], block.parts))) or [slice(0)]:
                 self._products.append((left[..., rows], x[:, :, rows], spare if rows.start else y, y))
@@ -49,17 +51,17 @@ class _Products:
 
     def _confine(self, groups: slice) -> None:
         """Undoes the NaNs that the band's zeros made. Results that are finite without them keep their usual bits."""
-        matrix, scratch, results = self._matrix[groups], self._scratch, self._results
-        filters, shift, plain = results.shape[2], self._block.stride * self._block.depth, scratch.results()
+        matrix, lowered_tile, results = self._matrix[groups], self._scratch, self._results
+        filters, shift, plain = results.shape[2], self._block.stride * self._block.depth, lowered_tile.results()
         length = matrix.shape[-1] - (self._block.band_height - 1) * shift
-        for (*_, count, _, span), x, y in zip(scratch.bands, scratch.x, scratch.cut(plain)):
+        for (*_, count, _, span), x, y in zip(lowered_tile.bands, lowered_tile.x, lowered_tile.cut(plain)):
             for position in range(count):
                 low, high = np.clip([position * shift, position * shift + length], span.start, span.stop)
                 rows = slice(position * filters, (position + 1) * filters)
                 np.matmul(
                     matrix[:, :, rows, low:high], x[:, :, low - span.start : high - span.start], out=y[:, :, rows]
                 )
-        np.nan_to_num(scratch.lowered, copy=False, posinf=0, neginf=0)
+        np.nan_to_num(lowered_tile.lowered, copy=False, posinf=0, neginf=0)
         self._multiply(groups)
         np.copyto(results, plain, where=~(np.isfinite(plain) & np.isfinite(results)))
 
@@ -76,10 +78,10 @@ def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
     for groups in runs(range(shape[0]), block.banded_groups):
         key = (slice(None), *at(groups))
         inputs, outputs, matrix = x.part(*key), y.part(key), _matrix(w.block(groups), block)
-        for scratch, places, planes in batches(inputs, shape[1], window, block):
-            products = _Products(matrix, scratch, block)
+        for lowered_tile, places, planes in batches(inputs, shape[1], window, block):
+            products = _Products(matrix, lowered_tile, block)
             for cells, space in places:
-                lower, finish = scratch.lowerer(inputs.part(*cells)), outputs.part(space).finisher(products.sums)
+                lower, finish = lowered_tile.lowerer(inputs.part(*cells)), outputs.part(space).finisher(products.sums)
                 for place in planes:
                     lower(place)
                     products.update(place[1])

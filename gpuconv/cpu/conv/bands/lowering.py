@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import alike_blocks, at, cover, runs
 from gpuconv.cpu.conv.bands.blocking import Blocking, interleaved, later_flat_axes
 from gpuconv.cpu.conv.operands import Operand
-from gpuconv.cpu.copying import Slices, Step, aligned, by_rows, clear, in_turn, round_to_cache_lines, strided_view
+from gpuconv.cpu.copying import Slices, Step, by_rows, in_turn
+from gpuconv.cpu.scratch import strided_view, whole_vectors
 from gpuconv.cpu.tiles.axes import TileAxis, around, tile_axis, without_padding
 from gpuconv.cpu.tiles.flat import FlatAxis
 from gpuconv.geometry.boxes import dense_strides
@@ -68,7 +70,7 @@ def _sections(window: Window, block: Blocking) -> list[Section]:
     return list(sections.values())
 
 
-class Scratch:
+class LoweredTile:
     """The arrays and views that serve every block of a section with one (batch, groups, channels)."""
 
     def __init__(self, lead: Shape, filters: int, dtype: DType, section: Section, block: Blocking) -> None:
@@ -78,17 +80,17 @@ class Scratch:
         self.steps = tuple(steps) if block.flat else dense_strides(self.columns, range(len(steps)))
         used = 1 + sum((count - 1) * step for count, step in zip(self.columns, self.steps))
         # BLAS is slow at partial vectors.
-        width = round_to_cache_lines(used, dtype)
+        width = whole_vectors(used, dtype)
 
         shape = (groups, first.length, channels, *taps, width)
-        self.lowered = aligned(shape, dtype)
+        self.lowered = scratch.empty(shape, dtype)
         if not block.flat and used < width:  # short rows are quicker to clear whole
-            clear(self.lowered if used < 64 else self.lowered[..., used:])
+            scratch.filled(self.lowered if used < 64 else self.lowered[..., used:])
         into = dense_strides(shape, range(len(shape)))
         out_of = (channels * first.length * row, row, first.length * row)
         size = groups * out_of[0] + width + sum(along.reach * step for along, step in zip(later, steps[1:]))
         phases = list(product(*[enumerate(along.tile_axes) for along in later]))
-        flats, self._tiles, self._copies = np.zeros((len(phases), size), dtype), [], []
+        flats, self._tiles, self._copies = scratch.zeros((len(phases), size), dtype), [], []
         for flat, phase in zip(flats, phases):
             tile_axes = [first, *[along for _, along in phase]]
             tile = strided_view(
@@ -125,7 +127,7 @@ class Scratch:
 
     def results(self) -> np.ndarray:
         """A new array (groups, positions, filters, width)."""
-        return aligned(self._shape, self.lowered.dtype)
+        return scratch.empty(self._shape, self.lowered.dtype)
 
     def true(self, rows: np.ndarray) -> np.ndarray:
         """The true windows among these results, as (batch, groups, filters, *positions)."""
@@ -144,9 +146,9 @@ class Scratch:
 
 def batches(
     x: Operand, filters: int, window: Window, block: Blocking
-) -> Iterator[tuple[Scratch, list[tuple[Slices, Slices]], list[Slices]]]:
+) -> Iterator[tuple[LoweredTile, list[tuple[Slices, Slices]], list[Slices]]]:
     """Scratch, with the places in space and the (batch, groups) of the blocks that it serves."""
     shape, dtype = x.array.shape, accumulator(x.dtype)
     for section in _sections(window, block):
         for counts, planes in alike_blocks(shape[:2], (block.columns[0], block.groups)):
-            yield Scratch((*counts, shape[2]), filters, dtype, section, block), section.places, list(planes)
+            yield LoweredTile((*counts, shape[2]), filters, dtype, section, block), section.places, list(planes)

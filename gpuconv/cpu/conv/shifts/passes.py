@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, sum_along, widened
 from gpuconv.cpu.conv.matrices import SMALL_RESULT
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.conv.shifts.planning import Plan, plan
 from gpuconv.cpu.conv.shifts.runs import Runs, batches
-from gpuconv.cpu.copying import Step, aligned, in_turn, reader
+from gpuconv.cpu.copying import Step, in_turn, reader
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window
 
@@ -46,7 +46,7 @@ def _dots(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[
 def _matrices(runs: Runs, shifts: np.ndarray, how: Plan, sums: np.ndarray) -> tuple[Products, Step]:
     """With what copies both sides' shifts into them."""
     (groups, _, height, depth), (lowered, lower) = sums.shape, runs.lowered()
-    rows = aligned(shifts.shape, sums.dtype) if how.after > 1 else shifts
+    rows = scratch.empty(shifts.shape, sums.dtype) if how.after > 1 else shifts
     left = rows.reshape(groups, height, runs.pieces, -1).swapaxes(1, 2)
     right = lowered.reshape(groups, depth, runs.pieces, -1).transpose(0, 2, 3, 1)
     products = [

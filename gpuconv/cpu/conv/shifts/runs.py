@@ -5,21 +5,13 @@ from itertools import product
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import alike_blocks
 from gpuconv.cpu.conv.matrices import WIDE_N
 from gpuconv.cpu.conv.operands import Operand
 from gpuconv.cpu.conv.shifts.planning import Plan
-from gpuconv.cpu.copying import (
-    Slices,
-    Step,
-    aligned,
-    clear,
-    in_turn,
-    reader,
-    round_to_cache_lines,
-    strided_view,
-    unaliased_pitch,
-)
+from gpuconv.cpu.copying import Slices, Step, in_turn, reader
+from gpuconv.cpu.scratch import strided_view, unaliased_pitch, whole_vectors
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions
@@ -34,18 +26,18 @@ class Runs:
         self._dtype, self._lead, self._plan = dtype, (groups, filters), plan
         self._true, self._steps = (images, groups, filters, *positions(window)), (image, row, *later)
         self._shift, self._margin = plan.dilation * row, plan.skipped * row
-        self._results = round_to_cache_lines(window[0].positions * row, dtype)
+        self._results = whole_vectors(window[0].positions * row, dtype)
         self.pieces = ceil_div(images * plan.cells, 8 * WIDE_N if plan.dots else WIDE_N)
-        self.width = self.pieces * round_to_cache_lines(ceil_div(images * plan.cells, self.pieces), dtype)
+        self.width = self.pieces * whole_vectors(ceil_div(images * plan.cells, self.pieces), dtype)
 
         steps, phases = (row, *later), list(product(*[enumerate(along.tile_axes) for along in flat_axes]))
         length = unaliased_pitch(self.width + sum(along.reach * step for along, step in zip(flat_axes, steps)), dtype)
         flats, apart, loaders = (
-            aligned((len(phases), groups, channels, length), dtype),
+            scratch.empty((len(phases), groups, channels, length), dtype),
             (channels * length, length),
             [],
         )
-        clear(flats)
+        scratch.filled(flats)
         self.taps = []  # for each phase, which taps it has and their view (groups, channels, *taps, width)
         for flat, phase in zip(flats, phases):
             tile_axes = [along for _, along in phase]
@@ -62,7 +54,7 @@ class Runs:
         self.load = in_turn(loaders)
 
     def _runs(self, lead: Shape, length: int) -> np.ndarray:
-        return aligned((*lead, unaliased_pitch(length, self._dtype)), self._dtype)
+        return scratch.empty((*lead, unaliased_pitch(length, self._dtype)), self._dtype)
 
     def lowered(self) -> tuple[np.ndarray, Step]:
         """Matrices (groups, depth, width), and what copies all of `taps` into them."""
@@ -81,7 +73,7 @@ class Runs:
         sums = self._runs(self._lead, max(self._results, self.width))
         if after == 1:
             return sums[..., : self.width], None, sums
-        start = round_to_cache_lines(self._margin, self._dtype)
+        start = whole_vectors(self._margin, self._dtype)
         read = (after - 1) * self._shift + self._results - self._margin
         runs = self._runs((groups, filters * after), start + max(self.width, read))
         runs[..., :start] = runs[..., start + self.width :] = 0
@@ -94,7 +86,7 @@ class Runs:
         after = self._plan.after
         start = (after - 1) * self._shift
         runs = self._runs(self._lead, start + max(self._results, self._margin + self.width))
-        clear(runs)
+        scratch.filled(runs)
         steps = (runs[0].size, runs.shape[2], self._shift, 1)
         return self.true(runs, start), strided_view(runs, (*self._lead, after, self.width), steps, self._margin)
 
