@@ -1,9 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# The newest CUDA that the NVIDIA driver supports, as an extra: cuda12, cuda13, or nothing without a driver.
-DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
-GPU_EXTRA := $(if $(DRIVER_CUDA),$(if $(filter 11 12,$(DRIVER_CUDA)),cuda12,cuda13))
+GPU_EXTRA := $(shell sh scripts/cuda_extra.sh)
 comma := ,
 
 .PHONY: demo test lint
