@@ -1,5 +1,6 @@
 """Checks on the arrays themselves, which every backend makes before any work."""
 
+from collections.abc import Sequence
 from math import prod
 
 from gpuconv.arguments.call import Result, Spec
@@ -23,6 +24,13 @@ def check_out(out: Spec, result: Result) -> None:
         raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {result.dtype}")
     if all(out.shape) and not _nests(out):
         raise ValueError(f"out has strides {out.strides}, so its elements may share memory; pass an ordinary array")
+
+
+def check_one_gpu(names: Sequence[str], gpus: Sequence[int | None]) -> None:
+    placed = {name: gpu for name, gpu in zip((*names, "out"), gpus) if gpu is not None}
+    if len(set(placed.values())) > 1:
+        where = ", ".join(f"{name} is on GPU {gpu}" for name, gpu in placed.items())
+        raise ValueError(f"the arrays must be on one GPU, but {where}")
 
 
 def check_indices(problem: Unpool, extremes: tuple[int, int] | None) -> None:

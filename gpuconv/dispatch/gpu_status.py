@@ -24,9 +24,9 @@ def find() -> Status:
     global found
     if found is None:
         try:
-            from gpuconv.gpu import cupy_device
+            from gpuconv.gpu import cupy_device, installation
 
-            found = Status(cupy_device.CupyDevice(), cupy_device.obstacle())
+            found = Status(cupy_device.CupyDevice(), installation.obstacle())
         except Exception as error:  # a broken CuPy raises more than ImportError
             missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
             cause = "CuPy is not installed" if missing else f"loading CuPy failed ({error})"

@@ -31,6 +31,13 @@ def on_device(value: Any) -> bool:
     return bool(status and status.device and isinstance(value, status.device.array_type))
 
 
+def gpu_of(value: Any) -> int | None:
+    """None for anything but a device array."""
+    return value.data.device_id if type(value) is not np.ndarray and on_device(value) else None
+
+
 def is_foreign(value: Any) -> bool:
-    """Whether this is a DLPack array other than NumPy's and CuPy's."""
-    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) and not on_device(value)
+    """Whether this is a DLPack or CUDA array other than NumPy's and CuPy's."""
+    if value is None or isinstance(value, np.ndarray):
+        return False
+    return (hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")) and not on_device(value)

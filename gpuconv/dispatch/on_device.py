@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpuconv.arguments.call import Call, Operand, Request, Spec
 from gpuconv.arguments.promotion import check_dtype
-from gpuconv.dispatch.checks import check_indices, check_out
+from gpuconv.dispatch.checks import check_indices, check_one_gpu, check_out
 from gpuconv.dispatch.explain import Explanation, describe_plan
 from gpuconv.dispatch.settings import Settings
 from gpuconv.geometry.boxes import slowest_first
@@ -50,13 +50,6 @@ def _bounds(signature: Signature | None) -> tuple[int, int]:
         return 0, 0
     ends = [(length - 1) * step for length, step in zip(signature[0], signature[1])]
     return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + signature[2].itemsize
-
-
-def check_one_gpu(names: Sequence[str], gpus: Sequence[int | None]) -> None:
-    placed = {name: gpu for name, gpu in zip((*names, "out"), gpus) if gpu is not None}
-    if len(set(placed.values())) > 1:
-        where = ", ".join(f"{name} is on GPU {gpu}" for name, gpu in placed.items())
-        raise ValueError(f"the arrays must be on one GPU, but {where}")
 
 
 def _choose(

@@ -10,12 +10,12 @@ from gpuconv import cpu
 from gpuconv.arguments.call import Call, Request, Spec
 from gpuconv.dispatch import gpu_status
 from gpuconv.dispatch.adoption import adopt, adopt_all, spec
-from gpuconv.dispatch.checks import check_out
+from gpuconv.dispatch.checks import check_one_gpu, check_out
 from gpuconv.dispatch.explain import Explanation
 from gpuconv.dispatch.foreign import adapter
 from gpuconv.dispatch.foreign.streams import in_order
-from gpuconv.dispatch.kinds import is_foreign, is_tensor, on_device
-from gpuconv.dispatch.on_device import check_one_gpu, run_on_device
+from gpuconv.dispatch.kinds import gpu_of, is_foreign, is_tensor, on_device
+from gpuconv.dispatch.on_device import run_on_device
 from gpuconv.dispatch.on_host import run_on_host
 from gpuconv.dispatch.overlap import is_private
 from gpuconv.dispatch.settings import Backend, Settings
@@ -24,16 +24,12 @@ from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.device import Device
 
 
-def _gpu_of(array: Array | None) -> int | None:
-    return None if array is None or type(array) is np.ndarray else array.data.device_id
-
-
 def _adopt_out(out: Any, first: Array, call: Call) -> Array:
     if not (isinstance(out, np.ndarray) or on_device(out) or is_foreign(out)):
         raise TypeError(f"out must be an array to write into, not {type(out).__name__}")
     target = adopt("out", out)
-    if (_gpu_of(target) is None) != (_gpu_of(first) is None):
-        place = "host" if _gpu_of(first) is None else "GPU"
+    if (gpu_of(target) is None) != (gpu_of(first) is None):
+        place = "host" if gpu_of(first) is None else "GPU"
         raise ValueError(f"out must be on the {place}, as the first array and therefore the result are")
     check_out(Spec(target.shape, target.strides, target.dtype), call.results[0])
     if type(target) is np.ndarray and not target.flags.writeable:
@@ -49,7 +45,7 @@ def _moved(device: Device, arrays: Sequence[Array], to_gpu: bool) -> list[Array]
 def _run(
     request: Request, call: Call, arrays: list[Array], out: Array, private: bool, backend: Backend, settings: Settings
 ) -> list[Any]:
-    gpus = [_gpu_of(array) for array in (*arrays, out)]
+    gpus = [gpu_of(array) for array in (*arrays, out)]
     gpu = next((index for index in gpus if index is not None), None)
     lives_on_gpu = gpus[0] is not None
     use_gpu = backend is Backend.gpu or (backend is Backend.auto and lives_on_gpu)
@@ -89,8 +85,6 @@ def _as_callers_kind(
     owner = adapter(first) if is_foreign(first) else None
     if owner and out is None and not settings.explaining:
         out = owner.allocate(call.results[0], first)
-    if is_tensor(first):
-        settings = settings._replace(transient=True)  # any indices are copied to torch's memory
     target = None if out is None else _adopt_out(out, arrays[0], call)
     results = _run(request, call, arrays, target, is_private(out), backend, settings)
     given = [] if out is None else [out]
@@ -98,7 +92,6 @@ def _as_callers_kind(
 
 
 def _in_order(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> list[Any]:
-    # The work is a function of its own, so that its temporary arrays are freed while their stream is current.
     with in_order((*request.operation.arrays, "out"), (*values, out)):
         return _as_callers_kind(request, values, out, backend, settings)
 

@@ -1,1 +1,1 @@
-"""Plans problems as kernel launches and runs them. Only `cupy_device` imports CuPy."""
+"""Plans problems as kernel launches and runs them. Only `cupy_device` and `installation` import CuPy."""

@@ -3,52 +3,69 @@
 import ctypes
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, lru_cache
-from math import prod
-from typing import Any
+from math import gcd, prod
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 
 from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.card import Card
-from gpuconv.gpu.device import LoadedKernel
+from gpuconv.gpu.device import Lender, LoadedKernel
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.source import source
 from gpuconv.gpu.tensor_map import TensorMap, encode
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
-_OLDEST_ARCH = 53  # the first with float16 comparisons
+_WIDEST_INTEGER = 8
+OUTDATED = "CuPy {} is too old; upgrade it to 14.1 or later"
 
 
-def obstacle() -> str | None:
-    """Why no kernel can run, and the fix; None if they can."""
-    if int(cupy.__version__.split(".")[0]) < 14:
-        return f"CuPy {cupy.__version__} is too old; upgrade it to 14 or later"
-    try:
-        if not cupy.cuda.runtime.getDeviceCount():
-            return "no NVIDIA GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    except RuntimeError as error:
-        return f"CuPy finds no NVIDIA driver or GPU ({error}); install the driver and check that nvidia-smi works"
-    try:
-        supported = [arch for arch in cupy.cuda.nvrtc.getSupportedArchs() if arch >= _OLDEST_ARCH]
-    except (RuntimeError, OSError, ImportError):
-        return "CuPy cannot load NVRTC, the CUDA compiler; install gpuconv's cuda12 or cuda13 extra"
-    cards = list(map(_card, range(cupy.cuda.runtime.getDeviceCount())))
-    if not any(card.arch in supported for card in cards):
-        return (
-            f"{cards[0].name} is sm_{cards[0].arch}, but with this NVRTC the kernels compile for sm_{min(supported)} "
-            f"to sm_{max(supported)}; gpuconv's cuda12 extra covers older cards, and cuda13 the newest"
+class _Handle(NamedTuple):
+    """A `cudaStream_t`, as CuPy takes one."""
+
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
+def _stream(address: int) -> Any:
+    if not hasattr(cupy.cuda.Stream, "from_external"):
+        raise ValueError(
+            f"gpuconv reads other libraries' GPU arrays through CuPy, but {OUTDATED.format(cupy.__version__)}"
         )
-    return None
+    return cupy.cuda.Stream.from_external(_Handle(address))
+
+
+def _pointer(address: int, size: int, owner: object, gpu: int) -> Any:
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, gpu), 0)
+
+
+class _Borrower(NamedTuple):
+    """A CuPy allocator that takes its memory from another library."""
+
+    lend: Lender
+    gpu: int
+
+    def __call__(self, size: int) -> Any:
+        address, owner = self.lend(size)
+        return _pointer(address, size, owner, self.gpu)
+
+
+def _bind_context() -> None:
+    """The driver's functions need a current context, which a new thread lacks."""
+    runtime.setDevice(runtime.getDevice())
 
 
 def _wait(stream: Any, earlier: Any) -> None:
     # A capturing stream may not wait for work outside its graph, nor hold such work up.
-    if stream.ptr != earlier.ptr and _is_capturing(stream) == _is_capturing(earlier):
+    if _is_capturing(stream) == _is_capturing(earlier):
         stream.wait_event(earlier.record(cupy.cuda.Event(disable_timing=True)))
 
 
@@ -57,8 +74,8 @@ def _is_capturing(stream: Any) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _card(index: int) -> Card:
-    found = cupy.cuda.runtime.getDeviceProperties(index)
+def card_of(index: int) -> Card:
+    found = runtime.getDeviceProperties(index)
     return Card(
         name=found["name"].decode(),
         arch=10 * found["major"] + found["minor"],
@@ -87,24 +104,40 @@ class CupyDevice:
     array_type: type = cupy.ndarray
 
     def current(self) -> int:
-        return cupy.cuda.runtime.getDevice()
-
-    def using(self, index: int) -> AbstractContextManager[Any]:
-        return cupy.cuda.Device(index)
+        return runtime.getDevice()
 
     @contextmanager
-    def on_stream(self, stream: Any) -> Iterator[Any]:
+    def using(self, index: int) -> Iterator[None]:
+        previous = self.current()
+        # Selecting a GPU makes a context on it, which takes hundreds of megabytes. A thread without a context has
+        # chosen no GPU, and goes back to the default one only if the process uses that one anyway.
+        goes_back = previous != index and (
+            cupy.cuda.driver.ctxGetCurrent() or cupy.get_default_memory_pool().total_bytes()
+        )
+        runtime.setDevice(index)
+        try:
+            yield
+        finally:
+            if goes_back:
+                runtime.setDevice(previous)
+
+    def stream(self) -> int:
+        return cupy.cuda.get_current_stream().ptr
+
+    @contextmanager
+    def borrowing(self, stream: int, lend: Lender) -> Iterator[None]:
         # Not `with stream`, whose exit forgets a stream that the caller chose with `use()`.
         previous = cupy.cuda.get_current_stream()
-        cupy.cuda.Stream.from_external(stream).use()
+        _stream(stream).use()
         try:
-            yield previous
+            with cupy.cuda.using_allocator(_Borrower(lend, self.current())):
+                yield
         finally:
             previous.use()
 
     @contextmanager
-    def joined(self, stream: Any) -> Iterator[None]:
-        ours, theirs = cupy.cuda.get_current_stream(), cupy.cuda.Stream.from_external(stream)
+    def joined(self, stream: int) -> Iterator[None]:
+        ours, theirs = cupy.cuda.get_current_stream(), _stream(stream)
         _wait(ours, theirs)
         try:
             yield
@@ -115,16 +148,17 @@ class CupyDevice:
         cupy.cuda.get_current_stream().synchronize()
 
     def card(self) -> Card:
-        return _card(self.current())
+        return card_of(self.current())
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return cupy.ndarray(shape, dtype)
 
     def transient(self, shape: Shape, dtype: DType) -> Array:
-        # The pool would hand this memory out again while a graph still replays into it. A stream-ordered
-        # allocation is captured with the launches, so the graph owns it.
-        memory = cupy.cuda.malloc_async(prod(shape) * dtype.itemsize) if self.capturing() else None
-        return cupy.ndarray(shape, dtype, memory)
+        # CuPy's pool would hand this memory out again while a graph still replays into it. A stream-ordered
+        # allocation is captured with the launches, so the graph owns it. A lender looks after its own graphs.
+        if self.capturing() and not isinstance(cupy.cuda.get_allocator(), _Borrower):
+            return cupy.ndarray(shape, dtype, cupy.cuda.malloc_async(prod(shape) * dtype.itemsize))
+        return cupy.ndarray(shape, dtype)
 
     def upload(self, array: np.ndarray) -> Array:
         order, undo = slowest_first(array.strides)
@@ -132,15 +166,30 @@ class CupyDevice:
 
     def download(self, array: Array) -> np.ndarray:
         order, undo = slowest_first(array.strides)
-        with array.device:
-            return array.transpose(order).get().transpose(undo)
+        source = array.transpose(order)
+        with self.using(array.data.device_id):
+            if not source.flags.c_contiguous:  # CuPy's own gathering takes every element to be aligned
+                gaps, source = source, cupy.ndarray(source.shape, source.dtype, cupy.cuda.alloc(source.nbytes))
+                self.copy(source, gaps)
+            return source.get().transpose(undo)
 
     def from_dlpack(self, source: Any) -> Array:
         return cupy.from_dlpack(source)
 
+    def gpu_at(self, address: int) -> int | None:
+        found = runtime.pointerGetAttributes(address)
+        return None if found.type == runtime.memoryTypeUnregistered else found.device
+
+    def view_at(
+        self, address: int, gpu: int, owner: object, shape: Shape, dtype: DType, strides: Shape | None
+    ) -> Array:
+        return cupy.ndarray(shape, dtype, _pointer(address, prod(shape) * dtype.itemsize, owner, gpu), strides)
+
     def copy(self, destination: Array, source: Array) -> None:
         order = slowest_first(destination.strides)[0]  # arrays laid out alike are then one memcpy
-        cupy.copyto(*(array.transpose(order)[..., None].view(np.uint8) for array in (destination, source)))
+        offsets = (destination.data.ptr, source.data.ptr, *destination.strides, *source.strides)
+        word = np.dtype(f"u{gcd(_WIDEST_INTEGER, source.dtype.itemsize, *offsets)}")
+        cupy.copyto(*(array.transpose(order)[..., None].view(word) for array in (destination, source)))
 
     def extremes(self, array: Array) -> tuple[int, int] | None:
         if self.capturing():
@@ -152,6 +201,7 @@ class CupyDevice:
         return _is_capturing(cupy.cuda.get_current_stream())
 
     def load(self, kernel: Kernel, shared_bytes: int) -> LoadedKernel:
+        _bind_context()
         raw = _compile(kernel, self.current())
         if shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN:
             # The card's limit rather than this launch's need, which another launch of the kernel may exceed.
@@ -159,7 +209,7 @@ class CupyDevice:
         return raw
 
     def tensor_map(self, wanted: TensorMap, address: int) -> np.void:
-        cupy.cuda.runtime.setDevice(self.current())  # gives a new thread the context that the driver needs
+        _bind_context()
         return encode(_driver(), wanted, address)
 
     def seconds(self, work: Callable[[], object]) -> float:

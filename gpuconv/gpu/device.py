@@ -12,6 +12,8 @@ from gpuconv.gpu.card import Card
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.tensor_map import TensorMap
 
+Lender = Callable[[int], tuple[int, object]]  # from a size in bytes to an address and the object that owns it
+
 
 class LoadedKernel(Protocol):
     def __call__(self, grid: Shape, block: Shape, args: tuple[Any, ...], *, shared_mem: int) -> None: ...
@@ -30,10 +32,13 @@ class Device(Hashable, Protocol):
     def using(self, index: int) -> AbstractContextManager[Any]:
         """Makes a GPU the current one in this thread."""
 
-    def on_stream(self, stream: Any) -> AbstractContextManager[Any]:
-        """Makes any library's stream the current one, and yields the one it replaces."""
+    def stream(self) -> int:
+        """The current stream's handle."""
 
-    def joined(self, stream: Any) -> AbstractContextManager[None]:
+    def borrowing(self, stream: int, lend: Lender) -> AbstractContextManager[None]:
+        """The block runs on another library's stream, and takes all new memory from that library."""
+
+    def joined(self, stream: int) -> AbstractContextManager[None]:
         """The block's work follows what `stream` has been given so far, and precedes what it is given afterwards."""
 
     def synchronize(self) -> None:
@@ -48,10 +53,19 @@ class Device(Hashable, Protocol):
 
     def upload(self, array: np.ndarray) -> Array: ...
 
-    def download(self, array: Array) -> np.ndarray: ...
+    def download(self, array: Array) -> np.ndarray:
+        """Of any view on any GPU, however it is aligned."""
 
     def from_dlpack(self, source: Any) -> Array:
         """Shares GPU memory. The current stream waits for an array's owner, but not for a bare capsule's."""
+
+    def gpu_at(self, address: int) -> int | None:
+        """None if CUDA does not know this memory."""
+
+    def view_at(
+        self, address: int, gpu: int, owner: object, shape: Shape, dtype: DType, strides: Shape | None
+    ) -> Array:
+        """An array on memory that `owner` keeps alive. No strides mean C order."""
 
     def copy(self, destination: Array, source: Array) -> None:
         """Between two arrays of one shape and dtype, however they are aligned."""

@@ -12,13 +12,14 @@ from gpuconv.arguments.call import Spec
 from gpuconv.arguments.layout import expect_shape
 from gpuconv.arguments.spellings import choice, whole_shape
 from gpuconv.dispatch.isolation import isolated
-from gpuconv.dispatch.kinds import is_dask_array
+from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.dispatch.settings import Backend
+from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import FLOAT32, Array
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
 from gpuconv.nn import passes, state
-from gpuconv.nn.placement import gpu_is_usable, run_placed, stays_put
+from gpuconv.nn.placement import fit_for, gpu_is_usable, run_placed, stays_put
 
 # Replaces the functions' advice to pass channels_last, which layers do not take.
 _CHANNELS_FIRST = "layers take (N, C, *spatial), which np.moveaxis(x, -1, 1) makes of a batch with its channels last"
@@ -56,8 +57,8 @@ class Layer:
         if stays_put(x):
             self._check_input(x.shape)
             return passes.forward(steps, x)
-        weights = (getattr(step.leaf, "weight", None) for step in steps)
-        return run_placed(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, weights)[0]
+        parameters = (array for step in steps for array in step.leaf._own().values())
+        return run_placed(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, parameters)[0]
 
     @isolated
     def backward(self, x: Array, grad: Array) -> tuple[Array, dict[str, Array]]:
@@ -77,7 +78,7 @@ class Layer:
             return [grad_x, *(gradients[name] for name in parameters)]
 
         grad_x, *gradients = run_placed(work, check, {"x": x, "grad": grad}, parameters.values())
-        return grad_x, dict(zip(parameters, gradients))
+        return grad_x, dict(zip(parameters, map(fit_for, parameters.values(), gradients)))
 
     def _check_input(self, shape: Shape) -> None:
         if shape != self._accepted:
@@ -114,7 +115,7 @@ class Layer:
         return sum({id(array): prod(array.shape) for array in self.parameters().values()}.values())
 
     def to(self, backend: str | None = None, dtype: DTypeLike | None = None) -> Self:
-        """Moves the parameters to "gpu" or "cpu" and casts them, in place. None leaves either as it is."""
+        """Moves the parameters to "cpu" or the current "gpu" and casts them, in place. None leaves either as it is."""
         side = Backend.auto if backend is None else choice("backend", backend, Backend)
         wanted = None if dtype is None else state.parameter_dtype(dtype)
         for name, array in self.parameters().items():
@@ -164,6 +165,20 @@ class Leaf(Layer):
     def _fused_with(self, following: "Leaf") -> passes.Forward | None:
         """A function that does the work of this layer and the next in one call, if there is one."""
         return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """CuPy copies and pickles in C order, so a GPU parameter goes with its axes in the order of its memory."""
+        attributes, axes = dict(vars(self)), {}
+        for name, array in self._own().items():
+            if on_device(array):
+                order, axes[name] = slowest_first(array.strides)
+                attributes[name] = array.transpose(order)
+        return attributes | {"_axes": axes}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        for name, axes in vars(self).pop("_axes", {}).items():
+            setattr(self, name, attributes[name].transpose(axes))
 
     def _arguments(self) -> list[str]:
         values = {name: getattr(self, name) for name in self._shown}

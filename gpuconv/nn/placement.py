@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from gpuconv.arguments.layout import Layout
 from gpuconv.dispatch import gpu_status
 from gpuconv.dispatch.adoption import adopt, spec
+from gpuconv.dispatch.checks import check_one_gpu
 from gpuconv.dispatch.foreign import adapter
 from gpuconv.dispatch.foreign.streams import in_order
-from gpuconv.dispatch.kinds import is_dask_array, is_foreign, is_tensor, on_device
-from gpuconv.dispatch.on_device import check_one_gpu
+from gpuconv.dispatch.kinds import gpu_of, is_dask_array, is_foreign, is_tensor, on_device
 from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
 from gpuconv.geometry.dtypes import Array
 from gpuconv.nn.arrays import device
@@ -24,10 +24,6 @@ def gpu_is_usable() -> bool:
     if obstacle:
         gpu_status.warn_of_fallback(obstacle)
     return not obstacle
-
-
-def gpu_of(array: Array) -> int | None:
-    return array.data.device_id if on_device(array) else None
 
 
 def moved(array: Array, to_gpu: bool) -> Array:
@@ -43,6 +39,24 @@ def stays_put(x: Any) -> bool:
         return is_dask_array(x)
     ordinary = x.dtype.isnative and x.data.device_id == found.current()
     return ordinary and choose_backend(None, settings.get()) is not Backend.cpu
+
+
+class HostGradient(np.ndarray):
+    """A NumPy array that CuPy's arithmetic takes too, so that it can be subtracted from a parameter on the GPU."""
+
+    def __cupy_get_ndarray__(self) -> Array:
+        return device().upload(np.asarray(self))
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else super().__array_wrap__(array, context)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+
+def fit_for(parameter: Array, gradient: Array) -> Array:
+    """A gradient that `parameter -= gradient` accepts."""
+    return gradient.view(HostGradient) if type(gradient) is np.ndarray and on_device(parameter) else gradient
 
 
 def _as_foreign(result: Array, like: Any) -> Any:
@@ -67,13 +81,14 @@ def run_placed(
     With the "auto" backend, it runs on the GPU if the first input or any parameter is there.
     """
     first = next(iter(inputs.values()))
+    names, resident = [*inputs, "the layer"], next(filter(on_device, parameters), None)
     with ExitStack() as stack:
-        stack.enter_context(in_order(list(inputs), list(inputs.values())))
+        stack.enter_context(in_order(names, [*inputs.values(), resident]))
         arrays = [adopt(name, value) for name, value in inputs.items()]
         check(*(array.shape for array in arrays))
-        home = next((gpu for gpu in map(gpu_of, parameters) if gpu is not None), None)
+        home = gpu_of(resident)
         gpus = [*map(gpu_of, arrays), home]
-        check_one_gpu([*inputs, "the layer"], gpus)
+        check_one_gpu(names, gpus)
         for name, array in zip(inputs, arrays):
             if not array.dtype.isnative and on_device(array):
                 raise TypeError(f"{name} is a byte-swapped GPU array ({array.dtype}); upload it in native order")

@@ -12,12 +12,12 @@ from gpuconv.arguments.promotion import check_dtype
 from gpuconv.dispatch.adoption import adopt
 from gpuconv.dispatch.foreign.streams import in_order
 from gpuconv.dispatch.isolation import isolated, quiet
-from gpuconv.dispatch.kinds import is_tensor, on_device
+from gpuconv.dispatch.kinds import gpu_of, is_tensor, on_device
 from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import device
-from gpuconv.nn.placement import gpu_of, moved
+from gpuconv.nn.placement import moved
 
 _DRAWS_AT_ONCE = 1 << 16  # so that no float64 copy of a large weight exists
 _SAVED_BFLOAT16 = np.dtype("V2")  # NumPy's files cannot name the type, and keep only its size
@@ -61,15 +61,16 @@ def _on_gpu_of(array: Array) -> AbstractContextManager[Any]:
 
 
 def converted(parameter: Array, to_gpu: bool | None, dtype: DType | None) -> Array:
-    """None keeps the side or the dtype."""
-    to_gpu = on_device(parameter) if to_gpu is None else to_gpu
+    """None keeps the place or the dtype. `to_gpu` means the current GPU."""
+    home = gpu_of(parameter)
+    gpu = home if to_gpu is None else device().current() if to_gpu else None
     dtype = dtype or parameter.dtype
-    if (to_gpu, dtype) == (on_device(parameter), parameter.dtype):
+    if (gpu, dtype) == (home, parameter.dtype):
         return parameter
-    with _on_gpu_of(parameter):
-        values = moved(parameter, False)
-        if not to_gpu:
-            return _cast(values, dtype, "C")
+    values = moved(parameter, False)
+    if gpu is None:
+        return _cast(values, dtype, "C")
+    with device().using(gpu):
         # Channels innermost is the order that the matrix kernels read without copying the weight on each call.
         last = values.ndim - 1
         axis = min(1, last)

@@ -1,16 +1,16 @@
-"""DLPack arrays other than NumPy's and CuPy's: in without a copy, and back as the same kind."""
+"""Arrays other than NumPy's and CuPy's: in without a copy, and back as the same kind where that can be made."""
 
 from types import ModuleType
 from typing import Any
 
-from gpuconv.dispatch.foreign import dlpack
+from gpuconv.dispatch.foreign import cuda_interface, dlpack
 from gpuconv.dispatch.kinds import is_tensor
 
 
 def adapter(value: Any) -> ModuleType:
-    """The module whose `gpu_of`, `share`, `allocate` and `give_back` suit this array."""
+    """The module whose `gpu_of`, `stream_of`, `share`, `allocate` and `give_back` suit this array."""
     if is_tensor(value):
         from gpuconv.dispatch.foreign import tensors
 
         return tensors
-    return dlpack
+    return dlpack if hasattr(value, "__dlpack__") else cuda_interface

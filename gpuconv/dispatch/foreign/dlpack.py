@@ -29,6 +29,10 @@ def gpu_of(name: str, value: Any) -> int | None:
     return index if kind in _CUDA else None
 
 
+def stream_of(value: Any, gpu: int) -> None:
+    """Unknown: DLPack orders the way in, but cannot tell an array's owner when a call has finished with it."""
+
+
 def share(name: str, value: Any) -> Array:
     if gpu_of(name, value) is not None:
         return device_for(name).from_dlpack(value)

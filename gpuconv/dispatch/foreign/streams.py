@@ -6,37 +6,40 @@ starts after the work of every owner, and every owner's later work starts after 
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
+from gpuconv.dispatch.checks import check_one_gpu
 from gpuconv.dispatch.foreign import adapter
 from gpuconv.dispatch.foreign.dlpack import device_for
-from gpuconv.dispatch.kinds import is_foreign, is_tensor, on_device
+from gpuconv.dispatch.kinds import gpu_of, is_foreign, is_tensor
 
 
 @contextmanager
 def in_order(names: Sequence[str], values: Sequence[Any]) -> Iterator[None]:
-    """Runs the block on torch's stream if the first value is a CUDA tensor, and otherwise on CuPy's."""
-    guests = [
-        (name, value, gpu)
-        for name, value in zip(names, values)
-        if is_foreign(value) and (gpu := adapter(value).gpu_of(name, value)) is not None
-    ]
+    """If the first value on a GPU is a tensor, the block has PyTorch's stream and allocator, and otherwise CuPy's."""
+    guests = {
+        position: gpu
+        for position, value in enumerate(values)
+        if is_foreign(value) and (gpu := adapter(value).gpu_of(names[position], value)) is not None
+    }
     if not guests:
         yield
         return
-    name, _, gpu = guests[0]
-    device = device_for(name)
-    tensors = [value for _, value, _ in guests if is_tensor(value)]
+    gpus = [guests[position] if position in guests else gpu_of(value) for position, value in enumerate(values)]
+    check_one_gpu(names, gpus)
+    position, gpu = next(iter(guests.items()))
+    device, first = device_for(names[position]), values[gpus.index(gpu)]
+    torch = adapter(first) if is_tensor(first) else None
     with ExitStack() as stack:
-        stack.enter_context(device.using(gpu))
-        if tensors:
-            other = adapter(tensors[0]).current_stream(gpu)
-            torch_leads = tensors[0] is values[0]
-            if torch_leads:
-                other = stack.enter_context(device.on_stream(other))
-            if not torch_leads or any(map(on_device, values)):
-                stack.enter_context(device.joined(other))
-        if len(tensors) < len(guests):
-            # DLPack orders the way in, but has no way to tell an array's owner when a call has finished with it.
+        stack.enter_context((torch or device).using(gpu))
+        streams = {adapter(values[position]).stream_of(values[position], gpu) for position in guests}
+        if gpus.count(gpu) > len(guests) or None in streams:  # an unknown owner may wrap a CuPy array
+            streams.add(device.stream())
+        if torch:
+            stack.enter_context(device.borrowing(torch.stream_of(first, gpu), partial(torch.lend, first.device)))
+        for stream in streams - {None, device.stream()}:
+            stack.enter_context(device.joined(stream))
+        if None in streams:
             stack.callback(device.synchronize)
         yield

@@ -1,6 +1,7 @@
 """PyTorch tensors, which carry more than DLPack can say. Imported only once a tensor has been seen."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -57,12 +58,15 @@ def _check(name: str, tensor: torch.Tensor) -> None:
 
 
 def share(name: str, tensor: torch.Tensor) -> Array:
-    """Orders no streams: `streams.in_order` has."""
+    """`streams.in_order` has ordered the work that came before the call."""
     _check(name, tensor)
     dtype = numpy_dtype(name, tensor.dtype)
     if name == "out":
         torch.autograd.graph.increment_version(tensor)  # so that a backward pass that saved it notices
     plain = tensor.detach().resolve_conj().resolve_neg()
+    if not plain.is_cpu and (tensor.is_conj() or tensor.is_neg()):
+        with device_for(name).joined(stream_of(plain, plain.get_device())):
+            pass  # resolving was new work on PyTorch's stream
     if plain.dtype is torch.bfloat16:
         plain = plain.view(torch.int16)
     array = np.from_dlpack(plain) if plain.is_cpu else device_for(name).from_dlpack(to_dlpack(plain))
@@ -81,7 +85,7 @@ def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = N
 
 
 def give_back(indices: Array, like: torch.Tensor) -> torch.Tensor:
-    """On a GPU, a copy: CuPy's pool would not know which streams and graphs go on to use the original."""
+    """On a GPU, a copy: PyTorch can neither resize a shared array nor record which streams go on to use it."""
     tensor = from_dlpack(indices)
     return tensor if like.is_cpu else tensor.clone()
 
@@ -91,5 +95,16 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
-def current_stream(gpu: int) -> object:
-    return torch.cuda.current_stream(gpu)
+def using(gpu: int) -> AbstractContextManager[Any]:
+    """PyTorch knows how to go back to the previous GPU without making a context on it."""
+    return torch.cuda.device(gpu)
+
+
+def stream_of(tensor: torch.Tensor, gpu: int) -> int:
+    return torch.cuda.current_stream(gpu).cuda_stream
+
+
+def lend(device: torch.device, size: int) -> tuple[int, torch.Tensor]:
+    """PyTorch's cache may hold the whole card, so a second pool beside it would starve."""
+    memory = torch.empty(size, dtype=torch.uint8, device=device)
+    return memory.data_ptr(), memory
