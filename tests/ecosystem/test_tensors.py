@@ -14,7 +14,7 @@ F = torch.nn.functional
 make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.real_gpu("torch.cuda"))])
 def make(request):
     """Small integers, so that every dtype gives exact sums."""
     generator = torch.Generator().manual_seed(0)
@@ -153,10 +153,10 @@ def test_the_first_array_decides_the_kind(make):
     assert_convolved(torch.from_numpy(y), x.cpu(), weight)
 
 
-def test_host_tensors_go_to_the_gpu_and_back(device_target):
+def test_host_tensors_go_to_the_gpu_and_back(gpu):
     x = torch.arange(24.0).view(1, 2, 3, 4)
     values, indices = gpuconv.max_pool2d(x, 2, return_indices=True, backend="gpu")
-    assert device_target.launched
+    assert gpu.launched
     torch.testing.assert_close((values, indices), F.max_pool2d(x, 2, return_indices=True))
 
 

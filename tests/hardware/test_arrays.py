@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+import gpuconv
+from gpuconv import nn
 from tests.hardware import calls
-
-pytestmark = pytest.mark.gpu
 
 
 def reversed_axes(cupy, host):
@@ -21,12 +21,21 @@ def shifted(cupy, host, nbytes):
     return cupy.ndarray(host.shape, host.dtype, memory.data + nbytes)
 
 
+def odd_strides(cupy, host):
+    """As a field of packed records has."""
+    records = np.zeros(host.shape, [("value", host.dtype), ("flag", np.uint8)])
+    records["value"] = host
+    return cupy.ndarray(host.shape, host.dtype, shifted(cupy, records.view(np.uint8), 0).data, records.strides)
+
+
 VIEWS = {
     "negative strides": reversed_axes,
     "gaps": every_other,
     "fortran": lambda cupy, host: cupy.asarray(host, order="F"),
     "off by an element": lambda cupy, host: shifted(cupy, host, host.itemsize),
     "off by a byte": lambda cupy, host: shifted(cupy, host, 1),
+    "gaps, off by a byte": lambda cupy, host: shifted(cupy, host.repeat(2, -1), 1)[..., ::2],
+    "odd strides": odd_strides,
 }
 LAYERS = (calls.DENSE, calls.DEPTHWISE, calls.MAX_POOL)
 
@@ -46,6 +55,27 @@ def test_any_view_can_be_read_and_written(cupy, layer, view):
             out = VIEWS[view](cupy, np.full_like(wanted, np.nan))
             assert case.call({role: VIEWS[view](cupy, array) for role, array in host.items()})(out=out) is out
             np.testing.assert_array_equal(on_host(cupy, out), wanted, err_msg=case.key)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dtype", ["float16", "complex128"])
+def test_any_view_can_be_copied_to_and_from_the_host(cupy, dtype, view):
+    host = np.arange(24).reshape(2, 3, 4).astype(dtype)
+    x, out = VIEWS[view](cupy, host), VIEWS[view](cupy, np.zeros_like(host))
+    gpuconv.avg_pool1d(x, 1, out=out, backend="cpu")
+    assert np.array_equal(on_host(cupy, out), host)
+    assert np.array_equal(gpuconv.conv1d(host, x), gpuconv.conv1d(host, host))
+    layer = nn.Conv1d(3, 2, 4, bias=False, dtype=dtype)
+    layer.load_state_dict({"weight": x})
+    assert np.array_equal(layer.weight, host)
+    for backend in ("cpu", "gpu"):
+        with gpuconv.use_backend(backend):
+            assert np.array_equal(nn.Flatten()(x).get(), host.reshape(2, 12))
+
+
+def test_a_byte_swapped_view_can_be_copied_to_the_host(cupy):
+    x = shifted(cupy, np.arange(8, dtype=">f4"), 0)[::2]
+    assert gpuconv.avg_pool1d(x, 2, backend="cpu").tolist() == [1, 5]
 
 
 def test_a_broadcast_batch(cupy):

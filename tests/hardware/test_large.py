@@ -10,7 +10,7 @@ import gpuconv
 from bench.cases import NCHW
 from tests.hardware import calls
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.real_gpu("tens of gigabytes")
 
 PERIOD = 7  # images repeat at an odd period, so an offset that wraps finds other values
 SIZES = (64, 64)

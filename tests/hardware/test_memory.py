@@ -6,8 +6,6 @@ import pytest
 import gpuconv
 from tests.hardware import calls
 
-pytestmark = pytest.mark.gpu
-
 
 @pytest.mark.parametrize("lacking", ["result", "scratch", "upload"])
 def test_a_call_works_again_once_there_is_memory(cupy, lacking):

@@ -10,8 +10,6 @@ import pytest
 import gpuconv
 from tests.hardware import calls
 
-pytestmark = pytest.mark.gpu
-
 HOLD_CYCLES = 2_000_000_000  # about a second
 
 
@@ -79,31 +77,42 @@ def test_a_captured_unpool_skips_bad_indices(cupy):
         assert found.tolist() == [[[0, 0, 0, 2, 0, 0]]]
 
 
-def test_threads_on_their_own_streams_share_kernels_but_not_scratch(cupy):
+def test_a_stream_chosen_with_use_survives_a_copy_to_the_host(cupy):
+    stream = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        y = gpuconv.avg_pool1d(cupy.arange(8.0)[::2], 2, backend="cpu")
+        assert cupy.cuda.get_current_stream() is stream
+        assert y.tolist() == [1, 5]
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_threads_on_their_own_streams_share_kernels_but_not_scratch(cupy, request, gpus):
+    devices = request.getfixturevalue("two_gpus") if gpus == 2 else [cupy.cuda.Device()]
     layers = [replace(layer, sizes=(11, 13)) for layer in (calls.DENSE, calls.MAX_POOL)]
     threads = 8
     start = Barrier(threads)
 
     def work(seed):
         start.wait()
-        with cupy.cuda.Stream(non_blocking=True):
+        with devices[seed // 2 % gpus] as device, cupy.cuda.Stream(non_blocking=True):
             for case in calls.cases_of(*layers):
                 host = calls.inputs(case, seed)
                 call, wanted = case.call(calls.uploaded(host)), calls.expected(case, host)
                 options = {} if case.layer.is_pool else {"algorithm": ("auto", "im2col")[seed % 2]}
                 for found in [call(**options) for _ in range(5)]:
+                    assert found.device == device
                     calls.assert_equal(found, wanted, case.key)
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, range(threads)))
 
 
-def test_a_call_runs_on_the_gpu_of_its_arrays(cupy):
-    if cupy.cuda.runtime.getDeviceCount() < 2:
-        pytest.skip("needs two GPUs")
+def test_a_call_runs_on_the_gpu_of_its_arrays(cupy, two_gpus):
     case = calls.CASES[0]
     host = calls.inputs(case)
-    with cupy.cuda.Device(1):
+    with two_gpus[1]:
         arrays = calls.uploaded(host)
     found = case.call(arrays)()
     assert (found.device.id, cupy.cuda.Device().id) == (1, 0)

@@ -1,8 +1,5 @@
 """CUDA graphs. A replay writes to the addresses that were captured, so someone must own each of them."""
 
-import weakref
-from functools import partial
-
 import numpy as np
 import pytest
 
@@ -26,30 +23,30 @@ def _both_passes(net, x):
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_results_hold_all_pool_memory_and_no_graph_memory(emulator, monkeypatch, name, channels_last):
+def test_results_hold_all_the_pool_memory_that_a_capture_takes(cupy, name, channels_last):
+    def allocate(size):
+        taken.append(pool.malloc(size))
+        return taken[-1]
+
     build, shape = NETWORKS[name]
-    net, x = twins(build)[0].to("gpu"), random(shape)
-    x = emulator.put(np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1) if channels_last else x)
-    memory = {"empty": [], "transient": []}
+    pool, taken = cupy.cuda.MemoryPool(), []
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        net, x = twins(build)[0].to("gpu"), cupy.asarray(random(shape))
+        x = cupy.moveaxis(cupy.moveaxis(x, 1, -1).copy(), -1, 1) if channels_last else x
+        expected = _both_passes(net, x)
+        with cupy.cuda.using_allocator(allocate):
+            stream.begin_capture()
+            try:
+                results = _both_passes(net, x)
+            finally:
+                graph = stream.end_capture()
+        assert {memory.ptr for memory in taken} == {result.data.ptr for result in results}
+        graph.launch()
+        assert [result.tolist() for result in results] == [result.tolist() for result in expected]
 
-    def record(kind, allocate, *args):
-        array = allocate(*args)
-        memory[kind].append(weakref.ref(array.host.base))
-        return array
 
-    for kind in memory:
-        monkeypatch.setattr(emulator.device, kind, partial(record, kind, getattr(emulator.device, kind)))
-    emulator.device.is_capturing = True
-    results = _both_passes(net, x)
-    assert {id(alive()) for alive in memory["empty"]} == {id(result.host.base) for result in results}
-    assert {alive() is None for alive in memory["transient"]} == {True}
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_replay_sees_new_input_and_weights_and_spares_other_memory(name):
-    import cupy
-
+def test_a_replay_sees_new_input_and_weights_and_spares_other_memory(cupy, name):
     build, shape = NETWORKS[name]
     net, other = twins(build)[0], build(nn).to(dtype=float)
     stream = cupy.cuda.Stream(non_blocking=True)

@@ -1,5 +1,7 @@
 """Where layers run, how often data crosses over, and what kind of array comes back."""
 
+import copy
+import pickle
 from unittest.mock import patch
 
 import ml_dtypes
@@ -30,43 +32,78 @@ def _crossings(target, work):
         return work(), (upload.call_count, download.call_count)
 
 
-def test_host_input_crosses_once_each_way(device_target, net):
+def test_host_input_crosses_once_each_way(gpu, net):
     expected = net(X)
     net.to("gpu")
-    y, crossings = _crossings(device_target, lambda: net(X))
+    y, crossings = _crossings(gpu, lambda: net(X))
     assert crossings == (1, 1)
     assert_close(y, expected)
-    (grad_x, gradients), crossings = _crossings(device_target, lambda: net.backward(X, y))
+    (grad_x, gradients), crossings = _crossings(gpu, lambda: net.backward(X, y))
     assert crossings == (2, 1 + len(gradients))
-    assert {type(array) for array in (grad_x, *gradients.values())} == {np.ndarray}
+    assert all(isinstance(array, np.ndarray) for array in (grad_x, *gradients.values()))
 
 
-def test_the_default_backend_decides(device_target, net):
+def test_the_default_backend_decides(gpu, net):
     expected = net(X)
-    assert not device_target.launched
+    assert not gpu.launched
     with gpuconv.use_backend("gpu"):
-        y, crossings = _crossings(device_target, lambda: net(X))
+        y, crossings = _crossings(gpu, lambda: net(X))
     assert crossings == (1 + len(net.parameters()), 1)
     assert_close(y, expected)
-    device_target.launched.clear()
+    gpu.launched.clear()
     with gpuconv.use_backend("cpu"):
-        y = net.to("gpu")(device_target.put(X))
-    assert not device_target.launched
-    assert isinstance(y, device_target.device.array_type)
-    assert_close(device_target.get(y), expected)
+        y = net.to("gpu")(gpu.put(X))
+    assert not gpu.launched
+    assert isinstance(y, gpu.device.array_type)
+    assert_close(gpu.get(y), expected)
 
 
-def test_work_follows_the_parameters_to_their_gpu(emulator, net):
+@pytest.mark.parametrize("start", ["cpu", "gpu"])
+def test_work_follows_the_parameters_to_their_gpu(cupy, two_gpus, net, start):
     expected = net(X)
-    with emulator.device.using(1):
-        net.to("gpu", np.float32)
-    net.to(dtype=np.float64).load_state_dict(twins(small_network)[0].state_dict())
-    assert {array.data.device_id for array in net.parameters().values()} == {1}
+    net.to(start)
+    with two_gpus[1]:
+        net.to("gpu")
+    assert {array.device.id for array in net.parameters().values()} == {1}
+    assert_close(net(X), expected)
+    net.to(dtype=np.float32).to(dtype=np.float64).load_state_dict(twins(small_network)[0].state_dict())
+    assert {array.device.id for array in copy.deepcopy(net).parameters().values()} == {1}
     assert_close(net(X), expected)
     with pytest.raises(ValueError, match="x is on GPU 0, weight is on GPU 1"):
-        net(emulator.put(X))
+        net(cupy.asarray(X))
     with pytest.raises(ValueError, match="x is on GPU 0, the layer is on GPU 1"):
-        net.backward(emulator.put(X), expected)
+        net.backward(cupy.asarray(X), expected)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_has_its_own_parameters_in_the_same_layout(cupy, net, duplicate):
+    expected, twin = net.to("gpu")(X), duplicate(net)
+    assert not net[0].weight.flags.c_contiguous
+    for ours, theirs in zip(net.parameters().values(), twin.parameters().values(), strict=True):
+        assert (type(theirs), theirs.shape, theirs.strides) == (cupy.ndarray, ours.shape, ours.strides)
+        ours.fill(0)
+    assert np.array_equal(twin(X), expected)
+
+
+@pytest.mark.parametrize("x_on_gpu", [False, True])
+def test_the_manuals_training_step_works_on_the_gpu(cupy, net, x_on_gpu):
+    def step(net, x):
+        y = net(x)
+        _, gradients = net.backward(x, y / len(y))
+        for name, parameter in net.parameters().items():
+            parameter -= 0.1 * gradients[name]
+        return net.state_dict()
+
+    found = step(copy.deepcopy(net).to("gpu"), cupy.asarray(X) if x_on_gpu else X)
+    for name, expected in step(net, X).items():
+        assert_close(found[name], expected)
+
+
+def test_a_host_gradient_of_a_gpu_parameter_behaves_as_numpys(cupy, net):
+    gradient = net.to("gpu").backward(X, net(X))[1]["0.weight"]
+    assert type(gradient.sum()) is np.float64
+    assert type(pickle.loads(pickle.dumps(gradient))) is np.ndarray
+    assert np.array_equal(cupy.asarray(gradient).get(), gradient)
 
 
 def test_without_a_gpu_each_request_for_one_warns_once(monkeypatch, net):

@@ -69,6 +69,11 @@ def cuCtxGetCurrent(out: int) -> None:
     put_address(out, (thread.gpu + 1) * thread.has_context)
 
 
+def cuDevicePrimaryCtxGetState(gpu: int, flags: int, active: int) -> None:
+    put_int(flags, 0)
+    put_int(active, gpu in contexts)
+
+
 def cudaRuntimeGetVersion(out: int) -> None:
     put_int(out, VERSION)
 

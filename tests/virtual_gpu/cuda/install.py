@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, Any] = {
     "cuGetErrorName": lambda code, out: put_address(out, c_text(driver.CUresult(code).name)),
     "cuGetErrorString": lambda code, out: put_address(out, last_reason()),
 }
+_OPENED = tensor_maps.SIGNATURES | {"cuDevicePrimaryCtxGetState": "int (int, void *, void *)"}
 _open_library = ctypes.CDLL.__init__
 
 
@@ -31,7 +32,7 @@ def _open(library: Any, name: str | None, *arguments: Any, **options: Any) -> No
     """Opening the driver gives the stand-in's functions, without declared types, as the real library's are."""
     _open_library(library, None if name == _DRIVER else name, *arguments, **options)
     if name == _DRIVER:
-        for symbol, signature in tensor_maps.SIGNATURES.items():
+        for symbol, signature in _OPENED.items():
             setattr(library, symbol, library._FuncPtr(c_function(as_cuda_call(_FUNCTIONS[symbol]), signature)))
 
 
