@@ -21,7 +21,7 @@ def nvrtcCompileProgram(program: int, count: int, given: int) -> int:
         _assembled.add(program)
     else:
         options.append(b"-lineinfo")
-        # Skipping ptxas halves the time. Which of two architectures counts is left for NVRTC to say.
+        # Skipping ptxas saves a quarter of the time. Which of two architectures counts is left for NVRTC to say.
         if sum(option.startswith(b"-arch=") for option in options) == 1:
             options = [option.replace(b"-arch=sm_", b"-arch=compute_") for option in options]
     changed = (c_char_p * len(options))(*options)
