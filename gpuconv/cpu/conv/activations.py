@@ -31,7 +31,8 @@ def _tail_polynomial(dtype: DType) -> np.ndarray:
     return fitted.coef[::-1].astype(dtype)
 
 
-def _normal_cdf(x: np.ndarray) -> np.ndarray:
+def _gelu(x: np.ndarray) -> None:
+    """As relu(x) - |x| * P(normal > |x|), with the factor that may be subnormal coming last."""
     a, shifted, t, tail = (scratch.empty_like(x, x.dtype) for _ in range(4))
     np.minimum(np.abs(x, out=a), _FLAT, out=a)
     np.divide(np.subtract(a, _PIVOT, out=t), np.add(a, _PIVOT, out=shifted), out=t)
@@ -41,11 +42,24 @@ def _normal_cdf(x: np.ndarray) -> np.ndarray:
         tail *= t
         tail += coefficient
     tail /= shifted
+    tail *= a
     a *= a
     a *= -0.5
     tail *= np.exp(a, out=a)
-    tail -= x > 0
-    return np.abs(tail, out=tail)
+    x *= x > 0
+    x -= tail
+
+
+def _silu(x: np.ndarray) -> None:
+    divisor = np.negative(x, out=scratch.empty_like(x, x.dtype))
+    np.add(np.exp(divisor, out=divisor), 1, out=divisor)
+    # Where the exponential overflows, x * exp(x) may still be in range.
+    if not divisor.max(initial=1) < np.inf:
+        tail = np.isinf(divisor)
+        root = np.exp(x[tail] / 2)
+        x[tail] = x[tail] * root * root
+        divisor[tail] = 1
+    x /= divisor
 
 
 def activate(kind: Activation, x: np.ndarray) -> None:
@@ -54,7 +68,6 @@ def activate(kind: Activation, x: np.ndarray) -> None:
     elif kind is Activation.relu6:
         x.clip(0, 6, out=x)
     elif kind is Activation.gelu:
-        x *= _normal_cdf(x)
+        _gelu(x)
     elif kind is Activation.silu:
-        divisor = np.negative(x, out=scratch.empty_like(x, x.dtype))
-        x /= np.add(np.exp(divisor, out=divisor), 1, out=divisor)
+        _silu(x)
