@@ -32,6 +32,14 @@ using Sums = SumTile<TILE_M, TILE_N, THREADS>;
 INLINE TileA tile_a(int stage) { return {stage}; }
 INLINE TileB tile_b(int stage) { return {stage + TileA::BYTES}; }
 
+// Calls body(0) to body(COUNT - 1). The compiler may ignore a pragma, and an array indexed by the loop then leaves
+// the registers.
+template <int COUNT, class Body>
+INLINE void unrolled(Body body) {
+  if constexpr (COUNT > 1) unrolled<COUNT - 1>(body);
+  body(COUNT - 1);
+}
+
 struct Job : TileJob<TILE_M, TILE_N> {
   index_t first, end;
 
@@ -80,7 +88,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
     warp.accumulate(fragments[step % 2]);
   };
   ROLLED for (index_t k0 = first; k0 < end; k0 += TILE_K) {
-    UNROLL for (int step = 0; step < STEPS; step++) {
+    unrolled<STEPS>([&](int step) {
       if (!READS_AHEAD) multiply(step, k0);
       if (step == STEPS - 1) {
         deposit(writing);
@@ -90,7 +98,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
       }
       warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
       if (READS_AHEAD) multiply(step, k0);
-    }
+    });
   }
   await_copies<0>();
 

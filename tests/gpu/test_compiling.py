@@ -43,6 +43,18 @@ def test_chosen_kernels_use_the_tensor_cores_and_neither_spill_nor_flush_subnorm
             assert "LDSM" in compiled.sass
 
 
+@pytest.mark.parametrize(("dtype", "last"), [("float32", True), ("float32", False), ("float16", True)])
+def test_a_narrow_layer_keeps_its_fragments_in_registers_on_every_tile(dtype, last):
+    """Small tiles have short loops, which the compiler may leave rolled. It counts the stack that takes as no spill."""
+    x, w = phantom((8, 64, 56, 56), dtype, last), phantom((32, 64, 3, 3), dtype, last)
+    found = [plan for plan in plans(gpuconv.conv2d, x, w) if "gemm" in plan.label and "relaid" not in plan.label]
+    kernels = {plan.launches[0].kernel for plan in found}
+    assert len(kernels) >= 3
+    for kernel in kernels:
+        compiled = compile_kernel(kernel, 90)
+        assert (compiled.spill_bytes, compiled.stack_bytes) == (0, 0), kernel
+
+
 @pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: f"sm_{card.arch}")
 @pytest.mark.parametrize("algorithm", ["direct", "im2col"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "complex128"])
@@ -98,4 +110,5 @@ def test_a_filter_with_many_planes_compiles():
     grad, x = phantom((4, 32, 128, 28, 28), "float16"), phantom((4, 32, 128, 56, 56), "float16")
     found = plans(gpuconv.conv_backward_weight, grad, x, (32, 1, 15, 1, 1), (1, 2, 2), (7, 0, 0), groups=32)
     ring = next(plan for plan in found if plan.label.startswith("stencil 7x4, ring"))
-    assert compile_kernel(ring.launches[0].kernel, 90).spill_bytes == 0
+    compiled = compile_kernel(ring.launches[0].kernel, 90)
+    assert (compiled.spill_bytes, compiled.stack_bytes) == (0, 0)
