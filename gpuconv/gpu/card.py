@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from gpuconv.geometry.window import ceil_div
 
+MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every card
 CLOCK = 1.7e9
 LAUNCH_SECONDS = 2.5e-6
 ROUND_TRIP = 700  # clocks, to memory and back
@@ -49,6 +50,9 @@ class Card:
     def has_tensor_cores(self) -> bool:
         """Whether it has Ampere's mma.sync shapes, ldmatrix and cp.async."""
         return self.arch >= 80
+
+    def allows(self, blocks: int, threads: int, shared_bytes: int) -> bool:
+        return blocks <= MOST_BLOCKS and threads <= MOST_THREADS and shared_bytes <= self.shared_bytes
 
     @property
     def _rates(self) -> tuple[float, ...]:

@@ -14,7 +14,7 @@ _SPARE_HANDICAP = 1.5
 _HOST_SECONDS = 5e-6  # a guess at one more launch through CuPy, with its scratch
 
 
-def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
+def _offered(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
     """The first comes from the kernel that runs every problem of its kind."""
     match problem:
         case Conv():
@@ -23,6 +23,18 @@ def _plans(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
             return columns.plans(problem, tensors, card)
         case _:
             return pooling.plans(problem, tensors, card)
+
+
+def _plans(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
+    """Those that the card can launch."""
+    plans = [
+        plan
+        for plan in _offered(problem, tensors, card)
+        if all(card.allows(launch.blocks, launch.threads, launch.shared_bytes) for launch in plan.launches)
+    ]
+    if not plans:
+        raise ValueError(f"this call needs more blocks or shared memory than a launch on {card.name} has; split it")
+    return plans
 
 
 def _cost(plan: Plan) -> float:
@@ -37,4 +49,4 @@ def plain(problem: Problem, tensors: Tensors, card: Card) -> Plan:
     """The plan that the others are checked against."""
     if isinstance(problem, Conv):
         problem = replace(problem, algorithm=Algorithm.direct)
-    return next(iter(_plans(problem, tensors, card)))
+    return _plans(problem, tensors, card)[0]

@@ -107,7 +107,7 @@ def test_real_values_are_rounded_once(tensor_cores, direction):
 
 @pytest.mark.parametrize("name", ["width 4", "pairs"])
 def test_a_long_weight_gradient_adds_to_its_slot_in_parts(gpu, monkeypatch, name):
-    monkeypatch.setattr(gradient, "MOST_HALF_TERMS", 256)
+    monkeypatch.setattr(gradient, "longest_chain", lambda dtype, on_tensor_cores: 256)
     layer = replace(LAYERS[name], x=(24, *LAYERS[name].x[1:]))
     (plan,) = layer.case("backward_weight", "float16").check_plans(gpu.on(FEW_MULTIPROCESSORS), usual)
     assert plan.launches[0].kernel["FLUSHES"]

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.problems import Pass
-from gpuconv.geometry.window import Shape, round_up
-from gpuconv.gpu.card import Card
+from gpuconv.geometry.window import Shape, ceil_div, round_up
+from gpuconv.gpu.card import MOST_BLOCKS, Card
 from gpuconv.gpu.contraction import Contraction
 from gpuconv.gpu.destination import Partials
 from gpuconv.gpu.matrix import Matrix
@@ -19,6 +19,7 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 PARTIAL_BYTES = 64 << 20
 COLUMN_BYTES = 96 << 20
+_SMALLEST_TILE = 16  # rows or columns that a block takes
 
 
 class Engine(Protocol):
@@ -81,6 +82,8 @@ def in_blocks(c: Contraction, engine: Engine, card: Card, *, fill_card: bool, im
         # Lines are padded to whole vectors. The first box is the largest.
         while most_cells > 1 and Partials.of(to.cut(*next(_result_boxes(c, most_cells))), slots).nbytes > PARTIAL_BYTES:
             most_cells //= 2
+    if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
+        most_cells = min(most_cells, MOST_BLOCKS)
 
     plans = []
     whole = most_cells >= to.out.size

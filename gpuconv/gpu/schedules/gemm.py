@@ -13,7 +13,7 @@ from gpuconv.gpu.contraction import Contraction
 from gpuconv.gpu.destination import Partials
 from gpuconv.gpu.matrix import Matrix
 from gpuconv.gpu.plan import Kernel, Launch
-from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS, MOST_TERMS
+from gpuconv.gpu.schedules.sums import longest_chain
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
 # From here on an FMA chain loses more than splitting does, even if each factor spreads over twelve decades.
@@ -82,8 +82,8 @@ def rounding_clocks(dtype: DType, multiplier: Multiplier, warp_m: int, warp_n: i
     return (4 * factors + 1 / 8 if multiplier is Multiplier.split_mma else 2 * factors) / 128
 
 
-def fewest_slots(c: Contraction) -> int:
-    return ceil_div(c.k.size, MOST_HALF_TERMS if c.to.problem.dtype.itemsize == 2 else MOST_TERMS)
+def fewest_slots(c: Contraction, on_tensor_cores: bool = True) -> int:
+    return ceil_div(c.k.size, longest_chain(c.to.problem.dtype, on_tensor_cores))
 
 
 def sum_tile_bytes(m: int, n: int, sum_type: DType) -> int:
@@ -139,7 +139,8 @@ class Gemm:
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
         tiles_m, tiles_n = self._tiles(c)
         wanted = self.card.multiprocessors * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
-        slots = max(fewest_slots(c), min(wanted, c.k.size // (4 * self.k)) if fill_card and self.warps_k == 1 else 1)
+        fewest = fewest_slots(c, self.multiplier is not Multiplier.fma)
+        slots = max(fewest, min(wanted, c.k.size // (4 * self.k)) if fill_card and self.warps_k == 1 else 1)
         return round_up(ceil_div(c.k.size, slots), self.k)
 
     def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:

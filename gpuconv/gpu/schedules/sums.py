@@ -1,7 +1,8 @@
-"""Launches of kernels/sum_slots.cu."""
+"""How long one sum may be, and the launches of kernels/sum_slots.cu that add up the slots of a longer one."""
 
 from dataclasses import replace
 
+from gpuconv.geometry.dtypes import FLOAT32, DType
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.card import CLOCK, Card
@@ -10,9 +11,16 @@ from gpuconv.gpu.matrix import Matrix, whole
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type
 
-# In one accumulator. Longer chains would let rounding errors show in the result's own precision.
-MOST_HALF_TERMS, MOST_TERMS = 32768, 8192
 _THREADS = 256
+
+
+def longest_chain(dtype: DType, on_tensor_cores: bool) -> int:
+    """The terms that one accumulator may take before its rounding errors near the bound for the result's dtype."""
+    if dtype.itemsize == 2 or (on_tensor_cores and dtype == FLOAT32):
+        # Tensor cores round every term toward zero, so on Ampere n positive ones lose up to n * 1.3e-8 of their sum.
+        return 16384
+    # n additions lose about 0.3 * sqrt(n) roundings, and the bounds allow 33. A complex term is two additions.
+    return 4608 // (2 if dtype.kind == "c" else 1)
 
 
 def sum_slots(to: Destination, partials: Matrix, slots: int, slot_stride: int, card: Card) -> Launch:

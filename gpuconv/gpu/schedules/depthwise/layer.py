@@ -8,13 +8,13 @@ from typing import NamedTuple
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Axis, Padding, Shape, span
-from gpuconv.gpu.schedules.sums import MOST_TERMS
 from gpuconv.gpu.tensor import Tensor, Tensors
 
 CHANNEL, DEPTH, ROW, COLUMN = range(4)  # the axes of a tile, as in halo_box.cuh
 _MOST_PAIRS = 32  # of a channel and a filter, in one group
 _MOST_STEM_SOURCES, _FEWEST_STEM_FILTERS = 4, 8
 _LONGEST_STRIDE = 4
+_MOST_TAPS = 8192  # a thread adds them all in one chain, which then loses about 27 roundings of the 33 allowed
 
 
 class Sweep(NamedTuple):
@@ -148,4 +148,4 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     sweeps = (Sweep(), Sweep(), *(_sweep(axis, transposed) for axis in window))[-3:]
     residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
     layer = Layer(problem, tensors, sweeps, sources, filters, source, positions, residual)
-    return layer if layer.filter_taps <= MOST_TERMS and (layer.is_narrow or layer.is_stem) else None
+    return layer if layer.filter_taps <= _MOST_TAPS and (layer.is_narrow or layer.is_stem) else None

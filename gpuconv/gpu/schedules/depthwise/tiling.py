@@ -12,7 +12,7 @@ from gpuconv.gpu.schedules.depthwise import banks
 from gpuconv.gpu.schedules.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, Layer, inner_axis
 from gpuconv.gpu.schedules.depthwise.moves import Move
 from gpuconv.gpu.schedules.depthwise.scheme import MOST_THREADS, Scheme, chunk, column_multiple
-from gpuconv.gpu.schedules.sums import MOST_TERMS
+from gpuconv.gpu.schedules.sums import longest_chain
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 _WAVES = 3  # of a gradient's blocks
@@ -190,7 +190,7 @@ class Tiling:
         tiles, scheme = self.tiles_per_channel, self.scheme
         if self.layer.is_gradient:
             terms = self.patches if scheme.by_warps else scheme.rows * scheme.columns * self.steps
-            waves, most = _WAVES, max(1, MOST_TERMS // terms)
+            waves, most = _WAVES, max(1, longest_chain(self.layer.problem.dtype, on_tensor_cores=False) // terms)
         elif scheme.filters > 1:
             waves, most = 1, tiles
         else:
@@ -215,8 +215,7 @@ class Tiling:
     def fits(self) -> bool:
         return (
             self.threads <= MOST_THREADS
-            and self.shared_bytes <= self.card.shared_bytes
-            and self.blocks < 2**31
+            and self.card.allows(self.blocks, self.threads, self.shared_bytes)
             and self.partials_bytes <= SCRATCH_BYTES
         )
 

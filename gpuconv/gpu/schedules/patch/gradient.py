@@ -16,7 +16,7 @@ from gpuconv.gpu.schedules.gemm import fitting
 from gpuconv.gpu.schedules.patch import terms
 from gpuconv.gpu.schedules.patch.layout import Patch, tilings
 from gpuconv.gpu.schedules.patch.walk import TileCost
-from gpuconv.gpu.schedules.sums import MOST_HALF_TERMS, sum_partials
+from gpuconv.gpu.schedules.sums import longest_chain, sum_partials
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
 _THREADS, _WARPS = 128, 4
@@ -118,7 +118,7 @@ class _Schedule:
     def plan(self, w: Tensor) -> Plan:
         x, y, partials, dtype = self.x, self.y, self.partials, self.problem.dtype
         groups = self.problem.groups // self.bundles.groups
-        chain = MOST_HALF_TERMS // 16 // ceil_div(prod(x.tile), 16 * _WARPS // self.warps_u)
+        chain = longest_chain(dtype, on_tensor_cores=True) // 16 // ceil_div(prod(x.tile), 16 * _WARPS // self.warps_u)
         flushes = prod(x.tiles) > chain * self.walkers
         kernel = Kernel.of(
             "patch_gradient",

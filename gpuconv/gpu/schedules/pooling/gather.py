@@ -11,7 +11,7 @@ from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import FLOAT32, accumulator
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape, ceil_div
-from gpuconv.gpu.card import CLOCK, Card
+from gpuconv.gpu.card import CLOCK, MOST_BLOCKS, Card
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.schedules.pooling.axes import Windows, counted_cells
 from gpuconv.gpu.tensor import Tensor, index_type
@@ -89,7 +89,7 @@ class Gather:
         # Adjacent outputs of wide windows read far apart, so let adjacent threads read along one window.
         along = 1 if self.backward or self._channels_inner else min(row_terms, self.windows[-1].axis.stride, 32)
         workers = min(max(filling, along, terms // _MOST_TERMS), terms // _FEWEST_TERMS)
-        lanes = min(power_below(workers), THREADS // self._beside)
+        lanes = min(power_below(workers), THREADS // self._beside, power_below(MOST_BLOCKS * THREADS // outputs))
         return lanes, max(workers // lanes, 1)
 
     def _kernel(self, magnitude: int) -> Kernel:

@@ -16,7 +16,7 @@ from gpuconv.gpu.schedules.pooling.tiles import MOST_WARPS, NO_LAYOUT, Tile, bes
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
 
 _THREADS = 128  # without staging
-_TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)  # within what every card has
+_TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)
 _SMALLEST_TILE_BYTES = 8 << 10
 _BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
 
@@ -35,7 +35,7 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
             yield replace(plan, spare=strip is not direct[0])
     # A small problem gets small tiles, so that every multiprocessor has several.
     share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * card.multiprocessors), _SMALLEST_TILE_BYTES)
-    sizes = sorted({min(size, share) for size in _TILE_BYTES})
+    sizes = sorted({min(size, share, card.shared_bytes) for size in _TILE_BYTES})
     for warp in map(best_warp, staged):
         for tile in {tile.steps: tile for size in sizes if (tile := largest_tile(warp, size))}.values():
             yield _staged(tile, card)
