@@ -1,60 +1,88 @@
-"""Runs a problem's plans on made-up arrays, and says whether they agree with the plain kernel."""
+"""Runs a problem's plans on made-up arrays, and says whether they agree with the plain kernel.
+
+The arrays are made and compared on the GPU, so only a few kilobytes cross the bus however large they are.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from gpuconv.geometry.boxes import pieces
-from gpuconv.geometry.dtypes import Array, is_bfloat16
+from gpuconv.geometry.dtypes import INT64, Array, DType, is_bfloat16
+from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.program import Program
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors
 
 _PERIOD = 65537  # a prime, so that no layout lines up with it
-_PIECE = 1 << 20
+_THREADS, _MOST_BLOCKS = 256, 1024
+_BYTE = np.dtype(np.uint8)
 
 
-def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Sums of small integers are exact, so only a last division or activation may round differently."""
-    if found.dtype.kind in "biu":
-        return np.array_equal(found, expected)
-    tolerance = 4 * (2.0**-7 if is_bfloat16(found.dtype) else float(np.finfo(found.dtype).eps))
-    wide = np.complex128 if found.dtype.kind == "c" else np.float64
-    parts = (slice(part.start, part.stop) for part in pieces(found.size, _PIECE))
-    return all(np.allclose(found[at].astype(wide), expected[at].astype(wide), tolerance, tolerance) for at in parts)
+def _compared_as(dtype: DType) -> tuple[DType, float]:
+    """The elements of kernels/compare.cu, and its tolerance.
+
+    Sums of small integers are exact, so only a last division or activation may round differently.
+    """
+    if dtype.kind in "biu":
+        return _BYTE, 0
+    if is_bfloat16(dtype):
+        return dtype, 4 * 2.0**-7
+    return np.finfo(dtype).dtype, 4 * float(np.finfo(dtype).eps)
+
+
+def agree(device: Device, found: Array, expected: Array) -> bool:
+    """For two arrays without gaps, of one size and dtype."""
+    element, tolerance = _compared_as(found.dtype)
+    count = found.nbytes // element.itemsize
+    blocks = min(ceil_div(count, 16 * _THREADS), _MOST_BLOCKS)
+    kernel = Kernel.of("compare", index_t=INT64, THREADS=_THREADS, T=element)
+    params = {"count": count, "tolerance": tolerance}
+    launch = Launch(kernel, blocks, _THREADS, ("found", "expected", "differs"), params, seconds=0)
+    differs = device.empty((blocks,), _BYTE)
+    Program(device, Plan("compare", (launch,)), launch.buffers)(found, expected, differs)
+    return not device.download(differs).any()
+
+
+def _origin(tensor: Tensor) -> int:
+    """Where the tensor's pointer lies in its memory: after what negative strides reach, and aligned as it is."""
+    behind = tensor.reach if min(tensor.strides) < 0 else 0
+    return behind + -behind % WIDEST_ACCESS + tensor.alignment % WIDEST_ACCESS // tensor.dtype.itemsize
 
 
 class Trial:
     def __init__(self, device: Device, tensors: Tensors, written: Sequence[str], plain: Plan) -> None:
         self._device, self._tensors, self._written = device, tensors, written
-        self._rng = np.random.default_rng(0)
-        self._buffers = {role: self._made_up(tensor) for role, tensor in tensors.items()}
-        self._blanks = {role: device.download(self._buffers[role]) for role in written}
-        self._expected = self._results(self.runner(plain))
+        self._buffers = {role: self._made_up(role) for role in tensors}
+        self.runner(plain)()
+        self._expected = [self._buffers[role] for role in written]
+        self._buffers |= {role: self._made_up(role) for role in written}
 
-    def _made_up(self, tensor: Tensor) -> Array:
-        """Memory for every element that the tensor can reach, holding small integers."""
-        length = self._origin(tensor) + tensor.reach + 1
-        values = self._rng.integers(0 if tensor.dtype.kind == "u" else -2, 3, _PERIOD)
-        return self._device.upload(np.resize(values.astype(tensor.dtype), length))
+    def _made_up(self, role: str) -> Array:
+        """Memory for every element that the tensor can reach."""
+        tensor = self._tensors[role]
+        buffer = self._device.empty((_origin(tensor) + tensor.reach + 1,), tensor.dtype)
+        self._fill(buffer, role)
+        return buffer
 
-    @staticmethod
-    def _origin(tensor: Tensor) -> int:
-        """Where the tensor's pointer lies in its memory: after what negative strides reach, and aligned as it is."""
-        behind = tensor.reach if min(tensor.strides) < 0 else 0
-        return behind + -behind % WIDEST_ACCESS + tensor.alignment % WIDEST_ACCESS // tensor.dtype.itemsize
+    def _fill(self, buffer: Array, role: str) -> None:
+        """With small integers, which are the same every time for one role."""
+        rng, filled = np.random.default_rng(list(self._tensors).index(role)), min(buffer.size, _PERIOD)
+        values = rng.integers(0 if buffer.dtype.kind == "u" else -2, 3, filled).astype(buffer.dtype)
+        self._device.copy(buffer[:filled], self._device.upload(values))
+        while filled < buffer.size:
+            rest = buffer[filled : 2 * filled]
+            self._device.copy(rest, buffer[: rest.size])
+            filled += rest.size
 
     def runner(self, plan: Plan) -> Callable[[], None]:
-        pointers = [self._buffers[role][self._origin(tensor) :] for role, tensor in self._tensors.items()]
+        pointers = [self._buffers[role][_origin(tensor) :] for role, tensor in self._tensors.items()]
         return partial(Program(self._device, plan, list(self._tensors)), *pointers)
 
-    def _results(self, run: Callable[[], None]) -> list[np.ndarray]:
-        for role, blank in self._blanks.items():
-            self._device.copy(self._buffers[role], self._device.upload(blank))
-        run()
-        return [self._device.download(self._buffers[role]) for role in self._written]
-
     def is_right(self, run: Callable[[], None]) -> bool:
-        return all(map(_agree, self._results(run), self._expected))
+        for role in self._written:
+            self._fill(self._buffers[role], role)
+        run()
+        pairs = zip(self._written, self._expected)
+        return all(agree(self._device, self._buffers[role], expected) for role, expected in pairs)

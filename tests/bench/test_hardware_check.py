@@ -82,7 +82,7 @@ def test_the_tiny_plans_reach_every_kernel_file():
         timed = [plan_case(case).plans[0] for case in GPU_CASES if case.key in hopper.CASES]
     left = {launch.kernel.name for plan in timed for launch in plan.launches} - reached
     assert left == {"warpgroup_gemm", "split_copy"}
-    assert reached | left == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
+    assert reached | left | {"compare"} == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
 
 
 def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(emulator):

@@ -6,6 +6,7 @@ import pytest
 import gpuconv
 from gpuconv.dispatch import on_device
 from gpuconv.gpu import planner, tuner
+from tests.support.cards import A100
 from tests.support.convolutions import Layer
 from tests.support.planning import planning_with
 
@@ -20,17 +21,20 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def rigged(emulator, monkeypatch):
-    """An emulator whose clock favours patch kernels, which the estimates do not. It counts its timings."""
+def rigged(gpu, monkeypatch):
+    """A GPU whose clock favours patch kernels, which the estimates do not. It counts its timings."""
+
+    target = gpu.on(A100)
 
     def seconds(work):
-        emulator.timings += 1
+        target.timings += 1
         work()
-        return 1.0 if emulator.launched[-1].name == "patch_gemm" else 2.0
+        return 1.0 if target.launched[-1].name == "patch_gemm" else 2.0
 
-    emulator.timings = 0
-    monkeypatch.setattr(emulator.device, "seconds", seconds)
-    return emulator
+    target.timings = 0
+    monkeypatch.setattr(target.device, "seconds", seconds)
+    with target.installed():
+        yield target
 
 
 def last_kernel(target):
@@ -82,26 +86,28 @@ def test_a_fast_plan_with_wrong_results_is_not_trusted(rigged):
         assert last_kernel(rigged) != "patch_gemm"
 
 
-def test_a_new_problem_is_not_timed_under_graph_capture(rigged):
+def test_a_new_problem_is_not_timed_under_graph_capture(rigged, cupy):
     x, w = (rigged.put(CASE.arrays[name]) for name in "xw")
-    rigged.device.is_capturing = True
-    with gpuconv.autotune(), pytest.raises(RuntimeError, match="graph capture"):
-        gpuconv.conv2d(x, w, padding=1)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with gpuconv.autotune(), pytest.raises(RuntimeError, match="graph capture"):
+            gpuconv.conv2d(x, w, padding=1)
+        stream.end_capture()
 
 
-def test_tuned_calls_give_the_same_results(device_target, folder):
+def test_tuned_calls_give_the_same_results(gpu, folder):
     x = np.random.default_rng(0).standard_normal((4, 16, 32, 32)).astype(np.float32)
     with gpuconv.autotune():
-        np.testing.assert_array_equal(CASE.run(device_target), CASE.expected())
-        pooled = device_target.call(gpuconv.max_pool2d, x, 2)
+        np.testing.assert_array_equal(CASE.run(gpu), CASE.expected())
+        pooled = gpu.call(gpuconv.max_pool2d, x, 2)
     np.testing.assert_array_equal(pooled, x.reshape(4, 16, 16, 2, 16, 2).max((3, 5)))
     assert len(list(folder.iterdir())) == 2
 
 
 @pytest.mark.filterwarnings("error")
-def test_plans_for_unsigned_input_are_not_taken_for_wrong(emulator, folder):
+def test_plans_for_unsigned_input_are_not_taken_for_wrong(gpu, folder):
     case = Layer((2, 16, 12, 12), (16, 16, 3, 3), padding=1).case("forward", precision="tf32")
     case.arrays["x"] = abs(case.arrays["x"]).astype(np.uint16)
     with gpuconv.autotune():
-        np.testing.assert_array_equal(case.run(emulator), case.expected())
+        np.testing.assert_array_equal(case.run(gpu), case.expected())
     assert len(list(folder.iterdir())) == 1
