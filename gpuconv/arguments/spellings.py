@@ -26,6 +26,8 @@ def is_masked(value: Any) -> bool:
 
 def entries(value: Any) -> list[Any] | None:
     """The items of a list, tuple or array; None for anything that is a single value."""
+    if type(value) is int:
+        return None
     if hasattr(value, "tolist") and not is_masked(value):
         value = value.tolist()
     return list(value) if isinstance(value, list | tuple | range) else None
@@ -33,7 +35,7 @@ def entries(value: Any) -> list[Any] | None:
 
 def integer(name: str, value: Any, least: int = 1) -> int:
     try:
-        if isinstance(value, bool | np.bool_) or is_masked(value):
+        if type(value) is not int and (isinstance(value, bool | np.bool_) or is_masked(value)):
             raise TypeError
         number = operator.index(value)
     except TypeError:

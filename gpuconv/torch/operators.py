@@ -16,6 +16,8 @@ from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.window import Shape
 from gpuconv.torch.spellings import keywords
 
+_LIBRARY = torch.library.Library("gpuconv", "IMPL")
+
 
 class Arguments:
     """An operator's arguments by name. A backward pass also finds `shapes`, `needs` and perhaps `result` here."""
@@ -118,15 +120,31 @@ def define(
         needs = ctx.options["needs"]
         return tuple(_converted(found[key], *needs[key]) if key in needs and key in found else None for key in names)
 
+    qualified = f"gpuconv::{name}{'_with_indices' * with_indices}"
     operator = torch.library.custom_op(
-        f"gpuconv::{name}{'_with_indices' * with_indices}",
+        qualified,
         kernel,
         mutates_args=(),
         schema=f"({parameters}) -> {'(Tensor, Tensor)' if with_indices else 'Tensor'}",
     )
     operator.register_fake(fake)
     operator.register_autograd(backward, setup_context=remember)
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        _refuse_tangents(qualified, key, {names.index(tensor): tensor for tensor in tensors})
     return operator
+
+
+def _refuse_tangents(operator: str, key: str, tensors: dict[int, str]) -> None:
+    """torch.library drops them without a word. Only the dispatcher sees every level of a compiled or nested jvp."""
+    reverse_mode = torch.library.get_kernel(operator, key)
+
+    def checked(keys: torch.DispatchKeySet, *values: Any) -> Any:
+        for position, name in tensors.items():
+            if values[position] is not None and unpack_dual(values[position]).tangent is not None:
+                raise NotImplementedError(f"{name} has a forward-mode tangent, and gpuconv.torch has only reverse mode")
+        return reverse_mode.call_boxed(keys, *values)
+
+    _LIBRARY.impl(operator, checked, key, with_keyset=True)
 
 
 def _converted(gradient: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -140,6 +158,3 @@ def check_tensors(**tensors: Any) -> None:
         if not isinstance(value, Tensor):
             hint = "; give strides and padding by name, as stride=2" if name == "bias" else ""
             raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}{hint}")
-        # torch.library would drop the tangent without a word.
-        if not torch.compiler.is_compiling() and unpack_dual(value).tangent is not None:
-            raise NotImplementedError(f"{name} has a forward-mode tangent, and gpuconv.torch has only reverse mode")

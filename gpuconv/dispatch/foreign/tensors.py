@@ -59,11 +59,14 @@ def _check(name: str, tensor: torch.Tensor) -> None:
 
 def share(name: str, tensor: torch.Tensor) -> Array:
     """`streams.in_order` has ordered the work that came before the call."""
+    plain = tensor.detach()
+    if torch.func.debug_unwrap(plain) is not plain:
+        raise TypeError(f"{name} is inside a torch.func transform, which would miss this function; use gpuconv.torch")
     _check(name, tensor)
     dtype = numpy_dtype(name, tensor.dtype)
     if name == "out":
         torch.autograd.graph.increment_version(tensor)  # so that a backward pass that saved it notices
-    plain = tensor.detach().resolve_conj().resolve_neg()
+    plain = plain.resolve_conj().resolve_neg()
     if not plain.is_cpu and (tensor.is_conj() or tensor.is_neg()):
         with device_for(name).joined(stream_of(plain, plain.get_device())):
             pass  # resolving was new work on PyTorch's stream
