@@ -7,7 +7,6 @@ import ctypes
 from importlib import metadata
 
 import cupy
-from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda import nvrtc, runtime
 from numpy.lib import NumpyVersion
 
@@ -79,6 +78,8 @@ def _card_obstacle(card: Card) -> str | None:
 
 
 def _compiler_obstacle(cards: list[Card]) -> str | None:
+    from cuda.pathfinder import find_nvidia_header_directory  # CuPy 13 does not install it
+
     obstacles = list(map(_card_obstacle, cards))
     if all(obstacles):
         return obstacles[0]

@@ -2,7 +2,9 @@
 
 import os
 import subprocess
+from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -87,8 +89,21 @@ def test_a_driver_too_old_for_cupy_is_told_from_none(cupy, installation, monkeyp
     assert_falls_back(advice)
 
 
+@pytest.mark.parametrize(("driver", "major", "loads"), [(12080, 9, 1), (13000, 7, 1), (13000, 9, 0)])
+def test_nvrtc_12_is_loaded_first_where_13_would_not_do(cupy, installation, monkeypatch, driver, major, loads):
+    if not any(metadata.distributions(name="nvidia-cuda-nvrtc-cu12")):
+        pytest.skip("needs the cuda12 extra")
+    loaded, properties = [], cupy.cuda.runtime.getDeviceProperties(0) | {"major": major, "minor": 0}
+    monkeypatch.setattr(installation, "card_of", installation.card_of.__wrapped__)
+    monkeypatch.setattr(installation, "ctypes", SimpleNamespace(CDLL=loaded.append))
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceProperties", lambda index: properties)
+    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: driver)
+    gpuconv.gpu_available()
+    assert [Path(path).name for path in loaded if Path(path).exists()] == ["libnvrtc.so.12"] * loads
+
+
 def test_missing_headers_are_an_obstacle(installation, monkeypatch):
-    monkeypatch.setattr(installation, "find_nvidia_header_directory", lambda name: None)
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: None)
     assert_falls_back("no CUDA headers.*cuda12 or cuda13 extra")
 
 
