@@ -12,9 +12,9 @@ from gpuconv.dispatch import gpu_status
 from gpuconv.dispatch.adoption import adopt, adopt_all, spec
 from gpuconv.dispatch.checks import check_one_gpu, check_out
 from gpuconv.dispatch.explain import Explanation
-from gpuconv.dispatch.foreign import adapter
+from gpuconv.dispatch.foreign import adapter, untraced
 from gpuconv.dispatch.foreign.streams import in_order
-from gpuconv.dispatch.kinds import gpu_of, is_foreign, is_tensor, on_device
+from gpuconv.dispatch.kinds import gpu_of, is_foreign, on_device
 from gpuconv.dispatch.on_device import run_on_device
 from gpuconv.dispatch.on_host import run_on_host
 from gpuconv.dispatch.overlap import is_private
@@ -101,5 +101,4 @@ def route(request: Request, values: tuple[Any, ...], out: Any, backend: Backend,
     first = values[0]
     if type(first) is Spec:
         return list(request.describe(values).results)
-    run = adapter(first).untraced(_in_order) if is_tensor(first) else _in_order
-    return run(request, values, out, backend, settings)
+    return untraced(_in_order, first)(request, values, out, backend, settings)

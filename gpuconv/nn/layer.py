@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from gpuconv.arguments.call import Spec
 from gpuconv.arguments.layout import expect_shape
 from gpuconv.arguments.spellings import choice, whole_shape
+from gpuconv.dispatch.foreign import untraced
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.dispatch.settings import Backend
@@ -58,7 +59,7 @@ class Layer:
             self._check_input(x.shape)
             return passes.forward(steps, x)
         parameters = (array for step in steps for array in step.leaf._own().values())
-        return run_placed(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, parameters)[0]
+        return untraced(run_placed, x)(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, parameters)[0]
 
     @isolated
     def backward(self, x: Array, grad: Array) -> tuple[Array, dict[str, Array]]:
@@ -77,7 +78,7 @@ class Layer:
             grad_x, gradients = passes.backward(self._steps(), x, grad)
             return [grad_x, *(gradients[name] for name in parameters)]
 
-        grad_x, *gradients = run_placed(work, check, {"x": x, "grad": grad}, parameters.values())
+        grad_x, *gradients = untraced(run_placed, x)(work, check, {"x": x, "grad": grad}, parameters.values())
         return grad_x, dict(zip(parameters, map(fit_for, parameters.values(), gradients)))
 
     def _check_input(self, shape: Shape) -> None:

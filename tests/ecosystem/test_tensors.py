@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpuconv
+from gpuconv import nn
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -118,6 +119,16 @@ def test_torch_compile_steps_around_a_plain_function(make):
     compiled = torch.compile(lambda x: -gpuconv.conv2d(-x, weight), backend="eager")
     for batch in (x, x + 1):
         assert_convolved(compiled(batch), batch, weight)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_torch_compile_steps_around_a_layer(make):
+    layer, x = nn.Conv2d(2, 2, 2, rng=0), make(1, 2, 4, 4)
+
+    def both_passes(x):
+        return -layer.backward(x, -layer(-x))[0]
+
+    assert torch.equal(torch.compile(both_passes, backend="eager")(x), both_passes(x))
 
 
 def test_inference_tensors_work(make):

@@ -1,5 +1,6 @@
 """Arrays other than NumPy's and CuPy's: in without a copy, and back as the same kind where that can be made."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -14,3 +15,8 @@ def adapter(value: Any) -> ModuleType:
 
         return tensors
     return dlpack if hasattr(value, "__dlpack__") else cuda_interface
+
+
+def untraced(function: Callable[..., Any], first: Any) -> Callable[..., Any]:
+    """`function`, hidden from torch.compile if its first array is a tensor."""
+    return adapter(first).untraced(function) if is_tensor(first) else function
