@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
 
 from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array, DType
@@ -60,7 +59,7 @@ class _Borrower(NamedTuple):
 
 def _bind_context() -> None:
     """The driver's functions need a current context, which a new thread lacks."""
-    runtime.setDevice(runtime.getDevice())
+    cupy.cuda.runtime.setDevice(cupy.cuda.runtime.getDevice())
 
 
 def _wait(stream: Any, earlier: Any) -> None:
@@ -75,7 +74,7 @@ def _is_capturing(stream: Any) -> bool:
 
 @lru_cache(maxsize=64)
 def card_of(index: int) -> Card:
-    found = runtime.getDeviceProperties(index)
+    found = cupy.cuda.runtime.getDeviceProperties(index)
     return Card(
         name=found["name"].decode(),
         arch=10 * found["major"] + found["minor"],
@@ -104,7 +103,7 @@ class CupyDevice:
     array_type: type = cupy.ndarray
 
     def current(self) -> int:
-        return runtime.getDevice()
+        return cupy.cuda.runtime.getDevice()
 
     @contextmanager
     def using(self, index: int) -> Iterator[None]:
@@ -114,12 +113,12 @@ class CupyDevice:
         goes_back = previous != index and (
             cupy.cuda.driver.ctxGetCurrent() or cupy.get_default_memory_pool().total_bytes()
         )
-        runtime.setDevice(index)
+        cupy.cuda.runtime.setDevice(index)
         try:
             yield
         finally:
             if goes_back:
-                runtime.setDevice(previous)
+                cupy.cuda.runtime.setDevice(previous)
 
     def stream(self) -> int:
         return cupy.cuda.get_current_stream().ptr
@@ -177,8 +176,8 @@ class CupyDevice:
         return cupy.from_dlpack(source)
 
     def gpu_at(self, address: int) -> int | None:
-        found = runtime.pointerGetAttributes(address)
-        return None if found.type == runtime.memoryTypeUnregistered else found.device
+        found = cupy.cuda.runtime.pointerGetAttributes(address)
+        return None if found.type == cupy.cuda.runtime.memoryTypeUnregistered else found.device
 
     def view_at(
         self, address: int, gpu: int, owner: object, shape: Shape, dtype: DType, strides: Shape | None

@@ -7,7 +7,6 @@ import ctypes
 from importlib import metadata
 
 import cupy
-from cupy.cuda import nvrtc, runtime
 from numpy.lib import NumpyVersion
 
 from gpuconv.gpu.card import Card
@@ -25,7 +24,7 @@ def _major(version: int) -> int:
 
 
 def _back_to_cuda_12() -> str:
-    if _major(runtime.runtimeGetVersion()) >= 13:
+    if _major(cupy.cuda.runtime.runtimeGetVersion()) >= 13:
         return _USE_CUDA_12
     return (
         "PyTorch's default build brings that NVRTC, and CuPy prefers it, so install a PyTorch built for CUDA 12, "
@@ -34,9 +33,9 @@ def _back_to_cuda_12() -> str:
 
 
 def _needs_cuda_12() -> bool:
-    cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    cards = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
     oldest = min((card["major"], card["minor"]) for card in cards)
-    return _major(runtime.driverGetVersion()) < 13 or oldest < _OLDEST_OF_CUDA_13
+    return _major(cupy.cuda.runtime.driverGetVersion()) < 13 or oldest < _OLDEST_OF_CUDA_13
 
 
 def _load_nvrtc_12() -> None:
@@ -50,18 +49,21 @@ def _load_nvrtc_12() -> None:
 
 def _driver_obstacle() -> str | None:
     try:
-        if not runtime.getDeviceCount():
+        if not cupy.cuda.runtime.getDeviceCount():
             return "no NVIDIA GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES"
     except RuntimeError as error:
-        if getattr(error, "status", None) == _INSUFFICIENT_DRIVER and _major(runtime.driverGetVersion()) == 12:
+        if (
+            getattr(error, "status", None) == _INSUFFICIENT_DRIVER
+            and _major(cupy.cuda.runtime.driverGetVersion()) == 12
+        ):
             return f"this CuPy needs a newer driver than one for CUDA 12; update the driver, or {_USE_CUDA_12}"
         return f"CuPy finds no NVIDIA driver or GPU ({error}); install the driver and check that nvidia-smi works"
     return None
 
 
 def _card_obstacle(card: Card) -> str | None:
-    version, driver = card.nvrtc[0], _major(runtime.driverGetVersion())
-    supported = nvrtc.getSupportedArchs()
+    version, driver = card.nvrtc[0], _major(cupy.cuda.runtime.driverGetVersion())
+    supported = cupy.cuda.nvrtc.getSupportedArchs()
     which = f"{card.name} is sm_{card.arch}"
     if card.arch < _OLDEST_ARCH:
         return f"{which}, and the kernels need sm_{_OLDEST_ARCH} or later"
@@ -85,11 +87,11 @@ def _compiler_obstacle(cards: list[Card]) -> str | None:
         return obstacles[0]
     if find_nvidia_header_directory("cudart") is None:
         return "CuPy finds no CUDA headers, without which it compiles nothing; install gpuconv's cuda12 or cuda13 extra"
-    program = nvrtc.createProgram("", "empty.cu", [], [])
+    program = cupy.cuda.nvrtc.createProgram("", "empty.cu", [], [])
     try:
-        nvrtc.compileProgram(program, [])  # NVRTC loads its second library, of built-in functions, only now
+        cupy.cuda.nvrtc.compileProgram(program, [])  # NVRTC loads its second library, of built-in functions, only now
     finally:
-        nvrtc.destroyProgram(program)
+        cupy.cuda.nvrtc.destroyProgram(program)
     return None
 
 
@@ -102,7 +104,7 @@ def obstacle() -> str | None:
     try:
         if _needs_cuda_12():
             _load_nvrtc_12()
-        return _compiler_obstacle(list(map(card_of, range(runtime.getDeviceCount()))))
+        return _compiler_obstacle(list(map(card_of, range(cupy.cuda.runtime.getDeviceCount()))))
     except (RuntimeError, OSError, ImportError) as error:
         cause = str(error).partition("\n")[0]
         return f"CuPy cannot run NVRTC, the CUDA compiler ({cause}); install gpuconv's cuda12 or cuda13 extra"

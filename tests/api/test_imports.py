@@ -39,7 +39,7 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
         ("raise ModuleNotFoundError(name='cupy')", "CuPy is not installed"),
         ("raise OSError('libcudart.so.12 is missing')", "libcudart.so.12 is missing"),
         ("__version__ = '13.6.0'; ndarray = list", "13.6.0 is too old"),
-        ("__version__ = '14.0.0'; ndarray = type('ndarray', (), {})", "has no attribute 'cuda'"),
+        ("__version__ = '14.1.0'; ndarray = type('ndarray', (), {})", "has no attribute 'cuda'"),
     ],
 )
 def test_a_missing_or_broken_cupy_falls_back_with_its_cause(tmp_path, cupy, cause):
