@@ -31,7 +31,8 @@ def pages_to_run():
         if titles:
             yield pytest.param(page, [""], id=page.name)
         if NEEDS_GPU in titles:
-            yield pytest.param(page, ["", NEEDS_GPU], id=f"{page.name}-gpu", marks=pytest.mark.gpu)
+            mark = pytest.mark.real_gpu("torch.cuda") if "torch.cuda.CUDAGraph" in page.read_text() else pytest.mark.gpu
+            yield pytest.param(page, ["", NEEDS_GPU], id=f"{page.name}-gpu", marks=mark)
 
 
 @pytest.mark.filterwarnings("ignore::gpuconv.FallbackWarning")

@@ -3,6 +3,7 @@
 import random
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -12,13 +13,14 @@ import torch
 
 import gpuconv
 from gpuconv.dispatch import on_device
-from gpuconv.gpu import cupy_device, probation, source, tensor_map
+from gpuconv.gpu import cupy_device, probation, tensor_map
 from gpuconv.gpu.probation import Probation
 from gpuconv.gpu.schedules.hopper.miniature import miniature
 from tests import virtual_gpu
 from tests.support.cards import A100, H100
 from tests.support.convolutions import channels_last, relative_error
 from tests.support.planning import installed, phantom, plans
+from tests.support.sources import edited
 from tests.support.targets import Gpu
 
 HOPPER = "warpgroup_gemm"
@@ -78,18 +80,9 @@ def assert_dropped(gpu, reason):
 
 
 @pytest.fixture
-def plant(monkeypatch):
-    def change(right, wrong):
-        def faulty(kernel):
-            text = source.source(kernel)
-            assert right in text or kernel.name != HOPPER
-            return text.replace(right, wrong) if kernel.name == HOPPER else text
-
-        monkeypatch.setattr(cupy_device, "source", faulty)
-        cupy_device._compile.cache_clear()
-
-    yield change
-    cupy_device._compile.cache_clear()
+def plant():
+    with ExitStack() as stack:
+        yield lambda right, wrong: stack.enter_context(edited(HOPPER, right, wrong))
 
 
 PLANTED = {
@@ -109,16 +102,11 @@ def test_a_faulty_kernel_is_dropped(gpu, plant, fault):
 
 def test_a_wait_that_never_ends_fails_a_real_launch_but_not_a_trial(gpu, plant):
     plant(*PLANTED["bytes that never come"])
-    kernel = on_device.planner.candidates(*miniature_of_the_layer()[:2], H100)[0].launches[-1].kernel
+    kernel = next(launch.kernel for plan in plans(gpuconv.conv2d, X, W) for launch in plan.launches if launch.maps)
     assert probation._fault(gpu.device, kernel) == "a kernel gave a wrong result on a small problem"
     if virtual_gpu.is_on():  # a real context would not survive
         with pytest.raises(RuntimeError, match="trap"):
             gpu.call(gpuconv.conv2d, X, W)
-
-
-def miniature_of_the_layer():
-    (kernel, *_) = (x.kernel for plan in plans(gpuconv.conv2d, X, W) for x in plan.launches if x.maps)
-    return miniature(kernel, H100)
 
 
 @pytest.mark.parametrize("when", ["check", "call", "tuning"])
