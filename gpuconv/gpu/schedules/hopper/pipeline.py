@@ -202,7 +202,6 @@ def engines(c: Contraction, card: Card) -> Iterator[Pipeline]:
         for m in tiles[n]:
             # Writing fewer columns at a time can leave room for one more stage.
             wide, narrow = (Pipeline(card, problem, m, n, depth, min(n, write_n)) for write_n in (64, 32))
-            if wide.stages >= _FEWEST_STAGES:
-                yield wide
-            if max(wide.stages, _FEWEST_STAGES - 1) < narrow.stages <= _FEWEST_STAGES + 1:
-                yield narrow
+            best = narrow if wide.stages < narrow.stages <= _FEWEST_STAGES + 1 else wide
+            if best.stages >= _FEWEST_STAGES:
+                yield best
