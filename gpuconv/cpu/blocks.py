@@ -2,6 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby, product
 from typing import NamedTuple
 
@@ -10,9 +12,11 @@ import numpy as np
 from gpuconv.cpu import scratch
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT64, DType
-from gpuconv.geometry.window import Shape
+from gpuconv.geometry.window import Axis, Padding, Shape, Window
 
-Arrays = Mapping[str, np.ndarray]
+Arrays = Mapping[str, np.ndarray]  # by role; see `geometry.problems`
+Slices = tuple[slice, ...]
+Cuts = tuple[tuple[range, ...], ...]  # for each axis, the parts that it is cut into
 
 CACHE_BYTES = 1 << 20  # a block that is passed over many times
 PRODUCT_BYTES = 1 << 22  # a block that BLAS reads once; anything smaller spends its time in Python
@@ -37,16 +41,60 @@ def fit(extents: Sequence[int], cost: Callable[[Shape], int], budget: int) -> Sh
     return block
 
 
+def cuts(extents: Sequence[int], block: Sequence[int]) -> Cuts:
+    return tuple([tuple(pieces(*axis)) for axis in zip(extents, block)])
+
+
 def cover(extents: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
     """Boxes no larger than `block` that cover `extents`, in C order."""
     return product(*map(pieces, extents, block))
 
 
-def alike_blocks(extents: Sequence[int], block: Sequence[int]) -> Iterator[tuple[Shape, Iterator[tuple[slice, ...]]]]:
+def by_shape(extents: Sequence[int], block: Sequence[int]) -> Iterator[tuple[Shape, Iterator[Slices]]]:
     """`cover` as slices, sorted by shape so that scratch can serve many: each shape, and its blocks."""
-    cuts = [[(length, at(*same)) for length, same in groupby(pieces(*axis), len)] for axis in zip(extents, block)]
-    for alike in product(*cuts):
+    axes = [[(length, at(*same)) for length, same in groupby(pieces(*axis), len)] for axis in zip(extents, block)]
+    for alike in product(*axes):
         yield tuple([length for length, _ in alike]), product(*[parts for _, parts in alike])
+
+
+def around(axis: Axis, positions: range) -> tuple[range, Axis]:
+    """The cells that these windows read, and the windows as an axis over those cells alone."""
+    first, end = positions.start * axis.stride - axis.before, positions[-1] * axis.stride + axis.span - axis.before
+    stride = axis.stride * positions.step
+    if axis.mode is not Padding.zeros and (first < 0 or end > axis.size):  # their padding may copy any cell
+        return range(axis.size), replace(axis, stride=stride, before=-first, positions=len(positions))
+    cells = range(axis.size)[max(first, 0) : max(end, 0)]
+    return cells, Axis(len(cells), axis.taps, stride, axis.dilation, max(-first, 0), 0, len(positions))
+
+
+class Blocks(NamedTuple):
+    """Blocks of windows that differ only in where they lie, so that one set of scratch serves them all.
+
+    There is a block for each of `places` in each of `planes`. None depends on another, so any part of either list is
+    a piece of work by itself.
+    """
+
+    counts: Shape  # (images, groups) of each
+    window: Window  # over a block's own cells
+    places: list[tuple[Slices, Slices]]  # a block's cells in x, and its positions in y
+    planes: list[Slices]
+
+
+@lru_cache(maxsize=256)
+def _places(window: Window, cuts: Cuts) -> dict[Window, list[tuple[Slices, Slices]]]:
+    places: dict[Window, list[tuple[Slices, Slices]]] = {}
+    whole = (slice(None),) * 3  # images, groups and their members
+    for positions in product(*cuts):
+        cells, local = zip(*map(around, window, positions))
+        places.setdefault(local, []).append((whole + at(*cells), whole + at(*positions)))
+    return places
+
+
+def alike_blocks(shape: Shape, counts: Shape, window: Window, cuts: Cuts) -> Iterator[Blocks]:
+    """The blocks of a convolution whose x has this shape, with up to `counts` (images, groups) in each."""
+    for local, places in _places(window, cuts).items():
+        for found, planes in by_shape(shape[:2], counts):
+            yield Blocks(found, local, places, list(planes))
 
 
 def runs(whole: range, length: int) -> list[range]:
@@ -54,7 +102,7 @@ def runs(whole: range, length: int) -> list[range]:
     return [whole[start : start + length] for start in range(0, len(whole), length)]
 
 
-def at(*box: range) -> tuple[slice, ...]:
+def at(*box: range) -> Slices:
     return tuple([slice(part.start, part.stop, part.step) for part in box])
 
 

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, Method, at, fit, native
+from gpuconv.cpu.blocks import Arrays, at, fit, native
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
@@ -48,9 +48,3 @@ def col2im(problem: Columns, arrays: Arrays) -> None:
         with summing_into(x[at(*box)], dtype) as total:
             tile = partial(_tile, columns[at(*box[:2])], dtype)
             scatter(total, box[2:], window, block[len(window) :], block[: len(window)], tile)
-
-
-def choose(problem: Columns) -> Method:
-    if problem.backward:
-        return Method("col2im, one axis at a time", partial(col2im, problem))
-    return Method("im2col, in blocks", partial(im2col, problem))

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 
 from gpuconv.cpu import scratch
+from gpuconv.cpu.blocks import Slices
 from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.geometry.dtypes import DType
 
-Slices = tuple[slice, ...]
-Step = Callable[[Slices], None]  # moves the block at a key, which leaves the last axis whole
+Step = Callable[[Slices], object]  # moves the block at a key, which leaves the last axis whole
 
 _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
 _FEW_ROWS, _LONG_ROW = 256, 1024

@@ -56,7 +56,7 @@ def _fold_axis(terms: np.ndarray, axis: int, along: TileAxis, dtype: DType) -> n
     shape[axis] = along.length
     if along.taps == 1 or (along.positions == 1 and len(terms) == 1):
         return np.broadcast_to(terms[0], shape)
-    tile = scratch.empty_like(terms[0], dtype, shape)
+    tile = scratch.empty_like(terms[0], dtype, tuple(shape))
     target = windows_along(tile, axis, along)
     terms = np.broadcast_to(terms, target.shape)
     if along.positions < along.taps:

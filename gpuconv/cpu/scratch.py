@@ -8,12 +8,13 @@ an exception. Threads share nothing, and a forked child gets its own copy.
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from gpuconv.geometry.boxes import slowest_first
+from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, round_up
 
@@ -55,13 +56,17 @@ def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
     return np.ndarray(shape, dtype, _aligned_bytes(size) if size < _SMALL_BYTES else _arena.borrow(size))
 
 
-def empty_like(array: np.ndarray, dtype: DType, shape: Sequence[int] | None = None) -> np.ndarray:
+@lru_cache(maxsize=256)
+def _strides_like(strides: Shape, shape: Shape, itemsize: int) -> Shape:
+    return dense_strides(shape, slowest_first(strides)[0], itemsize)
+
+
+def empty_like(array: np.ndarray, dtype: DType, shape: Shape | None = None) -> np.ndarray:
     """With its axes in the same order in memory as those of `array`."""
     shape = shape or array.shape
-    if prod(shape) * dtype.itemsize < _SMALL_BYTES:
+    if (size := prod(shape) * dtype.itemsize) < _SMALL_BYTES:
         return np.empty_like(array, dtype, shape=shape)
-    order, inverse = slowest_first(array.strides)
-    return empty([shape[axis] for axis in order], dtype).transpose(inverse)
+    return np.ndarray(shape, dtype, _arena.borrow(size), 0, _strides_like(array.strides, shape, dtype.itemsize))
 
 
 def filled(array: np.ndarray, value: Any = 0) -> np.ndarray:

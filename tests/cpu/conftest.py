@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, methods
 
 
 def _forget_choices():
@@ -28,3 +28,15 @@ def block_size(request, patch):
         patch(blocks, "CACHE_BYTES", cache)
         patch(blocks, "PRODUCT_BYTES", 2 * cache)
         patch(blocks, "MAX_BYTES", most * cache)
+
+
+@pytest.fixture
+def steer(patch):
+    """Sends convolutions to the methods with these names wherever they can run, and the rest to im2col or col2im."""
+
+    def to(*names):
+        chosen = [m for m in methods.CONV_METHODS if m.name in (*names, "im2col", "col2im")]
+        assert len(chosen) == len({*names, "im2col", "col2im"})
+        patch(methods, "CONV_METHODS", [m._replace(pays=lambda _: True) for m in chosen])
+
+    return to

@@ -1,13 +1,11 @@
 """Every convolution method against explicit lists of cells, exactly."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from gpuconv import cpu
-from gpuconv.cpu import conv
-from gpuconv.cpu.conv import flat_col2im, merged, toeplitz
-from gpuconv.cpu.conv.bands import blocking
-from gpuconv.cpu.conv.shifts import planning
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -18,28 +16,16 @@ SEEDS = 100
 
 @pytest.fixture(
     params=[
-        "forward bands",
-        "forward im2col",
-        "forward shifts",
-        "backward_weight shifts",
-        "backward_input shifts",
-        "backward_weight bands",
-        "backward_weight im2col",
-        "backward_input bands",
-        "backward_input im2col",
-        "backward_input col2im",
-        "backward_input flat_col2im",
-    ]
+        *product(["forward", "backward_weight"], ["bands", "im2col", "flat im2col"]),
+        *product(["backward_input"], ["col2im", "flat col2im", "phases", "phases+bands", "phases+flat im2col"]),
+        ("backward_input", "phases, padding folded+bands"),
+    ],
+    ids=" ".join,
 )
-def direction(request, patch):
-    """A pass, steered to one method wherever that is legal."""
-    name, method = request.param.split()
-    patch(blocking, "_pays", lambda weight, window, batch: method == "bands" and batch > 0)
-    patch(conv, "_prefers_phases", lambda problem: method != "col2im")
-    patch(planning, "_pays", lambda weight, window, batch, *_: method == "shifts" and batch > 0)
-    patch(flat_col2im, "pays", lambda *_: method == "flat_col2im")
-    for shortcut in (merged, toeplitz):
-        patch(shortcut, "pays", lambda *_: False)
+def direction(request, steer):
+    """A pass, steered to one method wherever that can run. Phases also name the method of their forward passes."""
+    name, methods = request.param
+    steer(*methods.split("+"), *["phases, padding folded"] * methods.startswith("phases"))
     return Pass(name)
 
 
@@ -79,12 +65,12 @@ def test_cells_past_the_last_window_get_their_bias_once(direction, block_size, s
     check(Conv(direction, 3, 2, 2, 2, (axis(40, 3, 2),) * 2, np.dtype(np.float32)), np.random.default_rng(seed))
 
 
-def test_an_integer_weight_is_rounded_to_a_narrow_type_before_it_multiplies(direction):
+def test_a_weight_is_not_rounded_to_a_narrow_type_before_it_multiplies(direction):
     problem = Conv(direction, 1, 1, 1, 1, (axis(3, 2), axis(1, 1)), np.dtype(np.float16))
     shapes, (first, second) = conv_shapes(problem), problem.factors
     inputs = {first: np.full(shapes[first], 3, np.float16), second: np.full(shapes[second], 2049)}
     (found,) = run(problem, inputs, {problem.result: (shapes[problem.result], np.float16)})
-    np.testing.assert_array_equal(found, plain_conv(problem, inputs | {second: np.full(shapes[second], 2048)}))
+    np.testing.assert_array_equal(found, plain_conv(problem, inputs).astype(np.float16))
 
 
 def test_an_empty_batch_has_a_zero_weight_gradient():
@@ -102,12 +88,13 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, 2, before=1)] * 2, "im2col"),
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "im2col"),
         (Pass.forward, (1, 1, 1, 1), [axis(10**5, 101)], "Toeplitz"),
+        (Pass.backward_input, (1, 1, 1, 1), [axis(10**5, 64, 2)], "phases"),
         (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
-        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 5, 2, before=2)] * 2, "phases of the stride, all"),
-        (Pass.backward_input, (4, 1, 3, 64), [axis(224, 7, 2, before=3)] * 2, "sums of shifted runs"),
+        (Pass.backward_input, (4, 96, 1, 1), [axis(56, 5, 2, before=2)] * 2, "merged phases"),
+        (Pass.backward_input, (4, 1, 3, 64), [axis(224, 7, 2, before=3)] * 2, "flat col2im"),
         (Pass.backward_input, (4, 1, 64, 256), [axis(56, 1)] * 2, "phases"),
-        (Pass.forward, (1, 576, 1, 1), [axis(14, 3, before=1)] * 2, "shifts"),
-        (Pass.backward_weight, (4, 96, 1, 1), [axis(56, 3, before=1)] * 2, "shifts"),
+        (Pass.forward, (1, 576, 1, 1), [axis(14, 3, before=1)] * 2, "flat im2col"),
+        (Pass.backward_weight, (4, 96, 1, 1), [axis(56, 3, before=1)] * 2, "bands"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "phases"),
         (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "col2im"),
     ],

@@ -54,8 +54,11 @@ LARGE = {
         lambda: g.conv_backward_weight(ones(1, 1, 10**5, **C16), ones(1, 1, 10**5 + 1023, **C16), (1, 1, 1024)),
         10**5,
     ),
-    "shifts": (lambda: g.conv(ones(1, 10**5, 4, 4, **C16), ones(10**5, 1, 3, 3, **C16), padding=1, groups=10**5), 9),
-    "shifted sums": (
+    "flat im2col": (
+        lambda: g.conv(ones(1, 10**5, 4, 4, **C16), ones(10**5, 1, 3, 3, **C16), padding=1, groups=10**5),
+        9,
+    ),
+    "flat col2im": (
         lambda: g.conv_backward_input(ones(1, 1200, 4, 4, **I8), ones(1200, 1200, 3, 3, **I8), (1, 1200, 9, 9), 2),
         4800,
     ),

@@ -8,8 +8,7 @@ import pytest
 
 import gpuconv
 from gpuconv import cpu
-from gpuconv.cpu import conv
-from gpuconv.cpu.conv import flat_col2im, merged, toeplitz
+from gpuconv.cpu import methods
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -33,25 +32,25 @@ def _toeplitz_window(rng, modes):
 
 WINDOWS = {
     "Toeplitz": _toeplitz_window,
-    "all in one": lambda rng, _: [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))],
+    "merged phases": lambda rng, _: [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))],
 }
 
 
-@pytest.fixture(params=[*product(Pass, ["Toeplitz"]), (Pass.backward_input, "all in one")], ids=" ".join)
-def draw(request, patch, block_size):
+@pytest.fixture(params=[*product(Pass, ["Toeplitz"]), (Pass.backward_input, "merged phases")], ids=" ".join)
+def draw(request, patch, steer, block_size):
     """Gives random problems that go by one shortcut."""
     direction, method = request.param
-    for module, name in zip((toeplitz, merged), WINDOWS):
-        patch(module, "pays", lambda *_, wanted=name == method: wanted)
-    patch(conv, "_prefers_phases", lambda _: True)
-    patch(flat_col2im, "pays", lambda *_: False)
-    patch(merged, "suits", lambda *_: True)  # whatever the size of a block
+    # Merged phases take any weight here, whatever the size of a block.
+    patch(
+        methods, "CONV_METHODS", [m._replace(can_run=bool) if "merged" in m.name else m for m in methods.CONV_METHODS]
+    )
+    steer(method, "phases" if method == "Toeplitz" else "bands")
 
     def problem(rng):
         modes = [Padding.zeros] if direction is Pass.backward_input else pick(rng, [[Padding.zeros], list(Padding)])
         found = replace(random_conv(rng, direction), window=tuple(WINDOWS[method](rng, modes)))
         found = replace(found, channels=1, filters=1) if method == "Toeplitz" else found
-        assert method in cpu.method(found)
+        assert cpu.method(found).startswith("phases" if request.param == (Pass.backward_input, "Toeplitz") else method)
         return found
 
     return problem
@@ -85,7 +84,7 @@ def test_extreme_values_meet_the_activation_as_they_are(draw, value):
         np.testing.assert_allclose(found, expected.clip(0 if problem.activation is Activation.relu else None), 1e-5)
 
 
-def test_one_guarded_method_can_mend_another():
+def test_an_infinity_in_a_large_row_filters_gradient():
     problem = Conv(Pass.backward_weight, 4, 64, 1, 1, (axis(28, 1), axis(28, 7, before=3)), FLOAT32)
     assert "Toeplitz" in cpu.method(problem)
     shapes = conv_shapes(problem)

@@ -8,19 +8,18 @@ import numpy as np
 
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import add_up, at, cover, fit
-from gpuconv.cpu.conv import phases
 from gpuconv.cpu.conv.matrices import MAX_K, WIDE_N, batch_inside, matrices, multiply
-from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.conv.operands import Fill, Operand, Output
 from gpuconv.cpu.scatter import fold, scatter, sum_type
 from gpuconv.cpu.tiles.axes import TileAxis, tile_length
 from gpuconv.geometry.boxes import Box, pieces
-from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Window, positions, sizes, taps
 
 
 def _products(y: Operand, w: Operand, rows: int, columns: int) -> Iterator[np.ndarray]:
     groups, filters = w.array.shape[:2]
-    longest = blocks.MAX_BYTES // accumulator(w.dtype).itemsize // (groups * max(rows, columns))
+    longest = blocks.MAX_BYTES // w.dtype.itemsize // (groups * max(rows, columns))
     for part in at(*pieces(filters, min(max(longest, 1), MAX_K))):
         weights = matrices(w.converted(w.array[:, part]), (groups, -1, rows))
         grads = matrices(batch_inside(y.converted(y.array[:, :, part])), (groups, -1, columns))
@@ -35,15 +34,15 @@ def _col2im_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis], dtype: D
     return fold(terms.transpose(*range(2, 3 + rank), 0, 1, *range(3 + rank, terms.ndim)), tile_axes, dtype)
 
 
-def _phases_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis]) -> np.ndarray:
+def _whole_tile(unpadded: Fill, y: Operand, w: Operand, tile_axes: Sequence[TileAxis]) -> np.ndarray:
     window = tuple(Axis(a.length, a.taps, a.stride, a.dilation, 0, 0, a.positions) for a in tile_axes)
-    tile = scratch.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), accumulator(w.dtype))
-    phases.input_gradient(y, w, Output(tile, tile.dtype), window)
+    tile = scratch.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), w.dtype)
+    unpadded(y, w, Output(tile, tile.dtype), window)
     return tile
 
 
-def input_gradient(y: Operand, w: Operand, x: Output, window: Window, by_phases: bool) -> None:
-    """A tile comes from `phases`, or else from a matrix product and col2im."""
+def input_gradient(y: Operand, w: Operand, x: Output, window: Window, unpadded: Fill | None = None) -> None:
+    """`unpadded` is a method for windows with no padding. If it is given, it makes the tiles in col2im's place."""
     dtype = sum_type(window, x.dtype)
     room, most = blocks.PRODUCT_BYTES // dtype.itemsize, blocks.MAX_BYTES // dtype.itemsize
     tap_block = fit(taps(window), prod, MAX_K)
@@ -52,20 +51,24 @@ def input_gradient(y: Operand, w: Operand, x: Output, window: Window, by_phases:
 
     def size(block: Sequence[int]) -> int:
         """Of the largest scratch array for (batch, *positions) of one group."""
-        space = map(tile_length, window, block[1:], tap_block) if by_phases else (*block[1:], *tap_block)
+        space = map(tile_length, window, block[1:], tap_block) if unpadded else (*block[1:], *tap_block)
         return block[0] * channels * prod(space)
 
-    wanted = most if by_phases else min(max(room // 2, channels * prod(tap_block) * WIDE_N), most)
+    wanted = most if unpadded else min(max(room // 2, channels * prod(tap_block) * WIDE_N), most)
     block = fit((min(len(x.array), max(most // (channels * prod(cells)), 1)), *positions(window)), size, wanted)
     groups = max(wanted // max(size(block), block[0] * channels * prod(cells)), 1)
-    w = w if by_phases else w.packed()
+    w = w if unpadded else w.packed()
 
     def tile(lead: tuple[slice, ...], tap_box: Box, position_box: Box, tile_axes: Sequence[TileAxis]) -> np.ndarray:
         grads = y.part(*lead[:2], slice(None), *at(*position_box))
         weights = w.part(lead[1], slice(None), lead[2], *at(*tap_box))
-        return _phases_tile(grads, weights, tile_axes) if by_phases else _col2im_tile(grads, weights, tile_axes, dtype)
+        return (
+            _whole_tile(unpadded, grads, weights, tile_axes)
+            if unpadded
+            else _col2im_tile(grads, weights, tile_axes, dtype)
+        )
 
     for box in cover(x.array.shape, (block[0], groups, channels, *cells)):
         total = scratch.zeros(tuple(map(len, box)), dtype)
         scatter(total, box[3:], window, block[1:], tap_block, partial(tile, at(*box[:3])))
-        x.part(at(*box)).finish(total)
+        x.part(*at(*box)).finish(total)

@@ -1,4 +1,4 @@
-"""The input gradient with zero padding, as col2im on whole runs.
+"""The input gradient with zero padding, as col2im on flattened planes.
 
 One product gives every tap's terms for a plane of the output's gradient. Zeros keep its rows apart, so a phase of the
 stride is a sum of shifted runs, and BLAS adds those up in place.
@@ -6,21 +6,29 @@ stride is a sum of shifted runs, and BLAS adds those up in place.
 
 from functools import cache, lru_cache, partial
 from itertools import product
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import alike_blocks
+from gpuconv.cpu.blocks import Slices, by_shape
+from gpuconv.cpu.conv import phases
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
-from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, im2col_size
 from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
-from gpuconv.cpu.copying import Slices, Step, in_turn
+from gpuconv.cpu.copying import Step, in_turn, reader
 from gpuconv.cpu.scratch import strided_view, unaliased_pitch, whole_vectors
-from gpuconv.cpu.tiles.flat import SLACK
+from gpuconv.cpu.tiles.flat import phase_stride
 from gpuconv.geometry.boxes import dense_strides
+from gpuconv.geometry.dtypes import accumulator
+from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions, taps
+
+_MAX_ROW_GROWTH, _MAX_PLANE_GROWTH = 1.5, 3  # by the margins of zeros, which are multiplied too
+_SLACK = 48  # about the cells that `unaliased_pitch` adds to a run
+_FEW_PHASE_TAPS = 9 / 4  # as in 3x3 at stride 2: too little work for a forward pass of its own
+_FILTERS_PER_CHANNEL, _MIN_FILTERS = 2.5, 16  # at stride 1, `phases` is quicker below either
 
 
 class _Margins(NamedTuple):
@@ -47,28 +55,25 @@ def _cells(window: Window) -> int:
     return (before[0] + window[0].positions + after[0]) * prod(pitches[1:])
 
 
-def suits(weight: Shape, window: Window, itemsize: int) -> bool:
-    """For a weight (groups, filters, channels)."""
-    count = prod(taps(window))
-    if len(window) < 2 or count > MAX_SERIAL_K or weight[1] > MAX_K:
+def can_run(p: Conv) -> bool:
+    count = prod(taps(p.window))
+    if not has_zero_padding(p) or len(p.window) < 2 or count > MAX_SERIAL_K or p.filters > MAX_K:
         return False
-    return max(count, weight[1]) * _cells(window) * itemsize <= blocks.MAX_BYTES
+    return max(count, p.filters) * _cells(p.window) * accumulator(p.dtype).itemsize <= blocks.MAX_BYTES
 
 
-def pays(weight: Shape, window: Window, batch: int, against_phases: bool) -> bool:
-    """Against plain col2im, or against phases, which copy each filter's gradient once for every tap."""
-    (groups, filters, channels), count = weight, prod(taps(window))
-    if count == 1 or 2 * batch * groups * channels * count * prod(positions(window)) < FEW_COPIES:
+def pays(p: Conv) -> bool:
+    """It moves a run for each channel and tap, where `phases` moves one for each filter and tap."""
+    window, count, plane = p.window, prod(taps(p.window)), prod(positions(p.window))
+    passes, row = prod(map(phase_stride, window)), prod(positions(window[1:]))
+    wasteful = prod(_margins(window).pitches[1:]) > _MAX_ROW_GROWTH * row or _cells(window) > _MAX_PLANE_GROWTH * plane
+    if count == 1 or 2 * im2col_size(p) < FEW_COPIES or passes > plane or wasteful:
         return False
-    strides, plane = prod(axis.stride // gcd(axis.stride, axis.dilation) for axis in window), prod(positions(window))
-    false_windows = prod(_margins(window).pitches[1:]) / prod(positions(window[1:]))
-    if strides > plane or false_windows > 1.5 or _cells(window) > 3 * plane:
-        return False
-    if not against_phases:
-        return True
-    if strides > 1:
-        return channels <= 2 * filters and count <= strides * max(filters / 2, 2.25)
-    return filters >= max(2.5 * channels, 16)
+    if not phases.pays(p):
+        return True  # it beats plain col2im
+    if passes > 1:
+        return p.channels <= 2 * p.filters and count / passes <= max(p.filters / 2, _FEW_PHASE_TAPS)
+    return p.filters >= max(_FILTERS_PER_CHANNEL * p.channels, _MIN_FILTERS)
 
 
 class _Terms:
@@ -79,21 +84,19 @@ class _Terms:
         row, image, *later = dense_strides((1, images, *pitches[1:]), range(len(window) + 1))
         filters, width = y.array.shape[2], whole_vectors(window[0].positions * row, dtype)
         self._images, self._image, self._steps = images, image, (row, *later)
-        # NumPy keeps a product of one term from BLAS, so that gets a second of zeros.
-        grads = scratch.empty((groups, max(filters, 2), unaliased_pitch(width, dtype)), dtype)
-        scratch.filled(grads)
+        # NumPy does not use BLAS for a product with K = 1, so a lone filter gets a second one of zeros.
+        grads = scratch.zeros((groups, max(filters, 2), unaliased_pitch(width, dtype)), dtype)
         self.grads, steps = grads[..., :width], (image, grads[0].size, grads.shape[2], *self._steps)
-        self.load = y.reader(strided_view(grads, (images, groups, filters, *positions(window)), steps))
+        self.load = reader(strided_view(grads, (images, groups, filters, *positions(window)), steps), y.array)
 
         self._start = whole_vectors(sum(map(prod, zip(before, self._steps))), dtype)
         end = sum(map(prod, zip(after, self._steps))) + row + whole_vectors(1, dtype)
-        self._terms = scratch.empty(
-            (groups, channels, *taps(window), unaliased_pitch(self._start + width + end, dtype)), dtype
-        )
-        runs = self._terms.reshape(groups, -1, self._terms.shape[-1])
+        length = unaliased_pitch(self._start + width + end, dtype)
+        self._terms = scratch.empty((groups, channels, *taps(window), length), dtype)
+        runs = self._terms.reshape(groups, -1, length)
         runs[..., : self._start] = runs[..., self._start + width :] = 0
         self.products = runs[..., self._start : self._start + width]
-        self._scratch = cache(partial(scratch.empty, dtype=dtype))  # the phases take turns
+        self._scratch = cache(partial(scratch.empty, dtype=dtype))  # shared by the phases
         self.store = in_turn([self._phase(x, phase) for phase in product(*map(axis_phases, window))])
 
     def _shifted(self, phase: tuple[Phase, ...]) -> tuple[int, list[tuple[int, int]]]:
@@ -113,7 +116,7 @@ class _Terms:
         if axes:
             counts, steps = zip(*axes[::-1])
             runs = strided_view(sums, (*lead, *counts, length), (*apart, *steps, 1), start)
-            # After the first axis, what is left of the taps lies evenly spaced.
+            # One product adds up the first axis's taps, and a second those of all the others.
             for _ in axes[:2]:
                 sums = self._scratch((*runs.shape[:-2], length))
                 products.append((np.ones(runs.shape[-2], sums.dtype), runs, sums))
@@ -121,7 +124,7 @@ class _Terms:
             apart, start = [lead[1] * length, length], 0
         true = strided_view(sums, (self._images, *lead, *extents), (self._image, *apart, *self._steps), start)
         # With a single tap the sums are the terms themselves, and may include the zeros around them.
-        finish = x.part((slice(None),) * 3 + tuple(part.cells for part in phase)).finisher(true, intact=not axes)
+        finish = x.part(*[slice(None)] * 3, *[part.cells for part in phase]).finisher(true, intact=not axes)
 
         def store(index: Slices) -> None:
             for operands in products:
@@ -134,7 +137,7 @@ class _Terms:
 def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
     """Of x's (images, groups, channels). Enough of the first and last repay BLAS for packing the other matrix."""
     (batch, groups, channels), count, cells = shape[:3], prod(taps(window)), _cells(window)
-    room, most = (size // itemsize // (cells + SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MAX_BYTES))  # in runs
+    room, most = (size // itemsize // (cells + _SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MAX_BYTES))  # in runs
     weights = max(blocks.MAX_BYTES // itemsize // (filters * count), 1)
     members = min(max(min(max(room, 8 * filters), most) // count, 1), channels, weights)
     runs, wanted = members * count + filters, ceil_div(min(2 * WIDE_N, 16 * filters), cells)
@@ -145,7 +148,7 @@ def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
 def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
     clear_gaps(x, window)
     filters = y.array.shape[2]
-    for counts, places in alike_blocks(x.array.shape, _block(x.array.shape, filters, window, x.dtype.itemsize)):
+    for counts, places in by_shape(x.array.shape, _block(x.array.shape, filters, window, x.dtype.itemsize)):
         terms, loaded = _Terms(y, x, window, counts), None
         for place in places:
             if loaded != place[:2]:

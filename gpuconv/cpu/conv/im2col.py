@@ -105,7 +105,7 @@ def _correlate_whole(x: Operand, w: Operand, y: Output, tile_axes: Sequence[Tile
     tile = x.converted(load(x.array, tile_axes, y.dtype, order="C"))
     weights = matrices(w.converted(w.array), (groups, filters, -1))
     lowered = matrices(windows(tile, tile_axes), (batch, groups, weights.shape[2], -1))
-    out = None if y.mending else view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
+    out = view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
     sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(tile_axes), y.dtype))
     y.finish(y.array if sums is out else sums.reshape(y.array.shape))
 
@@ -121,10 +121,10 @@ def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
         for groups, filters, *space in cover((*shape[:2], *places[1:]), (*block[:2], *block.columns[1:])):
             real = [_real(axis, axis.taps, axis.dilation, part, axis.stride) for axis, part in zip(window, space)]
             row_boxes = _worthwhile(shape[2:], real, block.rows)
-            part = y.part(at(batch, groups, filters, *space))
+            part = y.part(*at(batch, groups, filters, *space))
             target = batch_inside(part.array)
             flat = (len(groups), len(filters), prod(target.shape[2:]))
-            out = view_matrices(target, flat, y.dtype) if len(row_boxes) == 1 and not y.mending else None
+            out = view_matrices(target, flat, y.dtype) if len(row_boxes) == 1 else None
             sums = add_up(_products(x, w, window, groups, filters, row_boxes, (batch, *space), out))
             if sums is not None:
                 unflattened = sums.reshape(target.shape).transpose(2, 0, 1, *range(3, target.ndim))
@@ -156,4 +156,4 @@ def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     for box in cover(w.array.shape, (*block[:2], *block.rows)):
         real = [_real(axis, axis.positions, axis.stride, part, axis.dilation) for axis, part in zip(window, box[3:])]
         sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], _worthwhile(places, real, block.columns)))
-        w.part(at(*box)).finish(None if sums is None else sums.reshape(tuple(map(len, box))))
+        w.part(*at(*box)).finish(None if sums is None else sums.reshape(tuple(map(len, box))))

@@ -10,15 +10,30 @@ from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
-from gpuconv.cpu.copying import Step, copy, reader, writer
+from gpuconv.cpu.copying import Step, copy, in_turn, writer
 from gpuconv.cpu.tiles.axes import TileAxis
-from gpuconv.cpu.tiles.padded import load, loader
+from gpuconv.cpu.tiles.flat import FlatTile
+from gpuconv.cpu.tiles.padded import load
 from gpuconv.geometry.boxes import boxes, slowest_first
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Activation, Conv
-from gpuconv.geometry.window import Window
+from gpuconv.geometry.window import Padding, Shape, Window, positions, taps
 
-_LONG_PLANE = 512  # NumPy copies runs shorter than its buffer, which from this length costs more than it saves
+# To add a bias, NumPy copies planes that are shorter than its buffer. From this length on, that is a loss.
+_LONG_PLANE = 512
+
+
+def weight_shape(p: Conv) -> Shape:
+    return (p.groups, p.filters, p.channels, *taps(p.window))
+
+
+def im2col_size(p: Conv) -> int:
+    """The elements that im2col would copy, or col2im add."""
+    return p.batch * p.groups * p.channels * prod(taps(p.window)) * prod(positions(p.window))
+
+
+def has_zero_padding(p: Conv) -> bool:
+    return all(axis.mode is Padding.zeros for axis in p.window)
 
 
 def by_group(array: np.ndarray, groups: int, axis: int = 1) -> np.ndarray:
@@ -31,21 +46,12 @@ class Operand(NamedTuple):
     """An array to be multiplied. It is converted a block at a time, because a whole copy might be too large."""
 
     array: np.ndarray
-    dtype: DType  # the problem's, to which the values are rounded first
-    conjugate: bool = False
-    finite: bool = False  # read NaN and infinity as 0
-
-    @property
-    def is_verbatim(self) -> bool:
-        """Whether a mere copy converts it."""
-        return self.array.dtype == self.dtype and not self.conjugate and not self.finite
+    dtype: DType  # the accumulator's
+    conjugate: bool = False  # never set for y, which can therefore be copied as it is
 
     def converted(self, block: np.ndarray) -> np.ndarray:
-        if self.dtype.itemsize == 2 and self.array.dtype != self.dtype:
-            block = block.astype(self.dtype)
-        block = scratch.as_type(block, accumulator(self.dtype))
-        block = np.nan_to_num(block, posinf=0, neginf=0) if self.finite else block
-        return block.conj() if self.conjugate else block
+        block = scratch.as_type(block, self.dtype)
+        return np.conjugate(block, out=scratch.empty_like(block, self.dtype)) if self.conjugate else block
 
     def part(self, *index: slice) -> "Operand":
         return Operand(self.array[index], *self[1:])
@@ -54,32 +60,24 @@ class Operand(NamedTuple):
         return self.converted(self.array[at(*box)])
 
     def tile(self, lead: Sequence[range], tile_axes: Sequence[TileAxis]) -> np.ndarray:
-        return self.converted(load(self.array[at(*lead)], tile_axes, accumulator(self.dtype), order="C"))
+        return self.converted(load(self.array[at(*lead)], tile_axes, self.dtype, order="C"))
 
-    def loader(self, tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> Step:
-        """Stores some planes in a tile that holds zeros as its padding."""
-        if self.is_verbatim:
-            return loader(tile, tile_axes, self.array)
-        return lambda planes: copy(tile, self.converted(load(self.array[planes], tile_axes, tile.dtype, order="C")))
-
-    def reader(self, target: np.ndarray) -> Step:
-        if self.is_verbatim:
-            return reader(target, self.array)
-        return lambda planes: copy(target, self.converted(self.array[planes]))
+    def loader(self, tile: FlatTile) -> Step:
+        load = tile.loader(self.array)
+        return in_turn([load, lambda _: np.conjugate(tile.memory, out=tile.memory)]) if self.conjugate else load
 
     def packed(self) -> "Operand":
         """A weight converted and laid out for BLAS once and for all, if it is small enough."""
-        dtype, shape = accumulator(self.dtype), self.array.shape
-        if self.array.size * dtype.itemsize > 2 * blocks.MAX_BYTES:
+        shape = self.array.shape
+        if self.array.size * self.dtype.itemsize > 2 * blocks.MAX_BYTES:
             return self
-        return Operand(matrices(self.converted(self.array), (*shape[:2], -1)).reshape(shape), dtype)
+        return Operand(matrices(self.converted(self.array), (*shape[:2], -1)).reshape(shape), self.dtype)
 
 
 def operands(problem: Conv, arrays: Arrays) -> list[Operand]:
+    dtype = accumulator(problem.dtype)
     return [
-        Operand(
-            by_group(arrays[role], problem.groups, int(role != "w")), problem.dtype, problem.conjugate and role != "y"
-        )
+        Operand(by_group(arrays[role], problem.groups, int(role != "w")), dtype, problem.conjugate and role != "y")
         for role in problem.factors
     ]
 
@@ -92,36 +90,29 @@ class Output(NamedTuple):
     bias: np.ndarray | None = None  # (1, groups, members, 1, ...)
     residual: np.ndarray | None = None
     activation: Activation = Activation.none
-    mending: bool = False  # store only where the sums are not finite
 
-    def part(self, index: tuple[slice, ...]) -> "Output":
+    def part(self, *index: slice) -> "Output":
         bias = None if self.bias is None else self.bias[:, *index[1:3]]
         residual = None if self.residual is None else self.residual[index]
-        return Output(self.array[index], self.dtype, bias, residual, self.activation, self.mending)
+        return Output(self.array[index], self.dtype, bias, residual, self.activation)
 
     @property
     def _is_bare(self) -> bool:
-        return self.bias is None and self.residual is None and self.activation is Activation.none and not self.mending
+        return self.bias is None and self.residual is None and self.activation is Activation.none
 
     def finisher(self, sums: np.ndarray, intact: bool = False) -> Step:
         """Finishes one part after another from the same scratch, overwriting it unless it must stay `intact`."""
         if self._is_bare:
             return writer(self.array, sums)
-        return lambda index: self.part(index).finish(sums.copy() if intact else sums)
+        return lambda index: self.part(*index).finish(sums.copy() if intact else sums)
 
     def finish(self, sums: np.ndarray | None) -> None:
         """Stores `activation(sums + bias + residual)`. `sums` is scratch, or `self.array` itself, or None for 0."""
-        if self.mending:
-            if sums is not None and not (finite := np.isfinite(sums)).all():
-                mended = np.empty_like(self.array)
-                self._replace(array=mended, mending=False).finish(sums)
-                np.copyto(self.array, mended, where=~finite)
-            return None
         stored, array = sums is self.array, self.array
         if self._is_bare and sums is not None:
             return None if stored else copy(array, sums)
         if not stored and sums is not None and array.dtype == self.dtype and array.flags.c_contiguous:
-            copy(array, sums)  # its runs are the longer ones
+            copy(array, sums)  # the rest is then done in place, on longer rows than `sums` has
             stored, sums = True, array
         sums = np.zeros_like(self.array, self.dtype) if sums is None else sums.astype(self.dtype, copy=False)
         if self.bias is not None:
@@ -140,7 +131,7 @@ class Output(NamedTuple):
         return None
 
 
-Fill = Callable[[Operand, Operand, Output, Window], None]  # one pass, from its two factors
+Fill = Callable[[Operand, Operand, Output, Window], None]  # one pass, from its two operands
 
 
 def output(problem: Conv, arrays: Arrays) -> Output:

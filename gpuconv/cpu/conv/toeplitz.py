@@ -1,123 +1,154 @@
-"""One filter along the last axis: a run of cells times a Toeplitz matrix is a tile of results.
+"""One filter along the last axis, as in an FIR filter: a run of cells times a Toeplitz matrix is a run of results.
 
-Neighbouring runs overlap, which BLAS does not allow within a matrix, so several matrices take turns. The zeros in the
-Toeplitz matrix mean that this needs the `guard`.
+Neighbouring runs of cells overlap, which BLAS does not allow among the rows of one matrix. So the runs are dealt out
+in turn to several matrices, all of them views of the same flattened tile.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import at, cover, fit, sum_along, widened
+from gpuconv.cpu.blocks import Blocks, Slices, alike_blocks, cuts, fit, sum_along, widened
+from gpuconv.cpu.conv import im2col
+from gpuconv.cpu.conv.guard import guarded
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, multiply_in_parts
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.copying import copy
+from gpuconv.cpu.copying import reader
 from gpuconv.cpu.scratch import strided_view
-from gpuconv.cpu.tiles.axes import around
-from gpuconv.cpu.tiles.flat import flat_axis, unstrided_flat_axis
-from gpuconv.cpu.tiles.padded import in_space
+from gpuconv.cpu.tiles.flat import FlatTile, flat_axis, unstrided_flat_axis
 from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, round_up
 
-_LONGEST_GRADIENT = 1024  # taps; its products grow as their square
+_MAX_GRADIENT_TAPS = 1024  # the scratch for a weight gradient grows as their square
+_MAX_STRIDE = 8  # the matrix has this many rows for each result, nearly all zeros
+_MIN_TAPS = 4  # with fewer, im2col copies little
+_MIN_GROUP_WORK, _MIN_WORK = 1 << 13, 1 << 18  # multiplications that repay one filter's matrix, and the whole set-up
+_WIDTH = 32  # results from each run of cells
 
 
-def suits(weight: Shape, window: Window, gradient: bool) -> bool:
-    """For a weight (groups, filters, channels)."""
-    *others, last = window
-    longest = _LONGEST_GRADIENT if gradient else MAX_K
-    plain = last.dilation == 1 and last.stride < last.taps <= longest and last.stride <= 8
-    return plain and weight[1:] == (1, 1) and all(axis.taps == axis.stride == 1 for axis in others)
+def can_run(p: Conv) -> bool:
+    *others, last = p.window
+    longest = _MAX_GRADIENT_TAPS if p.direction is Pass.backward_weight else MAX_K
+    overlapping = last.dilation == 1 and last.stride < last.taps <= longest and last.stride <= _MAX_STRIDE
+    return overlapping and p.filters == p.channels == 1 and all(axis.taps == axis.stride == 1 for axis in others)
 
 
-def pays(weight: Shape, window: Window, batch: int, gradient: bool) -> bool:
-    """Where im2col would copy each cell several times, and there are enough of them to repay the filter's matrix."""
-    taps, count = window[-1].taps, batch * prod(positions(window))
-    if not 4 <= taps <= 2 * window[-1].positions or (gradient and count < 16 * taps):
-        return False
-    return count * min(taps, 32) >= 1 << 13 and weight[0] * count * taps >= 1 << 18
+def pays(p: Conv) -> bool:
+    taps, results = p.window[-1].taps, p.batch * prod(positions(p.window))
+    mostly_padding = taps > 2 * p.window[-1].positions
+    mostly_diagonals = p.direction is Pass.backward_weight and results < taps * _WIDTH // 2  # which must be added up
+    large = results * min(taps, _WIDTH) >= _MIN_GROUP_WORK and p.groups * results * taps >= _MIN_WORK
+    return taps >= _MIN_TAPS and large and not mostly_padding and not mostly_diagonals
 
 
-def _matrix_shape(axis: Axis) -> tuple[int, int, int]:
-    """Its positions, the cells that they read, and how many matrices take turns."""
-    count = 16 if axis.taps <= 8 else 32
-    cells = (count - 1) * axis.stride + axis.taps
-    return count, cells, ceil_div(cells, count * axis.stride)
-
-
-class _Runs:
-    """The scratch for blocks of one size: stacks of matrices `x` (runs, cells) and `y` (runs, positions)."""
-
-    def __init__(self, dtype: DType, groups: int, images: int, *axes: tuple[Axis, range]) -> None:
-        last, flat_axes = axes[-1][0], [*[flat_axis(*axis) for axis in axes[:-1]], unstrided_flat_axis(*axes[-1])]
-        (width, cells, turns), stride, counts = (
-            _matrix_shape(last),
-            last.stride,
-            (images, *[len(part) for _, part in axes]),
-        )
-        extents = (images, *[along.pitch for along in flat_axes[:-1]], round_up(flat_axes[-1].pitch, stride))
-        steps = dense_strides(extents, range(len(extents)))
-        rounds = ceil_div(prod(extents), turns * width * stride)
-        rows = len(pieces(rounds, MAX_SERIAL_K)[0])
-        shape, length = (groups, ceil_div(rounds, rows), turns, rows), round_up(rounds, rows) * turns * width
-        flat, results = scratch.zeros((groups, length * stride + cells), dtype), scratch.empty((groups, length), dtype)
-        tile_axes, apart = [along.tile_axes[0] for along in flat_axes], (rows * turns * width, width, turns * width)
-        tile = strided_view(
-            flat, (images, groups, 1, *[a.length for a in tile_axes]), (steps[0], len(flat[0]), 0, *steps[1:])
-        )
-        self.tile, self.tile_axes = tile, tile_axes
-        self.x = strided_view(flat, (*shape, cells), (len(flat[0]), *[step * stride for step in apart], 1))
-        self.y = strided_view(results, (*shape, width), (length, *apart, 1))
-        across = [step // stride for step in steps[:-1]]
-        self.true = strided_view(results, (images, groups, 1, *counts[1:]), (across[0], length, 0, *across[1:], 1))
-        scratch.filled(results)
-
-
-def _blocks(x: Operand, dtype: DType, window: Window) -> Iterator[tuple[_Runs, tuple[slice, ...]]]:
-    """Each block's loaded scratch, and its index in y."""
-    last, extents = window[-1], (x.array.shape[1], len(x.array), *positions(window))
-
-    def size(block: Shape) -> int:
-        return prod(block[:-1]) * (block[-1] * last.stride + last.taps)
-
-    room = blocks.CACHE_BYTES // dtype.itemsize
-    block = fit(extents[1:], size, room)
-    block = (max(room // (size(block) + prod(_matrix_shape(last))), 1), *block)
-    runs_for = lru_cache(1)(partial(_Runs, dtype))
-    for space in cover(extents[2:], block[2:]):
-        cells, local, places = zip(*map(around, window, space))
-        source, axes = x._replace(array=in_space(x.array, at(*cells))), list(zip(local, places))
-        for groups, images in cover(extents[:2], block[:2]):
-            runs = runs_for(len(groups), len(images), *axes)
-            source.loader(runs.tile, runs.tile_axes)(at(images, groups))
-            yield runs, at(images, groups, range(1), *space)
+def _matrix_shape(axis: Axis) -> tuple[int, int]:
+    """(cells, results). A short filter gets a narrower matrix, which has fewer zeros."""
+    width = _WIDTH // 2 if axis.taps <= _WIDTH // 4 else _WIDTH
+    return (width - 1) * axis.stride + axis.taps, width
 
 
 def _diagonals(matrices: np.ndarray, axis: Axis) -> np.ndarray:
-    """The view (groups, positions, taps) of Toeplitz matrices (groups, cells, positions)."""
+    """The view (groups, results, taps) of Toeplitz matrices (groups, cells, results)."""
     groups, cells, width = matrices.shape
     return strided_view(matrices, (groups, width, axis.taps), (cells * width, axis.stride * width + 1, width))
 
 
+class _Runs:
+    """The scratch for some blocks: `x` (groups, chunks, turns, rows, cells) and `y` (..., rows, results)."""
+
+    def __init__(self, alike: Blocks, dtype: DType) -> None:
+        (images, groups), (*others, last) = alike.counts, alike.window
+        (cells, width), stride = _matrix_shape(last), last.stride
+        axes = [*map(flat_axis, others), unstrided_flat_axis(last)]
+        extents = (images, *[along.pitch for along in axes[:-1]], round_up(axes[-1].pitch, stride))
+        image, *space = dense_strides(extents, range(len(extents)))
+        turns = ceil_div(cells, width * stride)
+        rounds = ceil_div(prod(extents), turns * width * stride)
+        rows = len(pieces(rounds, MAX_SERIAL_K)[0])  # the weight gradient sums over them
+        shape, apart = (groups, ceil_div(rounds, rows), turns, rows), (rows * turns * width, width, turns * width)
+        length = round_up(rounds, rows) * turns * width  # of one group's results
+        group = length * stride + cells
+
+        self.tile = FlatTile((images, groups, 1), axes, (image, group, 0, *space), groups * group, dtype)
+        self.x = strided_view(self.tile.memory, (*shape, cells), (group, *[step * stride for step in apart], 1))
+        self.results = scratch.zeros((groups, length), dtype)
+        self.y = strided_view(self.results, (*shape, width), (length, *apart, 1))
+        steps = (image // stride, length, 0, *[step // stride for step in space[:-1]], 1)
+        self.true = strided_view(self.results, (images, groups, 1, *positions(alike.window)), steps)
+
+
+def _blocks(x: Operand, window: Window) -> Iterator[Blocks]:
+    last, room = window[-1], blocks.CACHE_BYTES // x.dtype.itemsize
+
+    def size(block: Shape) -> int:
+        return prod(block[:-1]) * (block[-1] * last.stride + last.taps)
+
+    images, *space = block = fit((len(x.array), *positions(window)), size, room)
+    groups = max(room // (size(block) + prod(_matrix_shape(last))), 1)
+    return alike_blocks(x.array.shape, (images, groups), window, cuts(positions(window), space))
+
+
+def _correlate_blocks(x: Operand, w: Operand, y: Output, alike: Blocks) -> None:
+    runs, axis = _Runs(alike, y.dtype), alike.window[-1]
+    matrices = scratch.zeros((len(runs.x), *_matrix_shape(axis)), y.dtype)
+    diagonals, stacked = _diagonals(matrices, axis), matrices[:, None, None]
+
+    def multiply() -> np.ndarray:
+        multiply_in_parts(runs.x, stacked, ceil_div(runs.x.shape[-1], MAX_SERIAL_K), runs.y)
+        return runs.results
+
+    def plainly() -> np.ndarray:
+        sums = scratch.empty(runs.results.shape, y.dtype)
+        columns = np.ndarray(runs.y.shape, y.dtype, sums, 0, runs.y.strides)
+        for i in range(columns.shape[-1]):
+            band = slice(i * axis.stride, i * axis.stride + axis.taps)
+            np.matmul(runs.x[..., band], stacked[..., band, i : i + 1], out=columns[..., i : i + 1])
+        return sums
+
+    for cells, places in alike.places:
+        load, finish = x.part(*cells).loader(runs.tile), y.part(*places).finisher(runs.true)
+        for planes in alike.planes:
+            load(planes)
+            diagonals[...] = w.converted(w.array[planes[1]]).reshape(len(matrices), 1, -1)
+            guarded(multiply, runs.tile.memory, plainly)
+            finish(planes)
+
+
 def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
-    width, cells, _ = _matrix_shape(window[-1])
-    for runs, index in _blocks(x, y.dtype, window):
-        matrices = np.zeros((len(runs.x), cells, width), y.dtype)
-        _diagonals(matrices, window[-1])[...] = w.converted(w.array[index[1]]).reshape(len(matrices), 1, -1)
-        multiply_in_parts(runs.x, matrices[:, None, None], ceil_div(cells, MAX_SERIAL_K), runs.y)
-        y.part(index).finish(runs.true)
+    for alike in _blocks(x, window):
+        _correlate_blocks(x, w, y, alike)
+
+
+def _add_gradients(y: Operand, x: Operand, total: np.ndarray, alike: Blocks) -> None:
+    runs, axis = _Runs(alike, x.dtype), alike.window[-1]
+    products = scratch.empty((*runs.x.shape[:3], *_matrix_shape(axis)), x.dtype)
+
+    def multiply() -> np.ndarray:
+        np.matmul(runs.x.swapaxes(3, 4), runs.y, out=products)
+        matrices = sum_along(products.reshape(len(products), -1, *products.shape[3:]), 1)
+        return _diagonals(matrices, axis).sum(1, total.dtype).reshape(-1, *total.shape[1:])
+
+    def plainly(grads: Operand, inputs: Operand, planes: Slices) -> np.ndarray:
+        sums = np.empty_like(total[planes[1]])
+        im2col.weight_gradient(grads.part(*planes), inputs.part(*planes), Output(sums, x.dtype), alike.window)
+        return sums
+
+    for cells, places in alike.places:
+        inputs, grads = x.part(*cells), y.part(*places)
+        load, read = inputs.loader(runs.tile), reader(runs.true, grads.array)
+        for planes in alike.planes:
+            load(planes)
+            read(planes)
+            total[planes[1]] += guarded(multiply, runs.tile.memory, partial(plainly, grads, inputs, planes))
 
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
-    total = np.zeros(w.array.shape, widened(w.dtype))
-    for runs, index in _blocks(x, w.dtype, window):
-        copy(runs.true, y.converted(y.array[index]))
-        products = scratch.empty((*runs.x.shape[:3], runs.x.shape[4], runs.y.shape[4]), w.dtype)
-        np.matmul(runs.x.swapaxes(3, 4), runs.y, out=products)
-        matrices = sum_along(products.reshape(len(products), -1, *products.shape[3:]), 1)
-        total[index[1]] += _diagonals(matrices, window[-1]).sum(1, total.dtype).reshape(-1, *total.shape[1:])
+    total = scratch.zeros(w.array.shape, widened(w.dtype))
+    for alike in _blocks(x, window):
+        _add_gradients(y, x, total, alike)
     w.finish(total)

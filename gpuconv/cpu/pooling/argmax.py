@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import at, native
-from gpuconv.cpu.copying import Slices, in_turn
+from gpuconv.cpu.blocks import Slices, at, native
+from gpuconv.cpu.copying import in_turn, writer
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.blocking import Blocking, along_axes, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
@@ -109,7 +109,7 @@ class Argmax:
     def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Slices], np.ndarray]:
         """Stores the maxima in `y`, and gives them in the type that they were compared in."""
         if sweep := self._sweep:
-            fill = in_turn([sweep.over(x), sweep.into(y)])
+            fill = in_turn([sweep.over(x), writer(y, sweep.results)])
 
         def pool(planes: Slices) -> np.ndarray:
             if sweep:

@@ -8,7 +8,8 @@ from typing import TypeGuard
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, add_up, alike_blocks, at, cover, native, sum_along
+from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native, sum_along
+from gpuconv.cpu.copying import writer
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.blocking import Blocking, Pooling, along_axes, blocking, is_one_run, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
@@ -90,10 +91,10 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
         cells, local, _ = cut.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
         divisors = divisors_at(problem, cut.axes, positions, dtype)
-        for counts, alike in alike_blocks(y.shape[:2], cut.block):
+        for counts, alike in by_shape(y.shape[:2], cut.block):
             if local.swept:
                 sweep = sweep_for(counts, local.swept)
-                add, store = sweep.over(sources), sweep.into(targets)
+                add, store = sweep.over(sources), writer(targets, sweep.results)
             for planes in alike:
                 target = targets[planes]
                 if not local.swept:

@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import Arrays, alike_blocks, at, cover, has_channels_last, native
+from gpuconv.cpu.blocks import Arrays, at, by_shape, cover, has_channels_last, native
+from gpuconv.cpu.copying import writer
 from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.average import divisors_at, is_global, real_parts
 from gpuconv.cpu.pooling.blocking import Blocking, Pooling, blocking
@@ -46,10 +47,10 @@ def _sweep_shares(problem: Pool, cut: Blocking, dy: np.ndarray, dx: np.ndarray) 
         for axis, part, over in zip(window, cells, positions):
             first = over.start * axis.stride + axis.span - 1 - axis.before - part.start
             shares.append((len(part), range(first, first + len(over) * axis.stride, axis.stride)))
-        for counts, alike in alike_blocks(dx.shape[:2], cut.block):
+        for counts, alike in by_shape(dx.shape[:2], cut.block):
             sweep = sweep_for(counts, *shares)
             divided = scratch.empty_like(sources[: counts[0], : counts[1]], dtype)
-            add, store = sweep.over(divided), sweep.into(targets)
+            add, store = sweep.over(divided), writer(targets, sweep.results)
             for planes in alike:
                 np.divide(sources[planes].astype(dtype, copy=False), divisors, out=divided)
                 add(())

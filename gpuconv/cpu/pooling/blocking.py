@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import SHORT_SUM, cover, fit, has_channels_last
-from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, around, tile_axis, tile_length
+from gpuconv.cpu.blocks import SHORT_SUM, around, cover, fit, has_channels_last
+from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, tile_axis, tile_length
 from gpuconv.cpu.tiles.padded import is_empty, windows_along
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import DType
@@ -40,8 +40,8 @@ class Blocking(NamedTuple):
         """Cells that hold these windows, and their tiling and positions there. Most swept blocks then look alike."""
         if not self.swept:
             return tuple(range(axis.size) for axis in self.axes), self, positions
-        cells, window, local = zip(*map(around, self.swept, positions))
-        return cells, self._replace(axes=window, swept=window), local
+        cells, window = zip(*map(around, self.swept, positions))
+        return cells, self._replace(axes=window, swept=window), tuple(range(len(part)) for part in positions)
 
     def input_boxes(self, shape: Shape) -> Iterator[Box]:
         """Boxes of the input's gradient, each a run of consecutive cells in its planes."""

@@ -7,8 +7,7 @@ from math import prod
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Arrays, alike_blocks, at, cover, native
-from gpuconv.cpu.copying import Slices
+from gpuconv.cpu.blocks import Arrays, Slices, at, by_shape, cover, native
 from gpuconv.cpu.pooling.argmax import Argmax
 from gpuconv.cpu.pooling.blocking import Blocking, Pooling, blocking, plane_numbers
 from gpuconv.cpu.pooling.unpool import locate
@@ -30,7 +29,7 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
     for positions in cover(y.shape[2:], cut.block[2:]):
         cells, *local = cut.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
-        for counts, alike in alike_blocks(y.shape[:2], cut.block):
+        for counts, alike in by_shape(y.shape[:2], cut.block):
             argmax = argmax_for(counts, *local)
             pool, find = argmax.pooler(sources, targets), argmax.locator(sources)
             for planes in alike:

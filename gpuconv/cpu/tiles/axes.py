@@ -81,16 +81,6 @@ def reaching(axis: AnyAxis, cells: range) -> list[range]:
     return [range(head if low else 0), range(low, high), range(max(tail, high), axis.positions)]
 
 
-def around(axis: Axis, positions: range) -> tuple[range, Axis, range]:
-    """Cells that hold these windows, and the axis and positions within them. Most blocks then look alike."""
-    first, end = positions.start * axis.stride - axis.before, positions[-1] * axis.stride + axis.span - axis.before
-    if axis.mode is not Padding.zeros and (first < 0 or end > axis.size):
-        return range(axis.size), axis, positions
-    cells, count = range(axis.size)[max(first, 0) : max(end, 0)], positions[-1] - positions.start + 1
-    local = Axis(len(cells), axis.taps, axis.stride, axis.dilation, max(-first, 0), 0, count)
-    return cells, local, range(0, count, positions.step)
-
-
 def tile_length(axis: AnyAxis, positions: int, taps: int) -> int:
     """An upper bound on the length of a line with consecutive positions."""
     if isinstance(axis, Ragged):

@@ -1,25 +1,34 @@
-"""A flattened tile is a tile laid out as one long run, in which a tap is the same shift for every window.
+"""A flattened tile is a padded tile stored as one long run, in which a tap is the same shift for every window.
 
 NumPy is several times quicker on one long run than on many short rows. The price is a few false windows, which
-straddle the end of a row and are dropped.
+straddle the end of a row and are dropped. A stride is removed by storing its phases apart: with stride 2, the even
+cells and the odd ones.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from math import gcd
-from typing import NamedTuple
+from itertools import product
+from math import gcd, prod
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpuconv.cpu import scratch
+from gpuconv.cpu.blocks import Slices
+from gpuconv.cpu.copying import Step, by_rows, in_turn
+from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
-from gpuconv.geometry.window import Axis
-
-SLACK = 48  # about the cells that a run gains by being aligned and spaced
+from gpuconv.cpu.tiles.padded import loader
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.window import Axis, Shape
 
 
 class FlatAxis(NamedTuple):
-    """One axis of a flattened tile. Tap `t` is tap `t // len(lines)` of line `t % len(lines)`."""
+    """One axis of a flattened tile. Tap `t` is tap `t // len(phases)` of phase `t % len(phases)`."""
 
-    tile_axes: tuple[TileAxis, ...]  # as a rule one for each phase of the stride, and so with a stride of 1
-    pitch: int  # cells from one row to the next, with which it shares its padding
+    phases: tuple[TileAxis, ...]
+    pitch: int  # cells from one row to the next; the padding after a row is also that before the next
     positions: int
     taps: int
     reach: int  # cells from a window's first tap to its last
@@ -31,19 +40,65 @@ def _pitch(along: TileAxis) -> int:
     return max(along.length - int(places.start), int(places.stop), along.positions)
 
 
-def flat_axis_of(*tile_axes: TileAxis) -> FlatAxis:
-    count, reach = tile_axes[0].positions, max(along.length - along.positions for along in tile_axes)
-    return FlatAxis(tile_axes, max(map(_pitch, tile_axes)), count, sum(along.taps for along in tile_axes), reach)
+def flat_axis_of(*phases: TileAxis) -> FlatAxis:
+    reach = max(along.length - along.positions for along in phases)
+    return FlatAxis(phases, max(map(_pitch, phases)), phases[0].positions, sum(along.taps for along in phases), reach)
+
+
+def phase_stride(axis: Axis) -> int:
+    """Taps this far apart belong to the same phase. It is the stride, unless that shares a factor with the dilation."""
+    return axis.stride // gcd(axis.stride, axis.dilation)
 
 
 @lru_cache(maxsize=1024)
-def flat_axis(axis: Axis, positions: range) -> FlatAxis:
-    step = axis.stride // gcd(axis.stride, axis.dilation)
-    return flat_axis_of(
-        *[tile_axis(axis, positions, range(tap, axis.taps, step)) for tap in range(min(step, axis.taps))]
-    )
+def flat_axis(axis: Axis) -> FlatAxis:
+    step, positions = phase_stride(axis), range(axis.positions)
+    return flat_axis_of(*[tile_axis(axis, positions, range(t, axis.taps, step)) for t in range(min(step, axis.taps))])
 
 
-def unstrided_flat_axis(axis: Axis, positions: range) -> FlatAxis:
-    """With false windows between these consecutive ones, at every cell, so that there is a single phase."""
-    return flat_axis(replace(axis, stride=1), range(positions.start * axis.stride, positions[-1] * axis.stride + 1))
+def unstrided_flat_axis(axis: Axis) -> FlatAxis:
+    """With a window at every cell, and so a single phase. The windows between the true ones are false."""
+    return flat_axis(replace(axis, stride=1, positions=(axis.positions - 1) * axis.stride + 1))
+
+
+class FlatTile:
+    """The scratch for one block of input: a run of `length` cells for each combination of phases.
+
+    `steps` are the cells between neighbours along (*planes, *axes). Padding is written once, and loads leave it alone.
+    """
+
+    def __init__(
+        self, planes: Shape, axes: Sequence[FlatAxis], steps: Shape, length: int, dtype: DType, padding: Any = 0
+    ) -> None:
+        self._planes, self._axes, self._steps = planes, axes, steps
+        self.memory = scratch.filled(scratch.empty((prod(len(a.phases) for a in axes), length), dtype), padding)
+        self._runs = list(zip(self.memory, product(*[axis.phases for axis in axes])))
+
+    def loader(self, x: np.ndarray) -> Step:
+        """Loads the block's cells from some planes of `x`."""
+        return in_turn(
+            [
+                loader(strided_view(run, (*self._planes, *[a.length for a in phases]), self._steps), phases, x)
+                for run, phases in self._runs
+            ]
+        )
+
+    def lowerer(self, matrices: np.ndarray) -> Step:
+        """Copies every tap's cells to `matrices` (groups, channels, *taps, *columns), as im2col does.
+
+        The planes are (images, groups, channels). The columns are the true windows, (images, *positions), or else
+        a single axis that follows the run, false windows included.
+        """
+        (image, group, channel, *space), axes, copies = self._steps, self._axes, []
+        one_run = matrices.ndim == 3 + len(axes)
+        for (run, phases), firsts in zip(self._runs, product(*[range(len(axis.phases)) for axis in axes])):
+            target = matrices[:, :, *[slice(first, None, len(axis.phases)) for first, axis in zip(firsts, axes)]]
+            taps = [along.dilation * step for along, step in zip(phases, space)]
+            columns = [1] if one_run else [image, *[along.stride * step for along, step in zip(phases, space)]]
+            copies.append(by_rows(target, strided_view(run, target.shape, (group, channel, *taps, *columns))))
+
+        def lower(_: Slices) -> None:
+            for target, source in copies:
+                target[...] = source
+
+        return lower

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gpuconv.cpu import scratch
-from gpuconv.cpu.copying import Slices, Step, in_turn, reader
+from gpuconv.cpu.blocks import Slices
+from gpuconv.cpu.copying import Step, in_turn, reader
 from gpuconv.cpu.tiles.axes import Index, TileAxis
 from gpuconv.geometry.dtypes import DType
 

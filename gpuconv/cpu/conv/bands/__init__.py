@@ -4,12 +4,12 @@ Only the taps of the later axes are copied out. For each cell of the first axis 
 
     lowered[cell, (channel, later taps), (batch, later positions)]
 
-A window along the first axis is then a run of consecutive rows, which BLAS reads in place. Where the filters are
-too few to fill its registers, a tile of several positions goes at once, against a banded matrix of weights.
+A window along the first axis is then a run of consecutive rows, which BLAS reads in place. Where the filters are too
+few to fill its registers, a band of several positions goes at once, against a banded matrix of weights.
 """
 
-from gpuconv.cpu.conv.bands.blocking import suits
+from gpuconv.cpu.conv.bands.blocking import can_run, pays
 from gpuconv.cpu.conv.bands.forward import correlate
 from gpuconv.cpu.conv.bands.gradient import weight_gradient
 
-__all__ = ["correlate", "suits", "weight_gradient"]
+__all__ = ["can_run", "correlate", "pays", "weight_gradient"]

@@ -1,122 +1,148 @@
-"""Which convolutions go by bands, and in blocks of what size. Weights are (groups, filters, channels, *taps)."""
+"""Which convolutions go by bands, and in blocks of what size. The thresholds were measured with OpenBLAS on AVX-512."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import fit
+from gpuconv.cpu.blocks import Blocks, Cuts, alike_blocks, cuts, fit, runs
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, SMALL_PRODUCT, WIDE_N
+from gpuconv.cpu.conv.operands import im2col_size, weight_shape
 from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.cpu.tiles.axes import tile_axis
-from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of
+from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of, phase_stride
 from gpuconv.geometry.boxes import dense_strides, pieces
+from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
-_MOST_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
-_FEWEST_COLUMNS = 7
+_MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
+_MIN_COLUMNS = 7  # fewer leave most of a vector empty
+_TRANSPOSE_COST = 8  # of an element, in plain copies. With one axis the columns are the batch, so x and y need it.
+
+# BLAS's micro-kernel keeps up to 6 rows of 4 vectors in registers. A taller band is mostly zeros, unless its window is
+# long, that is, has this many taps for each step of the stride.
+_KERNEL_ROWS, _KERNEL_VECTORS, _SHORT_BAND, _LONG_WINDOW = 6, 4, 4, 12
+# The length of a matrix row, in vectors.
+_MIN_VECTORS, _MIN_GRADIENT_VECTORS = 3, 7  # images are put side by side to reach it; more would scatter the copies
+_GOOD_VECTORS = 8  # BLAS is near its full rate
+_MAX_VECTORS, _FEW_FILTERS = 64, 4  # with so few filters copying dominates, and longer rows copy more quickly
+_MANY_FILTERS = 8  # beyond this multiplying dominates, and short rows take the whole batch
+
+_HALOS = 4  # a block is this many windows tall, so that it shares few rows with the next
+_MUCH_PADDING = 1 / 6  # of the first axis; leaving less out of the products does not repay the extra calls
+_VECTOR_NS, _FMA_NS, _ROW_NS = 0.7, 1 / 8, 1.6  # copying a vector, multiplying one, and starting to copy a row
 
 
 class Blocking(NamedTuple):
-    banded_groups: int  # whose bands are built at once
-    groups: int
-    rows: int  # positions along the first axis
-    columns: Shape  # (batch, *later positions)
-    band_height: int
+    banded_groups: int  # whose banded matrices are built at once
+    planes: Shape  # (images, groups) of a block
+    cuts: Cuts
+    band_height: int  # positions along the first axis
     parts: int  # that each sum is split into
     stride: int  # in cells of the tile, whose first axis has no dilation
     depth: int  # matrix rows for each of those cells
     unpadded: bool  # the first axis's padding is left out of the products
-    flat: bool  # columns keep the flattened tile's false windows, so that a matrix row is copied in one run
+    flat: bool  # the columns include the tile's false windows, so that a matrix row is copied in one run
+
+    def blocks(self, shape: Shape, window: Window) -> Iterator[Blocks]:
+        return alike_blocks(shape, self.planes, window, self.cuts)
 
 
-def interleaved(axis: Axis) -> int:
-    """Positions this far apart read one lattice of cells, on which the taps are adjacent."""
+def _interleave(axis: Axis) -> int:
+    """Positions this far apart go in the same block. Among the cells that they read, the taps are adjacent."""
     return axis.dilation // gcd(axis.stride, axis.dilation)
 
 
-def _stride(axis: Axis) -> int:
-    return axis.stride // gcd(axis.stride, axis.dilation)
+def later_flat_axes(window: Window) -> list[FlatAxis]:
+    """An axis is split into phases only where lowering would otherwise read it with gaps more than once."""
+    return [
+        flat_axis(a) if a.taps >= 2 * a.stride - 1 else flat_axis_of(tile_axis(a, range(a.positions), range(a.taps)))
+        for a in window
+    ]
 
 
-def later_flat_axes(axes: Window, places: Sequence[range]) -> list[FlatAxis]:
-    """The last axis goes by phase where that saves reading it with gaps more than once."""
-    flat_axes = [flat_axis_of(tile_axis(axis, part, range(axis.taps))) for axis, part in zip(axes, places)]
-    if axes and axes[-1].taps >= 2 * axes[-1].stride - 1:
-        flat_axes[-1] = flat_axis(axes[-1], places[-1])
-    return flat_axes
+def can_run(p: Conv) -> bool:
+    weight, axis = weight_shape(p), p.window[0]
+    overlapping = phase_stride(axis) < axis.taps and axis.positions >= 2 * _interleave(axis)
+    return p.batch > 0 and overlapping and prod(weight[1:]) <= _MAX_WEIGHTS and prod(weight[2:]) <= MAX_K
 
 
-def _pays(weight: Shape, window: Window, batch: int) -> bool:
-    groups, filters, channels = weight[:3]
-    columns, height = batch * prod(positions(window[1:])), prod(weight[2:])
-    # With a single axis the columns are the batch, and both x and y have to be transposed.
-    saves_copies = len(window) > 1 or height >= 8 * (channels + filters)
-    return saves_copies and columns >= _FEWEST_COLUMNS and groups * height * window[0].positions * columns >= FEW_COPIES
+def pays(p: Conv) -> bool:
+    saves_copies = len(p.window) > 1 or p.channels * p.window[0].taps >= _TRANSPOSE_COST * (p.channels + p.filters)
+    return saves_copies and p.batch * prod(positions(p.window[1:])) >= _MIN_COLUMNS and im2col_size(p) >= FEW_COPIES
 
 
-def suits(weight: Shape, window: Window, batch: int) -> bool:
-    axis = window[0]
-    return (
-        prod(weight[1:]) <= _MOST_WEIGHTS
-        and prod(weight[2:]) <= MAX_K
-        and _stride(axis) < axis.taps
-        and axis.positions >= 2 * interleaved(axis)
-        and _pays(weight, window, batch)
-    )
+def _band_height(axis: Axis, filters: int, vectors: float, gradient: bool) -> int:
+    """Enough positions for their filters to fill the micro-kernel's rows."""
+    length = axis.taps / phase_stride(axis)
+    rows = _KERNEL_ROWS if vectors <= _KERNEL_VECTORS / 2 or length >= _LONG_WINDOW else _SHORT_BAND
+    return max(rows * (2 if length >= 2 * _LONG_WINDOW and not gradient else 1) // filters, 1)
+
+
+def _width(window: Window, columns: Shape, lanes: int, fmas: float) -> tuple[int, bool]:
+    """A matrix row's length, and whether it is `flat`. Each of its vectors is multiplied `fmas` times."""
+    axes = later_flat_axes(tuple(replace(axis, positions=count) for axis, count in zip(window[1:], columns[1:])))
+    steps = dense_strides((columns[0], *[along.pitch for along in axes]), range(len(columns)))
+    dense = round_up(prod(columns), lanes)
+    flat = round_up(1 + sum((length - 1) * step for length, step in zip(columns, steps)), lanes)
+    wasted, saved = (flat - dense) / lanes * (_VECTOR_NS + fmas * _FMA_NS), _ROW_NS * (prod(columns[:-1]) - 1)
+    is_flat = flat <= 2 * dense and wasted <= saved and all(p.stride == 1 for along in axes for p in along.phases)
+    return flat if is_flat else dense, is_flat
 
 
 @lru_cache(maxsize=256)
 def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool, channels_last: bool) -> Blocking:
     room, lanes = blocks.PRODUCT_BYTES // itemsize, CACHE_LINE // itemsize
-    axis, filters, depth = window[0], weight[1], weight[2] * prod(weight[4:])
-    stride, count = _stride(axis), ceil_div(axis.positions, interleaved(axis))
+    (all_groups, filters, channels), axis, later = weight[:3], window[0], prod(positions(window[1:]))
+    stride, depth, count = phase_stride(axis), channels * prod(weight[4:]), ceil_div(axis.positions, _interleave(axis))
 
-    def height(rows: int) -> int:
+    def k(rows: int) -> int:
+        """The matrix rows that so many positions of the first axis read."""
         return ((rows - 1) * stride + axis.taps) * depth
 
-    # A few vectors make a matrix row long enough, and more images would scatter the copies.
-    later = prod(positions(window[1:]))
-    images = ceil_div((7 if gradient else 3) * lanes, later)
-    images = min(max(images, room // (weight[0] * later * (height(count) + count * filters))), batch)
-    images = batch if len(window) == 1 or ((channels_last or filters > 8) and later < 3 * lanes) else images
-    # OpenBLAS keeps 6 rows of up to 4 vectors in registers. A long window leaves few zeros in a taller band.
-    band_height = 6 if images * later <= 2 * lanes or axis.taps >= 12 * stride else 4
-    band_height = min(max(band_height * (2 if axis.taps >= 24 * stride and not gradient else 1) // filters, 1), count)
-    unpadded = axis.mode is Padding.zeros and 6 * axis.before >= axis.size
+    # Images: enough for a matrix row, and then as many as fit whole.
+    images = ceil_div((_MIN_GRADIENT_VECTORS if gradient else _MIN_VECTORS) * lanes, later)
+    images = min(max(images, room // (all_groups * later * (k(count) + count * filters))), batch)
+    if len(window) == 1 or ((channels_last or filters > _MANY_FILTERS) and later < _MIN_VECTORS * lanes):
+        images = batch
 
-    # Tall enough that the cells which two blocks share are few, unless that leaves no room for one vector.
-    tall = min(
-        round_up(4 * axis.taps // stride, band_height),
-        count,
-        max(room // lanes // (stride * depth + filters), band_height),
-    )
-    # Where channels lie side by side, a block takes enough groups to use whole cache lines.
-    share = room // min(weight[0], max(lanes // weight[2], 1)) if channels_last else room
-    share = min(max(share, 8 * lanes * height(tall)), room)
-    wanted = min(share // (height(tall) + tall * filters), max(64 * lanes if filters <= 4 else 0, WIDE_N))
-    # Sums may be twice as long as usual, unless a product would then be too large to go unpacked.
-    products = ceil_div(band_height * filters * height(band_height) * 8 * lanes, SMALL_PRODUCT)
-    parts = max(ceil_div(height(1), 2 * MAX_SERIAL_K), min(products, ceil_div(height(1), MAX_SERIAL_K)))
+    # Bands. A sum may be twice as long as usual, unless BLAS would then have to pack the product.
+    height = min(_band_height(axis, filters, images * later / lanes, gradient), count)
+    banded_size = height * filters * k(height)
+    unpacked = ceil_div(banded_size * _GOOD_VECTORS * lanes, SMALL_PRODUCT)
+    parts = max(ceil_div(k(1), 2 * MAX_SERIAL_K), min(unpacked, ceil_div(k(1), MAX_SERIAL_K)))
+
+    # Columns: as many as fit one group's share of the room, at the least useful number of rows.
+    one_vector_fits = max(room // lanes // (stride * depth + filters), height)
+    rows = min(round_up(_HALOS * axis.taps // stride, height), count, one_vector_fits)
+    sharing = min(all_groups, max(lanes // channels, 1)) if channels_last else 1  # groups in a cache line of x
+    share = min(max(room // sharing, _GOOD_VECTORS * lanes * k(rows)), room)
+    wanted = min(share // (k(rows) + rows * filters), max(_MAX_VECTORS * lanes * (filters <= _FEW_FILTERS), WIDE_N))
     if not gradient:
-        wanted = min(wanted, max(SMALL_PRODUCT * parts // (band_height * filters * height(band_height)), 4 * lanes))
-    step = 4 * lanes if wanted >= 4 * lanes else lanes
+        wanted = min(wanted, max(SMALL_PRODUCT * parts // banded_size, _KERNEL_VECTORS * lanes))
+    step = _KERNEL_VECTORS * lanes if wanted >= _KERNEL_VECTORS * lanes else lanes
     columns = fit((images, *positions(window[1:])), prod, max(wanted // step, 1) * step)
+    width, flat = _width(window, columns, lanes, filters * k(height) / (stride * depth))
 
-    flat_axes = later_flat_axes(window[1:], list(map(range, columns[1:])))
-    steps = dense_strides((columns[0], *[along.pitch for along in flat_axes]), range(len(columns)))
-    dense = round_up(prod(columns), lanes)
-    flat = round_up(1 + sum((length - 1) * step for length, step in zip(columns, steps)), lanes)
-    # In nanoseconds for each matrix row.
-    per_vector = 0.7 + filters * height(band_height) / (8 * stride * depth)
-    is_flat = flat <= 2 * dense and (flat - dense) / lanes * per_vector <= 1.6 * (prod(columns[:-1]) - 1)
-    is_flat = is_flat and all(each.stride == 1 for along in flat_axes for each in along.tile_axes)
-    width, matrix = flat if is_flat else dense, band_height * filters * height(band_height)
-    per_row = width * (stride * (depth + weight[2]) + filters) + gradient * matrix // band_height
-    rows = round_up(len(pieces(count, min(max(share // per_row, 1), WIDE_N if gradient else count))[0]), band_height)
-    groups = len(pieces(weight[0], max(room // (width * height(1) + rows * per_row + matrix), 1))[0])
-    if channels_last:  # transposing wants long runs of channels
-        groups = min(round_up(groups, max(2 * lanes // weight[2], 1)), 2 * groups, weight[0])
-    banded = max(blocks.PRODUCT_BYTES // itemsize // 2 // matrix // groups, 1) * groups
-    return Blocking(banded, groups, rows, columns, band_height, parts, stride, depth, unpadded, is_flat)
+    # Rows, then groups, fill the rest of the room.
+    row_size = width * (stride * (depth + channels) + filters) + gradient * banded_size // height
+    rows = round_up(len(pieces(count, min(max(share // row_size, 1), WIDE_N if gradient else count))[0]), height)
+    groups = len(pieces(all_groups, max(room // (width * k(1) + rows * row_size + banded_size), 1))[0])
+    if channels_last:  # transposing is quicker on long runs of channels
+        groups = min(round_up(groups, max(2 * lanes // channels, 1)), 2 * groups, all_groups)
+
+    lattices = [range(start, axis.positions, _interleave(axis)) for start in range(_interleave(axis))]
+    first_cuts = tuple(part for lattice in lattices for part in runs(lattice, rows))
+    return Blocking(
+        banded_groups=max(room // 2 // banded_size // groups, 1) * groups,
+        planes=(columns[0], groups),
+        cuts=(first_cuts, *cuts(positions(window[1:]), columns[1:])),
+        band_height=height,
+        parts=parts,
+        stride=stride,
+        depth=depth,
+        unpadded=axis.mode is Padding.zeros and axis.before / axis.size >= _MUCH_PADDING,
+        flat=flat,
+    )

@@ -1,0 +1,98 @@
+"""The table of methods, and the choice of one for each problem."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from types import ModuleType
+from typing import NamedTuple
+
+from gpuconv.cpu import columns
+from gpuconv.cpu.blocks import Arrays, Method
+from gpuconv.cpu.conv import bands, col2im, flat_col2im, flat_im2col, im2col, merged_phases, phases, toeplitz
+from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
+from gpuconv.cpu.pooling import average, average_gradient, maximum
+from gpuconv.cpu.pooling.unpool import unpool
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.problems import Columns, Conv, Pass, Problem, Reduction, Unpool
+from gpuconv.geometry.window import Shape, Window
+
+
+def _always(_: Conv) -> bool:
+    return True
+
+
+class ConvMethod(NamedTuple):
+    name: str
+    passes: Mapping[Pass, Fill]
+    can_run: Callable[[Conv], bool] = _always  # accurately, and within the bound on scratch
+    pays: Callable[[Conv], bool] = _always  # it is quicker than the methods after it
+
+
+def _correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
+    """A forward pass within an input gradient, by whichever method suits it."""
+    _forward_pass(len(x.array), w.array.shape, window, y.dtype)(x, w, y, window)
+
+
+def _correlations(name: str, module: ModuleType) -> ConvMethod:
+    passes = {Pass.forward: module.correlate, Pass.backward_weight: module.weight_gradient}
+    return ConvMethod(name, passes, module.can_run, module.pays)
+
+
+def _input_gradient(name: str, fill: Fill, *conditions: Callable[[Conv], bool]) -> ConvMethod:
+    return ConvMethod(name, {Pass.backward_input: fill}, *conditions)
+
+
+_by_phases = partial(phases.input_gradient, _correlate)
+_by_merged_phases = partial(merged_phases.input_gradient, _correlate)
+
+# The first that has the pass, can run and pays is chosen.
+CONV_METHODS = (
+    _correlations("Toeplitz", toeplitz),
+    _correlations("flat im2col", flat_im2col),
+    _correlations("bands", bands),
+    ConvMethod("im2col", {Pass.forward: im2col.correlate, Pass.backward_weight: im2col.weight_gradient}),
+    _input_gradient("flat col2im", flat_col2im.input_gradient, flat_col2im.can_run, flat_col2im.pays),
+    _input_gradient("merged phases", _by_merged_phases, merged_phases.can_run, merged_phases.pays),
+    _input_gradient("phases", _by_phases, phases.can_run, phases.pays),
+    _input_gradient(
+        "phases, padding folded", partial(col2im.input_gradient, unpadded=_by_phases), _always, phases.pays
+    ),
+    _input_gradient("col2im", col2im.input_gradient),
+)
+
+
+def _conv_method(problem: Conv) -> ConvMethod:
+    return next(m for m in CONV_METHODS if problem.direction in m.passes and m.can_run(problem) and m.pays(problem))
+
+
+@lru_cache(maxsize=256)
+def _forward_pass(batch: int, weight: Shape, window: Window, dtype: DType) -> Fill:
+    groups, filters, channels = weight[:3]
+    return _conv_method(Conv(Pass.forward, batch, groups, channels, filters, window, dtype)).passes[Pass.forward]
+
+
+def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:
+    first, second = operands(problem, arrays)
+    fill(first, second, output(problem, arrays), problem.window)
+
+
+@lru_cache(maxsize=256)
+def choose(problem: Problem) -> Method:
+    if isinstance(problem, Conv):
+        chosen = _conv_method(problem)
+        return Method(f"{chosen.name}, on BLAS", partial(_convolve, problem, chosen.passes[problem.direction]))
+    if isinstance(problem, Unpool):
+        return Method("scatter by index", unpool)
+    if isinstance(problem, Columns):
+        run = columns.col2im if problem.backward else columns.im2col
+        return Method(f"{run.__name__}, in blocks", partial(run, problem))
+    if problem.reduction is Reduction.avg:
+        sums = average_gradient.backward if problem.backward else average.forward
+        return Method("separable sums", partial(sums, problem))
+    if problem.backward:
+        return Method("scatter to each window's maximum", partial(maximum.backward, problem))
+    return Method("separable maxima", partial(maximum.forward, problem))
+
+
+def method(problem: Problem) -> str:
+    """How the backend goes about it, in a few words."""
+    return choose(problem).name
