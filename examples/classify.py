@@ -11,19 +11,27 @@ from typing import Any
 import numpy as np
 from common import announce_backend, command_line, photograph, pixels
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from safetensors.numpy import load_file
 
 import gpuconv
 
 NAMES_FROM = "microsoft/resnet-50"  # timm's repositories hold no class names; this one's config has ImageNet's
+REVISIONS = {  # the commits that this example was checked with; other models come from their main branch
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    NAMES_FROM: "34c2154c194f829b11125337b98c8f5f9965ff19",
+}
 NORM_EPSILON = 1e-5
 
 Weights = dict[str, tuple[Any, Any]]  # a convolution's weight and bias, by name
 
 
 def model_file(model: str, name: str) -> Path:
-    return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
+    if Path(model).is_dir():
+        return Path(model, name)
+    return Path(hf_hub_download(model, name, revision=REVISIONS.get(model)))
 
 
 def fold(state: dict[str, np.ndarray], move: Callable[[np.ndarray], Any]) -> Weights:
@@ -94,4 +102,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except LocalEntryNotFoundError:
+        raise SystemExit("cannot reach Hugging Face; connect, or give folders to --model and --names") from None

@@ -14,8 +14,10 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
+from gpuconv import nn
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
-BACKENDS = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+AT_FULL_SPEED = pytest.mark.real_gpu("billions of multiplications")
 
 
 @pytest.fixture
@@ -67,13 +69,23 @@ def test_the_demo_fails_on_a_wrong_number(run, example, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("backend", "size"), [("cpu", "480x320"), pytest.param("gpu", "3840x2160", marks=pytest.mark.gpu)]
+    ("backend", "size"), [("cpu", "480x320"), pytest.param("gpu", "3840x2160", marks=AT_FULL_SPEED)]
 )
 def test_every_hidden_flower_is_found(run, backend, size):
     assert "Found 5 of 5 hidden flowers, and 0 false matches" in run(
         "find_object", "--backend", backend, "--size", size
     )
     _assert_drawn("results/find_object.png")
+
+
+@pytest.mark.gpu
+def test_an_object_is_found_on_a_gpu(run, example):
+    scene = example("common").photograph("china.jpg").crop((170, 10, 250, 70))
+    scene.save("roof.png")
+    scene.crop((30, 25, 45, 40)).save("finial.png")
+    output = run("find_object", "--image", "roof.png", "--object", "finial.png", "--threshold", "0.99")
+    assert "Running on the GPU" in output
+    assert re.findall("x=.*", output) == ["x=30 y=25: correlation 1.00"]
 
 
 def test_an_object_from_a_file_is_found_where_it_was_cut_out(run, example):
@@ -87,18 +99,44 @@ def test_an_object_larger_than_the_photograph_is_refused(run):
         run("find_object", "--backend", "cpu", "--object", "flower.jpg", "--size", "320x200")
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("gpu", marks=AT_FULL_SPEED)])
 def test_digits_are_learned(run, backend):
     output = run("train_digits", "--backend", backend, "--epochs", "8")
     assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 97
     _assert_drawn("results/train_digits.png")
 
 
+def test_training_on_a_gpu_follows_numpy(example, gpu):
+    def trained(backend):
+        rng = np.random.default_rng(0)
+        images, labels = rng.standard_normal((64, 1, 8, 8), np.float32), rng.integers(10, size=64)
+        layers = nn.Conv2d(1, 4, 3, rng=rng), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 10, rng=rng)
+        net = nn.Sequential(*layers).to(backend)
+        example("train_digits").train(net, images, labels, 1, rng)
+        return net.state_dict()
+
+    expected = trained("cpu")
+    for name, weight in trained("gpu").items():
+        np.testing.assert_allclose(weight, expected[name], atol=1e-6)
+    assert gpu.launched
+
+
 @pytest.fixture
-def classify(example):
+def classify(example, monkeypatch):
+    """The example, skipping the test at a file that is neither in the cache nor reachable."""
     pytest.importorskip("huggingface_hub")
     pytest.importorskip("safetensors")
-    return example("classify")
+    module = example("classify")
+    download = module.model_file
+
+    def model_file(model, name):
+        try:
+            return download(model, name)
+        except module.LocalEntryNotFoundError:
+            pytest.skip(f"needs the network, to download {model}")
+
+    monkeypatch.setattr(module, "model_file", model_file)
+    return module
 
 
 def _reference_resnet(state, x, depths):

@@ -1,6 +1,7 @@
 """The package as users install it, run away from the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,13 @@ def python(*args, **options):
     return done.stdout
 
 
+def _assert_finds_its_kernels(home, **options):
+    entry_points = [path.stem for path in (ROOT / "kernels").glob("*.cu")]
+    said = python("-c", PLAN_AND_FALL_BACK, home, *entry_points, **options)
+    assert said.startswith("[21. 32.] gpuconv is running on NumPy")
+    assert "NVIDIA" in said  # the test extra installs CuPy, so a GPU is what is missing
+
+
 def distribution(kind, folder):
     if kind == "git":
         if not (ROOT / ".git").exists():
@@ -48,9 +56,26 @@ def test_an_install_has_every_kernel_and_runs_the_example(kind, tmp_path):
     assert sorted(path.name for path in (site / "gpuconv/kernels").iterdir()) == kernels
 
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}}
-    entry_points = [name.removesuffix(".cu") for name in kernels if name.endswith(".cu")]
-    said = python("-c", PLAN_AND_FALL_BACK, site, *entry_points, **away)
-    assert said.startswith("[21. 32.] gpuconv is running on NumPy")
-    assert "driver" in said  # the test extra installs CuPy, so that is what is missing
+    _assert_finds_its_kernels(site, **away)
     assert "Self-check on cpu: passed" in python("-m", "gpuconv", **away)
     assert "174" in python(ROOT / "examples/demo.py", **away)
+
+
+def test_a_checkout_without_symbolic_links_runs_in_place_and_as_an_editable_install(tmp_path):
+    pytest.importorskip("hatchling")
+    checkout, site = tmp_path / "checkout", tmp_path / "site"
+
+    def links(folder, names):
+        return [name for name in names if Path(folder, name).is_symlink()]
+
+    for name in ("gpuconv", "kernels"):
+        shutil.copytree(ROOT / name, checkout / name, ignore=links)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, checkout)
+    environment = os.environ | {"PYTHONPATH": "", "CUDA_VISIBLE_DEVICES": ""}
+    _assert_finds_its_kernels(checkout, cwd=checkout, env=environment)
+
+    python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, "--editable", checkout)
+    (pointer,) = site.glob("*.pth")
+    search = os.pathsep.join([str(site), *pointer.read_text().splitlines()])  # as site-packages would have it
+    _assert_finds_its_kernels(checkout, cwd=tmp_path, env=environment | {"PYTHONPATH": search})

@@ -25,7 +25,12 @@ class Standard(Bare):
         return SimpleNamespace(from_dlpack=Standard, asarray=Standard)
 
 
-class Convertible(Standard):
+class Unshareable(Standard):
+    def __dlpack__(self, **options):
+        raise BufferError("this dtype is not supported")
+
+
+class Convertible(Unshareable):
     def __array__(self, dtype=None, copy=None):
         return self.array
 
@@ -59,7 +64,7 @@ def test_bfloat16_takes_the_array_protocol():
     y = gpuconv.avg_pool1d(Convertible(x), 2).array
     assert (y.dtype, y.tolist()) == (x.dtype, [2, 6])
     with pytest.raises(TypeError, match="x cannot be shared through DLPack"):
-        gpuconv.avg_pool1d(Standard(x), 2)
+        gpuconv.avg_pool1d(Unshareable(x), 2)
 
 
 def test_another_vendors_device_is_refused():
