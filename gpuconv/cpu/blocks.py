@@ -97,12 +97,13 @@ def alike_blocks(shape: Shape, counts: Shape, window: Window, cuts: Cuts) -> Ite
             yield Blocks(found, local, places, list(planes))
 
 
-def runs(whole: range, length: int) -> list[range]:
-    """Unlike `pieces`, all but the last have exactly this length."""
+def chunks(whole: range, length: int) -> list[range]:
+    """Consecutive parts. Unlike those of `pieces`, all but the last have exactly this length."""
     return [whole[start : start + length] for start in range(0, len(whole), length)]
 
 
 def at(*box: range) -> Slices:
+    """A box as an index."""
     return tuple([slice(part.start, part.stop, part.step) for part in box])
 
 

@@ -26,15 +26,13 @@ def _unflattened(problem: Columns, columns: np.ndarray) -> np.ndarray:
 def im2col(problem: Columns, arrays: Arrays) -> None:
     x, columns, rank = arrays["x"], _unflattened(problem, arrays["columns"]), len(problem.window)
     for box in boxes(columns.shape, blocks.MAX_BYTES // max(x.itemsize, 8)):
-        tile_axes = list(map(tile_axis, problem.window, box[2 + rank :], box[2 : 2 + rank]))
-        copy(columns[at(*box)], windows(load(x[at(*box[:2])], tile_axes, x.dtype, order="C"), tile_axes))
+        axes = list(map(tile_axis, problem.window, box[2 + rank :], box[2 : 2 + rank]))
+        copy(columns[at(*box)], windows(load(x[at(*box[:2])], axes, x.dtype, order="C"), axes))
 
 
-def _tile(
-    columns: np.ndarray, dtype: DType, tap_box: Box, position_box: Box, tile_axes: Sequence[TileAxis]
-) -> np.ndarray:
+def _tile(columns: np.ndarray, dtype: DType, tap_box: Box, position_box: Box, axes: Sequence[TileAxis]) -> np.ndarray:
     terms = in_space(columns, at(*tap_box, *position_box)).astype(dtype, copy=False)
-    return fold(np.moveaxis(terms, (0, 1), (len(tile_axes), len(tile_axes) + 1)), tile_axes, dtype)
+    return fold(np.moveaxis(terms, (0, 1), (len(axes), len(axes) + 1)), axes, dtype)
 
 
 def col2im(problem: Columns, arrays: Arrays) -> None:

@@ -1,4 +1,4 @@
-"""Copies that beat NumPy's own on short rows, and scratch that suits BLAS."""
+"""Copies that beat NumPy's own on short rows and on transpositions."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,10 +11,11 @@ from gpuconv.cpu.blocks import Slices
 from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.geometry.dtypes import DType
 
-Step = Callable[[Slices], object]  # moves the block at a key, which leaves the last axis whole
+Action = Callable[[Slices], object]  # does one thing for the block at these slices of the leading axes
 
 _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
-_FEW_ROWS, _LONG_ROW = 256, 1024
+_CACHED_ROWS = 48  # so few stay in cache even then
+_FEW_ROWS, _LONG_ROW = 256, 1024  # treating a row as one element pays only for many rows, and short ones
 
 
 @lru_cache(maxsize=256)
@@ -47,16 +48,20 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
-    """Both have the same shape."""
+    """Both have the same shape. A transposition that would thrash the cache goes by way of a staggered copy."""
     if source.size > _FEW_ROWS * CACHE_LINE and abs(source.strides[-1]) + abs(target.strides[-1]) >= CACHE_LINE:
         inner = min(range(target.ndim), key=lambda i: (target.shape[i] == 1, abs(target.strides[i])))
-        if target.shape[inner] > 48 and source.strides[inner] and source.strides[inner] % _ALIASING_BYTES == 0:
+        if (
+            target.shape[inner] > _CACHED_ROWS
+            and source.strides[inner]
+            and source.strides[inner] % _ALIASING_BYTES == 0
+        ):
             source = _staggered(source, inner)
     target, source = by_rows(target, source)
     target[...] = source
 
 
-def reader(target: np.ndarray, source: np.ndarray) -> Step:
+def reader(target: np.ndarray, source: np.ndarray) -> Action:
     """`copy(target, source[key])`, with less Python for each block."""
     if rows := _rows(target, source):
         to, of = rows
@@ -64,7 +69,7 @@ def reader(target: np.ndarray, source: np.ndarray) -> Step:
     return lambda key: copy(target, source[key])
 
 
-def writer(target: np.ndarray, source: np.ndarray) -> Step:
+def writer(target: np.ndarray, source: np.ndarray) -> Action:
     """Likewise `copy(target[key], source)`."""
     if rows := _rows(target, source):
         to, of = rows
@@ -72,9 +77,9 @@ def writer(target: np.ndarray, source: np.ndarray) -> Step:
     return lambda key: copy(target[key], source)
 
 
-def in_turn(moves: Sequence[Step]) -> Step:
+def in_turn(actions: Sequence[Action]) -> Action:
     def all_of_them(key: Slices) -> None:
-        for move in moves:
-            move(key)
+        for action in actions:
+            action(key)
 
-    return moves[0] if len(moves) == 1 else all_of_them
+    return actions[0] if len(actions) == 1 else all_of_them

@@ -84,13 +84,13 @@ def fold(terms: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType) -> np.n
 
 def _add_tile(total: np.ndarray, tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> None:
     for move in product(*[along.moves for along in tile_axes]):
-        part = in_space(tile, [places for places, _ in move])
+        part = in_space(tile, [targets for targets, _ in move])
         distinct: list[Index] = []
-        for axis, (places, cells) in enumerate(move, -len(move)):
-            if not isinstance(cells, slice) and not isinstance(places, slice):
+        for axis, (targets, cells) in enumerate(move, -len(move)):
+            if not isinstance(cells, slice) and not isinstance(targets, slice):
                 order = cells.argsort(kind="stable")
                 cells, firsts = np.unique(cells[order], return_index=True)
-                part = np.add.reduceat(part.take(places[order], axis), firsts, axis, total.dtype)
+                part = np.add.reduceat(part.take(targets[order], axis), firsts, axis, total.dtype)
             distinct.append(cells)
         target, to = outer(total, distinct)
         target[to] += outer(part, [c if isinstance(c, np.ndarray) else slice(None) for c in distinct])[0]
@@ -104,7 +104,7 @@ def scatter(
     tap_block: Shape,
     tile: Callable[[Box, Box, Sequence[TileAxis]], np.ndarray],
 ) -> None:
-    """Adds to `total` (..., *cells) its share of `tile(taps, positions, lines)` for every block that reaches it."""
+    """Adds to `total` (..., *cells) its share of `tile(taps, positions, axes)` for every block that reaches it."""
     tap_boxes = list(cover([axis.taps for axis in axes], tap_block))
     for positions, taps in product(reaching_boxes(axes, cells, position_block), tap_boxes):
         tile_axes = list(map(tile_axis, axes, positions, taps, cells))

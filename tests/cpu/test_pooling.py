@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 import pytest
 
-from gpuconv.cpu.pooling import blocking
+from gpuconv.cpu.pooling import planning
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.geometry.window import ceil_div, positions, sizes
 from tests.cpu.problems import (
@@ -66,7 +66,7 @@ def assert_rounds_to(found, expected, problem):
 @pytest.fixture(params=["tiles", "sweeps"])
 def method(request, patch):
     """Steers to one method wherever that is legal."""
-    patch(blocking, "_sweep_pays", lambda *_: request.param == "sweeps")
+    patch(planning, "_sweep_pays", lambda *_: request.param == "sweeps")
 
 
 def test_average(block_size, method):
@@ -117,7 +117,7 @@ def test_long_windows_are_swept_by_halves(taps):
     x, cells = small_integers(rng, (2, 12, 50, 50), np.float32), window_cells(window)
     shape = (2, 12, *positions(window))
     sums, maxima = (Pool(kind, False, 2, 12, window, divisor=1) for kind in (Reduction.avg, Reduction.max))
-    assert blocking.blocking(sums, x).swept
+    assert planning.plan_pool(sums, x).swept
     (y,) = run(sums, {"x": x}, {"y": (shape, np.float32)})
     np.testing.assert_array_equal(y, gathered(x, cells).sum(2).reshape(shape))
     _, indices = run(maxima, {"x": x}, {"y": (shape, np.float32), "indices": (shape, np.int64)})

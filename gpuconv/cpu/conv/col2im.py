@@ -1,4 +1,4 @@
-"""The input gradient in any padding mode: each block of windows gives a tile, which is added to its cells."""
+"""The input gradient in any padding mode: each block of windows gives a padded tile, which is added to its cells."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -26,16 +26,16 @@ def _products(y: Operand, w: Operand, rows: int, columns: int) -> Iterator[np.nd
         yield multiply(weights.swapaxes(1, 2), grads)
 
 
-def _col2im_tile(y: Operand, w: Operand, tile_axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
-    rows, columns, rank = w.array.shape[2:], (len(y.array), *y.array.shape[3:]), len(tile_axes)
+def _col2im_tile(y: Operand, w: Operand, axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
+    rows, columns, rank = w.array.shape[2:], (len(y.array), *y.array.shape[3:]), len(axes)
     terms = add_up(_products(y, w, prod(rows), prod(columns)))
     assert terms is not None
     terms = terms.reshape(-1, *rows, *columns)
-    return fold(terms.transpose(*range(2, 3 + rank), 0, 1, *range(3 + rank, terms.ndim)), tile_axes, dtype)
+    return fold(terms.transpose(*range(2, 3 + rank), 0, 1, *range(3 + rank, terms.ndim)), axes, dtype)
 
 
-def _whole_tile(unpadded: Fill, y: Operand, w: Operand, tile_axes: Sequence[TileAxis]) -> np.ndarray:
-    window = tuple(Axis(a.length, a.taps, a.stride, a.dilation, 0, 0, a.positions) for a in tile_axes)
+def _whole_tile(unpadded: Fill, y: Operand, w: Operand, axes: Sequence[TileAxis]) -> np.ndarray:
+    window = tuple(Axis(a.length, a.taps, a.stride, a.dilation, 0, 0, a.positions) for a in axes)
     tile = scratch.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), w.dtype)
     unpadded(y, w, Output(tile, tile.dtype), window)
     return tile
@@ -59,14 +59,10 @@ def input_gradient(y: Operand, w: Operand, x: Output, window: Window, unpadded: 
     groups = max(wanted // max(size(block), block[0] * channels * prod(cells)), 1)
     w = w if unpadded else w.packed()
 
-    def tile(lead: tuple[slice, ...], tap_box: Box, position_box: Box, tile_axes: Sequence[TileAxis]) -> np.ndarray:
+    def tile(lead: tuple[slice, ...], tap_box: Box, position_box: Box, axes: Sequence[TileAxis]) -> np.ndarray:
         grads = y.part(*lead[:2], slice(None), *at(*position_box))
         weights = w.part(lead[1], slice(None), lead[2], *at(*tap_box))
-        return (
-            _whole_tile(unpadded, grads, weights, tile_axes)
-            if unpadded
-            else _col2im_tile(grads, weights, tile_axes, dtype)
-        )
+        return _whole_tile(unpadded, grads, weights, axes) if unpadded else _col2im_tile(grads, weights, axes, dtype)
 
     for box in cover(x.array.shape, (block[0], groups, channels, *cells)):
         total = scratch.zeros(tuple(map(len, box)), dtype)

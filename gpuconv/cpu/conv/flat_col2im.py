@@ -17,7 +17,7 @@ from gpuconv.cpu.conv import phases
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, im2col_size
 from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
-from gpuconv.cpu.copying import Step, in_turn, reader
+from gpuconv.cpu.copying import Action, in_turn, reader
 from gpuconv.cpu.scratch import strided_view, unaliased_pitch, whole_vectors
 from gpuconv.cpu.tiles.flat import phase_stride
 from gpuconv.geometry.boxes import dense_strides
@@ -109,7 +109,7 @@ class _Terms:
             axes += [(axis.taps, -numbers.step * far - axis.dilation * step)] * (axis.taps > 1)
         return start, axes
 
-    def _phase(self, x: Output, phase: tuple[Phase, ...]) -> Step:
+    def _phase(self, x: Output, phase: tuple[Phase, ...]) -> Action:
         sums, (start, axes), extents = self._terms, self._shifted(phase), [part.axis.positions for part in phase]
         lead, length, products = sums.shape[:2], whole_vectors(extents[0] * self._steps[0], sums.dtype), []
         apart = [stride // sums.itemsize for stride in sums.strides[:2]]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, cover, fit, runs
+from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, chunks, cover, fit
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, WIDE_N, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
@@ -17,6 +17,11 @@ from gpuconv.cpu.tiles.padded import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT32, DType
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions
+
+_COLUMNS_PER_FILTER = 8  # with few filters there is little to pack, and narrower blocks stay in cache
+_MAX_SIGNAL_PARTS = 9
+_SMALL_GRADIENT = 1 << 16  # weights, up to which adding partial sums costs little
+_FEW_FILTERS = 128  # up to which BLAS does better with the taller matrix on the left
 
 
 class Blocking(NamedTuple):
@@ -27,13 +32,13 @@ class Blocking(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def blocking(weight: Shape, places: Shape, itemsize: int) -> Blocking:
+def blocking(weight: Shape, outputs: Shape, itemsize: int) -> Blocking:
     """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
     room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MAX_BYTES // itemsize
     rows = fit(weight[2:], prod, MAX_K)
     height, filters = prod(rows), weight[1]
-    wanted = max(room // (height + filters), min(WIDE_N, 8 * filters))
-    columns = fit(places, prod, min(wanted, most // max(height, 2)))
+    wanted = max(room // (height + filters), min(WIDE_N, _COLUMNS_PER_FILTER * filters))
+    columns = fit(outputs, prod, min(wanted, most // max(height, 2)))
     width = prod(columns)
     filters = max(min(filters, most // max(height, width)), 1)
     return Blocking(max(room // (height * width + filters * (height + width)), 1), filters, rows, columns)
@@ -51,23 +56,23 @@ def _worthwhile(extents: Shape, real: Sequence[range], block: Shape) -> list[Box
     """Boxes over (any, *space) that leave out what is not `real`, if that is most of it."""
     if 2 * prod(map(len, real)) > prod(extents[1:]):
         return list(cover(extents, block))
-    return list(product(*map(runs, (range(extents[0]), *real), block)))
+    return list(product(*map(chunks, (range(extents[0]), *real), block)))
 
 
 def _columns(x: Operand, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
     """The matrices (groups, rows, columns), or None if they hold only padding."""
-    tile_axes = list(map(tile_axis, window, columns[1:], rows[1:]))
-    if is_empty(tile_axes):
+    axes = list(map(tile_axis, window, columns[1:], rows[1:]))
+    if is_empty(axes):
         return None
-    rank = len(tile_axes)
-    view = windows(x.tile((columns[0], groups, rows[0]), tile_axes), tile_axes)
+    rank = len(axes)
+    view = windows(x.tile((columns[0], groups, rows[0]), axes), axes)
     view = view.transpose(*range(1, 3 + rank), 0, *range(3 + rank, 3 + 2 * rank))
     return matrices(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))))
 
 
 def _parts(terms: int, rank: int, dtype: DType) -> int:
-    """PyTorch sums signals in very short blocks. Parts keep float32 within twice its error, and take a tenth longer."""
-    return min(ceil_div(terms, MAX_SERIAL_K), 9) if rank == 1 and dtype == FLOAT32 else 1
+    """1-D float32 sums are split, at a tenth more time, to stay within twice PyTorch's error, which is low there."""
+    return min(ceil_div(terms, MAX_SERIAL_K), _MAX_SIGNAL_PARTS) if rank == 1 and dtype == FLOAT32 else 1
 
 
 def _products(
@@ -89,36 +94,36 @@ def _products(
 
 @lru_cache(maxsize=256)
 def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[TileAxis] | None:
-    """The lines of the one tile, if a single block covers a problem with one image."""
-    places = (batch, *positions(window))
+    """The axes of the one tile, if a single block covers a problem with one image."""
+    outputs = (batch, *positions(window))
     real = [_real(axis, axis.taps, axis.dilation, range(axis.positions), axis.stride) for axis in window]
-    block = blocking(weight, places, itemsize)
-    one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], places)
+    block = blocking(weight, outputs, itemsize)
+    one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], outputs)
     if not one_block or 2 * prod(map(len, real)) <= prod(weight[3:]):
         return None
     return [tile_axis(axis, range(axis.positions), range(axis.taps)) for axis in window]
 
 
-def _correlate_whole(x: Operand, w: Operand, y: Output, tile_axes: Sequence[TileAxis]) -> None:
+def _correlate_whole(x: Operand, w: Operand, y: Output, axes: Sequence[TileAxis]) -> None:
     """Small problems would otherwise spend most of their time in cutting out blocks."""
     batch, groups, filters = y.array.shape[:3]
-    tile = x.converted(load(x.array, tile_axes, y.dtype, order="C"))
+    tile = x.converted(load(x.array, axes, y.dtype, order="C"))
     weights = matrices(w.converted(w.array), (groups, filters, -1))
-    lowered = matrices(windows(tile, tile_axes), (batch, groups, weights.shape[2], -1))
+    lowered = matrices(windows(tile, axes), (batch, groups, weights.shape[2], -1))
     out = view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
-    sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(tile_axes), y.dtype))
+    sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(axes), y.dtype))
     y.finish(y.array if sums is out else sums.reshape(y.array.shape))
 
 
 def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
-    if len(y.array) == 1 and (tile_axes := _whole(w.array.shape, window, 1, y.dtype.itemsize)):
-        _correlate_whole(x, w, y, tile_axes)
+    if len(y.array) == 1 and (axes := _whole(w.array.shape, window, 1, y.dtype.itemsize)):
+        _correlate_whole(x, w, y, axes)
         return
-    shape, places = w.array.shape, (len(y.array), *positions(window))
-    block = blocking(shape, places, y.dtype.itemsize)
+    shape, outputs = w.array.shape, (len(y.array), *positions(window))
+    block = blocking(shape, outputs, y.dtype.itemsize)
     w = w.packed()
-    for batch in pieces(places[0], block.columns[0]):
-        for groups, filters, *space in cover((*shape[:2], *places[1:]), (*block[:2], *block.columns[1:])):
+    for batch in pieces(outputs[0], block.columns[0]):
+        for groups, filters, *space in cover((*shape[:2], *outputs[1:]), (*block[:2], *block.columns[1:])):
             real = [_real(axis, axis.taps, axis.dilation, part, axis.stride) for axis, part in zip(window, space)]
             row_boxes = _worthwhile(shape[2:], real, block.rows)
             part = y.part(*at(batch, groups, filters, *space))
@@ -141,19 +146,18 @@ def _gradients(
             grads = batch_inside(y.block(columns[0], groups, filters, *columns[1:]))
             grads = matrices(grads, (len(groups), len(filters), lowered.shape[2]))
             # A small gradient can afford to sum each quarter of an image by itself, which is more accurate.
-            small = len(column_boxes) <= 2 and len(filters) * lowered.shape[1] <= 1 << 16
+            small = len(column_boxes) <= 2 and len(filters) * lowered.shape[1] <= _SMALL_GRADIENT
             parts = min(4 * len(columns[0]), SHORT_SUM) if small else 1
-            # BLAS does better with the taller matrix on the left.
-            if len(filters) < lowered.shape[1] and len(filters) <= 128:
+            if len(filters) < lowered.shape[1] and len(filters) <= _FEW_FILTERS:
                 yield multiply(lowered, grads.swapaxes(1, 2), parts=parts).swapaxes(1, 2)
             else:
                 yield multiply(grads, lowered.swapaxes(1, 2), parts=parts)
 
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
-    places = (len(y.array), *positions(window))
-    block = blocking(w.array.shape, places, w.dtype.itemsize)
+    outputs = (len(y.array), *positions(window))
+    block = blocking(w.array.shape, outputs, w.dtype.itemsize)
     for box in cover(w.array.shape, (*block[:2], *block.rows)):
         real = [_real(axis, axis.positions, axis.stride, part, axis.dilation) for axis, part in zip(window, box[3:])]
-        sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], _worthwhile(places, real, block.columns)))
+        sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], _worthwhile(outputs, real, block.columns)))
         w.part(*at(*box)).finish(None if sums is None else sums.reshape(tuple(map(len, box))))

@@ -11,10 +11,10 @@ from gpuconv.geometry.window import Shape, ceil_div
 
 MAX_K = 4608  # terms in one BLAS sum; longer ones are split, for accuracy
 WIDE_N = 512  # columns that repay BLAS for packing the other matrix
-# OpenBLAS can skip packing a product of this many multiplications, and a row-by-row one with this many results.
+# OpenBLAS has quicker kernels, which pack nothing, for up to this many multiplications; for `a @ b.T`, also results.
 SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
-MAX_SERIAL_K = 128  # it then adds the terms one by one, which is accurate only for so many
-FEW_COPIES = 1 << 17  # im2col copies fewer elements than this sooner than another method is set up
+MAX_SERIAL_K = 128  # those kernels add their terms one by one, which is accurate only for so many
+FEW_COPIES = 1 << 17  # im2col copies this many elements in the time that another method takes to set up
 
 
 def batch_inside(block: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None,
     """`left @ right`, summed in at least this many parts."""
     rows, terms, columns = *left.shape[-2:], right.shape[-1]
     out = scratch.empty((*right.shape[:-2], rows, columns), right.dtype) if out is None else out
-    if terms == 1:  # NumPy keeps this from BLAS, and is slow at it
+    if terms == 1:  # `matmul` does not use BLAS for this, and is slow
         return np.multiply(left, right, out=out)
     if min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT * parts:
         parts = max(parts, ceil_div(terms, MAX_SERIAL_K))

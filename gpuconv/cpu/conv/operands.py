@@ -10,7 +10,7 @@ from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
-from gpuconv.cpu.copying import Step, copy, in_turn, writer
+from gpuconv.cpu.copying import Action, copy, in_turn, writer
 from gpuconv.cpu.tiles.axes import TileAxis
 from gpuconv.cpu.tiles.flat import FlatTile
 from gpuconv.cpu.tiles.padded import load
@@ -59,10 +59,10 @@ class Operand(NamedTuple):
     def block(self, *box: range) -> np.ndarray:
         return self.converted(self.array[at(*box)])
 
-    def tile(self, lead: Sequence[range], tile_axes: Sequence[TileAxis]) -> np.ndarray:
-        return self.converted(load(self.array[at(*lead)], tile_axes, self.dtype, order="C"))
+    def tile(self, lead: Sequence[range], axes: Sequence[TileAxis]) -> np.ndarray:
+        return self.converted(load(self.array[at(*lead)], axes, self.dtype, order="C"))
 
-    def loader(self, tile: FlatTile) -> Step:
+    def loader(self, tile: FlatTile) -> Action:
         load = tile.loader(self.array)
         return in_turn([load, lambda _: np.conjugate(tile.memory, out=tile.memory)]) if self.conjugate else load
 
@@ -100,7 +100,7 @@ class Output(NamedTuple):
     def _is_bare(self) -> bool:
         return self.bias is None and self.residual is None and self.activation is Activation.none
 
-    def finisher(self, sums: np.ndarray, intact: bool = False) -> Step:
+    def finisher(self, sums: np.ndarray, intact: bool = False) -> Action:
         """Finishes one part after another from the same scratch, overwriting it unless it must stay `intact`."""
         if self._is_bare:
             return writer(self.array, sums)

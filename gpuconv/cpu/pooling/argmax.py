@@ -10,8 +10,8 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Slices, at, native
 from gpuconv.cpu.copying import in_turn, writer
-from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
-from gpuconv.cpu.pooling.blocking import Blocking, along_axes, reduce_windows
+from gpuconv.cpu.pooling.planning import PoolPlan, along_axes
+from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
 from gpuconv.cpu.tiles.axes import TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load, windows
@@ -30,9 +30,9 @@ def _comparable(dtype: DType) -> tuple[DType, Any]:
     return dtype, False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
-def _first_taps(tile: np.ndarray, tile_axes: Sequence[TileAxis], best: np.ndarray) -> np.ndarray:
+def _first_taps(tile: np.ndarray, axes: Sequence[TileAxis], best: np.ndarray) -> np.ndarray:
     """Each window's first tap that holds `best`, counted in C order."""
-    view, rank = windows(tile, tile_axes), len(tile_axes)
+    view, rank = windows(tile, axes), len(axes)
     shape = view.shape[2 : 2 + rank]
     count = prod(shape)
     if count > FEW_TAPS:
@@ -64,37 +64,38 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return found
 
 
-def _tile_maxima(x: np.ndarray, cut: Blocking, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
+def _tile_maxima(x: np.ndarray, plan: PoolPlan, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
     """Given the steps between indices along each axis, also how far each maximum is from its first tap."""
     dtype, lowest = _comparable(x.dtype)
-    if cut.by_axis and not steps:
-        cells = in_space(x, at(*cells_under(cut, positions))).astype(dtype, copy=False)
-        return reduce_cells(np.maximum, cells, cut, positions), None
+    if plan.by_axis and not steps:
+        cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.maximum, cells, plan, positions), None
     best: Any = None
     offsets: Any = None
-    for taps, tile_axes in cut.tile_axes(positions):
-        tile = load(x, tile_axes, dtype, lowest)
-        values = reduce_windows(np.maximum, tile, tile_axes, dtype)
+    for taps, axes in plan.tile_axes(positions):
+        tile = load(x, axes, dtype, lowest)
+        values = reduce_windows(np.maximum, tile, axes, dtype)
         if steps:
-            spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(cut.axes, taps)]
-            found = _look_up(_flat(steps, spans).ravel(), _first_taps(tile, tile_axes, values))
+            spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(plan.axes, taps)]
+            found = _look_up(_flat(steps, spans).ravel(), _first_taps(tile, axes, values))
             offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
         best = values if best is None else np.maximum(best, values)
     return best, offsets
 
 
 class Argmax:
-    """Serves every block of some size at these positions, in planes whose indices have these steps.
+    """Serves the blocks of `counts` planes at these positions. `steps` are the strides of an index within a plane.
 
-    The functions that it makes take a block's planes. Their maxima may be another NaN or the other zero than the first.
+    Its functions take a block's planes. The maxima that they give may differ from the first such element in a NaN's
+    payload or a zero's sign; `is_ambiguous` says when.
     """
 
-    def __init__(self, dtype: DType, steps: Shape, counts: Shape, cut: Blocking, positions: Box) -> None:
-        self._steps, self._tiles, self._positions, self._sweep = steps, cut, positions, None
+    def __init__(self, dtype: DType, steps: Shape, counts: Shape, plan: PoolPlan, positions: Box) -> None:
+        self._steps, self._tiles, self._positions, self._sweep = steps, plan, positions, None
         self._dtype, self._lowest = _comparable(dtype)
-        if cut.swept:
-            plan = plan_window_sweep(counts, cut.swept, cut.channels_last, True)
-            self._sweep = Sweep(np.maximum, plan, self._dtype, self._lowest)
+        if plan.swept:
+            sweep_plan = plan_window_sweep(counts, plan.swept, plan.channels_last, True)
+            self._sweep = Sweep(np.maximum, sweep_plan, self._dtype, self._lowest)
 
     @cached_property
     def _finder(self) -> Callable[[], np.ndarray]:
@@ -126,16 +127,16 @@ class Argmax:
             fill = sweep.over(x)
 
         def locate(planes: Slices) -> tuple[np.ndarray, np.ndarray]:
-            cut, least = self._tiles, np.nan
+            plan, least = self._tiles, np.nan
             if sweep:
                 fill(planes)
                 best, least = sweep.results, np.minimum.reduce(sweep.run)
             if least == least:
                 offsets = scratch.as_type(self._finder(), INT64)
             else:
-                best, offsets = _tile_maxima(x[planes], cut, self._positions, self._steps)
+                best, offsets = _tile_maxima(x[planes], plan, self._positions, self._steps)
             if not least > self._lowest and (ties_with_padding := best == self._lowest).any():
-                firsts = [real_cells(axis, part)[0] for axis, part in zip(cut.axes, self._positions)]
+                firsts = [real_cells(axis, part)[0] for axis, part in zip(plan.axes, self._positions)]
                 np.copyto(offsets, _flat(self._steps, firsts) - self.starts, where=ties_with_padding)
             return best, offsets
 
@@ -150,7 +151,7 @@ class Argmax:
             return bool(smallest != smallest)
         tiles: Iterable[np.ndarray] = [x]
         if not self._sweep or x.dtype != best.dtype:
-            tiles = (load(x, tile_axes, best.dtype) for _, tile_axes in self._tiles.tile_axes(self._positions))
+            tiles = (load(x, axes, best.dtype) for _, axes in self._tiles.axes(self._positions))
         # Read as an integer, -0.0 is the lowest there is.
         bits = np.dtype(f"i{best.itemsize}")
         return any(tile.view(bits).min() == np.iinfo(bits).min for tile in tiles)

@@ -10,8 +10,8 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native, sum_along
 from gpuconv.cpu.copying import writer
-from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
-from gpuconv.cpu.pooling.blocking import Blocking, Pooling, along_axes, blocking, is_one_run, reduce_windows
+from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
+from gpuconv.cpu.pooling.reduction import cells_under, is_one_run, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load
@@ -51,12 +51,12 @@ def is_global(problem: Pooling) -> TypeGuard[Pool]:
     )
 
 
-def _window_sums(x: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
+def _window_sums(x: np.ndarray, axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
     """In an array of their own."""
-    tile = load(x, tile_axes, dtype)
-    if is_one_run(tile, tile_axes) and tile.shape[-1] <= _BLAS_SUM:
+    tile = load(x, axes, dtype)
+    if is_one_run(tile, axes) and tile.shape[-1] <= _BLAS_SUM:
         return _plane_sums(tile)
-    sums = reduce_windows(np.add, tile, tile_axes, FLOAT64)
+    sums = reduce_windows(np.add, tile, axes, FLOAT64)
     return sums.copy("K") if sums is tile else sums
 
 
@@ -68,11 +68,11 @@ def _plane_sums(x: np.ndarray) -> np.ndarray:
     return sums.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
-def _tile_sums(x: np.ndarray, cut: Blocking, positions: Box, dtype: DType) -> np.ndarray | None:
-    if cut.by_axis:
-        cells = in_space(x, at(*cells_under(cut, positions))).astype(dtype, copy=False)
-        return reduce_cells(np.add, cells, cut, positions)
-    return add_up(_window_sums(x, tile_axes, dtype) for _, tile_axes in cut.tile_axes(positions))
+def _tile_sums(x: np.ndarray, plan: PoolPlan, positions: Box, dtype: DType) -> np.ndarray | None:
+    if plan.by_axis:
+        cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
+        return reduce_cells(np.add, cells, plan, positions)
+    return add_up(_window_sums(x, axes, dtype) for _, axes in plan.tile_axes(positions))
 
 
 def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
@@ -81,24 +81,24 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM:
         np.divide(_plane_sums(x), divisors_at(problem, problem.window, (), dtype), out=y, casting="unsafe")
         return
-    cut = blocking(problem, x)
+    plan = plan_pool(problem, x)
 
     @lru_cache(4)
     def sweep_for(counts: Shape, window: Window) -> Sweep:
-        return Sweep(np.add, plan_window_sweep(counts, window, cut.channels_last, False), dtype, 0)
+        return Sweep(np.add, plan_window_sweep(counts, window, plan.channels_last, False), dtype, 0)
 
-    for positions in cover(y.shape[2:], cut.block[2:]):
-        cells, local, _ = cut.around(positions)
+    for positions in cover(y.shape[2:], plan.block[2:]):
+        cells, local, _ = plan.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
-        divisors = divisors_at(problem, cut.axes, positions, dtype)
-        for counts, alike in by_shape(y.shape[:2], cut.block):
+        divisors = divisors_at(problem, plan.axes, positions, dtype)
+        for counts, alike in by_shape(y.shape[:2], plan.block):
             if local.swept:
                 sweep = sweep_for(counts, local.swept)
                 add, store = sweep.over(sources), writer(targets, sweep.results)
             for planes in alike:
                 target = targets[planes]
                 if not local.swept:
-                    sums = _tile_sums(sources[planes], cut, positions, dtype)
+                    sums = _tile_sums(sources[planes], plan, positions, dtype)
                 else:
                     add(planes)
                     sums = sweep.results

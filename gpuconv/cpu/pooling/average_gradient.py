@@ -1,6 +1,6 @@
-"""The gradient of average pooling."""
+"""The gradient of average pooling. A window's share, its gradient over its divisor, goes to each of its cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -9,35 +9,35 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, at, by_shape, cover, has_channels_last, native
 from gpuconv.cpu.copying import writer
-from gpuconv.cpu.pooling.adaptive import cells_under, reduce_cells
 from gpuconv.cpu.pooling.average import divisors_at, is_global, real_parts
-from gpuconv.cpu.pooling.blocking import Blocking, Pooling, blocking
+from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, plan_pool
+from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells
 from gpuconv.cpu.pooling.sweep import Sweep, plan_sweep
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
 from gpuconv.cpu.tiles.axes import Index, TileAxis, reaching
 from gpuconv.cpu.tiles.flat import flat_axis_of
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
-from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape
 
+_MAX_STRIDE, _MAX_CHANNELS_LAST_STRIDE = 8, 2  # for a sweep, which also adds up the zeros between the shares
 
-def _sweep_shares(problem: Pool, cut: Blocking, dy: np.ndarray, dx: np.ndarray) -> None:
+
+def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray) -> None:
     """With the shares a stride apart and zeros between them, each cell's gradient is the sum of a window."""
     window, dtype = problem.window, accumulator(native(dx.dtype))
 
     @lru_cache(4)
     def sweep_for(counts: Shape, *shares: tuple[int, range]) -> Sweep:
-        flat_axes = []
+        axes = []
         for axis, (count, places) in zip(window, shares):
             moves: list[tuple[Index, Index]] = [(slice(places[0], places[-1] + 1, places.step), slice(None))]
-            flat_axes.append(
-                flat_axis_of(TileAxis(count, axis.taps, 1, axis.dilation, count + axis.span - 1, moves, True))
-            )
-        return Sweep(np.add, plan_sweep(counts, flat_axes, 1, cut.channels_last, False), dtype, 0)
+            axes.append(flat_axis_of(TileAxis(count, axis.taps, 1, axis.dilation, count + axis.span - 1, moves, True)))
+        return Sweep(np.add, plan_sweep(counts, axes, 1, plan.channels_last, False), dtype, 0)
 
-    for cells in cover(dx.shape[2:], cut.block[2:]):
+    for cells in cover(dx.shape[2:], plan.block[2:]):
         positions = tuple(reaching(axis, part)[0] for axis, part in zip(window, cells))
         sources, targets = in_space(dy, at(*positions)), in_space(dx, at(*cells))
         if not all(positions):
@@ -47,7 +47,7 @@ def _sweep_shares(problem: Pool, cut: Blocking, dy: np.ndarray, dx: np.ndarray) 
         for axis, part, over in zip(window, cells, positions):
             first = over.start * axis.stride + axis.span - 1 - axis.before - part.start
             shares.append((len(part), range(first, first + len(over) * axis.stride, axis.stride)))
-        for counts, alike in by_shape(dx.shape[:2], cut.block):
+        for counts, alike in by_shape(dx.shape[:2], plan.block):
             sweep = sweep_for(counts, *shares)
             divided = scratch.empty_like(sources[: counts[0], : counts[1]], dtype)
             add, store = sweep.over(divided), writer(targets, sweep.results)
@@ -65,34 +65,26 @@ def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
         dx[at(*box)] = (dy[at(*box)].astype(dtype, copy=False) / divisor).astype(dx.dtype, copy=False)
 
 
-def _tile(
-    dy: np.ndarray,
-    divisors: Callable[[Box], np.ndarray],
-    dtype: DType,
-    _: Box,
-    positions: Box,
-    tile_axes: Sequence[TileAxis],
-) -> np.ndarray:
-    shares = in_space(dy, at(*positions)).astype(dtype, copy=False) / divisors(positions)
-    return fold(shares[(None,) * len(tile_axes)], tile_axes, dtype)
-
-
 def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
-    cut = blocking(problem, dx)
-    dtype = sum_type(cut.axes, accumulator(native(dx.dtype)))
-    divisors = lru_cache(1)(partial(divisors_at, problem, cut.axes, dtype=dtype))
-    for box in cut.input_boxes(dx.shape):
+    plan = plan_pool(problem, dx)
+    dtype = sum_type(plan.axes, accumulator(native(dx.dtype)))
+    divisors = lru_cache(1)(partial(divisors_at, problem, plan.axes, dtype=dtype))
+
+    def tile(grads: np.ndarray, _: Box, positions: Box, axes: Sequence[TileAxis]) -> np.ndarray:
+        shares = in_space(grads, at(*positions)).astype(dtype, copy=False) / divisors(positions)
+        return fold(shares[(None,) * len(axes)], axes, dtype)
+
+    for box in plan.input_boxes(dx.shape):
         with summing_into(dx[at(*box)], dtype) as total:
-            tile = partial(_tile, dy[at(*box[:2])], divisors, dtype)
-            scatter(total, box[2:], cut.axes, cut.block[2:], cut.taps, tile)
+            scatter(total, box[2:], plan.axes, plan.block[2:], plan.taps, partial(tile, dy[at(*box[:2])]))
 
 
-def _gather_shares(problem: Pooling, cut: Blocking, dy: np.ndarray, dx: np.ndarray) -> None:
-    axes, dtype = blocking(problem, dx).axes, accumulator(native(dx.dtype))
-    for box in cover(dx.shape, cut.block):
-        positions = cells_under(cut, box[2:])
+def _gather_shares(problem: Pooling, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray) -> None:
+    axes, dtype = plan_pool(problem, dx).axes, accumulator(native(dx.dtype))
+    for box in cover(dx.shape, plan.block):
+        positions = cells_under(plan, box[2:])
         shares = dy[at(*box[:2], *positions)].astype(dtype, copy=False) / divisors_at(problem, axes, positions, dtype)
-        dx[at(*box)] = reduce_cells(np.add, shares, cut, box[2:])
+        dx[at(*box)] = reduce_cells(np.add, shares, plan, box[2:])
 
 
 @lru_cache(maxsize=256)
@@ -105,15 +97,14 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
     if is_global(problem):
         return _share_evenly(problem, dy, dx)
     if isinstance(problem, Pool):
-        # A sweep works through the zeros between the shares too.
         overlapping = all(axis.stride < axis.taps for axis in problem.window)
-        longest = 8 if not has_channels_last(dx) else 2 if overlapping else 0
-        cut = blocking(_by_cell(problem), dx, eager=True)
-        if cut.swept and all(axis.stride <= longest for axis in problem.window):
-            return _sweep_shares(problem, cut, dy, dx)
+        longest = _MAX_STRIDE if not has_channels_last(dx) else _MAX_CHANNELS_LAST_STRIDE if overlapping else 0
+        plan = plan_pool(_by_cell(problem), dx, prefer_sweep=True)
+        if plan.swept and all(axis.stride <= longest for axis in problem.window):
+            return _sweep_shares(problem, plan, dy, dx)
     else:
         # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
-        swapped = blocking(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
+        swapped = plan_pool(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
         if swapped.by_axis:
             return _gather_shares(problem, swapped, dy, dx)
     return _scatter_shares(problem, dy, dx)

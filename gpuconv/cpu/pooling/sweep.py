@@ -1,4 +1,4 @@
-"""Small windows, reduced one axis at a time by whole-run operations on a flattened tile."""
+"""A sweep reduces windows one axis at a time, by adding or comparing shifted runs of a flattened tile."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
-from gpuconv.cpu.copying import Step, in_turn
+from gpuconv.cpu.copying import Action, in_turn
 from gpuconv.cpu.scratch import CACHE_LINE, strided_view
 from gpuconv.cpu.tiles.flat import FlatAxis, FlatTile, flat_axis, unstrided_flat_axis
 from gpuconv.geometry.boxes import dense_strides
@@ -24,7 +24,7 @@ class Stage(NamedTuple):
     taps: Sequence[int]
     starts: Sequence[int]  # of each tap's run
     length: int
-    odd: int | None  # the start of one more run, in what the axis's first stage read
+    odd: int | None  # where the run of a left-over tap starts, in the input of this axis's first stage
 
 
 class SweepPlan(NamedTuple):
@@ -37,7 +37,10 @@ class SweepPlan(NamedTuple):
 
 
 def _rounds(taps: int, overlap: bool) -> list[tuple[Sequence[int], int | None]]:
-    """A long window is two shorter ones. If it is odd they share a tap, or else they leave out the last."""
+    """Each stage's `taps` and `odd`. A long window is combined from its two halves, so n taps take log(n) stages.
+
+    The halves of an odd window may `overlap` for a maximum. For a sum they leave out the last tap, which is added too.
+    """
     if taps <= 3:
         return [(range(taps), None)] if taps > 1 else []
     odd = taps - 1 if taps % 2 and not overlap else None
@@ -67,18 +70,18 @@ def plan_sweep(planes: Shape, axes: Sequence[FlatAxis], skip: int, channels_last
 
 @lru_cache(maxsize=256)
 def plan_window_sweep(planes: Shape, window: Window, channels_last: bool, overlap: bool) -> SweepPlan:
-    """Taking a window at every cell of the last axis is cheaper than dealing its cells out into phases."""
+    """The last axis gets a window at every cell, which is cheaper than splitting it into phases."""
     *others, last = window
     return plan_sweep(planes, [*map(flat_axis, others), unstrided_flat_axis(last)], last.stride, channels_last, overlap)
 
 
 class Sweep:
-    """The scratch and the operations that serve every block of one layout."""
+    """The scratch and the operations that serve every block with one plan."""
 
     def __init__(self, operation: np.ufunc, plan: SweepPlan, dtype: DType, padding: Any) -> None:
         self._plan, self._tile = plan, FlatTile(plan.shape[:2], plan.axes, plan.steps, plan.length, dtype, padding)
         self.run = self._tile.memory.ravel()  # and after the loop below, the last stage's result
-        self._steps: list[Callable[[], Any]] = []
+        self._calls: list[Callable[[], Any]] = []
         self._stages = []
         sources: dict[int, np.ndarray] = {}
         for stage in plan.stages:
@@ -88,23 +91,23 @@ class Sweep:
             self.run = scratch.empty((stage.length,), dtype)
             self._stages.append((terms, self.run))
             for i, term in enumerate(terms[1:]):
-                self._steps.append(partial(operation, self.run if i else terms[0], term, out=self.run))
+                self._calls.append(partial(operation, self.run if i else terms[0], term, out=self.run))
         self.results = strided_view(self.run, plan.shape, plan.strides)
 
     def _reduce(self, _: Slices) -> None:
-        for step in self._steps:
-            step()
+        for call in self._calls:
+            call()
 
-    def over(self, x: np.ndarray) -> Step:
+    def over(self, x: np.ndarray) -> Action:
         """Fills `results`, those of the true windows, from some planes of `x`."""
         return in_turn([self._tile.loader(x), self._reduce])
 
     def finder(self, jumps: Sequence[int]) -> Callable[[], np.ndarray]:
         """Gives each window's first tap that holds its maximum, as the sum of its `jumps` along each axis.
 
-        Each stage notes how far short of the last tap the maximum lies. Unless there is a NaN, the most is the first.
+        Each stage notes how far before the last tap each maximum lies, and keeps the furthest. There must be no NaN.
         """
-        plan, steps = self._plan, list[Callable[[], Any]]()
+        plan, calls = self._plan, list[Callable[[], Any]]()
         whole = sum((along.taps - 1) * jump for along, jump in zip(plan.axes, jumps))
         dtype = np.min_scalar_type(whole)
         longest = plan.stages[0].length if plan.stages else len(self.run)
@@ -112,24 +115,24 @@ class Sweep:
         for stage, (terms, best) in zip(plan.stages, self._stages):
             hit, other, found = hits[: stage.length], others[: stage.length], scratch.empty((stage.length,), dtype)
             for tap, start, term in zip(stage.taps, stage.starts, terms):
-                short: Any = np.array((stage.taps[-1] - tap) * jumps[stage.axis], dtype)
+                distance: Any = np.array((stage.taps[-1] - tap) * jumps[stage.axis], dtype)
                 target = other if tap else found
                 if earlier is None and tap == stage.taps[-1]:
                     break
                 if earlier is not None:
                     before = earlier[start : start + stage.length]
-                    steps += [partial(np.add, before, short, target)] * bool(short)
-                    short = target if short else before
-                steps += [partial(np.equal, term, best, hit), partial(np.multiply, hit.view("B"), short, target)]
-                steps += [partial(np.maximum, found, other, out=found)] * bool(tap)
+                    calls += [partial(np.add, before, distance, target)] * bool(distance)
+                    distance = target if distance else before
+                calls += [partial(np.equal, term, best, hit), partial(np.multiply, hit.view("B"), distance, target)]
+                calls += [partial(np.maximum, found, other, out=found)] * bool(tap)
             earlier = found
         earlier = np.zeros(longest, dtype) if earlier is None else earlier
-        steps.append(partial(np.subtract, np.array(whole, dtype), earlier, earlier))
+        calls.append(partial(np.subtract, np.array(whole, dtype), earlier, earlier))
         offsets = strided_view(earlier, plan.shape, plan.strides)
 
         def find() -> np.ndarray:
-            for step in steps:
-                step()
+            for call in calls:
+                call()
             return offsets
 
         return find

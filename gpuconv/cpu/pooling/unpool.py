@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, at
-from gpuconv.cpu.pooling.blocking import plane_numbers
+from gpuconv.cpu.pooling.planning import plane_numbers
 from gpuconv.geometry.boxes import boxes
 
 

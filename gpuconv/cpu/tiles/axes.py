@@ -13,7 +13,7 @@ Index = slice | np.ndarray
 
 @dataclass(frozen=True, slots=True)
 class Ragged:
-    """Pooling windows whose taps count from their first real cell: adaptive ones, or those `of` a padded axis."""
+    """Pooling windows of unequal length: adaptive ones, or those `of` a padded axis cut down to their real cells."""
 
     size: int
     taps: int  # no window has more
@@ -34,7 +34,7 @@ class TileAxis(NamedTuple):
     dilation: int
     length: int
     moves: list[tuple[Index, Index]]  # (tile cells, input cells); the tile's other cells are padding
-    padded: bool
+    padded: bool  # whether there are any such cells
 
 
 def _numbers(values: range) -> np.ndarray:
@@ -82,14 +82,14 @@ def reaching(axis: AnyAxis, cells: range) -> list[range]:
 
 
 def tile_length(axis: AnyAxis, positions: int, taps: int) -> int:
-    """An upper bound on the length of a line with consecutive positions."""
+    """An upper bound on the length of a tile axis with consecutive positions."""
     if isinstance(axis, Ragged):
         return positions * taps
     return min((positions - 1) * axis.stride + (taps - 1) * axis.dilation + 1, positions * taps)
 
 
 def without_padding(along: TileAxis) -> tuple[TileAxis, int]:
-    """The line cut down to its real cells, if they are one run, and how many cells that skips at its start."""
+    """The axis cut down to its real cells, if they are one run, and how many cells that skips at its start."""
     if len(along.moves) != 1 or not isinstance(real := along.moves[0][0], slice):
         return along, 0
     length = real.stop - real.start
@@ -110,9 +110,10 @@ def _wrapped(axis: Axis, cells: np.ndarray) -> np.ndarray:
     return np.minimum(cells, period - repeats_edge - cells)
 
 
-def _listed(places: np.ndarray, cells: np.ndarray, within: range) -> list[tuple[Index, Index]]:
+def _listed(targets: np.ndarray, cells: np.ndarray, within: range) -> list[tuple[Index, Index]]:
+    """A move by index arrays, without the cells that are not `within`."""
     real = (cells >= within.start) & (cells < within.stop)
-    return [(places[real], cells[real] - within.start)] if real.any() else []
+    return [(targets[real], cells[real] - within.start)] if real.any() else []
 
 
 def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> TileAxis:

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
-from gpuconv.cpu.copying import Step, by_rows, in_turn
+from gpuconv.cpu.copying import Action, by_rows, in_turn
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
 from gpuconv.cpu.tiles.padded import loader
@@ -35,9 +35,9 @@ class FlatAxis(NamedTuple):
 
 
 def _pitch(along: TileAxis) -> int:
-    if len(along.moves) != 1 or not isinstance(places := along.moves[0][0], slice):
+    if len(along.moves) != 1 or not isinstance(targets := along.moves[0][0], slice):
         return along.length
-    return max(along.length - int(places.start), int(places.stop), along.positions)
+    return max(along.length - int(targets.start), int(targets.stop), along.positions)
 
 
 def flat_axis_of(*phases: TileAxis) -> FlatAxis:
@@ -74,7 +74,7 @@ class FlatTile:
         self.memory = scratch.filled(scratch.empty((prod(len(a.phases) for a in axes), length), dtype), padding)
         self._runs = list(zip(self.memory, product(*[axis.phases for axis in axes])))
 
-    def loader(self, x: np.ndarray) -> Step:
+    def loader(self, x: np.ndarray) -> Action:
         """Loads the block's cells from some planes of `x`."""
         return in_turn(
             [
@@ -83,7 +83,7 @@ class FlatTile:
             ]
         )
 
-    def lowerer(self, matrices: np.ndarray) -> Step:
+    def lowerer(self, matrices: np.ndarray) -> Action:
         """Copies every tap's cells to `matrices` (groups, channels, *taps, *columns), as im2col does.
 
         The planes are (images, groups, channels). The columns are the true windows, (images, *positions), or else

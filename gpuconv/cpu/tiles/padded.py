@@ -1,4 +1,4 @@
-"""A tile holds the cells that one block of windows reads, padding included. Space is its last axes."""
+"""A padded tile holds the cells that one block of windows reads, and their padding. Its spatial axes come last."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
-from gpuconv.cpu.copying import Step, in_turn, reader
+from gpuconv.cpu.copying import Action, in_turn, reader
 from gpuconv.cpu.tiles.axes import Index, TileAxis
 from gpuconv.geometry.dtypes import DType
 
@@ -29,57 +29,57 @@ def outer(array: np.ndarray, indices: Sequence[Index]) -> tuple[np.ndarray, Any]
     return np.moveaxis(in_space(array, indices), list(listed), range(len(listed))), np.ix_(*listed.values())
 
 
-def is_empty(tile_axes: Sequence[TileAxis]) -> bool:
+def is_empty(axes: Sequence[TileAxis]) -> bool:
     """Whether the tile is all padding."""
-    return not all(along.moves for along in tile_axes)
+    return not all(along.moves for along in axes)
 
 
-def _gather(tile: np.ndarray, places: Sequence[Index], x: np.ndarray, cells: Sequence[Index], planes: Slices) -> None:
-    (target, to), (source, of) = outer(tile, places), outer(x[planes], cells)
+def _gather(tile: np.ndarray, targets: Sequence[Index], x: np.ndarray, cells: Sequence[Index], planes: Slices) -> None:
+    (target, to), (source, of) = outer(tile, targets), outer(x[planes], cells)
     target[to] = source[of]
 
 
-def loader(tile: np.ndarray, tile_axes: Sequence[TileAxis], x: np.ndarray) -> Step:
+def loader(tile: np.ndarray, axes: Sequence[TileAxis], x: np.ndarray) -> Action:
     """Stores the cells of some planes of `x` in the tile, and leaves its padding as it is."""
-    moves: list[Step] = []
-    for move in product(*[along.moves for along in tile_axes]):
-        places, cells = zip(*move)
+    moves: list[Action] = []
+    for move in product(*[along.moves for along in axes]):
+        targets, cells = zip(*move)
         if all(isinstance(cell, slice) for cell in cells):
-            moves.append(reader(tile[..., *places], x[..., *cells]))
+            moves.append(reader(tile[..., *targets], x[..., *cells]))
         else:
-            moves.append(partial(_gather, tile, places, x, cells))
+            moves.append(partial(_gather, tile, targets, x, cells))
     return in_turn(moves)
 
 
 def load(
-    x: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType, fill: Any = 0, order: Literal["C", "K"] = "K"
+    x: np.ndarray, axes: Sequence[TileAxis], dtype: DType, padding: Any = 0, order: Literal["C", "K"] = "K"
 ) -> np.ndarray:
     """The tile of `x`, which is a view where that will do."""
-    if not any(along.padded for along in tile_axes) and x.dtype == dtype and x.flags.aligned:
-        cells = [cell for along in tile_axes for _, cell in along.moves]
+    if not any(along.padded for along in axes) and x.dtype == dtype and x.flags.aligned:
+        cells = [cell for along in axes for _, cell in along.moves]
         if all(isinstance(cell, slice) for cell in cells):
             return x[..., *cells]
-    shape = (*x.shape[: -len(tile_axes)], *[along.length for along in tile_axes])
+    shape = (*x.shape[: -len(axes)], *[along.length for along in axes])
     tile = scratch.empty(shape, dtype) if order == "C" else scratch.empty_like(x, dtype, shape)
-    if any(along.padded for along in tile_axes):
-        tile.fill(fill)
-    loader(tile, tile_axes, x)(())
+    if any(along.padded for along in axes):
+        tile.fill(padding)
+    loader(tile, axes, x)(())
     return tile
 
 
 def restrided(array: np.ndarray, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
-    if array.flags.c_contiguous:  # a tenth of the cost
+    if array.flags.c_contiguous:  # this takes a tenth of the time of `as_strided`
         return np.ndarray(shape, array.dtype, array, 0, strides)
     return as_strided(array, shape, strides)
 
 
-def windows(tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> np.ndarray:
+def windows(tile: np.ndarray, axes: Sequence[TileAxis]) -> np.ndarray:
     """The view (..., *taps, *positions)."""
-    lead = tile.ndim - len(tile_axes)
-    steps = list(zip(tile_axes, tile.strides[lead:]))
+    lead = tile.ndim - len(axes)
+    steps = list(zip(axes, tile.strides[lead:]))
     return restrided(
         tile,
-        (*tile.shape[:lead], *[along.taps for along in tile_axes], *[along.positions for along in tile_axes]),
+        (*tile.shape[:lead], *[along.taps for along in axes], *[along.positions for along in axes]),
         (*tile.strides[:lead], *[along.dilation * s for along, s in steps], *[along.stride * s for along, s in steps]),
     )
 

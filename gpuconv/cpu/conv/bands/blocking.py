@@ -7,7 +7,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Blocks, Cuts, alike_blocks, cuts, fit, runs
+from gpuconv.cpu.blocks import Blocks, Cuts, alike_blocks, chunks, cuts, fit
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, SMALL_PRODUCT, WIDE_N
 from gpuconv.cpu.conv.operands import im2col_size, weight_shape
 from gpuconv.cpu.scratch import CACHE_LINE
@@ -134,7 +134,7 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
         groups = min(round_up(groups, max(2 * lanes // channels, 1)), 2 * groups, all_groups)
 
     lattices = [range(start, axis.positions, _interleave(axis)) for start in range(_interleave(axis))]
-    first_cuts = tuple(part for lattice in lattices for part in runs(lattice, rows))
+    first_cuts = tuple(part for lattice in lattices for part in chunks(lattice, rows))
     return Blocking(
         banded_groups=max(room // 2 // banded_size // groups, 1) * groups,
         planes=(columns[0], groups),

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gpuconv.cpu import scratch
-from gpuconv.cpu.blocks import Blocks, at, has_channels_last, runs
+from gpuconv.cpu.blocks import Blocks, at, chunks, has_channels_last
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Lowered
 from gpuconv.cpu.conv.guard import guarded
@@ -72,7 +72,7 @@ def _correlate_blocks(x: Operand, banded: np.ndarray, y: Output, block: Blocking
 
 def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
     block = blocking(w.array.shape, window, len(y.array), y.dtype.itemsize, False, has_channels_last(x.array))
-    for groups in runs(range(len(w.array)), block.banded_groups):
+    for groups in chunks(range(len(w.array)), block.banded_groups):
         key = (slice(None), *at(groups))
         inputs, outputs, banded = x.part(*key), y.part(*key), _banded(w.block(groups), block)
         for alike in block.blocks(inputs.array.shape, window):

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from gpuconv.cpu import scratch
-from gpuconv.cpu.blocks import Blocks, at, has_channels_last, runs, widened
+from gpuconv.cpu.blocks import Blocks, at, chunks, has_channels_last, widened
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Lowered
 from gpuconv.cpu.conv.guard import guarded
@@ -66,7 +66,7 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, block: Blocking, a
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     shape = w.array.shape
     block = blocking(shape, window, len(y.array), w.dtype.itemsize, True, has_channels_last(x.array))
-    for groups in at(*runs(range(shape[0]), block.banded_groups)):
+    for groups in at(*chunks(range(shape[0]), block.banded_groups)):
         target, grads, inputs = w.part(groups), y.part(slice(None), groups), x.part(slice(None), groups)
         total = scratch.zeros((len(target.array), shape[1], prod(shape[2:])), widened(w.dtype))
         for alike in block.blocks(inputs.array.shape, window):

@@ -11,7 +11,7 @@ from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Blocks
 from gpuconv.cpu.conv.bands.blocking import Blocking, later_flat_axes
 from gpuconv.cpu.conv.operands import Operand
-from gpuconv.cpu.copying import Step, in_turn
+from gpuconv.cpu.copying import Action, in_turn
 from gpuconv.cpu.scratch import CACHE_LINE, strided_view, whole_vectors
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis, without_padding
 from gpuconv.cpu.tiles.flat import FlatAxis, FlatTile, flat_axis_of
@@ -84,7 +84,7 @@ class Lowered:
             for _, number, _, first, span in self.bands
         ]
 
-    def lowerer(self, x: Operand) -> Step:
+    def lowerer(self, x: Operand) -> Action:
         """Fills `rows` from some planes of a block's cells."""
         return in_turn([x.loader(self._tile), self._lower])
 

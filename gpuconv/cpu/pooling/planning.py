@@ -1,4 +1,4 @@
-"""How pooling is cut into blocks, and the reduction of one block."""
+"""How pooling is cut into blocks, and whether those are swept."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -7,27 +7,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu import blocks, scratch
+from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, around, cover, fit, has_channels_last
 from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, tile_axis, tile_length
-from gpuconv.cpu.tiles.padded import is_empty, windows_along
+from gpuconv.cpu.tiles.padded import is_empty
 from gpuconv.geometry.boxes import Box
-from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import AdaptivePool, Pool
-from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, sizes
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, sizes
 
 Pooling = Pool | AdaptivePool
 
-_FEWEST_SWEPT = 1 << 13  # cells for each phase that repay setting up a sweep
+_WINDOWS_IN_CACHE = 8  # a sweep's block must be well larger than one window
+_MIN_SWEPT_CELLS, _MIN_PREFERRED_CELLS = 6 << 13, 1 << 13  # for each phase, to repay setting up a sweep
+_MAX_SWEPT_WINDOWS = 4  # for each true one
+_MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
+_FEW_TAPS = 4  # with more, a sweep saves work by halving the window
+_LONG_ROW = 32  # cells, from which windows that do not overlap are quick to reduce where they lie
 
 
-class Blocking(NamedTuple):
+class PoolPlan(NamedTuple):
     axes: tuple[AnyAxis, ...]
     taps: Shape  # of one block
     block: Shape  # (batch, channels, *positions)
     channels_last: bool
-    by_axis: bool  # adaptive windows that each fit in a block; see `adaptive`
-    swept: Window | None = None  # windows small enough to go tap by tap over a flattened tile; see `sweep`
+    by_axis: bool  # adaptive windows that each fit in a block; see `reduce_cells`
+    swept: Window | None = None  # the axes again, if the blocks go through `sweep`
 
     def tile_axes(self, positions: Box) -> Iterator[tuple[Box, list[TileAxis]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
@@ -36,8 +40,8 @@ class Blocking(NamedTuple):
             if not is_empty(tile_axes):
                 yield taps, tile_axes
 
-    def around(self, positions: Box) -> tuple[Box, "Blocking", Box]:
-        """Cells that hold these windows, and their tiling and positions there. Most swept blocks then look alike."""
+    def around(self, positions: Box) -> tuple[Box, "PoolPlan", Box]:
+        """The cells to read, and the plan and positions within them, which most swept blocks have in common."""
         if not self.swept:
             return tuple(range(axis.size) for axis in self.axes), self, positions
         cells, window = zip(*map(around, self.swept, positions))
@@ -51,6 +55,7 @@ class Blocking(NamedTuple):
 
 
 def _without_idle_taps(axis: Axis) -> AnyAxis:
+    """A window far longer than the input keeps only as many taps as can meet it."""
     most = ceil_div(axis.size, axis.dilation)
     return Ragged(axis.size, most, axis.dilation, axis.positions, axis) if axis.taps > 2 * most + 1 else axis
 
@@ -63,28 +68,24 @@ def _adaptive(size: int, positions: int) -> AnyAxis:
 
 
 def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
-    """The axes, unless most of a flattened tile's windows would be false ones."""
+    """The axes, if a sweep can take them. It adds up the phases of a strided window one by one."""
     window = tuple(axis for axis in axes if isinstance(axis, Axis) and (axis.taps <= SHORT_SUM or axis.stride == 1))
-    if len(window) < len(axes) or window[-1].stride > 2 * window[-1].taps:
-        return None
-    if 8 * prod(axis.span for axis in window) > cache:
-        return None
-    true = prod(axis.positions for axis in window)
+    return window if len(window) == len(axes) and _WINDOWS_IN_CACHE * prod(a.span for a in window) <= cache else None
+
+
+def _sweep_pays(window: Window, planes: int, channels_last: bool, prefer_sweep: bool) -> bool:
+    """Against padded tiles, which are views if there is no padding, and have long rows if the channels come last."""
+    last, true, phases = window[-1], prod(positions(window)), prod(min(a.stride, a.taps) for a in window[:-1])
     swept = prod(max(axis.positions, axis.size / axis.stride + axis.span // axis.stride / 2) for axis in window)
-    return window if true > 1 and swept <= 4 * true else None
-
-
-def _sweep_pays(window: Window, planes: int, channels_last: bool, eager: bool) -> bool:
-    """Tiles need no copy without padding, and their runs are long when channels come last."""
-    phases = prod(min(axis.stride, axis.taps) for axis in window[:-1])
-    if planes * prod(sizes(window)) < _FEWEST_SWEPT * phases * (1 if eager else 6):
+    mostly_false = swept > _MAX_SWEPT_WINDOWS * true or last.stride > 2 * last.taps
+    small = planes * prod(sizes(window)) < phases * (_MIN_PREFERRED_CELLS if prefer_sweep else _MIN_SWEPT_CELLS)
+    trivial = true == 1 or all(axis.taps == 1 for axis in window)
+    if mostly_false or small or trivial or (channels_last and last.stride > _MAX_CHANNELS_LAST_STRIDE):
         return False
-    if all(axis.taps == 1 for axis in window) or (channels_last and window[-1].stride > 3):
-        return False
-    if eager or any(axis.stride == 1 and axis.taps > 4 for axis in window):
+    if prefer_sweep or any(axis.stride == 1 and axis.taps > _FEW_TAPS for axis in window):
         return True
     abutting = all(axis.stride == axis.span and not axis.leaves_input for axis in window)
-    return not channels_last and not (abutting and len(window) > 1 and window[-1].size >= 32)
+    return not channels_last and not (abutting and len(window) > 1 and last.size >= _LONG_ROW)
 
 
 def _flat_size(window: Window, block: Shape) -> int:
@@ -110,7 +111,7 @@ def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool
 
 
 @lru_cache(maxsize=256)
-def _blocking(problem: Pooling, itemsize: int, channels_last: bool, eager: bool) -> Blocking:
+def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bool) -> PoolPlan:
     if isinstance(problem, Pool):
         axes = tuple(map(_without_idle_taps, problem.window))
     else:
@@ -120,45 +121,16 @@ def _blocking(problem: Pooling, itemsize: int, channels_last: bool, eager: bool)
     whole = taps == tuple(axis.taps for axis in axes)
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
     swept = _sweepable(axes, cache) if whole else None
-    pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, eager)
+    pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
     if swept and pays and (block := _swept_block(swept, extents, cache, channels_last)):
-        return Blocking(axes, taps, block, channels_last, False, swept)
+        return PoolPlan(axes, taps, block, channels_last, False, swept)
     block = _block(extents, lambda b: prod(b[:2]) * prod(map(tile_length, axes, b[2:], taps)), cache, channels_last)
-    return Blocking(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
+    return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
 
 
-def blocking(problem: Pooling, array: np.ndarray, eager: bool = False) -> Blocking:
-    """Blocks that follow the layout of `array`. `eager` is for work that is slow on tiles, such as finding indices."""
-    return _blocking(problem, max(array.itemsize, 4), has_channels_last(array), eager)
-
-
-def is_one_run(tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> bool:
-    """Whether each plane is a single window, contiguous in memory."""
-    return tile.flags.c_contiguous and all(along.positions == 1 for along in tile_axes)
-
-
-def _combine(operation: np.ufunc, taps: np.ndarray) -> np.ndarray:
-    total = operation(taps[0], taps[1], out=scratch.empty_like(taps[0], taps.dtype))
-    for tap in taps[2:]:
-        operation(total, tap, out=total)
-    return total
-
-
-def reduce_windows(
-    operation: np.ufunc, tile: np.ndarray, tile_axes: Sequence[TileAxis], long_type: DType
-) -> np.ndarray:
-    """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the tile."""
-    if is_one_run(tile, tile_axes) and prod(tile.shape[2:]) > SHORT_SUM:
-        return operation.reduce(tile, tuple(range(2, tile.ndim)), long_type, keepdims=True)
-    for axis, along in enumerate(tile_axes, -len(tile_axes)):
-        if along.taps == 1:
-            continue
-        taps = windows_along(tile, axis, along)
-        if along.taps > SHORT_SUM:
-            tile = operation.reduce(taps, 0, long_type)
-            continue
-        tile = _combine(operation, taps)
-    return tile
+def plan_pool(problem: Pooling, array: np.ndarray, prefer_sweep: bool = False) -> PoolPlan:
+    """Blocks that follow the layout of `array`. `prefer_sweep` is for work that padded tiles are slow at."""
+    return _plan(problem, max(array.itemsize, 4), has_channels_last(array), prefer_sweep)
 
 
 def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:

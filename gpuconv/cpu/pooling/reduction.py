@@ -1,0 +1,58 @@
+"""The sums or maxima of one block of windows, from its padded tile or its cells. See `sweep` for flattened tiles."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from gpuconv.cpu import scratch
+from gpuconv.cpu.blocks import SHORT_SUM, sum_along
+from gpuconv.cpu.pooling.planning import PoolPlan
+from gpuconv.cpu.tiles.axes import TileAxis, real_cells
+from gpuconv.cpu.tiles.padded import windows_along
+from gpuconv.geometry.boxes import Box
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.window import ceil_div
+
+
+def cells_under(plan: PoolPlan, positions: Box) -> Box:
+    return tuple(
+        range(part.start * axis.size // axis.positions, ceil_div(part.stop * axis.size, axis.positions))
+        for axis, part in zip(plan.axes, positions)
+    )
+
+
+def reduce_cells(operation: np.ufunc, cells: np.ndarray, plan: PoolPlan, positions: Box) -> np.ndarray:
+    """Adaptive windows, gathered from the `cells_under` them one axis at a time."""
+    lead = 1 if plan.channels_last else 2
+    cells = np.moveaxis(cells, 1, -1) if plan.channels_last else cells
+    # Gathering along the last axis is the slow kind, so it comes when the array is at its smallest.
+    shrinking = [i for i, axis in enumerate(plan.axes) if axis.positions <= axis.size]
+    for i in shrinking + [i for i in reversed(range(len(positions))) if i not in shrinking]:
+        first, count = real_cells(plan.axes[i], positions[i])
+        taps = np.arange(plan.axes[i].taps)[:, None]
+        terms = cells.take(first - first[0] + np.minimum(taps, count - 1), lead + i)
+        if operation is np.add:
+            terms[(slice(None),) * (lead + i) + np.nonzero(taps >= count)] = 0
+        cells = sum_along(terms, lead + i) if operation is np.add else operation.reduce(terms, lead + i)
+    return np.moveaxis(cells, -1, 1) if plan.channels_last else cells
+
+
+def is_one_run(tile: np.ndarray, axes: Sequence[TileAxis]) -> bool:
+    """Whether each plane is a single window, contiguous in memory."""
+    return tile.flags.c_contiguous and all(along.positions == 1 for along in axes)
+
+
+def reduce_windows(operation: np.ufunc, tile: np.ndarray, axes: Sequence[TileAxis], long_type: DType) -> np.ndarray:
+    """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the tile."""
+    if is_one_run(tile, axes) and prod(tile.shape[2:]) > SHORT_SUM:
+        return operation.reduce(tile, tuple(range(2, tile.ndim)), long_type, keepdims=True)
+    for axis, along in enumerate(axes, -len(axes)):
+        if along.taps > SHORT_SUM:
+            tile = operation.reduce(windows_along(tile, axis, along), 0, long_type)
+        elif along.taps > 1:
+            first, second, *others = windows_along(tile, axis, along)
+            tile = operation(first, second, out=scratch.empty_like(first, first.dtype))
+            for tap in others:
+                operation(tile, tap, out=tile)
+    return tile
