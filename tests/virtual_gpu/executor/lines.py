@@ -8,9 +8,12 @@ _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"\n]*)"')
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:[^\n]*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 
 
+def file_names(ptx: str) -> dict[str, str]:
+    return {number: PurePath(path).name for number, path in _FILE.findall(ptx)}
+
+
 class LineTable:
-    def __init__(self, ptx: str) -> None:
-        files = {number: PurePath(path).name for number, path in _FILE.findall(ptx)}
+    def __init__(self, ptx: str, files: dict[str, str]) -> None:
         self._offsets, self._chains = [0], [""]
         latest: dict[tuple[str, ...], str] = {}  # `inlined_at` means the last directive for that file, line and column
         for found in _LOCATION.finditer(ptx):

@@ -2,7 +2,7 @@
 #pragma once
 #include <unordered_set>
 
-#include "machine.h"
+#include "instruction.h"
 
 // As in counters.py.
 struct Counts {
@@ -12,18 +12,15 @@ struct Counts {
 
 class Counter {
  public:
-  explicit Counter(Counts* by_instruction) : by_instruction_(by_instruction) {}
-
   void start_block();
 
   // Called before the instruction runs, since a load may overwrite its own address.
-  void count(int pc, const Cost& cost, Warp& warp, Mask active);
+  void count(Counts& counts, const Cost& cost, Warp& warp, Mask active);
 
  private:
   struct Request;
   void count_sectors(Counts& counts, const Request& request, bool writes);
   static void count_wavefronts(Counts& counts, const Request& request, const Traffic& traffic);
 
-  Counts* by_instruction_;
   std::unordered_set<u64> block_sectors_[2];
 };

@@ -1,37 +1,48 @@
-// Small routines for 64 threads, each correct unless `bug` is set. A line that the checker must name is marked
-// with the routine's name. `in` and `out` hold 256 words, and shared memory too. A correct routine writes
-// out[t] = in[t ^ 1] for t < 64.
+// Small routines for blocks of 64 threads, each correct unless `bug` is set. A line that the checker must name is marked
+// with the routine's name. `in` and `out` hold 256 words, and shared memory too. `spare` has 16 for each
+// thread. A correct routine writes out[t] = in[t ^ 1] for t < 64.
 #include "vector.cuh"
 
 struct Params { int routine, bug; };
 
-extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out, const Params p) {
+extern "C" __global__ void __launch_bounds__(64)
+planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
   const int t = threadIdx.x, bug = p.bug;
   int* const shared = reinterpret_cast<int*>(shared_memory);
-  int value = in[t ^ 1];
+  int value = in[t ^ 1], seen = 0;  // `seen` keeps reads from being optimised away
+  int* const own = spare + 16 * (64 * blockIdx.x + t);
   struct Triple { int a, b, c; };
 
   switch (p.routine) {
     case read_past_the_end: value += in[192 + t + bug] - (192 + t); break;  // read_past_the_end
     case read_before_the_start: value += in[t - bug] - t; break;            // read_before_the_start
-    case write_past_the_end: out[192 + t + bug] = 0; break;                 // write_past_the_end
-    case write_to_an_input: (bug ? const_cast<int*>(in) : out)[64] = 0; break;  // write_to_an_input
-    case misaligned_vector: store(out + 64, load<4>(in + 2 * bug)); break;      // misaligned_vector
-    case misaligned_wide_vector: store(out + 64 + 2 * bug, load<8>(in)); break;  // misaligned_wide_vector
+    case write_past_the_end: out[128 + 64 * blockIdx.x + t + bug] = 0; break;  // write_past_the_end
+    case misaligned_vector: store(own, load<4>(in + 2 * bug)); break;      // misaligned_vector
+    case misaligned_wide_vector: store(own + 2 * bug, load<8>(in)); break;  // misaligned_wide_vector
     case struct_past_the_end:
-      *reinterpret_cast<Triple*>(out + 64) = *reinterpret_cast<const Triple*>(in + 253 + bug);  // struct_past_the_end
+      *reinterpret_cast<Triple*>(own) = *reinterpret_cast<const Triple*>(in + 253 + bug);  // struct_past_the_end
       break;
-    case memcpy_past_the_end: memcpy(out + 64, in + 247 + bug, 36); break;  // memcpy_past_the_end
-    case register_past_the_end: {
-      const int zeros[64] = {};
-      value += zeros[t + bug];  // register_past_the_end
-      break;
-    }
-    case argument_past_the_end: {
-      const auto copy = [&](Triple words) { memcpy(out + 64, &words, sizeof words); };
-      copy(*reinterpret_cast<const Triple*>(in + 253 + bug));  // argument_past_the_end
+    case local_past_the_end: {
+      volatile int words[64];
+      words[t + bug] = 0;  // local_past_the_end
       break;
     }
+    case parameter_past_the_end: seen = (&p.bug)[bug]; break;  // parameter_past_the_end
+    case write_of_another_block: out[64 + t + (bug ? 0 : 64 * blockIdx.x)] = t; break;  // write_of_another_block
+    case read_of_another_block:
+      if (blockIdx.x == 0) seen = out[64 + t];
+      else out[64 + t + 64 * !bug] = t;  // read_of_another_block
+      break;
+    case global_race_in_a_block:
+      out[64 + 64 * blockIdx.x + t] = t;
+      if (!bug) __syncthreads();
+      value = out[64 + 64 * blockIdx.x + (t ^ 1)];  // global_race_in_a_block
+      break;
+    case stale_cached_read:
+      out[64 + 64 * blockIdx.x + t] = t;
+      __syncthreads();
+      seen = __ldg((bug ? out : in) + 64 + t);  // stale_cached_read
+      break;
     case atomic_past_the_end: atomicMax(out + 255 + bug, t); break;         // atomic_past_the_end
     case division_by_zero: value /= p.routine - division_by_zero + 1 - bug; break;  // division_by_zero
     case shared_past_the_end: shared[192 + t + bug] = 0; break;                     // shared_past_the_end
@@ -57,11 +68,13 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
     case write_after_read:
       shared[t] = 0;
       __syncthreads();
-      if (t / 32 == (p.routine == write_after_read)) shared[t] = p.routine == read_after_write ? 0 : t;
+      // The last warp to reach a barrier is the first to leave it.
+      if (t / 32 == (p.routine == read_after_write)) shared[t] = t;
       if (!bug) __syncthreads();
-      if (t / 32 == (p.routine == read_after_write)) out[64 + t] = shared[t ^ 32];  // read_after_write write_after_read
+      if (t / 32 == (p.routine == write_after_read)) seen = shared[t ^ 32];  // read_after_write write_after_read
       break;
     case write_after_write: shared[bug ? t % 32 : t] = t; break;  // write_after_write
+    case race_on_a_byte: shared_memory[bug ? t / 2 : t] = t; break;  // race_on_a_byte
     case race_in_a_warp:
       shared[t] = 0;
       __syncthreads();
@@ -103,8 +116,17 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
       value += shared[0] - 63;  // read_beside_atomics
       break;
     case different_barriers:
-      if (bug && t < 32) __syncthreads();  // different_barriers
-      else __syncthreads();
+      if (bug && t < 32) asm volatile("bar.sync 0; // one" ::: "memory");  // different_barriers
+      else asm volatile("bar.sync 0; // another" ::: "memory");
+      break;
+    case too_few_at_a_barrier:
+      asm volatile("bar.sync 1, %0;" ::"r"(64 + 32 * bug) : "memory");  // too_few_at_a_barrier
+      break;
+    case trap:
+      if (bug) __trap();  // trap
+      break;
+    case endless_loop:
+      for (const long long start = clock64(); clock64() - start < (bug ? 1ll << 60 : 1 << 28);) continue;  // endless_loop
       break;
     case lane_misses_a_shuffle:
       if (!bug || t != 5) value = shuffle_xor(t, 1);  // lane_misses_a_shuffle
@@ -137,9 +159,9 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
     case copy_over_a_read:
       shared[t] = 0;
       __syncthreads();
-      if (t < 32) value += shared[t + 32];
+      if (t >= 32) seen = shared[t - 32];
       if (!bug) __syncthreads();
-      if (t >= 32) ptx::copy_async<4>(shared + t, in + t, true);  // copy_over_a_read
+      if (t < 32) ptx::copy_async<4>(shared + t, in + t, true);  // copy_over_a_read
       break;
     case copy_past_the_end:
       ptx::copy_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug);  // copy_past_the_end
@@ -155,6 +177,13 @@ extern "C" __global__ void __launch_bounds__(64) planted(const int* in, int* out
       ptx::load_matrices<false>(m, shared + 128 + skew);  // misaligned_matrix uninitialised_matrix
       break;
     }
+    case matrix_of_other_lanes: {
+      store(shared + 4 * t, load<4>(in));
+      if (!bug) __syncwarp();
+      unsigned m[4];
+      ptx::load_matrices<false>(m, shared + 4 * (t ^ 1));  // matrix_of_other_lanes
+      break;
+    }
   }
-  out[t] = value;
+  if (blockIdx.x == 0 || seen == -7) out[t] = value;
 }
