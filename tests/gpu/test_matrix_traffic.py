@@ -6,6 +6,7 @@ import pytest
 
 from bench.cases import GPU_CASES
 from bench.planning import plan_case
+from tests.support.cards import H100_WITHOUT_WGMMA
 from tests.support.reduced import activation_bytes, count, in_files
 
 _STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")
@@ -17,8 +18,8 @@ def cases(wanted):
 
 
 @cases(lambda case: case.family == "dense")
-def test_dense_layers_read_their_activations_in_place(case):
-    assert not {"relaid x", "relaid y"} & set(plan_case(case).plans[0].scratch)
+def test_dense_layers_read_their_activations_in_place_unless_tma_needs_another_layout(case):
+    assert not {"relaid x", "relaid y"} & set(plan_case(case, H100_WITHOUT_WGMMA).plans[0].scratch)
 
 
 @cases(lambda case: case.family == "latency")

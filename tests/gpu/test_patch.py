@@ -1,5 +1,6 @@
 """The patch schedules: narrow groups, network stems and planar arrays on the tensor cores."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank
     counters = max(target.counters, key=lambda launch: launch.mmas)
     moved = 32 * (counters.block_sectors_read + counters.block_sectors_written)
     assert moved <= 1.3 * sum(array.nbytes for array in case.arrays.values())
-    main_loop = [counts for line, counts in counters.by_line().items() if line.startswith("patch_g")]
+    main_loop = [counts for line, counts in counters.by_line().items() if re.match(r"ptx\S+ < patch_g", line)]
     assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
 
 

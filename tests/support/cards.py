@@ -1,5 +1,7 @@
 """Cards to plan for and to run on."""
 
+from dataclasses import replace
+
 from gpuconv.gpu.card import Card
 from tests.virtual_gpu import cards
 
@@ -10,3 +12,4 @@ def _card(name):
 
 
 CARDS = H100, A100, RTX3090, T4, GTX1080 = tuple(map(_card, ("H100", "A100", "RTX3090", "T4", "GTX1080")))
+H100_WITHOUT_WGMMA = replace(H100, nvrtc=(12, 8))  # too old a compiler for the Hopper schedule

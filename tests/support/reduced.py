@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from bench.planning import plan_case
-from tests.support.cards import H100
+from tests.support.cards import H100_WITHOUT_WGMMA as CARD
 from tests.support.planning import planning_with
 from tests.virtual_gpu.executor import total
 
@@ -21,9 +21,9 @@ def _schedule(launch):
 
 def _reduced(case):
     """The case with the fewest images whose main launch is alike, and the plan that has that launch."""
-    wanted = _schedule(_main(plan_case(case).plans[0]))
+    wanted = _schedule(_main(plan_case(case, CARD).plans[0]))
     batches = (*range(2, min(case.layer.batch, 17)), case.layer.batch)
-    for card, batch in product((replace(H100, multiprocessors=1), H100), batches):
+    for card, batch in product((replace(CARD, multiprocessors=1), CARD), batches):
         small = replace(case, layer=replace(case.layer, batch=batch))
         for plan in plan_case(small, card).plans:
             for launch in plan.launches:
@@ -37,19 +37,19 @@ def _tile_by_tile(launch):
     if "tile_step" not in launch.params:
         return launch
     tiles, walkers = launch.params["tiles"], launch.params["tile_step"]
-    overwritten = {"slot_stride": 0} if "slot_stride" in launch.params else {}
-    params = {**launch.params, "tile_step": tiles, **overwritten}
-    return replace(launch, blocks=launch.blocks // walkers * tiles, params=params)
+    return replace(launch, blocks=launch.blocks // walkers * tiles, params={**launch.params, "tile_step": tiles})
 
 
 def count(gpu, case, most_blocks=None):
     """(the reduced case, its main launch's counters). With `most_blocks`, the other blocks do not run."""
     small, plan, main = _reduced(case)
     before = plan.launches[: [launch is main for launch in plan.launches].index(True)]
-    main = _tile_by_tile(main)
+    main, scratch = _tile_by_tile(main), dict(plan.scratch)
+    if "slot_stride" in main.params:  # each tile now has partial sums of its own
+        scratch["partials"] = 4 * main.params["slot_stride"] * main.params["tiles"]
     launches = (*before, replace(main, blocks=min(main.blocks, most_blocks or main.blocks)))
     call = small.call(small.arrays(np.ones))
-    with planning_with(lambda *problem: [replace(plan, launches=launches)]):
+    with planning_with(lambda *problem: [replace(plan, launches=launches, scratch=scratch)]):
         gpu.call(call.func, *call.args, **call.keywords)
         return small, gpu.counters[-1]
 
