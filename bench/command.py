@@ -2,14 +2,24 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+import signal
+from _thread import interrupt_main
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from math import inf
 from pathlib import Path
+from threading import TIMEOUT_MAX, Timer
 
 import gpuconv
 from bench import records
 from bench.cases import CPU_CASES, FAMILIES, GPU_CASES, TEXTBOOK, Case
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
 from bench.tables import report
+
+_GPU_SECONDS = 520  # with the start and the report, under ten minutes
+UNFINISHED = 3  # an exit status
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -29,6 +39,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="name the cases and stop")
     add("--json", type=Path, help="the file to append results to (default: results/bench-DEVICE.jsonl)")
     add("--resume", action="store_true", help="skip cases that the file already has")
+    add(
+        "--seconds",
+        type=float,
+        help=f"stop after so long (default: {_GPU_SECONDS} on the GPU, never on the CPU)",
+    )
+    add("--rehearse", action="store_true", help="on the GPU, check the cases at small sizes and time nothing")
     add("--report", action="store_true", help="measure nothing, and report what the file has")
     add("--markdown", type=Path, help="also write the tables here")
     add("--chart", type=Path, help="draw the ratios into this PNG or SVG file")
@@ -39,15 +55,40 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _measure(cases: Sequence[Case | NetworkCase], on_gpu: bool, args: argparse.Namespace, path: Path) -> None:
+@contextmanager
+def _stopping_after(seconds: float) -> Iterator[None]:
+    """Ends the block as Ctrl-C does. A case that is cut short is lost, but not what it has compiled and tuned."""
+    timer = Timer(min(seconds, TIMEOUT_MAX), interrupt_main)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with suppress(KeyboardInterrupt):
+            timer.start()
+            yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
+
+
+def _in_turn(cases: Sequence[Case | NetworkCase]) -> list[Case | NetworkCase]:
+    """Rows take turns, so that a run that is cut short has some of each. Networks, which are slow, come last."""
+    turns = defaultdict[str, Iterator[int]](count)
+    return sorted(cases, key=lambda case: (isinstance(case, NetworkCase), next(turns[case.row])))
+
+
+def _measure(cases: Sequence[Case | NetworkCase], on_gpu: bool, args: argparse.Namespace, path: Path) -> int:
     # Imported late, so that --list and --report need no PyTorch.
-    from bench.machines import Cpu, Gpu
+    from bench.machines import Cpu, SharedGpu
     from bench.measure import Options, measure_all
+    from bench.rehearsal import rehearse
 
     stored = records.latest_cases(args.peers_from) if args.peers_from else {}
-    options = Options(on_gpu and not args.no_tune, on_gpu and not args.no_compile, args.candidates, stored)
+    options = Options(on_gpu and not args.no_tune, on_gpu and not args.no_compile, args.candidates, stored=stored)
     path.parent.mkdir(parents=True, exist_ok=True)
-    measure_all(cases, Gpu() if on_gpu else Cpu(args.threads), options, path)
+    if args.rehearse:
+        return rehearse(cases, options, path)
+    with _stopping_after(args.seconds or (_GPU_SECONDS if on_gpu else inf)):
+        measure_all(cases, SharedGpu() if on_gpu else Cpu(args.threads), options, path)
+    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,22 +108,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--threads must be at least 1")
     if args.candidates and not on_gpu:
         parser.error("--candidates times GPU plans, so it needs a GPU")
+    if args.rehearse and not on_gpu:
+        parser.error("--rehearse needs a GPU, or `python -m tests.virtual_gpu` before the command")
+    if args.seconds is not None and not args.seconds > 0:
+        parser.error("--seconds must be positive")
     if args.peers_from and not args.peers_from.exists():
         parser.error(f"--peers-from: there is no file {args.peers_from}")
     if args.list:
         print("\n".join(case.key for case in cases))
         return 0
+    if args.rehearse:
+        return _measure(cases, on_gpu, args, path)
 
+    earlier = 0 if args.resume or args.report else len(records.read(path))
     done = records.latest_cases(path) if args.resume else {}
     # Failures are tried again last, since one that breaks the CUDA context ends the run.
-    waiting = sorted((c for c in cases if records.OURS not in done.get(c.key, {})), key=lambda c: c.key in done)
+    waiting = _in_turn([case for case in cases if case.key not in done])
+    waiting += [case for case in cases if "failure" in done.get(case.key, {})]
     if waiting and not args.report:
         _measure(waiting, on_gpu, args, path)
-    latest = records.latest_cases(path)
+    latest = records.latest_cases(path, earlier)
     found = [latest[case.key] for case in cases if case.key in latest]
-    if not found:
+    if args.report and not found:
         parser.error(f"{path} has none of these {device} cases")
-    text = report(found)
+    left = len(cases) - len(found)
+    text = report(found) + f"\nUNFINISHED: {left} of {len(cases)} cases are left for --resume.\n" * bool(left)
     print(text, end="")
     if args.markdown:
         args.markdown.write_text(text)
@@ -90,4 +140,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         from bench.chart import draw
 
         draw(found, args.chart)
-    return int(any("failure" in record for record in found))
+    return 1 if any("failure" in record for record in found) else UNFINISHED * bool(left and not args.report)

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -22,8 +22,10 @@ from bench.networks import NetworkCase
 from bench.planning import plan_case, precompile
 from bench.race import TOLERANCES, Contender, Race, run_race
 from bench.records import OURS, TUNED, Record
+from gpuconv.gpu import tuner
 
 _DEPTH_ALLOWANCE = 10  # rounding adds up over a network's layers
+_CASES_COMPILED_TOGETHER = 24  # enough to keep every core busy, and few enough that a run cut short has results
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Options:
     tuned: bool = False
     compiling: bool = False
     candidates: bool = False
+    timed: bool = True
     stored: Mapping[str, Record] = field(default_factory=dict)  # earlier records, whose peers are not run again
 
 
@@ -41,15 +44,16 @@ def _candidates(case: Case, setup: LayerSetup, race: Race, machine: Gpu) -> Reco
         found.describe(plan) | run_race(race._replace(contenders=[found.contender(plan)]), machine, 0)[plan.label]
         for plan in found.plans
     ]
-    return {"card": found.card, "candidates": timed}
+    faults = [f"plan {plan['label']!r}: {plan['left_out']}" for plan in timed if "left_out" in plan]
+    return {"card": found.card, "candidates": timed} | ({"failure": "; ".join(faults)} if faults else {})
 
 
-def measure(case: Case | NetworkCase, machine: Machine, rates: dict[str, float], options: Options) -> Record:
+def _measure(case: Case | NetworkCase, machine: Machine, options: Options) -> Record:
     torch.manual_seed(0)
     setup: LayerSetup | NetworkSetup
     if isinstance(case, Case):
         setup, tolerance = LayerSetup(case, machine), TOLERANCES[case.variant]
-        record: Record = {"shapes": case.shapes, "floor": floor_seconds(case, rates)}
+        record: Record = {"shapes": case.shapes}
     else:
         setup, tolerance = NetworkSetup(case, machine), _DEPTH_ALLOWANCE * TOLERANCES[case.variant]
         record = {"shapes": {"x": case.x}}
@@ -57,8 +61,8 @@ def measure(case: Case | NetworkCase, machine: Machine, rates: dict[str, float],
     if options.tuned:
         ours.append(Contender(TUNED, setup.ours, gpuconv.autotune, required=True))
     stored = options.stored.get(case.key, {}).get("peers")
-    peers = [] if stored else list(setup.peers(options.compiling))
-    race = Race(ours + peers, setup.reference(), tolerance, graphs=case != TEXTBOOK)
+    peers = [] if stored or not machine.has_peers else list(setup.peers(options.compiling))
+    race = Race(ours + peers, setup.reference(), tolerance, graphs=case != TEXTBOOK, timed=options.timed)
     outcomes = run_race(race, machine, machine.seconds_per_case)
     record |= {contender.name: outcomes.pop(contender.name) for contender in ours}
     record |= {"peers": stored or outcomes, "interleaved": not stored}
@@ -71,18 +75,30 @@ def measure(case: Case | NetworkCase, machine: Machine, rates: dict[str, float],
     return record
 
 
+def measure(case: Case | NetworkCase, machine: Machine, options: Options) -> Record:
+    with machine.working(), torch.no_grad(), gpuconv.use_backend("auto"):
+        return _measure(case, machine, options)
+
+
+def _precompile(cases: Sequence[Case | NetworkCase], machine: Gpu, options: Options) -> None:
+    with suppress(Exception):  # the case that is at fault will raise it again, and be recorded
+        found = [plan_case(case, machine.device.card()).plans for case in cases if isinstance(case, Case)]
+        wanted = [tuner.shortlist(plans) if options.tuned else plans[:1] for plans in found]
+        precompile(machine.device, chain.from_iterable(wanted))
+
+
 def measure_all(cases: Sequence[Case | NetworkCase], machine: Machine, options: Options, path: Path) -> None:
-    rates = measure_ceilings(machine)
+    with machine.working():
+        rates = measure_ceilings(machine)
     context = machine.describe() | {"ceilings": rates}
-    if isinstance(machine, Gpu):
-        plan = partial(plan_case, card=machine.device.card())
-        with suppress(Exception):  # the case that is at fault will raise it again, and be recorded
-            precompile(machine.device, [plan(case).plans[0] for case in cases if isinstance(case, Case)])
-    with tqdm(cases, unit="case", disable=None) as progress, torch.no_grad(), gpuconv.use_backend("auto"):
-        for case in progress:
+    with tqdm(cases, unit="case", disable=None) as progress:
+        for number, case in enumerate(progress):
             progress.set_postfix_str(case.key)
+            if isinstance(machine, Gpu) and number % _CASES_COMPILED_TOGETHER == 0:
+                _precompile(cases[number : number + _CASES_COMPILED_TOGETHER], machine, options)
             try:
-                record = measure(case, machine, rates, options)
+                record = measure(case, machine, options)
+                record |= {"floor": floor_seconds(case, rates)} if isinstance(case, Case) else {}
             except Exception as error:
                 progress.write(f"{case.key}\n{traceback.format_exc()}")
                 record = {"failure": "".join(traceback.format_exception_only(error)).strip()[:1000]}

@@ -12,7 +12,7 @@ import gpuconv.nn
 from bench.cases import NCHW, NHWC
 from bench.machines import Calls, Gpu, Machine
 from bench.networks import Convolution, Library, NetworkCase, alexnet
-from bench.peers import compiled, cudnn, laid_out, reference_settings
+from bench.peers import compiled, cudnn, for_reference, laid_out, reference_settings
 from bench.race import Contender
 from bench.records import EAGER
 from gpuconv.geometry.dtypes import Array
@@ -105,9 +105,9 @@ class NetworkSetup:
         return [(laid_out(weight, layout), bias) for weight, bias in self.parameters]
 
     def reference(self) -> Tensor:
-        wide = [(weight.double(), bias.double()) for weight, bias in self.parameters]
+        wide = [(for_reference(weight), for_reference(bias)) for weight, bias in self.parameters]
         with reference_settings():
-            return self._case.network(_Torch(wide), self._x.double())
+            return self._case.network(_Torch(wide), for_reference(self._x))
 
     def ours(self) -> Calls:
         share, case = self._machine.share, self._case

@@ -1,7 +1,7 @@
 """Whole networks, each described once in terms of four operations that either library can supply."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpuconv.geometry.dtypes import Array
@@ -78,6 +78,7 @@ class NetworkCase:
     batch: int
     variant: str
     layout: str
+    side: int = 224  # of an image, but for AlexNet, which takes only one size
     family = "network"
 
     @property
@@ -90,8 +91,11 @@ class NetworkCase:
 
     @property
     def x(self) -> tuple[int, ...]:
-        side = 227 if self.network is alexnet else 224
+        side = 227 if self.network is alexnet else self.side
         return (self.batch, 3, side, side)
+
+    def shrunk(self) -> "NetworkCase":
+        return replace(self, batch=min(self.batch, 2), side=32)
 
 
 _NETWORKS = (alexnet, resnet50, mobilenet_v2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -120,11 +121,16 @@ def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return torch.compile(function, dynamic=False, fullgraph=True)
 
 
+def for_reference(tensor: Tensor) -> Tensor:
+    """In float64 and NCHW, since PyTorch 2.11's channels-last average-pool gradient is wrong on CUDA."""
+    return tensor.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+
+
 def reference(case: Case, inputs: Inputs) -> Tensor:
     function = (_pool if case.layer.is_pool else _convolution)(case)
-    wide = {role: tensor.double() for role, tensor in inputs.items()}
+    wide = {role: for_reference(tensor) for role, tensor in inputs.items()}
     with reference_settings():
-        return _calls(case, function, [wide], case.layout, case.layout)[0]()
+        return _calls(replace(case, layout=NCHW), function, [wide], NCHW, NCHW)[0]()
 
 
 def peers(case: Case, sets: Sequence[Inputs], on_gpu: bool, compiling: bool) -> Iterator[Contender]:

@@ -4,19 +4,21 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil, nan
 from statistics import median
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.dlpack import from_dlpack
 
-from bench.machines import Calls, Gpu, Graph, Machine
+from bench.machines import Calls, Gpu, Graph, Machine, SharedGpu
 from gpuconv.geometry.dtypes import Array
+from gpuconv.geometry.window import ceil_div
 
 # For the largest error, as a share of the largest value. TF32 misses float32's, so no peer can use it unasked.
 TOLERANCES = {"float16": 3e-3, "tf32": 3e-3, "float32": 5e-5, "float64": 1e-12}
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 15
+_LEAST_CALLS_IN_A_GRAPH = 8
 _SAMPLE_SECONDS = 2e-3  # so that the clock and the one synchronisation are a small part of a sample
 
 
@@ -36,6 +38,7 @@ class Race(NamedTuple):
     expected: torch.Tensor  # for the first set of inputs
     tolerance: float
     graphs: bool = True  # False where a contender's work is not on the GPU
+    timed: bool = True
 
 
 @dataclass
@@ -44,6 +47,7 @@ class _Runner:
     calls: Calls
     error: float
     graph: Graph | None
+    graph_laps: int
     laps: int = 1
     wall: list[float] = field(default_factory=list)
     device: list[float] = field(default_factory=list)
@@ -60,16 +64,13 @@ class _Runner:
             lap = (time.perf_counter() - start) / self.laps
         self.laps = ceil(_SAMPLE_SECONDS / lap)
         self.wall.append(lap / len(self.calls))
-        if self.graph:
-            self.device.append(self.graph.seconds())
+        if self.graph and isinstance(machine, Gpu):
+            self.graph.replay()  # keeps the GPU busy while the timed replay is queued
+            self.device.append(machine.device.seconds(self.graph.replay) / (self.graph_laps * len(self.calls)))
 
 
-def as_tensor(array: Array) -> torch.Tensor:
-    return array if isinstance(array, torch.Tensor) else from_dlpack(array)
-
-
-def _check(result: Array, race: Race) -> float:
-    found, expected = as_tensor(result), race.expected
+def _check(result: Array, race: Race, machine: Machine) -> float:
+    found, expected = result if isinstance(result, torch.Tensor) else machine.as_tensor(result), race.expected
     if found.shape != expected.shape or found.device != expected.device:
         raise WrongResultError(f"{found.shape} on {found.device} should be {expected.shape} on {expected.device}")
     error = float((found - expected).abs_().max() / expected.abs().max())
@@ -78,19 +79,31 @@ def _check(result: Array, race: Race) -> float:
     return error
 
 
+def _last_lap(calls: Calls, laps: int) -> list[Array]:
+    """Earlier laps' results are freed, as a caller's would be."""
+    results: list[Array] = []
+    for _ in range(laps):
+        results.clear()
+        results += [call() for call in calls]
+    return results
+
+
 def _enter(contender: Contender, race: Race, machine: Machine) -> _Runner:
     """The first call compiles and tunes."""
-    graph = None
     with contender.settings():
         calls = contender.prepare()
-        error = _check(calls[0](), race)
+        first = calls[0]()
+        error, is_peer = _check(first, race, machine), isinstance(first, torch.Tensor)
+        del first
+        graph, laps = None, ceil_div(_LEAST_CALLS_IN_A_GRAPH, len(calls)) if race.timed else 1
         if isinstance(machine, Gpu) and race.graphs:
-            graph = machine.capture(calls)
+            capture = machine.capture_peer if is_peer and isinstance(machine, SharedGpu) else machine.capture
+            graph = capture(partial(_last_lap, calls, laps))
             # Only a replay that does the work on the GPU can put the values back.
-            as_tensor(graph.results[0]).fill_(nan)
-            graph.seconds()
-            _check(graph.results[0], race)
-    return _Runner(contender, calls, error, graph)
+            graph.results[0][...] = nan
+            graph.replay()
+            _check(graph.results[0], race, machine)
+    return _Runner(contender, calls, error, graph, laps)
 
 
 def run_race(race: Race, machine: Machine, seconds: float) -> dict[str, dict[str, Any]]:
@@ -104,6 +117,8 @@ def run_race(race: Race, machine: Machine, seconds: float) -> dict[str, dict[str
                 error.add_note(f"in contender {contender.name}")
                 raise
             outcomes[contender.name] = {"left_out": f"{type(error).__name__}: {error}"[:300]}
+    if not race.timed:
+        return outcomes | {runner.contender.name: {"error": runner.error} for runner in runners}
     deadline = time.perf_counter() + seconds
     for rounds in range(1, _MOST_ROUNDS + 1):
         for runner in runners:

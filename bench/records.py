@@ -18,5 +18,5 @@ def read(path: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def latest_cases(path: Path) -> dict[str, Record]:
-    return {record["key"]: record for record in read(path) if "key" in record}
+def latest_cases(path: Path, skipped: int = 0) -> dict[str, Record]:
+    return {record["key"]: record for record in read(path)[skipped:] if "key" in record}

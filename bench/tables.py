@@ -75,7 +75,7 @@ def report(records: Sequence[Record]) -> str:
     for record in measured:
         problems += [
             f"- {record['key']}: left out {name}: {outcome['left_out'][:120]!r}"
-            for name, outcome in [*record["peers"].items(), *((c["label"], c) for c in record.get("candidates", []))]
+            for name, outcome in record["peers"].items()
             if "left_out" in outcome
         ]
     return "\n\n".join(filter(None, [*tables[:1], "\n".join(problems), *tables[1:], *settings.values()])) + "\n"

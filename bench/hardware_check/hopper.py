@@ -1,4 +1,4 @@
-"""Validates and times the Hopper schedule: `hopper check RESULTS NAME`, or `hopper bench` with bench's arguments.
+"""Validates and times the Hopper schedule. `hopper RESULTS NAME` runs one check.
 
 A wrong barrier ends in a fault that breaks the context, so each check and each case has a process of its own.
 """
@@ -9,23 +9,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from bench import command
-from bench.hardware_check.outcomes import record_all
-from bench.hardware_check.runner import Check, Job, Stage
+from bench.hardware_check.runner import Check, Job, Stage, module
+from bench.outcomes import record_all
 from gpuconv.dispatch import gpu_status
 from gpuconv.gpu.schedules import hopper
 
 CASES = (
+    "dense_nhwc/vgg_3x3_128/float16/nhwc/backward_weight",
     "dense_nhwc/vae_decoder_512/float16/nhwc/forward",
     "dense_nhwc/resnet50_3x3_256/float16/nhwc/backward_input",
-    "dense_nhwc/vgg_3x3_128/float16/nhwc/backward_weight",
     "dense_nhwc/resnet50_3x3_512/tf32/nhwc/forward",
     "dense_nhwc/resnet50_3x3_256/tf32/nhwc/backward_weight",
     "dense_nchw/vae_decoder_512/float16/nchw/forward",
     "dense_float32/deeplab_dilated/float32/nchw/forward",
     "dense_float32/resnet50_3x3_512/float32/nchw/backward_weight",
 )
-_COMMAND = (sys.executable, "-m", "bench.hardware_check.hopper")
 
 
 def _checks() -> Any:
@@ -38,28 +36,24 @@ def _applies(check: Check) -> bool:
 
 
 def _check_jobs(check: Check) -> list[Job]:
-    names = _checks() if _applies(check) else ()
-    return [Job(name, [*_COMMAND, "check", str(check.results), name]) for name in names]
+    names = list(_checks()) if _applies(check) else []
+    if check.rehearsing:  # the test suite runs them all
+        names = names[:1] + names[-1:]
+    return [Job(name, module("hopper", check.results, name)) for name in names]
 
 
 def _bench_jobs(check: Check) -> list[Job]:
-    results = check.folder / "hopper.jsonl"
-    bench = [*_COMMAND, "bench", "--device", "gpu", "--json", str(results)]
-    jobs = [Job(key, [*bench, "--no-compile", "--no-tune", "--candidates", f"^{key}$"]) for key in CASES]
-    report = Job("report", [*bench, "--report", "--markdown", str(results.with_suffix(".md"))])
-    return [*jobs, report] if _applies(check) else []
+    keys = CASES[: 1 if check.rehearsing else None] if _applies(check) else ()
+    return [Job(key, check.bench("--no-tune", "--candidates", f"^{key}$")) for key in keys]
 
 
 HOPPER_STAGES = (
     Stage("hopper", 35, _check_jobs, job_seconds=60),
-    Stage("hopper-bench", 55, _bench_jobs, alone=True, job_seconds=60),
+    Stage("hopper-bench", 55, _bench_jobs, alone=True, job_seconds=120),
 )
 
 
-def main(action: str, *arguments: str) -> int:
-    if action == "bench":
-        return command.main(arguments)
-    results, name = arguments
+def main(results: str, name: str) -> int:
     target = import_module("tests.support.targets").Gpu()
     return record_all(Path(results), "test", {f"hopper/{name}": partial(_checks()[name], target)})
 

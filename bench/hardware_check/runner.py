@@ -3,8 +3,9 @@
 import os
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,17 @@ from bench import records
 from bench.records import Record
 
 ROOT = Path(__file__).parents[2]
+
+
+def module(name: str, *arguments: object) -> list[str]:
+    """The command that runs a module of this package."""
+    return [sys.executable, "-m", f"bench.hardware_check.{name}", *map(str, arguments)]
+
+
+def this_run(results: Path) -> list[Record]:
+    """The records since the check last began anew."""
+    found = records.read(results)
+    return found[max((at for at, record in enumerate(found) if "began" in record), default=0) :]
 
 
 class Job(NamedTuple):
@@ -31,6 +43,16 @@ class Check:
     workers: int
     families: Sequence[str]
     on_gpu: bool
+    rehearsing: bool = False  # a sample of each stage, at small sizes and untimed
+
+    @property
+    def flags(self) -> list[str]:
+        return ["--rehearse"] * self.rehearsing
+
+    def bench(self, *arguments: str) -> list[str]:
+        """There is no time for torch.compile, so a pool's peer is weaker here than in the full table."""
+        options = ["--device", "gpu" if self.on_gpu else "cpu", "--json", str(self.results), "--no-compile"]
+        return [sys.executable, "-m", "bench", *options, *self.flags, *arguments]
 
     @property
     def results(self) -> Path:
@@ -54,7 +76,8 @@ def _run_job(check: Check, stage: Stage, job: Job, deadline: float, running: set
     start, label = time.monotonic(), f"[{stage.name}/{job.name}] ".encode()
     if start >= deadline:
         return {"outcome": "not started"}
-    environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+    settings = ("PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    environment = os.environ | dict.fromkeys(settings, "1")
     try:
         process = subprocess.Popen(
             job.command,
@@ -95,33 +118,46 @@ def _kill(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
-def _run_stage(check: Check, stage: Stage, deadline: float) -> list[Record]:
+def _run_stage(check: Check, stage: Stage, jobs: Sequence[Job], deadline: float) -> list[Record]:
     running: set[int] = set()
 
     def run(job: Job) -> Record:
-        record = {"stage": stage.name, "job": job.name} | _run_job(check, stage, job, deadline, running)
+        record: Record = {"stage": stage.name, "job": job.name, "command": job.command}
+        record |= _run_job(check, stage, job, deadline, running)
         records.append(check.results, record)
         return record
 
     with ThreadPoolExecutor(1 if stage.alone else check.workers) as pool:
         try:
-            return list(pool.map(run, stage.jobs(check)))
+            return list(pool.map(run, jobs))
         finally:  # Ctrl-C does not reach other process groups
             for group in list(running):
                 _kill(group)
 
 
-def run_stages(check: Check, stages: Sequence[Stage], seconds: float) -> bool:
-    """Shares `seconds` among the stages, and says whether every job passed."""
-    check.folder.mkdir(parents=True, exist_ok=True)
-    scale, deadline, passed = seconds / sum(stage.seconds for stage in stages), time.monotonic(), True
+def _waiting(check: Check, stages: Sequence[Stage]) -> Iterator[tuple[Stage, list[Job]]]:
+    """The stages that have jobs left."""
+    passed = [record["command"] for record in this_run(check.results) if record.get("status") == 0]
     for stage in stages:
-        start, deadline = time.monotonic(), deadline + scale * stage.seconds
         if stage.needs_gpu and not check.on_gpu:
             records.append(check.results, {"stage": stage.name, "outcome": "skipped"})
             print(f"{stage.name}: skipped, as it needs a GPU", flush=True)
-            continue
-        done = _run_stage(check, stage, deadline)
+        elif jobs := [job for job in stage.jobs(check) if list(job.command) not in passed]:
+            yield stage, jobs
+
+
+def run_stages(check: Check, stages: Sequence[Stage], seconds: float, *, resume: bool = False) -> bool:
+    """Shares `seconds` among the stages, and says whether every job passed."""
+    check.folder.mkdir(parents=True, exist_ok=True)
+    if not resume:
+        records.append(check.results, {"began": time.strftime("%Y-%m-%d %H:%M:%S"), "rehearsal": check.rehearsing})
+    end, passed = time.monotonic() + seconds, True
+    waiting = list(_waiting(check, stages))
+    deadline = time.monotonic()
+    allowed, shares = end - deadline, sum(stage.seconds for stage, _ in waiting)
+    for stage, jobs in waiting:
+        start, deadline = time.monotonic(), deadline + allowed * stage.seconds / shares
+        done = _run_stage(check, stage, jobs, deadline)
         faults = [record for record in done if record["outcome"] != "passed"]
         print(f"{stage.name}: {len(done) - len(faults)} of {len(done)} passed in {time.monotonic() - start:.0f} s")
         for record in faults:

@@ -4,61 +4,82 @@ import sys
 
 from bench.cases import ONE_PER_FAMILY
 from bench.hardware_check.hopper import HOPPER_STAGES
-from bench.hardware_check.runner import Check, Job, Stage
+from bench.hardware_check.runner import Check, Job, Stage, module
 
 FACT_GROUPS = ("launching", "compiling", "memory", "streams")
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
-
-
-def module(name: str, *arguments: object) -> list[str]:
-    """The command that runs a module of this package."""
-    return [sys.executable, "-m", f"bench.hardware_check.{name}", *map(str, arguments)]
+_TEST_SECONDS = 90
+_REHEARSED_TESTS = "tests/gpu/test_trial.py"
+# Of every family and pass, and cheap to execute once shrunk.
+_REHEARSED_LAYERS = (
+    "pool_backward/global_avg/float32/nhwc/backward_input",
+    "depthwise/sequence_k4/float16/nhwc/backward_weight",
+    "large_depthwise/replknet_13/float16/nchw/backward_input",
+    "grouped/resnext_width4/float16/nhwc/forward",
+    "few_channels/mobilenet_stem/float32/nchw/forward",
+    "dense_fused/resnet50_1x1_expand/float16/nhwc/forward",
+    "latency/resnet_max/float16/nchw/forward",
+)
+_REHEARSED_SHARES = 23  # a rehearsal's job takes one tiny plan in so many
 
 
 def _facts(check: Check) -> list[Job]:
-    return [Job(group, module("facts", check.results, group)) for group in FACT_GROUPS]
+    return [Job(group, module("facts", check.results, group, *check.flags)) for group in FACT_GROUPS]
 
 
 def _probes(check: Check) -> list[Job]:
     return [Job("ptx", module("probes", check.results))]
 
 
+def _tiny_plans(check: Check, action: str, jobs: int) -> list[list[str]]:
+    shares = max(jobs, _REHEARSED_SHARES) if check.rehearsing else jobs
+    return [module("tiny_plans", action, i, shares, *check.families) for i in range(jobs)]
+
+
 def _compile(check: Check) -> list[Job]:
-    shards = range(check.workers)
-    return [Job(str(i), module("tiny_plans", "compile", i, len(shards), *check.families)) for i in shards]
+    return [Job(str(i), command) for i, command in enumerate(_tiny_plans(check, "compile", check.workers))]
+
+
+def pytest_command(check: Check, *paths: str, seconds: float = _TEST_SECONDS) -> list[str]:
+    """A signal could not end a test that waits inside CUDA, so the time limit is a thread's."""
+    plugins = f"-p no:cacheprovider -p bench.hardware_check.recorder --timeout {seconds} --timeout-method thread"
+    options = f"-m gpu -q --tb=short --no-summary -n {check.workers} --max-worker-restart 1000"
+    return [sys.executable, "-m", "pytest", *plugins.split(), *options.split(), f"--results={check.results}", *paths]
 
 
 def _tests(check: Check) -> list[Job]:
-    return [Job(str(i), module("shard", check.results, i, check.workers)) for i in range(check.workers)]
+    return [Job("pytest", pytest_command(check, _REHEARSED_TESTS if check.rehearsing else "tests"))]
 
 
 def _sanitizer(check: Check) -> list[Job]:
-    shards = range(max(1, check.workers // len(SANITIZERS)))
+    if check.rehearsing:  # a virtual GPU makes the same checks itself
+        return [Job(str(i), command) for i, command in enumerate(_tiny_plans(check, "run", check.workers))]
     # CuPy looks for driver entry points that may not exist, which would count as API errors.
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no", "--print-limit", "20"]
     return [
-        Job(f"{tool}-{i}", [*sanitizer, "--tool", tool, *module("tiny_plans", "run", i, len(shards), *check.families)])
+        Job(f"{tool}-{i}", [*sanitizer, "--tool", tool, *command])
         for tool in SANITIZERS
-        for i in shards
+        for i, command in enumerate(_tiny_plans(check, "run", max(1, check.workers // len(SANITIZERS))))
     ]
 
 
 def _bench(check: Check) -> list[Job]:
-    """There is no time for torch.compile, so the pool's peer is weaker here than in the full table."""
-    bench = [sys.executable, "-m", "bench", "--json", str(check.results), "--no-compile", "--no-tune"]
+    if check.rehearsing:
+        layers = check.bench("|".join(_REHEARSED_LAYERS), "--candidates", "--family", *check.families)
+        return [Job("layers", layers), Job("networks", check.bench("--no-tune", "^network_batch1/"))]
     cases = [case for case in ONE_PER_FAMILY if case.family in check.families]
     if check.on_gpu:
-        return [Job(case.family, [*bench, "--device", "gpu", f"^{case.key}$"]) for case in cases]
+        return [Job(case.family, check.bench("--no-tune", f"^{case.key}$")) for case in cases]
     on_cpu = "^cpu_{0.family}_float32/{0.layer.name}/.*/forward$".format
-    return [Job(case.family, [*bench, "--device", "cpu", on_cpu(case)]) for case in cases]
+    return [Job(case.family, check.bench(on_cpu(case))) for case in cases]
 
 
 STAGES = (
     Stage("facts", 50, _facts),
     Stage("probes", 20, _probes),
     Stage("compile", 40, _compile, needs_gpu=False),
-    Stage("tests", 215, _tests, needs_gpu=False),
+    Stage("tests", 215, _tests),
     Stage("sanitizer", 80, _sanitizer),
     Stage("bench", 120, _bench, needs_gpu=False, alone=True, job_seconds=60),
-    *HOPPER_STAGES,  # last, in case a hang leaves the GPU unusable
+    *HOPPER_STAGES,  # last, in case a fault leaves the GPU unusable
 )

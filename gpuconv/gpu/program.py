@@ -18,7 +18,7 @@ _BYTE = np.dtype(np.uint8)
 _ADDRESSES_KEPT = 32  # for each tensor map; a memory pool hands out the same few again and again
 
 
-def _load(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
+def load_kernels(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
     """Compiles a plan's kernels side by side, which NVRTC allows."""
     index = device.current()
     needs = {launch.kernel: launch.shared_bytes for launch in sorted(plan.launches, key=lambda x: x.shared_bytes)}
@@ -47,7 +47,7 @@ def _with_maps(device: Device, kernel: LoadedKernel, launch: Launch) -> LoadedKe
 class Program:
     def __init__(self, device: Device, plan: Plan, roles: Sequence[str | None]) -> None:
         """`roles` names the arrays that each call passes."""
-        loaded = _load(device, plan)
+        loaded = load_kernels(device, plan)
         names = [*roles, *plan.scratch, None]
         self._device = device
         self._scratch = [(size,) for size in plan.scratch.values()]

@@ -15,6 +15,7 @@ from gpuconv.geometry.problems import Problem
 from gpuconv.gpu import planner
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.program import load_kernels
 from gpuconv.gpu.source import source
 from gpuconv.gpu.tensor import Tensors
 from gpuconv.gpu.trial import Trial
@@ -64,10 +65,15 @@ def _race(device: Device, trial: Trial, contenders: Sequence[Plan]) -> Plan | No
     return contenders[min(times, key=lambda index: median(times[index]))] if times else None
 
 
+def shortlist(plans: Iterable[Plan]) -> list[Plan]:
+    """Those worth timing, of plans that are sorted by estimate."""
+    best = list(islice(plans, _CONTENDERS))
+    return [plan for plan in best if plan.seconds <= 4 * best[0].seconds]
+
+
 def fastest(device: Device, problem: Problem, tensors: Tensors, written: Sequence[str], plans: Iterable[Plan]) -> Plan:
     """`plans` are sorted by estimate, and `written` names the results among `tensors`."""
-    best = list(islice(plans, _CONTENDERS))
-    contenders = [plan for plan in best if plan.seconds <= 4 * best[0].seconds]
+    contenders = shortlist(plans)
     if len(contenders) == 1:
         return contenders[0]
     entry = _entry(device, problem, tensors, contenders)
@@ -76,6 +82,7 @@ def fastest(device: Device, problem: Problem, tensors: Tensors, written: Sequenc
     if device.capturing():
         raise RuntimeError("autotune() cannot time a new problem during graph capture; make the call once before")
     plain = planner.plain(problem, tensors, device.card())
+    load_kernels(device, plain.then(*contenders))
     winner = _race(device, Trial(device, tensors, written, plain), contenders)
     if winner is None:
         return plain

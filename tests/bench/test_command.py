@@ -1,5 +1,7 @@
 """`python -m bench`, and its report."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from bench import command, records
@@ -68,9 +70,32 @@ def test_a_wrong_result_fails_the_run_and_is_tried_again_on_resuming(bench, monk
     assert bench("--resume")[0] == 0
 
 
+def test_a_run_stops_in_mid_case_when_its_time_is_up_and_says_what_is_left(bench, monkeypatch, capsys):
+    timers = []
+
+    def timer(seconds, expire):
+        timers.append((seconds, expire))
+        return Mock()
+
+    def textbook(*arrays):
+        timers[0][1]()
+        for _ in range(10**8):  # until the interrupt arrives
+            pass
+
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "Timer", timer)
+        patch.setattr("bench.layer_race.four_loops", textbook)
+        status, found = bench("--seconds", 77)
+    assert (timers[0][0], status, len(found)) == (77, command.UNFINISHED, 1)
+    assert "1 of 2 cases are left" in capsys.readouterr().out
+    status, found = bench("--resume")
+    assert (status, [each["row"] for each in found]) == (0, ["cpu_latency_float32", "textbook"])
+
+
 @pytest.mark.parametrize(
-    "arguments", [["no such case"], ["(unclosed"], ["--candidates"], ["--report"], ["--peers-from", "absent.jsonl"]]
+    "arguments",
+    ["absent", "(unclosed", "--candidates", "--report", "--peers-from absent.jsonl", "--rehearse", "--seconds 0"],
 )
 def test_a_request_that_cannot_be_met_is_a_usage_error(arguments, tmp_path):
     with pytest.raises(SystemExit, match="2"):
-        command.main([*arguments, "--device", "cpu", "--json", str(tmp_path / "results.jsonl")])
+        command.main([*arguments.split(), "--device", "cpu", "--json", str(tmp_path / "results.jsonl")])

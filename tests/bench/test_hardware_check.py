@@ -1,4 +1,4 @@
-"""The parts of the hardware check that can run without a GPU."""
+"""The hardware check's machinery. `--rehearse` runs its stages."""
 
 import fcntl
 import os
@@ -8,14 +8,13 @@ from importlib import import_module
 
 import pytest
 
-import gpuconv
 from bench import records
 from bench.cases import FAMILIES, GPU_CASES
 from bench.hardware_check import hopper, probes, stages, tiny_plans
-from bench.hardware_check.outcomes import record_all
 from bench.hardware_check.runner import ROOT, Check, Job, Stage, run_stages
 from bench.null_device import H100
 from bench.nvrtc import compile_text
+from bench.outcomes import record_all
 from bench.planning import plan_case
 
 
@@ -34,7 +33,7 @@ def test_a_crash_or_a_hang_loses_only_its_own_job(tmp_path):
     ]
     check = Check(tmp_path, 3, FAMILIES, on_gpu=False)
     assert not run_stages(check, plan, 300)
-    outcomes = {record.get("job"): record["outcome"] for record in records.read(check.results)}
+    outcomes = {record.get("job"): record["outcome"] for record in records.read(check.results)[1:]}
     assert outcomes == {"crash": "failed", "hang": "timed out", "absent": "failed", None: "skipped", "fine": "passed"}
     assert check.log.read_text() == "[first/crash] so far\n[last/fine] done\n"
     with lock.open("w") as file:
@@ -45,29 +44,48 @@ def test_jobs_that_a_stage_has_no_time_for_fail_it(tmp_path):
     jobs = [python("slow", "import time; time.sleep(600)"), python("late", "")]
     check = Check(tmp_path, 2, FAMILIES, on_gpu=True)
     assert not run_stages(check, [Stage("only", 1, lambda check: jobs, alone=True)], 0.5)
-    assert records.read(check.results)[1]["outcome"] == "not started"
+    assert records.read(check.results)[-1]["outcome"] == "not started"
 
 
-def test_a_shard_runs_its_gpu_tests_and_goes_on_after_a_crash(tmp_path):
-    bodies = ["pass", "assert 0", "os._exit(3)", "assert 0", "assert 1 == 2", "assert 0", "pass"]
-    tests = "".join(f"@pytest.mark.gpu\ndef test_{i}(): {body}\n" for i, body in enumerate(bodies))
-    (tmp_path / "test_it.py").write_text(f"import os, pytest\ndef test_unmarked(): assert 0\n{tests}")
-    results = tmp_path / "results.jsonl"
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    assert subprocess.run(stages.module("shard", results, 0, 2, tmp_path), cwd=ROOT, env=environment).returncode == 1
-    found = [(record["test"][-1], record["outcome"]) for record in records.read(results)]
-    assert found == [("0", "passed"), ("2", "failed"), ("4", "failed"), ("6", "passed")]
+def test_resuming_runs_only_the_jobs_that_have_not_passed_since_the_run_began(tmp_path):
+    jobs = [python("good", "print('good')"), python("bad", "print('bad'); raise SystemExit(1)")]
+    check, plan = Check(tmp_path, 1, FAMILIES, on_gpu=True), [Stage("only", 1, lambda check: jobs)]
+    for resume in False, True, False:
+        assert not run_stages(check, plan, 300, resume=resume)
+    assert check.log.read_text().split()[1::2] == ["good", "bad", "bad", "good", "bad"]
+    del jobs[1]
+    assert run_stages(check, plan, 300, resume=True)
 
 
-def test_the_command_compiles_and_times_one_family(tmp_path):
+def test_a_crash_or_a_hang_costs_one_test_and_resuming_repeats_none_that_passed(tmp_path):
+    first_time = "not os.environ['FIXED']"
+    bodies = ["pass", f"{first_time} and os._exit(3)", f"{first_time} and time.sleep(600)", f"assert not {first_time}"]
+    tests = "".join(f"@pytest.mark.gpu\ndef test_{i}(): {body}\n" for i, body in enumerate([*bodies, "pass"]))
+    (tmp_path / "test_it.py").write_text(f"import os, time, pytest\ndef test_unmarked(): assert 0\n{tests}")
+    check = Check(tmp_path, 1, FAMILIES, on_gpu=True)
+    command = [*stages.pytest_command(check, tmp_path, seconds=3), "-p", "xdist", "-p", "timeout"]
+
+    def run(fixed):
+        earlier = len(records.read(check.results))
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "FIXED": fixed}
+        status = subprocess.run(command, cwd=ROOT, env=environment).returncode
+        return status, sorted((x["test"][-1], x["outcome"]) for x in records.read(check.results)[earlier:])
+
+    assert run("") == (1, [("0", "passed"), ("1", "failed"), ("2", "failed"), ("3", "failed"), ("4", "passed")])
+    assert run("yes") == (0, [("1", "passed"), ("2", "passed"), ("3", "passed")])
+    assert run("yes") == (0, [])
+
+
+def test_without_a_gpu_the_command_compiles_and_times_one_family_on_the_cpu(tmp_path):
     for name in ("torch", "cupy", "threadpoolctl"):
         pytest.importorskip(name)
     arguments = ["--stage", "facts", "compile", "bench", "--family", "latency", "--workers", "1", "--out", tmp_path]
-    subprocess.run([sys.executable, "-m", "bench.hardware_check", *arguments], cwd=ROOT, check=True)
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "-m", "bench.hardware_check", *arguments], cwd=ROOT, env=environment, check=True)
     found = records.read(tmp_path / "hardware-check.jsonl")
     outcomes = {record["stage"]: record["outcome"] for record in found if "stage" in record}
     assert outcomes == {
-        "facts": "passed" if gpuconv.gpu_available() else "skipped",
+        "facts": "skipped",
         "compile": "passed",
         "bench": "passed",
     }
@@ -77,22 +95,27 @@ def test_the_command_compiles_and_times_one_family(tmp_path):
 
 def test_the_tiny_plans_reach_every_kernel_file():
     reached = {launch.kernel.name for tiny in tiny_plans.tiny_plans(FAMILIES, H100) for launch in tiny.plan.launches}
-    # The planner does not offer the Hopper schedule, so its kernels are left to its own stages.
-    with hopper.offered():
-        timed = [plan_case(case).plans[0] for case in GPU_CASES if case.key in hopper.CASES]
-    left = {launch.kernel.name for plan in timed for launch in plan.launches} - reached
-    assert left == {"warpgroup_gemm", "split_copy"}
-    assert reached | left | {"compare"} == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
+    # Only a trial launches `compare`.
+    assert reached | {"compare"} == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
 
 
-def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(emulator):
-    tiny = tiny_plans.tiny_plans(["latency"], H100)[0]
-    tiny_plans.launch(emulator.device, tiny)
-    assert emulator.launched == 2 * [launch.kernel for launch in tiny.plan.launches]
+def test_a_rehearsal_has_a_layer_of_every_family():
+    assert tuple(case.family for case in GPU_CASES if case.key in stages._REHEARSED_LAYERS) == FAMILIES
 
 
-def test_probe_outputs_are_recorded(emulator, tmp_path):
-    assert probes.record_probes(emulator.device, tmp_path / "results.jsonl") == 0
+def test_the_hopper_stage_times_cases_that_have_the_schedule():
+    found = [plan_case(case).plans for case in GPU_CASES if case.key in hopper.CASES]
+    assert [any(x.maps for plan in plans for x in plan.launches) for plans in found] == [True] * len(hopper.CASES)
+
+
+def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(gpu):
+    tiny = tiny_plans.tiny_plans(["latency"], gpu.device.card())[0]
+    tiny_plans.launch(gpu.device, tiny)
+    assert gpu.launched == 2 * [launch.kernel for launch in tiny.plan.launches]
+
+
+def test_probe_outputs_are_recorded(gpu, tmp_path):
+    assert probes.record_probes(gpu.device, tmp_path / "results.jsonl") == 0
     found = records.read(tmp_path / "results.jsonl")
     assert {(record["outcome"], len(record["outputs"])) for record in found} == {("passed", 32)}
 

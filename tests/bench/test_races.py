@@ -1,4 +1,4 @@
-"""The peers, the checks on results, and the GPU's side of a measurement as far as the emulator can stand in."""
+"""The peers, the checks on results, and the GPU's side of a measurement."""
 
 from dataclasses import replace
 
@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 
 import gpuconv
+from bench import records
 from bench.cases import GPU_CASES, NCHW, NHWC
 from bench.networks import NetworkCase, alexnet, mobilenet_v2, resnet50
 from bench.planning import plan_case
 from bench.records import EAGER, OURS, TUNED
-from tests.emulator.array import DeviceArray
+from gpuconv.gpu import planner
+from tests.support.planning import planning_with
 
 torch = pytest.importorskip("torch")
 
 from bench import machines, peers, race  # noqa: E402
 from bench.layer_race import LayerSetup  # noqa: E402
-from bench.measure import Options, measure  # noqa: E402
+from bench.measure import Options, measure, measure_all  # noqa: E402
 from bench.network_race import NetworkSetup  # noqa: E402
+from bench.rehearsal import rehearse  # noqa: E402
 
 
 class Host(machines.Cpu):
@@ -29,30 +32,12 @@ class Host(machines.Cpu):
         pass
 
 
-class EmulatedGpu(Host, machines.Gpu):
-    """Its graph is a list of calls, whose new results are copied over the old."""
-
-    def __init__(self, device, replays=True):
-        self.device, self._replays = device, replays
-
-    def share(self, tensor):
-        return DeviceArray(tensor.numpy())
-
-    def capture(self, calls):
-        results = [call() for call in calls]
-
-        def seconds():
-            if self._replays:
-                race.as_tensor(results[0]).copy_(race.as_tensor(calls[0]()))
-            return 1e-5
-
-        return machines.Graph(seconds, results, None)
-
-
 @pytest.fixture
-def gpu(emulator, monkeypatch):
-    monkeypatch.setattr(race, "as_tensor", lambda array: torch.as_tensor(getattr(array, "host", array)))
-    return EmulatedGpu(emulator.device)
+def machine(gpu):
+    """gpuconv's half of a GPU race."""
+    found = machines.Gpu()
+    found.seconds_per_case, found.input_sets = 0, lambda nbytes: 2
+    return found
 
 
 def tiny(case):
@@ -123,21 +108,69 @@ def test_a_wrong_result_is_never_timed(spoil):
         race.run_race(contest._replace(contenders=[bad._replace(required=True)]), Host(), 0)
 
 
-def test_a_graph_that_does_not_do_the_work_is_never_timed():
-    contest = race.Race([race.Contender("idle", lambda: [lambda: torch.ones(3)])], torch.ones(3), 0)
-    assert "left_out" in race.run_race(contest, EmulatedGpu(None, replays=False), 0)["idle"]
+def test_references_are_computed_in_nchw(monkeypatch):
+    """PyTorch 2.11's channels-last average-pool gradient is wrong on CUDA."""
+    seen = []
+    monkeypatch.setattr(peers, "_pool", lambda case: lambda inputs: seen.extend(inputs.values()))
+    for case in KINDS:
+        if case.layer.op == "avg_pool" and case.layout == NHWC:
+            LayerSetup(case, Host()).reference()
+    assert len(seen) == 6
+    assert [tensor.stride() for tensor in seen] == [torch.empty(tensor.shape).stride() for tensor in seen]
 
 
-def test_a_gpu_record_has_both_clocks_the_tuned_time_and_every_candidate(gpu, monkeypatch, tmp_path):
+def test_a_graph_that_does_not_do_the_work_is_never_timed(machine, cupy):
+    with machine.working():
+        made_before = cupy.ones(3)
+        contest = race.Race([race.Contender("idle", lambda: [lambda: made_before])], torch.ones(3), 0)
+        assert "against float64 is nan" in race.run_race(contest, machine, 0)["idle"]["left_out"]
+
+
+POOL = next(tiny(case) for case in GPU_CASES if case.key.endswith("resnet_max/float16/nhwc/backward_input"))
+
+
+def test_a_gpu_record_has_both_clocks_the_tuned_time_and_every_candidate(machine, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    case = next(tiny(case) for case in GPU_CASES if case.key.endswith("resnet_max/float16/nhwc/backward_input"))
-    record = measure(case, gpu, {"copy": 1e9, "float16": 1e9}, Options(tuned=True, candidates=True))
-    for outcome in (record[OURS], record[TUNED], record["peers"][EAGER], *record["candidates"]):
+    monkeypatch.setattr("bench.measure.measure_ceilings", lambda machine: {"copy": 1e9, "float16": 1e9})
+    measure_all([POOL], machine, Options(tuned=True, candidates=True), tmp_path / "results.jsonl")
+    (record,) = records.read(tmp_path / "results.jsonl")
+    for outcome in (record[OURS], record[TUNED], *record["candidates"]):
         assert {"device", "wall", "error"} <= outcome.keys()
-    plans = plan_case(case, gpu.device.card()).plans
+    plans = plan_case(POOL, machine.device.card()).plans
     assert [(c["label"], c["estimate"]) for c in record["candidates"]] == [(p.label, p.seconds) for p in plans]
     assert plans[0].label in record[OURS]["plan"]
-    assert record["floor"] == case.bytes / 1e9
+    assert record["floor"] == POOL.bytes / 1e9
+
+
+def test_a_rehearsal_records_errors_and_nothing_that_a_report_would_show(gpu, tmp_path):
+    path = tmp_path / "results.jsonl"
+    assert rehearse([POOL], Options(tuned=True, candidates=True), path) == 0
+    (record,) = records.read(path)
+    assert record.keys() == {"test", "outcome", "found"}
+    assert record["found"].keys() == {OURS, TUNED, *(plan.label for plan in plan_case(POOL, gpu.device.card()).plans)}
+    assert all(error < race.TOLERANCES["float16"] for error in record["found"].values())
+    assert not records.latest_cases(path)
+
+
+@pytest.mark.parametrize("options", [Options(tuned=True), Options(candidates=True)], ids=["tuned", "candidates"])
+def test_a_wrong_plan_fails_a_rehearsal_even_if_no_call_would_choose_it(gpu, tmp_path, options):
+    candidates = planner.candidates
+
+    def with_a_wrong_one(*problem):
+        best = candidates(*problem)[0]
+        return [best, replace(best, label="idle", launches=())]
+
+    with planning_with(with_a_wrong_one):
+        assert rehearse([POOL], options, tmp_path / "results.jsonl") == 1
+    assert "plan 'idle'" in records.read(tmp_path / "results.jsonl")[0]["why"]
+
+
+@pytest.mark.real_gpu("PyTorch's CUDA kernels")
+def test_both_libraries_race_on_one_stream(gpu):
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch was built without CUDA")
+    record = measure(POOL, machines.SharedGpu(), Options())
+    assert record[OURS].keys() >= record["peers"][EAGER].keys() == {"device", "wall", "error"}
 
 
 @pytest.mark.parametrize(

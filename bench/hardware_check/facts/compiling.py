@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from bench.cases import ONE_PER_FAMILY
-from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, zeros
+from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
 from bench.planning import plan_case
 from gpuconv.gpu.source import source
 
@@ -29,6 +29,7 @@ def an_option_reaches_sm_90a() -> object:
     return None
 
 
+@needs_hardware
 def threads_compile_side_by_side() -> object:
     chosen = plan_case(ONE_PER_FAMILY[0], DEVICE.card()).plans[0].launches[0].kernel
 

@@ -34,7 +34,7 @@ extern "C" __global__ void subnormals(float* out, const float* x) {
 extern "C" __global__ void has_hopper_features(int* out) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  *out = 1;
+  if (threadIdx.x == 0) *out = 1;
 #endif
 }
 

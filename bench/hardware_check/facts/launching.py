@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 from numpy.testing import assert_raises
 
-from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, zeros
+from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
 
 
 def card_matches_the_device_attributes() -> object:
@@ -49,6 +49,7 @@ def shared_memory_past_48_kib_needs_the_opt_in() -> object:
     return {"shared_memory_starts_at": start}
 
 
+@needs_hardware
 def cluster_dims_group_blocks() -> object:
     if DEVICE.card().arch < 90:
         return "this card has no clusters"
@@ -57,6 +58,7 @@ def cluster_dims_group_blocks() -> object:
     return None
 
 
+@needs_hardware
 def every_launch_of_a_burst_runs() -> object:
     raw, out = kernel("count_blocks"), zeros()
     launch = min(timeit.repeat(lambda: raw(ONE, ONE, (out,), shared_mem=0), number=200, repeat=5)) / 200

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_raises
 from torch.utils.dlpack import from_dlpack
 
-from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, zeros
+from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
 
 _CYCLES = 200_000_000  # about a tenth of a second
 _BYTE = np.dtype(np.uint8)
@@ -20,6 +20,7 @@ def a_launch_goes_to_the_current_stream_and_does_not_wait() -> None:
         expect(out.tolist(), [1])
 
 
+@needs_hardware
 def events_time_the_work_between_them() -> object:
     raw, out = kernel("late_write"), zeros()
     hertz = _CYCLES / DEVICE.seconds(lambda: raw(ONE, ONE, (out, _CYCLES)))
@@ -27,6 +28,7 @@ def events_time_the_work_between_them() -> object:
     return {"hertz": hertz}
 
 
+@needs_hardware
 def torch_streams_and_memory_can_be_shared() -> None:
     raw = kernel("late_write")
     with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream.from_external(torch.cuda.current_stream()) as stream:
@@ -36,6 +38,7 @@ def torch_streams_and_memory_can_be_shared() -> None:
         expect(tensor.tolist(), [1])
 
 
+@needs_hardware
 def dlpack_orders_streams() -> None:
     raw = kernel("late_write")
     torch.zeros(1, device="cuda").tolist()  # starting PyTorch's CUDA would outlast the kernel

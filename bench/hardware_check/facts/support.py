@@ -1,5 +1,6 @@
 """What the facts share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,13 @@ from gpuconv.gpu.cupy_device import CupyDevice
 DEVICE = CupyDevice()
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
 ONE = (1,)
+NOT_REHEARSED: set[Callable[[], object]] = set()
+
+
+def needs_hardware(fact: Callable[[], object]) -> Callable[[], object]:
+    """Marks a fact about a clock, clusters or `torch.cuda`, none of which a virtual GPU has."""
+    NOT_REHEARSED.add(fact)
+    return fact
 
 
 def kernel(name: str, *options: str) -> Any:
