@@ -84,3 +84,23 @@ def test_torch_and_its_gradient(dtype):
     assert (y.dtype, y.tolist(), x.grad.tolist()) == (dtype, [3] * 4, [3] * 4)
     plain = gpuconv.conv1d(x.detach(), list(map(float, CLOSE)))
     assert (plain.dtype, plain.tolist()) == (dtype, [3] * 3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((1, 1, 3000), (1, 1, 65), {}),
+        ((1, 1, 90, 90), (1, 1, 7, 7), {"padding": 3, "padding_mode": "reflect"}),
+        ((2, 8, 20, 20), (8, 1, 3, 3), {"padding": 1, "groups": 8}),
+        ((2, 16, 12, 12), (16, 16, 3, 3), {"stride": 2}),
+        ((2, 16, 12, 12), (8, 16, 1, 1), {}),
+    ],
+)
+def test_layers_are_rounded_once(target, shape, filters, options):
+    rng = np.random.default_rng(0)
+    x, weight = rng.integers(-1, 2, shape).astype(bfloat16), rng.integers(-999, 999, filters)
+    y = gpuconv.conv(x.astype(float), weight, **options)
+    _assert_is(target.call(gpuconv.conv, x, weight, **options), y, bfloat16)
+    grad = np.sign(y).astype(bfloat16)
+    expected = gpuconv.conv_backward_input(grad.astype(float), weight, shape, **options)
+    _assert_is(target.call(gpuconv.conv_backward_input, grad, weight, shape, **options), expected, bfloat16)
