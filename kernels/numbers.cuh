@@ -16,6 +16,7 @@ using u64 = unsigned long long;
 
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+enum Boolean : u8 {};  // not bool, since any byte but 0 is true, and Pillow uses 255
 
 template <class T>
 struct alignas(2 * sizeof(T)) Complex { T real, imag; };
@@ -54,6 +55,7 @@ INLINE u16 float_to_bf16(float x) {
 template <class To, class From>
 INLINE To convert(From x) {
   if constexpr (same<To, From>) return x;
+  else if constexpr (same<From, Boolean>) return convert<To>(u8(x != 0));
   else if constexpr (is_complex<To> && is_complex<From>)
     return {convert<decltype(To::real)>(x.real), convert<decltype(To::real)>(x.imag)};
   else if constexpr (is_complex<To>) return {convert<decltype(To::real)>(x), 0};

@@ -56,8 +56,7 @@ def _pixels(name: str, image: Any) -> np.ndarray:
             f"{name} is an image of mode {image.mode!r}, which stores {_CODED_MODES[image.mode]}; pass "
             f"{name}.convert('RGB') for its colours, or np.asarray({name}) for the stored numbers"
         )
-    # A one-bit image would give booleans whose true byte is 255.
-    return np.asarray(image.convert("L")) != 0 if image.mode == "1" else np.asarray(image)
+    return np.asarray(image)
 
 
 def _array(name: str, value: Any) -> Array:

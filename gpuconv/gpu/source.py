@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parents[1]
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
 _INCLUDE = re.compile(r'#include "(.+)"')
 _C_TYPES = {
-    "bool": "bool",
+    "bool": "Boolean",
     "float32": "float",
     "float64": "double",
     "float16": "f16",

@@ -125,5 +125,8 @@ def test_other_images_give_their_pixels(mode):
 
 
 def test_a_one_bit_image_is_zeros_and_ones(target):
+    """Its array is of booleans whose true byte is 255."""
     image = Image.fromarray(np.array([[True, False], [True, True]]))
     assert target.call(gpuconv.avg_pool2d, image, 2).tolist() == [[0.75]]
+    assert target.call(gpuconv.conv2d, np.asarray(image), np.ones((2, 2), np.float16)).tolist() == [[3]]
+    assert target.call(gpuconv.max_pool2d, np.asarray(image), (2, 1)).tolist() == [[True, True]]
