@@ -121,3 +121,11 @@ def test_different_files_need_no_second_result(tmp_path):
 def test_different_parts_of_one_file_need_no_second_result(tmp_path):
     np.zeros((2, LARGE, LARGE), "f4").tofile(tmp_path / "both")
     _assert_written_directly(*(_raw_mmap(tmp_path / "both").reshape(2, LARGE, LARGE)[half] for half in (0, 1)))
+
+
+def test_a_tensor_is_written_where_numpy_only_reads_through_dlpack(monkeypatch):
+    from_dlpack = np.from_dlpack
+    monkeypatch.setattr(np, "from_dlpack", lambda tensor: np.broadcast_to(from_dlpack(tensor), tensor.shape))
+    out = torch.zeros(4)
+    gpuconv.avg_pool1d(torch.tensor([1.0, 3, 5, 7]), 2, out=out[::2])
+    assert out.tolist() == [2, 0, 6, 0]

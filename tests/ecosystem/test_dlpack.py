@@ -50,6 +50,7 @@ def test_a_kind_without_a_namespace_gives_numpy():
     assert gpuconv.conv1d(Bare(np.array([1.0, 2, 3])), Standard(np.array([1.0, 10]))).tolist() == [21, 32]
 
 
+@pytest.mark.skipif(not np.from_dlpack(np.ones(1)).flags.writeable, reason="this NumPy only reads through DLPack")
 def test_out_is_written_unless_it_is_read_only():
     out = Bare(np.zeros(2))
     assert gpuconv.avg_pool1d([1, 3, 5, 7], 2, out=out) is out

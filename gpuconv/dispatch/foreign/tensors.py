@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,10 @@ def share(name: str, tensor: torch.Tensor) -> Array:
     if plain.dtype is torch.bfloat16:
         plain = plain.view(torch.int16)
     array = np.from_dlpack(plain) if plain.is_cpu else device_for(name).from_dlpack(to_dlpack(plain))
+    if name == "out" and plain.is_cpu and not array.flags.writeable:
+        # Older NumPy marks all DLPack memory read-only, and Tensor.numpy() would forbid resizing the tensor.
+        writable = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=writable, owner=array))
     return array if array.dtype == dtype else array.view(dtype)
 
 
