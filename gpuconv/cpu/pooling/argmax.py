@@ -91,7 +91,7 @@ class Argmax:
     """
 
     def __init__(self, dtype: DType, steps: Shape, counts: Shape, plan: PoolPlan, positions: Box) -> None:
-        self._steps, self._tiles, self._positions, self._sweep = steps, plan, positions, None
+        self._steps, self._plan, self._positions, self._sweep = steps, plan, positions, None
         self._dtype, self._lowest = _comparable(dtype)
         if plan.swept:
             sweep_plan = plan_window_sweep(counts, plan.swept, plan.channels_last, True)
@@ -100,12 +100,12 @@ class Argmax:
     @cached_property
     def _finder(self) -> Callable[[], np.ndarray]:
         assert self._sweep
-        return self._sweep.finder([axis.dilation * step for axis, step in zip(self._tiles.axes, self._steps)])
+        return self._sweep.finder([axis.dilation * step for axis, step in zip(self._plan.axes, self._steps)])
 
     @cached_property
     def starts(self) -> np.ndarray:
         """The index of each window's first tap."""
-        return _flat(self._steps, list(map(starts, self._tiles.axes, self._positions)))
+        return _flat(self._steps, list(map(starts, self._plan.axes, self._positions)))
 
     def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Slices], np.ndarray]:
         """Stores the maxima in `y`, and gives them in the type that they were compared in."""
@@ -116,7 +116,7 @@ class Argmax:
             if sweep:
                 fill(planes)
                 return y[planes] if y.dtype == self._dtype else sweep.results
-            y[planes] = best = _tile_maxima(x[planes], self._tiles, self._positions, None)[0]
+            y[planes] = best = _tile_maxima(x[planes], self._plan, self._positions, None)[0]
             return best
 
         return pool
@@ -127,7 +127,7 @@ class Argmax:
             fill = sweep.over(x)
 
         def locate(planes: Slices) -> tuple[np.ndarray, np.ndarray]:
-            plan, least = self._tiles, np.nan
+            plan, least = self._plan, np.nan
             if sweep:
                 fill(planes)
                 best, least = sweep.results, np.minimum.reduce(sweep.run)
@@ -151,7 +151,7 @@ class Argmax:
             return bool(smallest != smallest)
         tiles: Iterable[np.ndarray] = [x]
         if not self._sweep or x.dtype != best.dtype:
-            tiles = (load(x, axes, best.dtype) for _, axes in self._tiles.axes(self._positions))
+            tiles = (load(x, axes, best.dtype) for _, axes in self._plan.tile_axes(self._positions))
         # Read as an integer, -0.0 is the lowest there is.
         bits = np.dtype(f"i{best.itemsize}")
         return any(tile.view(bits).min() == np.iinfo(bits).min for tile in tiles)
