@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,8 @@ def _array(name: str, value: Any) -> Array:
         value = value.compute()  # its __array__ drops masks
     elif _is_sequence(value):
         value = _items(name, value, 0)
+    elif (interface := getattr(value, "__array_interface__", {})).get("mask") is not None:
+        _refuse_mask(name, SimpleNamespace(mask=np.asarray(interface["mask"])))  # NumPy ignores this entry
     try:
         array = np.asanyarray(value)
     except ValueError as error:

@@ -1,6 +1,7 @@
 """Arguments whose plain array is not what they mean: masked ones, and some images."""
 
 from collections import UserList, deque
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -43,6 +44,7 @@ def _late_masks():
 HIDDEN = {
     "__array__": Variable(MASKED),
     "proxy": Proxy(),
+    "interface": SimpleNamespace(__array_interface__=MASKED.data.__array_interface__ | {"mask": ~MASKED.mask}),
     "constant": [1.0, 3, np.ma.masked, 7],
     "items": [1.0, 3, Variable(MASKED[2:3].reshape(())), 7],
     "deque": deque(MASKED),
