@@ -5,6 +5,7 @@ They take the driver's arguments without the first, with sequences for arrays an
 
 import struct
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tests.virtual_gpu.executor.errors import PtxError
 
@@ -40,8 +41,9 @@ def _encode(
     _require(address and address % 16 == 0, "the address must be aligned to 16 bytes")
     _require(all(0 < size <= 2**32 for size in sizes), f"sizes {sizes}")
     _require(all(0 <= stride < 2**40 and stride % 16 == 0 for stride in strides), f"strides {strides}")
-    inner_strides = (_ITEM_BYTES[dtype], *strides)
-    _require(all(stride >= size * inner for stride, size, inner in zip(strides, sizes, inner_strides)), "axes overlap")
+    # cuda.h also has the strides rise from axis to axis, but CUTLASS's maps of filters show that any order works.
+    axes = sorted((stride, size) for stride, size in zip((_ITEM_BYTES[dtype], *strides), sizes) if size > 1)
+    _require(all(stride * size <= outer for (stride, size), (outer, _) in pairwise(axes)), "the axes overlap")
     _require(all(0 < step <= 8 for step in steps), f"element strides {steps}")
     _require(interleave == 0 and fill == 0, "interleaving and NaN fill are not modelled")
     _require(0 <= swizzle < len(_SWIZZLE_BYTES) and 0 <= promotion <= 3, "swizzle or L2 promotion")

@@ -62,7 +62,7 @@ struct Block {
 };
 
 // The host's bytes for one lane's access of up to 16, after every check.
-inline u8* locate(Warp& warp, int lane, Space space, u64 address, u32 size, Access access) {
+[[gnu::always_inline]] inline u8* locate(Warp& warp, int lane, Space space, u64 address, u32 size, Access access) {
   Block& block = *warp.block;
   if (space == Space::generic) space = space_of(address);
   if (space == Space::shared) return block.shared.access(warp, lane, address, size, access);

@@ -40,7 +40,7 @@ Operation decode_mma(Instruction& ins) {
   const Slots d = ins.operand(0), a = ins.operand(1), b = ins.operand(2), c = ins.operand(3);
   const int packed = factor.bits == 16 ? 2 : 1;
   const bool known_types =
-      ins.take_type() == factor && ins.take_type() == sum && factor.is_float() && sum == (factor == F64 ? F64 : F32);
+      ins.take_type() == factor && ins.take_type() == sum && is_factor(factor) && sum == (factor == F64 ? F64 : F32);
   const bool known_shape = shape.n == 8 && shape.k <= 16 && (factor == F64 || (shape.m == 16 && shape.k % 8 == 0));
   const bool fits = int(d.size()) == shape.m / 4 && c.size() == d.size() &&
                     int(a.size()) == shape.m * shape.k / 32 / packed && int(b.size()) == shape.k / 4 / packed;

@@ -41,7 +41,7 @@ void SharedMemory::check_reads_are_over(const Cell& cell, Warp& warp, int lane, 
   cell.check_reads_are_over(warp.timeline, lane, race_reporter(warp, lane, address, what));
 }
 
-void SharedMemory::check_generic(Warp& warp, int lane, u32 address, u32 size, Access access) {
+[[gnu::flatten]] void SharedMemory::check_generic(Warp& warp, int lane, u32 address, u32 size, Access access) {
   if (checks_async_proxy_) check_beside_async_proxy(warp, lane, address, access);
   const bool is_atomic = access == Access::atomic_read || access > Access::write;
   const Touch now = warp.touch(lane, is_atomic ? Touch::atomic : Touch::plain);

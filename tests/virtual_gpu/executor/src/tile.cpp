@@ -76,17 +76,21 @@ double& sum_of(Tile& tile, int word, int lane) {
   return tile.blocks[word / 4].c[lane / 4 + word / 2 % 2 * 8][lane % 4 * 2 + word % 2];
 }
 
-// Calls put(lane, part, value) for the one or two factors in each lane of a register.
+// Calls put(r, terms, count) with the terms that lanes 4r to 4r + 3 hold of row or column r.
 template <class F>
-void unpack_factors(const Tile& tile, Register& word, F put) {
-  for (int part = 0; part < (tile.factor.bits == 16 ? 2 : 1); part++) {
-    double values[32];
-    if (tile.factor == F16) {
-      for (int lane = 0; lane < 32; lane++) values[lane] = half_value(word[lane] >> 16 * part);
-    } else {
-      for (int lane = 0; lane < 32; lane++) values[lane] = tile.factor_value(word[lane] >> 16 * part);
-    }
-    for (int lane = 0; lane < 32; lane++) put(lane, part, values[lane]);
+void unpack_fragment(const Tile& tile, Register& word, F put) {
+  double values[64];
+  if (tile.factor == F64) {
+    for (int lane = 0; lane < 32; lane++) values[lane] = as_double(word[lane]);
+  } else {
+    u32 packed[32];
+    for (int lane = 0; lane < 32; lane++) packed[lane] = word[lane];
+    tile.unpack<32>(packed, values);
+  }
+  if (tile.factor.bits == 16) {
+    for (int r = 0; r < 8; r++) put(r, values + 8 * r, 8);
+  } else {
+    for (int r = 0; r < 8; r++) put(r, values + 4 * r, 4);
   }
 }
 
@@ -109,20 +113,19 @@ Tile& Tile::of(Type factor, int rows, int columns, int terms) {
 
 // Words go down the rows first, eight at a time, and then along the terms.
 void Tile::read_a(Warp& warp, const Slots& words) {
-  const int packed = factor.bits == 16 ? 2 : 1, halves = rows / 8;
+  const int halves = rows / 8;
   for (int word = 0; word < int(words.size()); word++) {
-    const int row = word % halves * 8, term = word / halves * 4;
-    unpack_factors(*this, warp.r[words[word]], [&](int lane, int part, double value) {
-      a[row + lane / 4][(term + lane % 4) * packed + part] = value;
+    const int first_row = word % halves * 8, run = word / halves;
+    unpack_fragment(*this, warp.r[words[word]], [&](int row, const double* values, int count) {
+      memcpy(&a[first_row + row][run * count], values, count * sizeof(double));
     });
   }
 }
 
 void Tile::read_b(Warp& warp, const Slots& words) {
-  const int packed = factor.bits == 16 ? 2 : 1;
   for (int word = 0; word < int(words.size()); word++) {
-    unpack_factors(*this, warp.r[words[word]], [&](int lane, int part, double value) {
-      b((4 * word + lane % 4) * packed + part, lane / 4) = value;
+    unpack_fragment(*this, warp.r[words[word]], [&](int column, const double* values, int count) {
+      for (int i = 0; i < count; i++) blocks[0].b[word * count + i][column] = values[i];
     });
   }
 }

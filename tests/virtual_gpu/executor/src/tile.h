@@ -8,6 +8,8 @@ struct Shape {
   explicit Shape(Instruction& ins);
 };
 
+inline bool is_factor(Type type) { return type.is_float() && type != F32 && !type.pair; }
+
 struct Tile {
   Type factor;
   int rows, columns, terms;  // at most 16, 256 and 16
@@ -20,8 +22,17 @@ struct Tile {
 
   double& b(int term, int column) { return blocks[column / 8].b[term][column % 8]; }
 
-  // Tensor cores ignore the last 13 bits of a TF32.
-  double factor_value(u64 bits) const { return value_of(factor, factor == TF32 ? bits & ~0x1fffu : bits); }
+  // The factors in some 32-bit words. Tensor cores ignore the last 13 bits of a TF32.
+  template <int WORDS>
+  void unpack(const void* words, double* __restrict values) const {
+    if (factor == TF32) {
+      for (int i = 0; i < WORDS; i++) values[i] = as_float(((const u32*)words)[i] & ~0x1fffu);
+    } else if (factor == F16) {
+      for (int i = 0; i < 2 * WORDS; i++) values[i] = half_value(((const u16*)words)[i]);
+    } else {
+      for (int i = 0; i < 2 * WORDS; i++) values[i] = as_float(u32(((const u16*)words)[i]) << 16);
+    }
+  }
 
   // These follow the manual's layouts of fragments in registers.
   void read_a(Warp& warp, const Slots& words);

@@ -40,13 +40,7 @@ void read_described(Warp& warp, const Tile& tile, u64 bits, bool transposed, int
   const int per_piece = tile.terms / 2;
   double values[8];
   const auto read = [&](u32 address) {
-    const u8* const piece = warp.block->shared.read_for_product(warp, address, warp.group.products.back().time);
-    if (tile.factor == F16) {
-      for (int i = 0; i < 8; i++) values[i] = half_value(((const u16*)piece)[i]);
-    } else {
-      for (int i = 0; i < per_piece; i++)
-        values[i] = tile.factor_value(tile.factor == TF32 ? ((const u32*)piece)[i] : ((const u16*)piece)[i]);
-    }
+    tile.unpack<4>(warp.block->shared.read_for_product(warp, address, warp.group.products.back().time), values);
   };
   for (int line = 0; line < count; line += transposed ? 8 : 1) {
     if (transposed) {
@@ -76,7 +70,7 @@ Operation start_product(Instruction& ins) {
   const Type sum = ins.take_type(), factor = ins.take_type();
   const Slots d = ins.operand(0), a = ins.operand(1);
   const bool in_registers = a.size() == 4, may_transpose = factor.bits == 16;
-  const bool known_types = sum == F32 && ins.take_type() == factor && factor.is_float() && factor != F64;
+  const bool known_types = sum == F32 && ins.take_type() == factor && is_factor(factor) && factor != F64;
   const bool known_shape = shape.m == 64 && shape.n % 8 == 0 && shape.n <= 256 && shape.k * factor.bits == 256;
   const size_t operands = 6 + (may_transpose ? 2 - in_registers : 0);
   if (!known_types || !known_shape || int(d.size()) != shape.n / 2 || ins.operands.size() != operands) unsupported();
