@@ -1,6 +1,6 @@
-// Small routines for blocks of 64 threads, each correct unless `bug` is set. A line that the checker must name is marked
-// with the routine's name. `in` and `out` hold 256 words, and shared memory too. `spare` has 16 for each
-// thread. A correct routine writes out[t] = in[t ^ 1] for t < 64.
+// Small routines for blocks of 64 threads, each correct unless `bug` is set. A line that the executor must name is
+// marked with the routine's name. `in`, `out` and shared memory hold 256 words, and `spare` 16 for each thread.
+// A correct routine writes out[t] = in[t ^ 1] for t < 64.
 #include "vector.cuh"
 
 struct Params { int routine, bug; };
@@ -28,6 +28,9 @@ planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
       break;
     }
     case parameter_past_the_end: seen = (&p.bug)[bug]; break;  // parameter_past_the_end
+    case write_to_a_parameter:
+      asm volatile("st.u32 [%0], 0;" ::"l"(bug ? &p.bug : own) : "memory");  // write_to_a_parameter
+      break;
     case write_of_another_block: out[64 + t + (bug ? 0 : 64 * blockIdx.x)] = t; break;  // write_of_another_block
     case read_of_another_block:
       if (blockIdx.x == 0) seen = out[64 + t];
@@ -122,17 +125,22 @@ planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
     case too_few_at_a_barrier:
       asm volatile("bar.sync 1, %0;" ::"r"(64 + 32 * bug) : "memory");  // too_few_at_a_barrier
       break;
+    case no_such_barrier: asm volatile("bar.sync %0, 64;" ::"r"(15 + bug) : "memory"); break;  // no_such_barrier
+    case barrier_for_part_of_a_warp:
+      asm volatile("bar.sync 1, %0;" ::"r"(64 - bug) : "memory");  // barrier_for_part_of_a_warp
+      break;
     case trap:
       if (bug) __trap();  // trap
       break;
     case endless_loop:
-      for (const long long start = clock64(); clock64() - start < (bug ? 1ll << 60 : 1 << 28);) continue;  // endless_loop
+      for (const i64 end = clock64() + (1ll << (bug ? 60 : 28)); clock64() < end;) continue;  // endless_loop
       break;
     case lane_misses_a_shuffle:
       if (!bug || t != 5) value = shuffle_xor(t, 1);  // lane_misses_a_shuffle
       __syncthreads();
       break;
     case mask_without_caller: __syncwarp(~0u << bug); break;  // mask_without_caller
+    case shuffle_without_caller: value = __shfl_xor_sync(~0u << bug, t, 1); break;  // shuffle_without_caller
     case lane_exits_before_mma: {
       if (bug && t == 5) return;
       float c[4] = {};
@@ -165,6 +173,10 @@ planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
       break;
     case copy_past_the_end:
       ptx::copy_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug);  // copy_past_the_end
+      break;
+    case copy_of_too_much:
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+                   ::"r"(unsigned(__cvta_generic_to_shared(shared + t))), "l"(in), "r"(4 + bug));  // copy_of_too_much
       break;
     case misaligned_copy: ptx::copy_async<8>(shared + 2 * t, in + bug, true); break;  // misaligned_copy
     case misaligned_matrix:

@@ -16,8 +16,10 @@ INLINE void produce(const ptx::TensorMap& map, u8* data, ptx::Barrier* full, ptx
   for (int step = 0; step < STEPS + (bug == copy_left_behind); step++) {
     if (bug != stage_not_awaited_empty) wait_for_ever(empty, ~step & 1);
     ptx::arrive_expecting(full, BYTES + 16 * (bug == too_many_bytes_expected) - 16 * (bug == too_few_bytes_expected));
+    if (bug == too_many_bytes_to_count) ptx::arrive_expecting(empty, 1 << 20);
     if (bug == too_many_arrivals) ptx::arrive(full);
     const int at[] = {0, 0, 64 * step};
+    if (bug == map_of_another_rank) ptx::load_box(data, &map, full, {0, 0, 0, 0});
     for (int i = 0; i <= (bug == copy_repeated); i++) ptx::load_box(data, &map, full, at);
   }
 }
@@ -28,7 +30,7 @@ planted_pipeline(const __grid_constant__ ptx::TensorMap map, float* out, const i
   u8* const data = shared_memory + (bug == misaligned_stage ? 0 : -ptx::shared_address(shared_memory) & 1023);
   ptx::Barrier *const full = reinterpret_cast<ptx::Barrier*>(data + BYTES), *const empty = full + 1;
   if (t == 0) {
-    ptx::init_barrier(full, 1), ptx::init_barrier(empty, 4 + (bug == arrival_missing));
+    ptx::init_barrier(full, bug != no_arrivals), ptx::init_barrier(empty, 4 + (bug == arrival_missing));
     if (bug != unpublished_barrier) ptx::publish_barriers();
     if (bug == barrier_overwritten) data[BYTES] = 0;
     if (bug == copy_over_an_unfenced_write) data[0] = 0;
@@ -42,13 +44,15 @@ planted_pipeline(const __grid_constant__ ptx::TensorMap map, float* out, const i
   }
 
   if (bug == too_many_registers) ptx::grow_registers<248>();
+  else if (bug == registers_grow_downward) ptx::grow_registers<96>();
   else ptx::grow_registers<240>();
   const u64 tile = ptx::shared_address(data) / 16 | 64ull << 32 | 1ull << 62;
   const auto release = [&] { if (t % 32 == 0) ptx::arrive(empty); };
   float d[16] = {}, seen = 0;
   ROLLED for (int step = 0; step < STEPS; step++) {
     const bool hurries = bug == product_before_the_copy;
-    if (bug != stage_not_awaited_full && !hurries) wait_for_ever(full, (step + (bug == wrong_parity)) & 1);
+    const unsigned parity = bug == not_a_parity ? 2 : (step + (bug == wrong_parity)) & 1;
+    if (bug != stage_not_awaited_full && !hurries) wait_for_ever(full, parity);
 
     // One thread rewrites a byte as it is, for the products to read.
     if (t == 128 && !hurries) *static_cast<volatile u8*>(data) = u8(*static_cast<volatile u8*>(data));

@@ -16,6 +16,7 @@ COMPLAINTS = {
     "struct_past_the_end": "out of bounds: read of 4 bytes",
     "local_past_the_end": "out of bounds: write .* byte 256 of 256 of local memory",
     "parameter_past_the_end": "out of bounds: read .* of the parameters",
+    "write_to_a_parameter": "write to the parameters",
     "write_of_another_block": "race: write .* of another block writes",
     "read_of_another_block": "race: write .* of another block reads",
     "global_race_in_a_block": "race: read .* of this block writes",
@@ -40,16 +41,20 @@ COMPLAINTS = {
     "read_beside_atomics": "race: read .* writes",
     "different_barriers": "divergence: other threads wait at the barrier",
     "too_few_at_a_barrier": "deadlock",
+    "no_such_barrier": "no barrier 16",
+    "barrier_for_part_of_a_warp": "bad or changing count",
     "trap": "trap",
     "endless_loop": "step limit",
     "lane_misses_a_shuffle": "deadlock.* lanes 0xffffffdf of warp 0",
     "mask_without_caller": "divergence: the mask",
+    "shuffle_without_caller": "divergence: the mask",
     "lane_exits_before_mma": "divergence: the instruction needs all 32 lanes",
     "wait_leaves_a_copy": "in flight",
     "copy_never_committed": "in flight",
     "barrier_before_the_wait": "race: read",
     "copy_over_a_read": "race: write .* reads",
     "copy_past_the_end": "out of bounds: read of 16 bytes",
+    "copy_of_too_much": "source size of 5",
     "misaligned_copy": "misaligned read of 8 bytes",
     "misaligned_matrix": "misaligned read of 16 bytes at shared",
     "uninitialised_matrix": "uninitialised read",
@@ -58,11 +63,11 @@ COMPLAINTS = {
 ROUTINES = numbered(COMPLAINTS)
 
 
-def run_planted(routine, bug):
+def run_planted(routine, bug, **options):
     given, out, spare = (aligned(np.arange(size, dtype=np.int32)) for size in (256, 256, 2048))
     arguments = given, out, spare, np.int32([ROUTINES[routine], bug]).tobytes()
-    launch(compiled("planted", **ROUTINES), "planted", ([2], 64, 1024), arguments, step_limit=10**6)
-    return out[:64]
+    module = compiled("planted", **ROUTINES)
+    return out[:64], launch(module, "planted", ([2], 64, 1024), arguments, step_limit=10**6, **options)
 
 
 @pytest.mark.parametrize("routine", COMPLAINTS)
@@ -74,4 +79,14 @@ def test_a_planted_bug_is_traced_to_its_line(routine):
 
 @pytest.mark.parametrize("routine", COMPLAINTS)
 def test_its_clean_twin_passes(routine):
-    assert np.array_equal(run_planted(routine, bug=0), np.arange(64) ^ 1)
+    assert np.array_equal(run_planted(routine, bug=0)[0], np.arange(64) ^ 1)
+
+
+def test_matrix_loads_and_products_are_counted():
+    loading, multiplying = (
+        run_planted(routine, bug=0, count=True)[1] for routine in ("matrix_of_other_lanes", "lane_exits_before_mma")
+    )
+    (loads,) = (counts for line, counts in loading.by_line().items() if line.startswith("ptx.cuh"))
+    warps, matrices = 4, 4
+    assert loads.wavefronts == loads.ideal_wavefronts == warps * matrices
+    assert (loading.mmas, multiplying.mmas) == (0, warps)
