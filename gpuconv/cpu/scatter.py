@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,8 @@ def _add_tile(total: np.ndarray, tile: np.ndarray, tile_axes: Sequence[TileAxis]
             if not isinstance(cells, slice) and not isinstance(targets, slice):
                 order = cells.argsort(kind="stable")
                 cells, firsts = np.unique(cells[order], return_index=True)
-                part = np.add.reduceat(part.take(targets[order], axis), firsts, axis, total.dtype)
+                key: Any = (..., targets[order], *[slice(None)] * (-1 - axis))  # `take` would copy all of `part` first
+                part = np.add.reduceat(part[key], firsts, axis, total.dtype)
             distinct.append(cells)
         target, to = outer(total, distinct)
         target[to] += outer(part, [c if isinstance(c, np.ndarray) else slice(None) for c in distinct])[0]

@@ -89,6 +89,7 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.forward, (4, 1, 256, 256), [axis(14, 3, before=1)] * 2, "im2col"),
         (Pass.forward, (1, 1, 1, 1), [axis(10**5, 101)], "Toeplitz"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(10**5, 64, 2)], "phases"),
+        (Pass.backward_weight, (1, 512, 1, 1), [axis(14, 13, before=6)] * 2, "flat im2col"),
         (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
         (Pass.backward_input, (4, 96, 1, 1), [axis(56, 5, 2, before=2)] * 2, "merged phases"),
         (Pass.backward_input, (4, 1, 3, 64), [axis(224, 7, 2, before=3)] * 2, "flat col2im"),

@@ -58,6 +58,10 @@ LARGE = {
         lambda: g.conv(ones(1, 10**5, 4, 4, **C16), ones(10**5, 1, 3, 3, **C16), padding=1, groups=10**5),
         9,
     ),
+    "flat im2col, weight gradient": (
+        lambda: g.conv_backward_weight(*[ones(1, 400, 28, 28, **C16)] * 2, (400, 40, 3, 3), padding=1, groups=10),
+        784,
+    ),
     "flat col2im": (
         lambda: g.conv_backward_input(ones(1, 1200, 4, 4, **I8), ones(1200, 1200, 3, 3, **I8), (1, 1200, 9, 9), 2),
         4800,

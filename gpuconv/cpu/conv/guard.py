@@ -9,6 +9,8 @@ from math import isfinite
 
 import numpy as np
 
+from gpuconv.cpu import scratch
+
 
 def guarded(multiply: Callable[[], np.ndarray], data: np.ndarray, plainly: Callable[[], np.ndarray]) -> np.ndarray:
     """The sums of one block. `multiply` reads the scratch array `data`; `plainly` is slower, but has no such zeros.
@@ -16,10 +18,12 @@ def guarded(multiply: Callable[[], np.ndarray], data: np.ndarray, plainly: Calla
     Results that no NaN or infinity reaches still come from `multiply`, so they keep their usual bits.
     """
     sums = multiply()
-    if isfinite(np.vdot(sums, sums).real):
+    run = sums.ravel("K")
+    if isfinite(np.vdot(run, run).real):  # the quickest check of every element
         return sums
     plain = plainly()
-    np.nan_to_num(data, copy=False, posinf=0, neginf=0)
+    finite = np.isfinite(data, out=scratch.empty_like(data, np.dtype(bool)))
+    np.copyto(data, 0, where=np.logical_not(finite, out=finite))
     sums = multiply()
     np.copyto(sums, plain, where=~(np.isfinite(plain) & np.isfinite(sums)))
     return sums

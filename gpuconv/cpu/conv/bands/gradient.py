@@ -45,7 +45,7 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, block: Blocking, a
     def multiply() -> np.ndarray:
         for left, right, out in products:
             np.matmul(left, right, out=out)
-        sums = np.matmul(ones, by_position)
+        sums = np.matmul(ones, by_position, out=scratch.empty((groups, shape[0], shape[2]), x.dtype))
         return sums.reshape(groups, terms, filters).swapaxes(1, 2) if transposed else sums.reshape(-1, filters, terms)
 
     def without_false_windows() -> np.ndarray:
