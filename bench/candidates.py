@@ -9,9 +9,9 @@ from bench.planning import plan_case, precompile
 from bench.race import Contender
 from bench.records import Record
 from gpuconv.geometry.dtypes import Array
-from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.program import Program
+from gpuconv.gpu.runtime.program import Program
+from gpuconv.gpu.runtime.protocol import Device
 
 
 class Candidates:

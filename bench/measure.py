@@ -22,7 +22,7 @@ from bench.networks import NetworkCase
 from bench.planning import plan_case, precompile
 from bench.race import TOLERANCES, Contender, Race, run_race
 from bench.records import OURS, TUNED, Record
-from gpuconv.gpu import tuner
+from gpuconv.gpu.runtime import tuner
 
 _DEPTH_ALLOWANCE = 10  # rounding adds up over a network's layers
 _CASES_COMPILED_TOGETHER = 24  # enough to keep every core busy, and few enough that a run cut short has results

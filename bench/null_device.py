@@ -10,10 +10,10 @@ from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.card import Card
-from gpuconv.gpu.device import Device, LoadedKernel
+from gpuconv.gpu.device import Card
 from gpuconv.gpu.plan import Kernel
-from gpuconv.gpu.probation import Probation
+from gpuconv.gpu.runtime.probation import Probation
+from gpuconv.gpu.runtime.protocol import Device, LoadedKernel
 
 H100 = Card("NVIDIA H100", 90, 132, 227 << 10, 80 << 30, (13, 0))
 _POINTERS = count(1 << 40, 1 << 40)

@@ -11,7 +11,7 @@ from bench.nvrtc import compile_text
 from bench.planning import plan_case
 from bench.tables import microseconds, table
 from gpuconv.gpu.plan import Kernel
-from gpuconv.gpu.source import source
+from gpuconv.gpu.runtime.source import source
 
 
 def warm_seconds(case: Case) -> float:

@@ -13,9 +13,9 @@ from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu import planner
-from gpuconv.gpu.card import Card
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.device import Card
 from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.runtime.protocol import Device
 from gpuconv.gpu.tensor import Tensors
 
 Maker = Callable[[Shape, DType], Array]

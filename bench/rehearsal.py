@@ -16,7 +16,7 @@ from bench.measure import Options, measure
 from bench.networks import NetworkCase
 from bench.outcomes import record_all
 from bench.records import OURS, TUNED, Record
-from gpuconv.gpu import tuner
+from gpuconv.gpu.runtime import tuner
 
 _CELLS = 50_000
 

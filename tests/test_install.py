@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 PLAN_AND_FALL_BACK = """
 import sys, warnings
 import gpuconv
-from gpuconv.gpu.source import unspecialised
+from gpuconv.gpu.runtime.source import unspecialised
 
 assert gpuconv.__file__.startswith(sys.argv[1]), gpuconv.__file__
 for name in sys.argv[2:]:
@@ -29,7 +29,7 @@ def python(*args, **options):
 
 
 def _assert_finds_its_kernels(home, **options):
-    entry_points = [path.stem for path in (ROOT / "kernels").glob("*.cu")]
+    entry_points = [path.stem for path in (ROOT / "kernels").glob("*/*.cu")]
     said = python("-c", PLAN_AND_FALL_BACK, home, *entry_points, **options)
     assert said.startswith("[21. 32.] gpuconv is running on NumPy")
     assert "NVIDIA" in said  # the test extra installs CuPy, so a GPU is what is missing
@@ -52,8 +52,8 @@ def test_an_install_has_every_kernel_and_runs_the_example(kind, tmp_path):
     python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-compile", "--target", site, source)
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"gpuconv"}
     assert (site / "gpuconv/py.typed").exists()
-    kernels = sorted(path.name for path in (ROOT / "kernels").iterdir())
-    assert sorted(path.name for path in (site / "gpuconv/kernels").iterdir()) == kernels
+    kernels = sorted(path.parts[-2:] for path in (ROOT / "kernels").glob("*/*"))
+    assert sorted(path.parts[-2:] for path in (site / "gpuconv/kernels").glob("*/*")) == kernels
 
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}}
     _assert_finds_its_kernels(site, **away)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gpuconv.gpu.source import read
+from gpuconv.gpu.runtime.source import read
 from tests.probes.probes import PROBES
 from tests.probes.run import FOLDER, KERNEL, record, run_probe, wrong_lanes
 from tests.support.cards import A100, T4
@@ -23,7 +23,9 @@ def test_a_probe_gives_the_expected_bits(gpu, name):
 
 
 def test_no_wrapper_lacks_a_probe():
-    defined = re.findall(r"^(?:__device__ inline [\w ]+ (\w+)\(|GPUCONV_\w+\((\w+),)", read("ptx.cuh"), re.MULTILINE)
+    defined = re.findall(
+        r"^(?:__device__ inline [\w ]+ (\w+)\(|GPUCONV_\w+\((\w+),)", read("common/ptx.cuh"), re.MULTILINE
+    )
     probed = re.findall(r"ptx::(\w+)", (FOLDER / "probe.cu").read_text())
     assert {function or made for function, made in defined} == set(probed)
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from bench import records
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.runtime.protocol import Device
 
 
 def record_probes(device: Device, results: Path) -> int:
@@ -19,6 +19,6 @@ def record_probes(device: Device, results: Path) -> int:
 
 
 if __name__ == "__main__":
-    from gpuconv.gpu.cupy_device import CupyDevice
+    from gpuconv.gpu.runtime.cupy_runtime import CupyDevice
 
     raise SystemExit(record_probes(CupyDevice(), Path(sys.argv[1])))

@@ -17,10 +17,10 @@ from bench.overhead import compile_seconds
 from bench.planning import Maker, Planned, plan_call, plan_case
 from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import FLOAT32, INT64
-from gpuconv.gpu.card import Card
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.device import Card
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.program import Program
+from gpuconv.gpu.runtime.program import Program
+from gpuconv.gpu.runtime.protocol import Device
 from gpuconv.gpu.tensor import Tensors
 
 _CELLS = 200_000

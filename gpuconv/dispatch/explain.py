@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import changed
-from gpuconv.gpu.card import Card
+from gpuconv.gpu.device import Card
 from gpuconv.gpu.plan import Plan
 
 

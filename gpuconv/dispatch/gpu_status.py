@@ -5,7 +5,7 @@ import os
 import warnings
 from typing import NamedTuple
 
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.runtime.protocol import Device
 
 
 class FallbackWarning(UserWarning):
@@ -24,9 +24,9 @@ def find() -> Status:
     global found
     if found is None:
         try:
-            from gpuconv.gpu import cupy_device, installation
+            from gpuconv.gpu.runtime import cupy_runtime, installation
 
-            found = Status(cupy_device.CupyDevice(), installation.obstacle())
+            found = Status(cupy_runtime.CupyDevice(), installation.obstacle())
         except Exception as error:  # a broken CuPy raises more than ImportError
             missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
             cause = "CuPy is not installed" if missing else f"loading CuPy failed ({error})"

@@ -14,11 +14,12 @@ from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu import planner, tuner
-from gpuconv.gpu.device import Device
+from gpuconv.gpu import planner
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.probation import Probation
-from gpuconv.gpu.program import Program
+from gpuconv.gpu.runtime import tuner
+from gpuconv.gpu.runtime.probation import Probation
+from gpuconv.gpu.runtime.program import Program
+from gpuconv.gpu.runtime.protocol import Device
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 from gpuconv.gpu.tensor_map import TensorMapRefused
 

@@ -21,7 +21,7 @@ from gpuconv.dispatch.overlap import is_private
 from gpuconv.dispatch.settings import Backend, Settings
 from gpuconv.dispatch.weights import for_upload, noting_lists
 from gpuconv.geometry.dtypes import Array
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.runtime.protocol import Device
 
 
 def _adopt_out(out: Any, first: Array, call: Call) -> Array:

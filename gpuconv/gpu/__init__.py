@@ -1,1 +1,1 @@
-"""Plans problems as kernel launches and runs them. Only `cupy_device` and `installation` import CuPy."""
+"""Plans problems as kernel launches, with a folder for each family in kernels/. `runtime` runs the plans."""

@@ -1,85 +1,78 @@
-"""What runs plans."""
+"""What planning knows of a GPU: its limits, and rough rates for ranking plans."""
 
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
-import numpy as np
+from gpuconv.geometry.window import ceil_div
 
-from gpuconv.geometry.dtypes import Array, DType
-from gpuconv.geometry.window import Shape
-from gpuconv.gpu.card import Card
-from gpuconv.gpu.plan import Kernel
-from gpuconv.gpu.tensor_map import TensorMap
-
-Lender = Callable[[int], tuple[int, object]]  # from a size in bytes to an address and the object that owns it
+MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every card
+CLOCK = 1.7e9
+LAUNCH_SECONDS = 2.5e-6
+ROUND_TRIP = 700  # clocks, to memory and back
+CACHE_BYTES_PER_CLOCK = 32  # from the L2 cache into one multiprocessor
 
 
-class LoadedKernel(Protocol):
-    def __call__(self, grid: Shape, block: Shape, args: tuple[Any, ...], *, shared_mem: int) -> None: ...
+class Unit(Enum):
+    fma32 = auto()
+    fma64 = auto()
+    mma16 = auto()
+    mma_tf32 = auto()
+    mma64 = auto()
 
 
-class Device(Hashable, Protocol):
-    """The GPUs of this process. Methods act on the current GPU and its current stream.
+# Per multiprocessor and clock: multiply-adds in Unit's order, then bytes of device memory.
+# From datasheets, with mma.sync at 62% of Hopper's peak. Not fitted to measurements.
+_RATES = {
+    75: (64, 2, 0, 0, 0, 5.0),
+    80: (64, 32, 1024, 512, 64, 9.0),
+    86: (128, 2, 256, 128, 2, 4.5),
+    90: (128, 64, 1270, 635, 128, 13.4),
+    120: (128, 2, 256, 128, 2, 5.5),
+}
 
-    Its arrays have `shape`, `strides`, `dtype`, `transpose`, `data.ptr` and `data.device_id`, as CuPy's do.
-    """
 
-    array_type: type
+def overlapped(clocks: Sequence[float]) -> float:
+    """The time of work that keeps several units busy for so many clocks each: mostly the slowest one's."""
+    return 0.8 * max(clocks) + 0.2 * sum(clocks)
 
-    def current(self) -> int: ...
 
-    def using(self, index: int) -> AbstractContextManager[Any]:
-        """Makes a GPU the current one in this thread."""
+@dataclass(frozen=True, slots=True)
+class Card:
+    name: str
+    arch: int  # 90 for compute capability 9.0
+    multiprocessors: int
+    shared_bytes: int  # the most that one block can have
+    memory_bytes: int
+    nvrtc: tuple[int, int]
 
-    def stream(self) -> int:
-        """The current stream's handle."""
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has Ampere's mma.sync shapes, ldmatrix and cp.async."""
+        return self.arch >= 80
 
-    def borrowing(self, stream: int, lend: Lender) -> AbstractContextManager[None]:
-        """The block runs on another library's stream, and takes all new memory from that library."""
+    def allows(self, blocks: int, threads: int, shared_bytes: int) -> bool:
+        return blocks <= MOST_BLOCKS and threads <= MOST_THREADS and shared_bytes <= self.shared_bytes
 
-    def joined(self, stream: int) -> AbstractContextManager[None]:
-        """The block's work follows what `stream` has been given so far, and precedes what it is given afterwards."""
+    @property
+    def _rates(self) -> tuple[float, ...]:
+        return _RATES[max((arch for arch in _RATES if arch <= self.arch), default=75)]
 
-    def synchronize(self) -> None:
-        """Waits for the current stream."""
+    def multiply_adds(self, unit: Unit) -> float:
+        """Per second, on one multiprocessor."""
+        return self._rates[unit.value - 1] * CLOCK
 
-    def card(self) -> Card: ...
+    @property
+    def bandwidth(self) -> float:
+        """Bytes per second, for the whole card."""
+        return self._rates[-1] * self.multiprocessors * CLOCK
 
-    def empty(self, shape: Shape, dtype: DType) -> Array: ...
+    def resident_blocks(self, threads: int, shared_bytes: int, registers: int) -> int:
+        """Blocks that one multiprocessor runs at a time."""
+        by_memory = (self.shared_bytes + 1024) // (shared_bytes + 1024)
+        return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
 
-    def transient(self, shape: Shape, dtype: DType) -> Array:
-        """Like `empty`, for an array that is dropped as soon as the work on it has been launched."""
-
-    def upload(self, array: np.ndarray) -> Array: ...
-
-    def download(self, array: Array) -> np.ndarray:
-        """Of any view on any GPU, however it is aligned."""
-
-    def from_dlpack(self, source: Any) -> Array:
-        """Shares GPU memory. The current stream waits for an array's owner, but not for a bare capsule's."""
-
-    def gpu_at(self, address: int) -> int | None:
-        """None if CUDA does not know this memory."""
-
-    def view_at(
-        self, address: int, gpu: int, owner: object, shape: Shape, dtype: DType, strides: Shape | None
-    ) -> Array:
-        """An array on memory that `owner` keeps alive. No strides mean C order."""
-
-    def copy(self, destination: Array, source: Array) -> None:
-        """Between two arrays of one shape and dtype, however they are aligned."""
-
-    def extremes(self, array: Array) -> tuple[int, int] | None:
-        """The least and greatest integer. Waits for the GPU, so gives None under graph capture."""
-
-    def capturing(self) -> bool: ...
-
-    def load(self, kernel: Kernel, shared_bytes: int) -> LoadedKernel:
-        """Compiles a kernel, or finds it compiled."""
-
-    def tensor_map(self, wanted: TensorMap, address: int) -> np.void:
-        """The kernel argument that describes a buffer at `address`."""
-
-    def seconds(self, work: Callable[[], object]) -> float:
-        """The time that the launches of `work` take on the GPU."""
+    def seconds(self, blocks: int, block_seconds: float, memory_bytes: float) -> float:
+        """A launch's estimated time, when each block keeps a multiprocessor busy for `block_seconds`."""
+        busy, moving = ceil_div(blocks, self.multiprocessors) * block_seconds, memory_bytes / self.bandwidth
+        return LAUNCH_SECONDS + max(busy, moving) + 0.15 * min(busy, moving)

@@ -25,7 +25,7 @@ Constant = bool | int | Enum | DType | Template | tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """`kernels/<name>.cu`, whose entry point is `name`, with what is fixed when it compiles.
+    """`kernels/<family>/<name>.cu`, whose entry point is `name`, with what is fixed when it compiles.
 
     A dtype or `Template` becomes a type alias, and anything else a constexpr. `index_t` is always among them.
     """

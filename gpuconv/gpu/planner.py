@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem
-from gpuconv.gpu.card import Card
+from gpuconv.gpu import columns, convolution, pool
+from gpuconv.gpu.device import Card
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.schedules import columns, convolution, pooling
 from gpuconv.gpu.tensor import Tensors
 
 # Keeps a layer on the same few kernels as its batch and image size vary.
@@ -22,7 +22,7 @@ def _offered(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
         case Columns():
             return columns.plans(problem, tensors, card)
         case _:
-            return pooling.plans(problem, tensors, card)
+            return pool.plans(problem, tensors, card)
 
 
 def _plans(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:

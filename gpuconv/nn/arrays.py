@@ -16,7 +16,7 @@ from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.runtime.protocol import Device
 
 
 def device() -> Device:

@@ -96,7 +96,7 @@ def test_without_a_gpu_the_command_compiles_and_times_one_family_on_the_cpu(tmp_
 def test_the_tiny_plans_reach_every_kernel_file():
     reached = {launch.kernel.name for tiny in tiny_plans.tiny_plans(FAMILIES, H100) for launch in tiny.plan.launches}
     # Only a trial launches `compare`.
-    assert reached | {"compare"} == {path.stem for path in (ROOT / "kernels").glob("*.cu")}
+    assert reached | {"compare"} == {path.stem for path in (ROOT / "kernels").glob("*/*.cu")}
 
 
 def test_a_rehearsal_has_a_layer_of_every_family():

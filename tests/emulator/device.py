@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from gpuconv.gpu.card import Card
+from gpuconv.gpu.device import Card
 from gpuconv.gpu.plan import Kernel
-from gpuconv.gpu.source import source
+from gpuconv.gpu.runtime.source import source
 from gpuconv.gpu.tensor_map import TensorMap, encode
 from tests.emulator import compiler
 from tests.emulator.array import DeviceArray, poisoned

@@ -3,7 +3,7 @@
 import pytest
 
 import gpuconv
-from gpuconv.gpu.schedules import blocking, fold
+from gpuconv.gpu.common import blocking, fold
 from tests.support.convolutions import PASSES, Layer
 from tests.support.planning import phantom, plans
 
@@ -28,7 +28,7 @@ def test_partial_sums_in_boxes(gpu, monkeypatch, direction):
     monkeypatch.setattr(blocking, "PARTIAL_BYTES", 30_000)
     case = Layer((3, 64, 7, 8), (48, 32, 3, 3), padding=1, groups=2).case(direction, last="xwy")
     for plan in case.check_plans(gpu, lambda plan: plan.label.endswith(", split")):
-        assert launches(plan, "sum_slots") > 1
+        assert launches(plan, "split_k_reduce") > 1
         assert plan.scratch["partials"] <= 30_000
 
 

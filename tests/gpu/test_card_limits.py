@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import gpuconv
 from gpuconv.gpu import planner
-from gpuconv.gpu.card import Card
+from gpuconv.gpu.device import Card
 from tests.support.cards import CARDS, GTX1080, H100
 from tests.support.planning import phantom, plans
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuconv.gpu.schedules.depthwise import launches
+from gpuconv.gpu.depthwise import launches
 from tests.support.cards import H100, T4
 from tests.support.convolutions import PASSES, Layer, relative_error
 

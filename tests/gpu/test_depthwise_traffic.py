@@ -11,9 +11,9 @@ import pytest
 
 from bench.cases import GPU_CASES, NHWC
 from bench.planning import plan_case
-from gpuconv.gpu.schedules import depthwise
-from gpuconv.gpu.schedules.depthwise.launches import plan_for
-from gpuconv.gpu.schedules.depthwise.tiling import Tiling
+from gpuconv.gpu import depthwise
+from gpuconv.gpu.depthwise.launches import plan_for
+from gpuconv.gpu.depthwise.tiling import Tiling
 from tests.support.reduced import in_files
 from tests.support.sources import edited
 from tests.virtual_gpu.executor import total

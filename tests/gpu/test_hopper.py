@@ -113,7 +113,7 @@ def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflic
     (plan,) = best_plan(gpu, case)
     assert ("relaid y" in plan.scratch) == copied
     (counters,) = (found for found, launch in zip(gpu.counters, plan.launches) if launch.maps)
-    reads = total(counts for line, counts in counters.by_line().items() if "mapped_tile.cuh" in line)
+    reads = total(counts for line, counts in counters.by_line().items() if "tma_tile.cuh" in line)
     assert reads.wavefronts == reads.ideal_wavefronts > 0
 
 
@@ -126,7 +126,7 @@ def test_a_large_y_may_be_copied_once_but_not_split(precision, offered):
 
 def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(gpu):
     case = Layer((9, 96, 7, 9), (192, 32, 1, 1), groups=3).case("backward_weight", np.float16, last="xwy")
-    with patch("gpuconv.gpu.schedules.blocking.PARTIAL_BYTES", 40_000):
+    with patch("gpuconv.gpu.common.blocking.PARTIAL_BYTES", 40_000):
         case.check_plans(gpu, lambda plan: sum(bool(launch.maps) for launch in plan.launches) > 1)
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpuconv.gpu.source import read
+from gpuconv.gpu.runtime.source import read
 from tests.probes.hopper import PROBES
 from tests.probes.run import FOLDER
 from tests.support.nvrtc import compile_kernel
@@ -12,7 +12,7 @@ from tests.support.sources import kernels_from
 
 
 def test_no_wrapper_lacks_a_probe():
-    text = read("ptx_hopper.cuh")
+    text = read("hopper/ptx_hopper.cuh")
     defined = {*re.findall(r"__device__ inline \w+ (\w+)\(", text), "wgmma_f16", "wgmma_bf16"}
     assert defined | {"TensorMap", "Barrier"} == set(
         re.findall(r"ptx::(\w+)", (FOLDER / "hopper_probe.cu").read_text())

@@ -19,7 +19,7 @@ ARCHS = {12: (50, 52, 53, 61, 70, 75, 80, 90), 13: (75, 80, 90, 110)}
 @pytest.fixture
 def installation(cupy, monkeypatch):
     """The module, in a process that has yet to look for its GPU."""
-    from gpuconv.gpu import installation
+    from gpuconv.gpu.runtime import installation
 
     monkeypatch.setattr(gpu_status, "found", None)
     return installation

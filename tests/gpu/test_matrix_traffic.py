@@ -10,7 +10,7 @@ from tests.support.cards import H100_WITHOUT_WGMMA
 from tests.support.reduced import activation_bytes, count, in_files
 
 _STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")
-_MAIN_LOOPS = ("patch_gradient.cu", "patch_gemm.cu", "tile_loader.cuh", "mma_multiplier.cuh")
+_MAIN_LOOPS = ("patch_gradient.cu", "patch_gemm.cu", "tile_loader.cuh", "warp_mma.cuh")
 
 
 def cases(wanted):
@@ -28,7 +28,7 @@ def test_batch_one_takes_one_launch(case):
 
 
 def assert_no_conflicts(counters):
-    outside = ("patch.cuh", "sum_tile.cuh")  # the patch's transposing stores, and the epilogue
+    outside = ("patch.cuh", "accumulator_tile.cuh")  # the patch's transposing stores, and the epilogue
     main = in_files(counters, *_MAIN_LOOPS, but=outside)
     assert main.wavefronts == main.ideal_wavefronts > 0
 

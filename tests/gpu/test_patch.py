@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.gpu.params import pack
-from gpuconv.gpu.schedules.patch import gradient
+from gpuconv.gpu.patch import gradient
+from gpuconv.gpu.runtime.params import pack
 from tests.support.cards import H100
 from tests.support.convolutions import PASSES, Layer, relative_error
 from tests.support.planning import phantom, plans

@@ -7,7 +7,7 @@ import pytest
 
 import gpuconv
 from gpuconv.gpu.plan import SCRATCH_BYTES
-from gpuconv.gpu.schedules.pooling import general, unpool
+from gpuconv.gpu.pool import general, unpool
 from tests.gpu.pool_oracle import (
     BFLOAT16,
     Adaptive,

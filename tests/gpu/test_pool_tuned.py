@@ -8,7 +8,7 @@ import pytest
 import gpuconv
 from bench.cases import GPU_CASES
 from bench.planning import plan_case
-from gpuconv.gpu.schedules.pooling import stream
+from gpuconv.gpu.pool import sliding
 from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
@@ -94,14 +94,14 @@ def test_other_windows(gpu, reduction, pool, dtype, shape, layout):
     ],
 )
 def test_tiles_that_cut_each_axis(gpu, monkeypatch, pool, shape):
-    monkeypatch.setattr(stream, "_TILE_BYTES", (2000, 4500))
+    monkeypatch.setattr(sliding, "_TILE_BYTES", (2000, 4500))
     ran = check(gpu, "max", pool, small_integers(shape, np.float16), where=labelled("staged"))
     assert max(plan.launches[0].blocks for plan in ran) > shape[0]
 
 
 @pytest.mark.parametrize("schedule", ["along rows", "staged"])
 def test_wide_indices(gpu, monkeypatch, schedule):
-    monkeypatch.setattr(stream, "index_type", lambda *magnitudes: np.dtype(np.int64))
+    monkeypatch.setattr(sliding, "index_type", lambda *magnitudes: np.dtype(np.int64))
     check(gpu, "max", OVERLAPPING, small_integers((1, 3, 9, 8), np.float16), where=labelled(schedule))
 
 
@@ -175,7 +175,7 @@ def test_a_benchmark_runs_on_its_tuned_schedule(case):
     (launch,) = plan_case(case).plans[0].launches
     kernel = launch.kernel
     if case.layer.name == "global_avg":
-        assert kernel.name in ("pool_whole", "pool_spread")
+        assert kernel.name in ("pool_global", "pool_global_backward")
     elif case.layout == "nhwc":
         assert kernel["CHANNELS"] * kernel["T"].itemsize >= 8
     else:
@@ -241,5 +241,5 @@ def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts
     assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * small.bytes
     assert counts.wavefronts <= 1.02 * counts.ideal_wavefronts
     if counts.wavefronts:
-        in_walk = in_files(counts, "pool_view.cuh")
+        in_walk = in_files(counts, "plane_view.cuh")
         assert 0 < in_walk.wavefronts == in_walk.ideal_wavefronts

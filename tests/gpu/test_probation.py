@@ -13,9 +13,10 @@ import torch
 
 import gpuconv
 from gpuconv.dispatch import on_device
-from gpuconv.gpu import cupy_device, probation, tensor_map
-from gpuconv.gpu.probation import Probation
-from gpuconv.gpu.schedules.hopper.miniature import miniature
+from gpuconv.gpu import tensor_map
+from gpuconv.gpu.hopper.miniature import miniature
+from gpuconv.gpu.runtime import cupy_runtime, probation
+from gpuconv.gpu.runtime.probation import Probation
 from tests import virtual_gpu
 from tests.support.cards import A100, H100
 from tests.support.convolutions import channels_last, relative_error
@@ -115,7 +116,7 @@ def test_a_refused_tensor_map_drops_the_schedule(gpu, monkeypatch, tmp_path, whe
         refuse = when == "check" or wanted.sizes == (64, 9, 9, 2)
         return tensor_map.encode(driver, replace(wanted, lines=2000) if refuse else wanted, address)
 
-    monkeypatch.setattr(cupy_device, "encode", encode)
+    monkeypatch.setattr(cupy_runtime, "encode", encode)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with gpuconv.autotune() if when == "tuning" else warnings.catch_warnings():
         assert_dropped(gpu, "the CUDA driver refused")

@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 import gpuconv
 from bench.planning import plan_call
 from gpuconv.gpu import planner
-from gpuconv.gpu.trial import Trial, agree
+from gpuconv.gpu.runtime.trial import Trial, agree
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64, np.complex64, np.int64, np.bool_])

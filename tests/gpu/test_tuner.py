@@ -5,7 +5,8 @@ import pytest
 
 import gpuconv
 from gpuconv.dispatch import on_device
-from gpuconv.gpu import planner, tuner
+from gpuconv.gpu import planner
+from gpuconv.gpu.runtime import tuner
 from tests.support.cards import A100
 from tests.support.convolutions import Layer
 from tests.support.planning import planning_with

@@ -9,9 +9,9 @@ from itertools import product
 import numpy as np
 from ml_dtypes import bfloat16
 
+from gpuconv.gpu.hopper.pipeline import OPTIONS
 from gpuconv.gpu.plan import Kernel, Launch, Plan
-from gpuconv.gpu.program import Program
-from gpuconv.gpu.schedules.hopper.pipeline import OPTIONS
+from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.tensor_map import Element, Positions, TensorMap
 from tests.probes.run import FOLDER
 from tests.support.sources import kernels_from

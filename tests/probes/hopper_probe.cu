@@ -1,6 +1,6 @@
 // Applies the wrappers of ptx_hopper.cuh. One thread of the first warpgroup makes a tensor copy, twice, so that both
 // barriers change phase. The second warpgroup then gives what arrived or, if N is not 0, the sums of two products.
-#include "ptx_hopper.cuh"
+#include "hopper/ptx_hopper.cuh"
 
 // `a` and `b` are descriptors that count from the copy's start; the `next` ones serve the second product.
 struct Params { i64 a, b, next_a, next_b; int at[RANK], tap[RANK], bytes; };

@@ -1,6 +1,6 @@
 // Applies one PTX wrapper or built-in function, chosen by `p.probe`, in a single warp.
 // A lane owns 20 words of `inputs` and 8 of `outputs`; probes.py says what they hold.
-#include "vector.cuh"
+#include "common/vector.cuh"
 
 struct Params { int probe; };
 

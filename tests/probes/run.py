@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
-from gpuconv.gpu.program import Program
+from gpuconv.gpu.runtime.program import Program
+from gpuconv.gpu.runtime.protocol import Device
 from tests.probes.probes import PROBES
 from tests.support.sources import kernels_from
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuconv.gpu.card import Card
+from gpuconv.gpu.device import Card
 from tests.virtual_gpu import cards
 
 

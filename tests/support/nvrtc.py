@@ -20,7 +20,7 @@ import pytest
 
 from bench.nvrtc import compile_text
 from gpuconv.gpu.plan import Kernel
-from gpuconv.gpu.source import source
+from gpuconv.gpu.runtime.source import source
 from tests.support.disk_cache import cached
 
 

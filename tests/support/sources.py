@@ -5,21 +5,25 @@ from pathlib import Path
 from unittest.mock import patch
 
 from gpuconv.dispatch import on_device
-from gpuconv.gpu import source
+from gpuconv.gpu.runtime import source
 
 
+@contextmanager
 def kernels_from(folder: Path):
-    """A context in which files in `folder` are found as if they were in kernels/. Their names must be new."""
-    read = source.read
-    return patch.object(
-        source, "read", lambda name: (folder / name).read_text() if (folder / name).exists() else read(name)
-    )
+    """Within the block, files in `folder` are found as if they were in kernels/. Their names must be new."""
+    read, path = source.read, source.path
+    with patch.multiple(
+        source,
+        read=lambda name: (folder / name).read_text() if (folder / name).exists() else read(name),
+        path=lambda name: f"{name}.cu" if (folder / f"{name}.cu").exists() else path(name),
+    ):
+        yield
 
 
 @contextmanager
 def edited(name: str, old: str, new: str):
     """Within the block, kernels of this name compile with `new` in place of `old`."""
-    from gpuconv.gpu import cupy_device
+    from gpuconv.gpu.runtime import cupy_runtime
 
     def text(kernel):
         original = source.source(kernel)
@@ -27,12 +31,12 @@ def edited(name: str, old: str, new: str):
         return original.replace(old, new) if kernel.name == name else original
 
     def forget():
-        cupy_device._compile.cache_clear()
+        cupy_runtime._compile.cache_clear()
         on_device._prepare.cache_clear()
 
     forget()
     try:
-        with patch.object(cupy_device, "source", text):
+        with patch.object(cupy_runtime, "source", text):
             yield
     finally:
         forget()

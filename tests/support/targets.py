@@ -19,7 +19,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from gpuconv.gpu.probation import Probation
+from gpuconv.gpu.runtime.probation import Probation
 from tests import virtual_gpu
 from tests.support.mirrors import download, mirrors, poisoned_allocation
 from tests.support.planning import candidates_of, installed, planning_with
@@ -47,7 +47,7 @@ class Gpu:
     name = "gpu"
 
     def __init__(self, index=0, card=None):
-        from gpuconv.gpu.cupy_device import CupyDevice
+        from gpuconv.gpu.runtime.cupy_runtime import CupyDevice
 
         self.index, self.device, self.launched = index, CupyDevice(), []
         self.device.load = partial(self._load_recording, self.device.load)
@@ -67,7 +67,7 @@ class Gpu:
         """A GPU of that generation, or else a later one that can run its plans."""
         import cupy
 
-        from gpuconv.gpu.cupy_device import CupyDevice
+        from gpuconv.gpu.runtime.cupy_runtime import CupyDevice
 
         able = {}
         for index in range(cupy.cuda.runtime.getDeviceCount()):

@@ -1,4 +1,4 @@
-"""Allocation, copies and dtypes, as gpuconv.gpu.cupy_device uses them."""
+"""Allocation, copies and dtypes, as gpuconv.gpu.runtime.cupy_runtime uses them."""
 
 import cupy
 import ml_dtypes

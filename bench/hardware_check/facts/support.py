@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuconv.gpu.cupy_device import CupyDevice
+from gpuconv.gpu.runtime.cupy_runtime import CupyDevice
 
 DEVICE = CupyDevice()
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()

@@ -7,7 +7,7 @@ import numpy as np
 from gpuconv.arguments.call import Result
 from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import Array, is_bfloat16
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.runtime.protocol import Device
 
 _HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged

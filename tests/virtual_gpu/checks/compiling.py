@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench.nvrtc import compile_text
 from gpuconv.gpu.plan import Kernel
-from gpuconv.gpu.source import source
+from gpuconv.gpu.runtime.source import source
 from tests.support.sources import kernels_from
 from tests.virtual_gpu.executor import Module
 

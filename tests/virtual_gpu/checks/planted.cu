@@ -1,7 +1,7 @@
 // Small routines for blocks of 64 threads, each correct unless `bug` is set. A line that the executor must name is
 // marked with the routine's name. `in`, `out` and shared memory hold 256 words, and `spare` 16 for each thread.
 // A correct routine writes out[t] = in[t ^ 1] for t < 64.
-#include "vector.cuh"
+#include "common/vector.cuh"
 
 struct Params { int routine, bug; };
 

@@ -1,6 +1,6 @@
 // A one-stage pipeline that is correct unless `bug` names a fault.
 // The map covers three 64 x 64 matrices, and each thread of the second warpgroup gives 16 sums.
-#include "ptx_hopper.cuh"
+#include "hopper/ptx_hopper.cuh"
 
 constexpr int BYTES = 64 * 128, STEPS = 3;
 

@@ -1,5 +1,5 @@
 // One im2col copy of 32 pixels, and their product with twos in registers. It is correct unless `bug` names a fault.
-#include "ptx_hopper.cuh"
+#include "hopper/ptx_hopper.cuh"
 
 extern "C" __global__ void __launch_bounds__(128)
 planted_pixels(const __grid_constant__ ptx::TensorMap map, float* out, const int bug) {

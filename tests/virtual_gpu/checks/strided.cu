@@ -1,5 +1,5 @@
 // Thread t copies N words from in[t * global_step] to out[t * N], by way of shared[t * shared_step].
-#include "vector.cuh"
+#include "common/vector.cuh"
 
 struct Params { int global_step, shared_step; };
 

@@ -1,5 +1,5 @@
 // Warp 0 waits for a barrier that warp 1 completes, after dawdling, if it `arrives`. out[0] becomes 1 if the wait ends.
-#include "ptx_hopper.cuh"
+#include "hopper/ptx_hopper.cuh"
 
 enum Wait { with_deadline, on_trial, with_few_tries, with_many_tries };
 

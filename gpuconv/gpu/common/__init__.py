@@ -1,0 +1,1 @@
+"""The planning side of kernels/common: what the families of kernels share."""

@@ -1,0 +1,119 @@
+"""Where a matrix of sums goes: the planning side of kernels/common/destination.cuh."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuconv.geometry.boxes import Box
+from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.problems import Conv
+from gpuconv.geometry.window import round_up
+from gpuconv.gpu.common import epilogue
+from gpuconv.gpu.common.matrix import Dimension, Matrix
+from gpuconv.gpu.plan import Constant
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
+
+
+@dataclass(frozen=True)
+class Destination:
+    problem: Conv
+    out: Matrix
+    bias: Matrix | None = None
+    residual: Matrix | None = None
+
+    @property
+    def m(self) -> Dimension:
+        return self.out.rows.dimension
+
+    @property
+    def n(self) -> Dimension:
+        return self.out.columns.dimension
+
+    @property
+    def sum_type(self) -> DType:
+        return accumulator(self.problem.dtype)
+
+    @property
+    def along_n(self) -> bool:
+        return self.out.along_columns
+
+    @property
+    def _matrices(self) -> dict[str, Matrix]:
+        found = {self.problem.result: self.out, "bias": self.bias, "residual": self.residual}
+        return {role: matrix for role, matrix in found.items() if matrix}
+
+    @property
+    def _tensors(self) -> dict[str, Tensor]:
+        return {role: matrix.tensor for role, matrix in self._matrices.items()}
+
+    @property
+    def reach(self) -> int:
+        return max(self.out.size, *(matrix.reach for matrix in self._matrices.values()))
+
+    @property
+    def whole_vectors(self) -> bool:
+        """Whether the result can be written, and the residual read, in the result's 16-byte runs."""
+        run = WIDEST_ACCESS // self.out.dtype.itemsize
+        return all(matrix.vector(self.along_n, run) == run for matrix in (self.out, self.residual) if matrix)
+
+    @property
+    def traffic(self) -> float:
+        """Bytes that writing the result moves."""
+        # Sectors written in parts are mostly completed in the cache, unless other launches have the other phases.
+        waste = 0.5 if self.n.extents[-1] > 1 else 1
+        written = (matrix for matrix in (self.out, self.residual) if matrix)
+        return sum(x.size * x.dtype.itemsize * max(x.spread(self.along_n), 1) ** waste for x in written)
+
+    def written(self, slots: int, to_partials: bool) -> float:
+        return slots * self.out.size * self.sum_type.itemsize if to_partials else self.traffic
+
+    def cut(self, groups: range, m: Box, n: Box) -> "Destination":
+        bias, residual = (matrix and matrix.cut(groups, m, n) for matrix in (self.bias, self.residual))
+        return Destination(self.problem, self.out.cut(groups, m, n), bias, residual)
+
+    def buffers(self) -> tuple[str | None, ...]:
+        return epilogue.buffers(self.problem, self._tensors)
+
+    def constants(self) -> dict[str, Constant]:
+        return epilogue.constants(self.problem, self._tensors) | {
+            "RANK": len(self.out.start),
+            "OutMatrix": self.out.type,
+            "M_DIGITS": self.m.order,
+            "N_DIGITS": self.n.order,
+            "OUT_ALONG_N": self.along_n,
+        }
+
+    def params(self) -> dict[str, Any]:
+        out = self.out.params()
+        bias, residual = (matrix.params() if matrix else out for matrix in (self.bias, self.residual))
+        return {"m": self.m.params(), "n": self.n.params(), "out": out, "bias": bias, "residual": residual}
+
+
+@dataclass(frozen=True)
+class Partials:
+    """Scratch for sums over parts of a reduction: `slots` matrices shaped and oriented like the result."""
+
+    BUFFER = "partials"
+
+    matrix: Matrix
+    slots: int
+    params: dict[str, int]  # for the kernels that write them
+
+    @staticmethod
+    def of(to: Destination, slots: int) -> "Partials":
+        like = to.out if to.along_n else to.out.transposed
+        pitch = round_up(like.columns.dimension.size, WIDEST_ACCESS // to.sum_type.itemsize)
+        matrix = Matrix.packed(Partials.BUFFER, to.sum_type, like, pitch)
+        row, column = (pitch, 1) if to.along_n else (1, pitch)
+        params = {"offset": 0, "slot": matrix.tensor.size, "group": matrix.group_stride, "row": row, "column": column}
+        return Partials(matrix if to.along_n else matrix.transposed, slots, params)
+
+    @property
+    def size(self) -> int:
+        return self.slots * self.params["slot"]
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.matrix.dtype.itemsize
+
+    def starting_at(self, slot: int) -> "Partials":
+        return replace(self, params=self.params | {"offset": slot * self.params["slot"]})

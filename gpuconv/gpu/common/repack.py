@@ -1,0 +1,42 @@
+"""Copies of a convolution's factors in the layout and dtype that load fastest."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from gpuconv.geometry.problems import Conv
+from gpuconv.gpu.common.copy import copy
+from gpuconv.gpu.common.matrix import whole
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
+from gpuconv.gpu.tensor import Tensor, Tensors, channels_last
+
+_PREFIX = "relaid "
+
+
+def _gains(problem: Conv, tensor: Tensor) -> bool:
+    if tensor.dtype != problem.dtype:
+        return True
+    vector = channels_last("", problem.dtype, tensor.shape).vector(1)
+    improves = tensor.strides[1] != 1 or tensor.vector(1) < vector
+    return tensor.shape[1] > 1 and vector * problem.dtype.itemsize >= 4 and improves
+
+
+def layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
+    """The factors as they are, and with each worthwhile set of them copied first by the plan."""
+    roles = [role for role in problem.factors if _gains(problem, tensors[role])]
+    # Taps shift planar 16-bit rows off the words that cp.async moves. Otherwise an activation is best read in place.
+    unaligned = problem.dtype.itemsize == 2 and any(axis.taps > 1 for axis in problem.window)
+    planar = [role for role in roles if role != "w" and tensors[role].dtype == problem.dtype and not unaligned]
+    usual = [roles] if unaligned else [[], [role for role in roles if role not in planar]]
+    for count in range(len(roles) + 1):
+        for chosen in combinations(roles, count):
+            copies = {role: channels_last(_PREFIX + role, problem.dtype, tensors[role].shape) for role in chosen}
+            launches = tuple(copy(whole(tensors[role]), whole(made), card) for role, made in copies.items())
+            label = "".join(f", {made.buffer}" for made in copies.values())
+            scratch = {made.buffer: made.nbytes for made in copies.values()}
+            yield Plan(label, launches, scratch, spare=list(chosen) not in usual), {**tensors, **copies}
+
+
+def within_scratch_bound(plan: Plan) -> bool:
+    exempt = max((size for name, size in plan.scratch.items() if name.startswith(_PREFIX)), default=0)
+    return sum(plan.scratch.values()) - exempt <= SCRATCH_BYTES

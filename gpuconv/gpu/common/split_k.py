@@ -1,0 +1,65 @@
+"""How long one sum may be, and the launches of split_k_reduce.cu that add up the slots of a longer one."""
+
+from dataclasses import replace
+
+from gpuconv.geometry.dtypes import FLOAT32, DType
+from gpuconv.geometry.problems import Conv
+from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.common.destination import Destination
+from gpuconv.gpu.common.matrix import Matrix, whole
+from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.plan import Kernel, Launch
+from gpuconv.gpu.tensor import Tensor, index_type
+
+_THREADS = 256
+
+
+def longest_chain(dtype: DType, on_tensor_cores: bool) -> int:
+    """The terms that one accumulator may take before its rounding errors near the bound for the result's dtype."""
+    if dtype.itemsize == 2 or (on_tensor_cores and dtype == FLOAT32):
+        # Tensor cores round every term toward zero, so on Ampere n positive ones lose up to n * 1.3e-8 of their sum.
+        return 16384
+    # n additions lose about 0.3 * sqrt(n) roundings, and the bounds allow 33. A complex term is two additions.
+    return 4608 // (2 if dtype.kind == "c" else 1)
+
+
+def split_k_reduce(to: Destination, partials: Matrix, slots: int, slot_stride: int, card: Card) -> Launch:
+    elements = to.out.size
+    # Threads share an element only while the card has room for them, and each has several slots left.
+    team = min(_THREADS, max(1, slots // 4), max(1, card.multiprocessors * 2048 // elements, slots // 4096))
+    team_bits = team.bit_length() - 1
+    blocks = ceil_div(elements, _THREADS >> team_bits)
+    index = index_type(to.reach, partials.reach + slots * abs(slot_stride))
+    params = {
+        "to": to.params(),
+        "partials": partials.params(),
+        "rows": to.m.size,
+        "columns": to.n.size,
+        "slots": slots,
+        "slot_stride": slot_stride,
+        "elements": elements,
+        "team_bits": team_bits,
+    }
+    itemsize = to.sum_type.itemsize
+    block_clocks = 120 + 10 * ceil_div(slots, 1 << team_bits)
+    return Launch(
+        Kernel.of("split_k_reduce", index_t=index, THREADS=_THREADS, **to.constants()),
+        blocks,
+        _THREADS,
+        (partials.tensor.buffer if slots else None, *to.buffers()),
+        params,
+        card.seconds(blocks, block_clocks / CLOCK, slots * elements * itemsize + to.traffic),
+        _THREADS * itemsize,
+    )
+
+
+def fill(to: Destination, card: Card) -> Launch:
+    """Writes the result of a sum with no terms."""
+    return split_k_reduce(to, to.out, 0, 0, card)
+
+
+def sum_partials(problem: Conv, partials: Tensor, w: Tensor, card: Card) -> Launch:
+    """Finishes a weight gradient from `partials` (slots, *w.shape)."""
+    first = replace(partials, shape=partials.shape[1:], strides=partials.strides[1:])
+    to = Destination(problem, whole(w, channels_last=False))
+    return split_k_reduce(to, whole(first, channels_last=False), partials.shape[0], partials.strides[0], card)

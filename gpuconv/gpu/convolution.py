@@ -1,0 +1,28 @@
+"""Gathers the plans of every convolution schedule."""
+
+from collections.abc import Iterable
+
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.window import Padding
+from gpuconv.gpu import depthwise, hopper, patch
+from gpuconv.gpu.common import fold
+from gpuconv.gpu.common.repack import within_scratch_bound
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.gemm import algorithms, banded
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.tensor import Tensors
+
+# Each yields plans for the problems it is good at, and nothing for the rest.
+_TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterable[Plan]:
+    folds = problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window)
+    if folds:
+        found = fold.plans(problem, tensors, card, plans)
+    else:
+        schedules = (algorithms.plans, *(_TUNED if problem.batch else ()))
+        found = [plan for schedule in schedules for plan in schedule(problem, tensors, card)]
+    return [
+        plan for plan in found if problem.algorithm in (Algorithm.auto, plan.algorithm) and within_scratch_bound(plan)
+    ]

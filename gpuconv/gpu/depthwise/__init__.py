@@ -1,0 +1,21 @@
+"""Convolutions in which each filter sees one channel, or very few. All of them work on halo tiles."""
+
+from collections.abc import Iterator
+
+from gpuconv.geometry.problems import Conv
+from gpuconv.gpu.depthwise import stencil, toeplitz
+from gpuconv.gpu.depthwise.launches import plan_for
+from gpuconv.gpu.depthwise.layer import as_layer
+from gpuconv.gpu.depthwise.search import best_tiling
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.tensor import Tensors
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    layer = as_layer(problem, tensors)
+    if layer is None:
+        return
+    for scheme in (*stencil.schemes(layer), *toeplitz.schemes(layer, card)):
+        if tiling := best_tiling(layer, scheme, card):
+            yield plan_for(tiling)

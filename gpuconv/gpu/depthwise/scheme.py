@@ -1,0 +1,77 @@
+"""What a kernel over halo tiles fixes when it compiles, and what one patch costs it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuconv.geometry.window import round_up
+from gpuconv.gpu.depthwise.layer import COLUMN, Layer, inner_axis
+from gpuconv.gpu.device import Unit
+from gpuconv.gpu.tensor import WIDEST_ACCESS
+
+MOST_THREADS = 256
+_MANY_ROWS = 25
+
+
+class Walk(NamedTuple):
+    """How a block goes along the depth, plane by plane; see kernels/depthwise/halo_walk.cuh."""
+
+    ring: int = 1
+    carried: int = 1
+    ahead: bool = False
+
+    @property
+    def lag(self) -> int:
+        """How many more source planes than tiles a walk has. 0 if there is no walk."""
+        return self.ring + self.carried - 2
+
+
+NO_WALK = Walk()
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Work is counted for one warp: on one patch with tensor cores, and on a patch in each thread without."""
+
+    name: str  # of the kernel, before "_gradient"
+    rows: int  # of a patch
+    columns: int
+    lanes: int  # channels in a cell of shared memory
+    unit: Unit
+    multiply_adds: float
+    instructions: float
+    wavefronts: float  # of shared memory, without bank conflicts
+    registers: int
+    columns_read: int  # by one patch, from its corner
+    band: int  # filter rows that a thread or warp takes at once
+    filter_bytes: int  # in shared memory, for the filters of one patch
+    walk: Walk = NO_WALK
+    filters: int = 1  # of a patch
+    saved_by_pairs: float = 0  # of the wavefronts, if neighbouring threads read the same cells
+
+    def bands_at_once(self, layer: Layer) -> int:
+        """In a stencil's gradient, each band of a patch has a thread of its own."""
+        return layer.filter_rows // (self.band * self.walk.carried) if layer.is_gradient else 1
+
+    @property
+    def by_warps(self) -> bool:
+        return self.unit is Unit.mma16
+
+    @property
+    def resident(self) -> int:
+        """The largest blocks that share a multiprocessor's registers, which sets the compiler's limit."""
+        return min(3, max(1, 65536 // (MOST_THREADS * round_up(self.registers, 8))))
+
+
+def column_multiple(layer: Layer) -> int:
+    """A source tile's first column is a multiple of this, so that aligned accesses stay aligned in the tile."""
+    if inner_axis(layer.source) != COLUMN:
+        return 1
+    widest, across = WIDEST_ACCESS // layer.source.dtype.itemsize, layer.sweeps[2]
+    # Where each cell is read very often, copies half as wide cost less than reading past a lead.
+    halved = layer.filter_rows >= _MANY_ROWS and across.lead(widest) > across.lead(widest // 2) == 0
+    return widest // (1 + halved)
+
+
+def chunk(step: int, itemsize: int, lanes: int) -> int:
+    """As `chunk_for` in stencil.cuh."""
+    return 1 if lanes > 1 else min(step & -step, WIDEST_ACCESS // itemsize)

@@ -1,0 +1,86 @@
+"""Long filters with few outputs, as a GEMM against a banded matrix.
+
+A product with one column wastes a tile. So `width` neighbouring rows become the columns of one row, whose terms cover
+all their windows, and each column reads the filter shifted: b[shift, term] = filter[term - shift], or zero.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.common.contraction import Contraction, contractions
+from gpuconv.gpu.common.destination import Destination
+from gpuconv.gpu.common.matrix import Dimension, Matrix, Walk
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.gemm import tiles
+from gpuconv.gpu.gemm.algorithms import unreached, with_engine
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.tensor import Tensors
+
+_FEWEST_TAPS, _MOST_COLUMNS = 32, 8
+
+
+def _with_last(walk: Walk, matrix: Matrix, extent: int, cells: int) -> Walk:
+    """`walk` with a new last spatial digit."""
+    old = walk.dimension
+    dimension = Dimension.of(old.count, (*old.extents[:-1], extent), plain_last=False)
+    return Walk(
+        dimension, walk.plain, (*walk.strides[:-1], cells * matrix.tensor.strides[-1]), (*walk.cells[:-1], cells)
+    )
+
+
+def _redrawn(matrix: Matrix, rows: tuple[int, int], columns: tuple[int, int], shift: int = 0) -> Matrix:
+    """With each side's last digit given as (extent, cells), and `shift` added to the last cell."""
+    return replace(
+        matrix,
+        rows=_with_last(matrix.rows, matrix, *rows),
+        columns=_with_last(matrix.columns, matrix, *columns),
+        start=(*matrix.start[:-1], matrix.start[-1] + shift),
+        read_along_columns=None,
+    ).guarded
+
+
+def _banded(c: Contraction, width: int) -> Contraction:
+    stride, forwards, tap_step = c.a.rows.cells[-1], c.a.columns.cells[-1], c.b.columns.cells[-1]
+    rows, spread = ceil_div(c.to.m.extents[-1], width), (width - 1) * stride
+    terms, shift = c.k.extents[-1] + spread, spread if forwards < 0 else 0
+
+    def result(matrix: Matrix) -> Matrix:
+        cells = matrix.rows.cells[-1]
+        return _redrawn(matrix, (rows, width * cells), (width, cells))
+
+    bias, residual = (matrix and result(matrix) for matrix in (c.to.bias, c.to.residual))
+    return Contraction(
+        _redrawn(c.a, (rows, width * stride), (terms, forwards), shift),
+        _redrawn(c.b, (width, -forwards * stride * tap_step), (terms, tap_step), -shift * tap_step),
+        Destination(c.to.problem, result(c.to.out), bias, residual),
+        banded=True,
+    )
+
+
+def _suits(c: Contraction) -> bool:
+    return (
+        abs(c.a.columns.cells[-1]) == 1
+        and c.to.n.extents[-1] == 1
+        and c.to.n.size <= _MOST_COLUMNS
+        and c.k.extents[-1] >= _FEWEST_TAPS * c.a.rows.cells[-1]
+        and c.to.m.extents[-1] >= _FEWEST_TAPS
+    )
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    if problem.dtype.kind == "c" or problem.window[-1].taps < _FEWEST_TAPS:
+        return
+    parts = contractions(problem, tensors)
+    if problem.direction is Pass.backward_weight:
+        # It is a correlation too, of x with y, whose rows are the taps.
+        parts = [c.swapped for c in parts]
+    if not parts or not all(map(_suits, parts)):
+        return
+    longest = max(parts, key=lambda c: c.k.size)
+    narrow = problem.direction is Pass.backward_weight or longest.to.n.size > 2 or problem.window[-1].taps < 96
+    bands = [_banded(c, 32 if narrow else 64) for c in parts]
+    start = replace(unreached(problem, tensors, card), label=", banded")
+    for engine in tiles.engines(bands[parts.index(longest)], card):
+        yield from with_engine(start, bands, engine, Algorithm.implicit_gemm, card)

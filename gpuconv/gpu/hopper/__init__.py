@@ -1,0 +1,77 @@
+"""Dense layers on Hopper's copy engine and warpgroup products.
+
+A process checks each kernel before relying on it (see gpu/probation.py, and docs/hopper.md).
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from gpuconv.geometry.dtypes import FLOAT32
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.gpu.common.contraction import contractions
+from gpuconv.gpu.common.repack import layouts
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.gemm.algorithms import unreached, with_engine
+from gpuconv.gpu.gemm.tiles import SPLIT_FROM_TERMS
+from gpuconv.gpu.hopper.operand import Unaddressable, require
+from gpuconv.gpu.hopper.pipeline import LEAST_NVRTC, engines, splits_floats
+from gpuconv.gpu.hopper.prepared import prepared
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.tensor import Tensors
+
+_FEWEST_CHANNELS = 16
+
+
+def runs_on(card: Card) -> bool:
+    return card.arch == 90 and card.nvrtc >= LEAST_NVRTC
+
+
+def _applies(problem: Conv, card: Card) -> bool:
+    return (
+        runs_on(card)
+        and problem.algorithm in (Algorithm.auto, Algorithm.implicit_gemm)
+        and (problem.dtype.itemsize == 2 or problem.dtype == FLOAT32)
+        and len(problem.window) <= 3
+        and min(problem.channels, problem.filters) >= _FEWEST_CHANNELS
+    )
+
+
+def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    require(all(tensors[role].dtype == problem.dtype for role in problem.factors))
+    parts = contractions(problem, tensors, merge_phases=False)
+    longest = max(parts, key=lambda c: c.k.size, default=None)
+    if not longest or (splits_floats(problem) and longest.k.size < SPLIT_FROM_TERMS):
+        return
+    # Tiles are at least 128 rows high, but may be narrow. Float windows must be a, which alone can be in registers.
+    narrow = problem.filters % 128 and longest.to.n.size > problem.filters
+    if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
+        parts = [longest := longest.swapped]
+    for engine in engines(longest, card):
+        with suppress(Unaddressable):
+            yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, card)
+
+
+def _layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
+    """A float b is as it lies or else prepared, since channels-last suits it in only one pass."""
+    if problem.dtype != FLOAT32:
+        yield from layouts(problem, tensors, card)
+        return
+    role = "y" if problem.direction is Pass.backward_weight else "w"
+    as_it_lies = [] if splits_floats(problem) else [(Plan("", ()), tensors[role])]
+    for first, b in (*as_it_lies, prepared(problem, tensors[role], role, card)):
+        for copies, relaid in layouts(problem, {**tensors, role: b}, card):
+            if relaid[role] is b:
+                yield replace(first.then(copies), label=first.label + copies.label), relaid
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> list[Plan]:
+    """On the first layout of the factors that the copy engine can read."""
+    if not _applies(problem, card):
+        return []
+    start = unreached(problem, tensors, card)
+    for copies, relaid in _layouts(problem, tensors, card):
+        with suppress(Unaddressable):
+            if found := list(_on_layout(problem, replace(start.then(copies), label=copies.label), relaid, card)):
+                return found
+    return []

@@ -1,0 +1,130 @@
+"""For any instance of the kernel, a problem of under 1 MB that runs on it.
+
+Layer sizes are not compiled in, so the problem can be chosen for what it exercises: a full tile and a ragged one, a
+ring that wraps, padding, a stride, and a tap along every axis. An input gradient's kernel also runs forward.
+"""
+
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from gpuconv.geometry.problems import Algorithm, Conv, Pass, Precision
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, sizes, taps
+from gpuconv.gpu.common.blocking import in_blocks
+from gpuconv.gpu.common.contraction import Contraction, contractions
+from gpuconv.gpu.common.matrix import Digits
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.hopper.pipeline import Pipeline
+from gpuconv.gpu.hopper.prepared import prepared
+from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.tensor import Tensor, Tensors, dense
+
+_MOST_SHORT_LINES = 7  # with more channels than fill these, the planner would take long lines
+
+
+class Miniature(NamedTuple):
+    problem: Conv
+    tensors: Tensors
+    plan: Plan
+
+
+def _has_padding(kernel: Kernel, matrix: str) -> bool:
+    return len(kernel[matrix].arguments) > 1
+
+
+def _window(rank: int, pixels: int, *, has_taps: bool, has_positions: bool, padded: bool) -> tuple[int, Window]:
+    """A batch and a window that give at least so many pixels."""
+    counts = (*[3] * (rank - 1), ceil_div(pixels, 2 * 3 ** (rank - 1))) if has_positions else (1,) * rank
+    axes = []
+    for axis, count in enumerate(counts):
+        length, is_last = 1 + has_taps, axis == rank - 1
+        stride, before = 1 + is_last, int(padded and (is_last or has_taps))
+        axes.append(Axis(max(1, (count - 1) * stride + length - before), length, stride, 1, before, 0, count))
+    return ceil_div(pixels, prod(counts)), tuple(axes)
+
+
+def _channels(kernel: Kernel, factor: str, rows: int) -> int:
+    """Enough to fill so many rows of a factor's tile, in lines of the length that the kernel has."""
+    if kernel[f"{factor}_ALONG_K"]:
+        return rows
+    line = kernel[f"{factor}_LINE_BYTES"]
+    lines = ceil_div(rows * kernel["Factor"].itemsize, line)
+    return (lines if line == 128 else min(lines | 1, _MOST_SHORT_LINES)) * line // kernel["Factor"].itemsize
+
+
+def _problem(kernel: Kernel, direction: Pass, batch: int, channels: int, filters: int, window: Window) -> Conv:
+    precision = Precision.full if kernel["SPLIT"] else Precision.tf32
+    options = {"activation": kernel["ACTIVATION"], "precision": precision, "algorithm": Algorithm.implicit_gemm}
+    return Conv(direction, batch, 1, channels, filters, window, kernel["Factor"], **options)
+
+
+def _tensors(kernel: Kernel, problem: Conv, innermost: dict[str, int]) -> dict[str, Tensor]:
+    """`innermost` gives each role's adjacent axis, which is otherwise 1."""
+    shapes: dict[str, Shape] = {
+        "x": (problem.batch, problem.channels, *sizes(problem.window)),
+        "w": (problem.filters, problem.channels, *taps(problem.window)),
+        "y": (problem.batch, problem.filters, *positions(problem.window)),
+    }
+    tensors = {}
+    for role, shape in shapes.items():
+        order = sorted(range(len(shape)), key=lambda axis: axis == innermost.get(role, 1))
+        tensors[role] = dense(role, kernel["Out" if role == problem.result else "Factor"], shape, order)
+    if kernel["HAS_BIAS"]:
+        tensors["bias"] = dense("bias", kernel["Bias"], (problem.filters,))
+    if kernel["HAS_RESIDUAL"]:
+        tensors["residual"] = replace(tensors["y"], buffer="residual", dtype=kernel["Residual"])
+    return tensors
+
+
+def _forward(kernel: Kernel) -> tuple[Conv, Tensors]:
+    has_taps, has_positions = (kernel[name] is not Digits.plain for name in ("K_DIGITS", "M_DIGITS"))
+    shape = {"has_taps": has_taps, "has_positions": has_positions, "padded": _has_padding(kernel, "A")}
+    batch, window = _window(kernel["RANK"], kernel["TILE_M"] + 1, **shape)
+    steps = kernel["STAGES"] // 2 + 1  # for each of two tiles
+    channels = kernel["TILE_K"] * ceil_div(steps, prod(taps(window)))
+    problem = _problem(kernel, Pass.forward, batch, channels, _channels(kernel, "B", kernel["TILE_N"]), window)
+    innermost = {"w": int(kernel["B_ALONG_K"]), "y": 1 if kernel["OUT_ALONG_N"] else len(window) + 1}
+    return problem, _tensors(kernel, problem, innermost)
+
+
+def _windows_are_a(kernel: Kernel) -> bool:
+    """In a weight gradient. Windows of one tap without padding look like the other factor, and either will do."""
+    return kernel["PLANAR_B"] or kernel["M_DIGITS"] is not Digits.plain or _has_padding(kernel, "A")
+
+
+def _weight_gradient(kernel: Kernel) -> tuple[Conv, Tensors]:
+    (x, x_side), (y, y_side) = ("AM", "BN") if _windows_are_a(kernel) else ("BN", "AM")
+    has_taps, has_positions = (kernel[f"{side}_DIGITS"] is not Digits.plain for side in (x_side, "K"))
+    shape = {"has_taps": has_taps, "has_positions": has_positions, "padded": _has_padding(kernel, x)}
+    batch, window = _window(kernel["RANK"], kernel["STAGES"] * kernel["TILE_K"] + 1, **shape)
+    channels = _channels(kernel, x, ceil_div(kernel[f"TILE_{x_side}"], prod(taps(window))))
+    filters = _channels(kernel, y, kernel[f"TILE_{y_side}"])
+    problem = _problem(kernel, Pass.backward_weight, batch, channels, filters, window)
+    return problem, _tensors(kernel, problem, {"w": int(kernel["OUT_ALONG_N"] == (x_side == "N"))})
+
+
+def _written_as(kernel: Kernel, c: Contraction) -> Contraction:
+    out = c.to.out.guarded if _has_padding(kernel, "OutMatrix") else c.to.out
+    return replace(c, to=replace(c.to, out=replace(out, read_along_columns=kernel["OUT_ALONG_N"])))
+
+
+def _on_trial(kernel: Kernel, launch: Launch) -> Launch:
+    """A problem this small would get 32-bit indices, which is all that may differ."""
+    assert dict(launch.kernel.constants) | {"index_t": kernel["index_t"]} == dict(kernel.constants)
+    return replace(launch, kernel=kernel, params={**launch.params, "on_trial": True})
+
+
+def miniature(kernel: Kernel, card: Card) -> Miniature:
+    sums_pixels = kernel["B_OF_PIXELS"] or kernel["PLANAR_B"]
+    problem, tensors = _weight_gradient(kernel) if sums_pixels else _forward(kernel)
+    card = replace(card, multiprocessors=1)  # so that one block takes tile after tile
+    plan, factors = Plan("", ()), dict(tensors)
+    if kernel["SPLIT"] or kernel["PLANAR_B"]:
+        role = "y" if sums_pixels else "w"
+        plan, factors[role] = prepared(problem, tensors[role], role, card)
+    (c,) = contractions(problem, factors)
+    c = _written_as(kernel, c.swapped if sums_pixels and _windows_are_a(kernel) else c)
+    engine = Pipeline(card, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
+    plan = plan.then(in_blocks(c, engine, card, fill_card=False))
+    launches = tuple(_on_trial(kernel, launch) if launch.maps else launch for launch in plan.launches)
+    return Miniature(problem, tensors, replace(plan, launches=launches))

@@ -1,0 +1,273 @@
+"""Forward passes and input gradients with kernels/patch/patch_gemm.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+from gpuconv.geometry.phases import all_phases, phases, phases_cover
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.gpu.common.contraction import Contraction, contractions, phase_contraction
+from gpuconv.gpu.common.matrix import SECTOR
+from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card
+from gpuconv.gpu.gemm.tiles import (
+    Multiplier,
+    fewest_slots,
+    fitting,
+    math_clocks,
+    rounding_clocks,
+    sum_tile_bytes,
+)
+from gpuconv.gpu.patch import k_order
+from gpuconv.gpu.patch.layout import Patch, tilings
+from gpuconv.gpu.patch.walk import TileCost
+from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
+
+_THREADS = 128
+_RING_REGISTERS, _SUM_AND_RING_REGISTERS = 48, 176
+_ROWS = {16: 256, 32: 256, 64: 256, 96: 192, 128: 128}  # of a tile with so many columns: what registers hold
+_CACHED_WEIGHTS = 80 << 10  # bytes that stay in the L1 cache from one tile to the next
+_FRAGMENTS = "weight fragments"
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    given: Contraction
+    bundles: Contraction
+    patch: Patch
+    m: int
+    n: int
+    card: Card
+
+    @property
+    def warps_n(self) -> int:
+        return ceil_div(self.n, 64)
+
+    @property
+    def strip(self) -> int:
+        return self.n // self.warps_n
+
+    @cached_property
+    def _steps_and_ring(self) -> tuple[int, int]:
+        """Steps of two units in a chunk, padded to whole rings."""
+        steps = ceil_div(prod(self.patch.taps) * self.patch.planes, 2)
+        spare = min(_RING_REGISTERS, _SUM_AND_RING_REGISTERS - self.m * self.n // _THREADS)
+        rings = range(min(steps, spare * 4 // self.strip, 9), min(steps, 2) - 1, -1)
+        ring = min(rings, key=lambda ring: round_up(steps, ring) * (1 + 0.1 / ring))
+        return round_up(steps, ring), ring
+
+    @property
+    def steps(self) -> int:
+        return self._steps_and_ring[0]
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.bundles.k.count, self.patch.depth)
+
+    @property
+    def tiles_n(self) -> int:
+        return ceil_div(self.bundles.to.n.size, self.n)
+
+    @cached_property
+    def walkers(self) -> int:
+        """Blocks that share out the tiles of one strip of columns."""
+        tiles = prod(self.patch.tiles)
+        if self.chunks > 1:
+            return tiles
+        return min(tiles, max(1, self.card.multiprocessors * self.resident // (self.bundles.groups * self.tiles_n)))
+
+    @property
+    def blocks(self) -> int:
+        return self.walkers * self.bundles.groups * self.tiles_n
+
+    @property
+    def fragment_elements(self) -> int:
+        return self.bundles.groups * self.tiles_n * self.n * self.chunks * self.steps * 2 * self.patch.cell_elements
+
+    @property
+    def shared_bytes(self) -> int:
+        return max(self.patch.nbytes, sum_tile_bytes(self.m, self.n, self.given.to.sum_type))
+
+    @property
+    def registers(self) -> int:
+        return 168 if self.m * self.n <= 4096 else 255
+
+    @property
+    def resident(self) -> int:
+        return self.card.resident_blocks(_THREADS, self.shared_bytes, self.registers)
+
+    @cached_property
+    def whole_vectors(self) -> bool:
+        to = self.bundles.to
+        if to.along_n or not to.whole_vectors:
+            return to.whole_vectors
+        # Runs of positions must not cross a gap in the tile, nor start between two vectors.
+        run = 1
+        for length, limit in zip(reversed(self.patch.tile), reversed(to.m.digits)):
+            if length != limit:
+                vector = WIDEST_ACCESS // to.out.dtype.itemsize
+                return run * length % vector == 0 and run * limit % vector == 0
+            run *= length
+        return True
+
+    @property
+    def _written(self) -> int:
+        """Bytes of the sectors that a tile's results touch."""
+        to, tile = self.bundles.to, self.patch.tile
+        lines = 0 if to.along_n else prod(tile[:-1]) if tile[-1] < to.m.extents[-1] else 1
+        return self.n * (prod(tile) * to.out.dtype.itemsize + lines * SECTOR // (2 if self.whole_vectors else 1))
+
+    @cached_property
+    def cost(self) -> TileCost:
+        card, patch = self.card, self.patch
+        products = self.m * self.n * self.steps * 2 * patch.cell_elements
+        weights = self.chunks * self.n * self.steps * 32
+        warp_steps = self.steps * _THREADS // 32
+        warp_m = self.m * self.warps_n * 32 // _THREADS
+        outputs = self.m * self.n * (4 if self.whole_vectors else 12 * prod(patch.tile) / self.m) + self.m * 30
+        feeding = self.m * self.n * self.steps / 128 / 3  # clocks that issue the products and their reads
+        rounding = products * rounding_clocks(patch.dtype, Multiplier.mma, warp_m, self.strip)
+        limits = [
+            self.chunks * products * math_clocks(patch.dtype, Multiplier.mma, card),
+            self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
+            + self.m * self.n / 12,
+            self.chunks * (patch.instructions / 128 + feeding + rounding) + outputs / 128,
+            (self.chunks * patch.traffic + weights * (weights > _CACHED_WEIGHTS) + self._written)
+            / CACHE_BYTES_PER_CLOCK,
+        ]
+        round_trips = max(1, patch.round_trips(_THREADS))
+        return TileCost(patch, limits, (self.chunks * round_trips + 1) * ROUND_TRIP, self.resident)
+
+    @property
+    def _members(self) -> int:
+        """Groups in a bundle."""
+        return self.given.groups // self.bundles.groups
+
+    def _packing(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
+        given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
+        threads = self.fragment_elements // patch.cell_elements
+        return Launch(
+            Kernel.of(
+                "patch_weights",
+                **shared,
+                RANK=len(patch.taps),
+                B=given.b.type,
+                Factor=dtype,
+                N_DIGITS=bundles.to.n.order,
+                STRIP=self.strip,
+            ),
+            ceil_div(threads, _THREADS),
+            _THREADS,
+            (given.b.tensor.buffer, _FRAGMENTS),
+            {
+                "w": given.b.params(),
+                "n": bundles.to.n.params(),
+                "terms": term_params,
+                "steps": self.steps,
+                "chunks": self.chunks,
+                "strips": self.tiles_n * self.warps_n,
+                "threads": threads,
+            },
+            self.card.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 32 * threads),
+        )
+
+    def _multiplying(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
+        given, bundles, patch = self.given, self.bundles, self.patch
+        ring, units = self._steps_and_ring[1], 2 * self.steps
+        spare_terms = patch.pixels > 1 or units > prod(patch.taps) * patch.planes or given.b.leaves_tensor
+        constants = given.constants() | bundles.to.constants() | shared
+        return Launch(
+            Kernel.of(
+                "patch_gemm",
+                **constants,
+                AXES=len(patch.tile),
+                Source=patch.source,
+                LOADING=patch.loading,
+                TILE_M=self.m,
+                TILE_N=self.n,
+                WARPS_M=_THREADS // 32 // self.warps_n,
+                UNITS=units,
+                CHUNKS=self.chunks,
+                RING=ring,
+                RESIDENT=65536 // (_THREADS * self.registers),
+                PADDED=spare_terms or self._members > 1,
+            ),
+            self.blocks,
+            _THREADS,
+            (given.a.tensor.buffer, given.b.tensor.buffer, _FRAGMENTS, *given.to.buffers()),
+            {
+                "c": given.params(given.k.size, None),
+                "source": bundles.a.params(),
+                "to": bundles.to.params(),
+                "tiling": patch.tiling_params(),
+                "patch": patch.params(),
+                "terms": term_params,
+                "tiles_n": self.tiles_n,
+                "bundles": bundles.groups,
+                "tiles": prod(patch.tiles),
+                "tile_step": self.walkers,
+                "whole_vectors": self.whole_vectors,
+                "unit_offset": patch.unit_offsets(units),
+            },
+            self.cost.seconds(self.card, self.blocks, self.walkers, 600, given.operand_bytes + bundles.to.traffic),
+            self.shared_bytes,
+        )
+
+    def plan(self) -> Plan:
+        patch = self.patch
+        shared: dict[str, Constant] = {
+            "index_t": index_type(self.given.reach(None), patch.reach, self.fragment_elements),
+            "THREADS": _THREADS,
+            "PLANES": patch.planes,
+            "PIXELS": patch.pixels,
+        }
+        term_params = k_order.params(patch, self._members, self.bundles.to.n.count)
+        return Plan(
+            f"patch {self.m}x{self.n}x{patch.depth}" + k_order.bundle_label(self._members),
+            (self._packing(shared, term_params), self._multiplying(shared, term_params)),
+            {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
+            Algorithm.implicit_gemm,
+        )
+
+
+def _contractions(problem: Conv, tensors: Tensors) -> list[Contraction]:
+    """Phases that share a launch are padded to the same taps. The last axis's always do, so that rows are whole."""
+    if problem.direction is Pass.forward:
+        return contractions(problem, tensors)
+    *outer, last = problem.window
+    fill_tiles = problem.channels >= 64  # which bundles never have
+    runs = [phases(axis, merged=True) if fill_tiles else [all_phases(axis)] for axis in outer]
+    return [phase_contraction(problem, tensors, part) for part in product(*runs, [all_phases(last)])]
+
+
+def _schedule(given: Contraction, bundles: Contraction, card: Card, halved: bool) -> _Schedule | None:
+    """With the best shape for the usual tile, or for one with half its positions."""
+    n = fitting(bundles.to.n.size, _ROWS)
+    m = _ROWS[n]
+    # Fewer planes where a strided patch would otherwise crowd other blocks out.
+    spacing = prod(bundles.a.rows.cells)
+    most_planes = 8 if m * spacing <= 256 else 4 if m * spacing <= 512 else 2
+    patch = k_order.untiled_patch(bundles.a, given.to.problem.dtype, most_planes)
+    while patch.planes > 1 and prod(patch.taps) * patch.planes > k_order.MOST_UNITS:
+        patch = replace(patch, planes=patch.planes // 2)
+    if fewest_slots(given) > 1 or prod(patch.taps) > k_order.MOST_UNITS or (halved and m <= 128):
+        return None
+    m = 128 if halved else m
+    options = (_Schedule(given, bundles, tiled, m, n, card) for tiled in tilings(patch, m))
+    return min((x for x in options if x.shared_bytes <= card.shared_bytes), key=lambda x: x.cost.work, default=None)
+
+
+def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+    if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
+        return
+    given = _contractions(problem, tensors)
+    for wider, merged in enumerate(dict.fromkeys(k_order.bundled(problem, width) for width in (16, 32))):
+        parts = list(zip(given, _contractions(merged, tensors)))
+        for halved in (False, True):
+            found = [schedule.plan() for part in parts if (schedule := _schedule(*part, card, halved))]
+            if len(found) == len(parts):
+                yield replace(found[0].then(*found[1:]), spare=bool(wider) or halved)

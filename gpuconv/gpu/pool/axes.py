@@ -1,0 +1,86 @@
+"""The general kernels' view of one axis, fixed or adaptive, and of a problem's rank."""
+
+from dataclasses import dataclass, replace
+from math import gcd
+from typing import Any
+
+from gpuconv.geometry.problems import AdaptivePool, Pool
+from gpuconv.geometry.window import Axis, ceil_div
+
+_COMPILED_RANKS = (2, 3, 6)
+
+
+def compiled_rank(rank: int) -> int:
+    return min(compiled for compiled in _COMPILED_RANKS if compiled >= rank)
+
+
+def counted_cells(axis: Axis, count_padding: bool) -> range:
+    """The cells that count toward an average's divisor."""
+    return range(-axis.before, axis.size + axis.after) if count_padding else range(axis.size)
+
+
+UNIT_AXIS = Axis(1, 1, 1, 1, 0, 0, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """`Windows` in ranges.cuh. Of an adaptive axis only the size and positions matter."""
+
+    axis: Axis
+    adaptive: bool = False
+
+    @property
+    def _period(self) -> int:
+        return self.axis.dilation // gcd(self.axis.stride, self.axis.dilation)
+
+    @property
+    def most_cells(self) -> int:
+        """No window has more real cells."""
+        axis = self.axis
+        if self.adaptive:
+            return min(axis.size, ceil_div(axis.size, axis.positions) + 1)
+        return min(axis.taps, ceil_div(axis.size, axis.dilation))
+
+    @property
+    def most_positions(self) -> int:
+        """No cell is in more windows."""
+        axis = self.axis
+        if self.adaptive:
+            return min(axis.positions, ceil_div(axis.positions, axis.size) + 1)
+        return ceil_div(min(axis.positions, ceil_div(axis.span, axis.stride)), self._period)
+
+    @property
+    def magnitude(self) -> int:
+        """A bound on the kernel's arithmetic along this axis."""
+        axis = self.axis
+        if self.adaptive:
+            return (axis.size + 1) * (axis.positions + 1)
+        return max(2 * (axis.size + axis.before + axis.after + axis.stride + axis.dilation), self._period**2)
+
+    def positions_over(self, cells: range) -> range:
+        """Includes every window with a tap on one of the cells."""
+        axis = self.axis
+        if self.adaptive:
+            return range(cells.start * axis.positions // axis.size, ceil_div(cells.stop * axis.positions, axis.size))
+        first = max(0, ceil_div(cells.start + axis.before - axis.span + 1, axis.stride))
+        return range(first, min(axis.positions, (cells[-1] + axis.before) // axis.stride + 1))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        common = self.axis.dilation // self._period
+        copied = ("size", "positions", "stride", "dilation", "taps", "before")
+        return {name: getattr(self.axis, name) for name in copied} | {
+            "adaptive": self.adaptive,
+            "common": common,
+            "period": self._period,
+            "inverse": pow(self.axis.stride // common, -1, self._period),
+        }
+
+
+def windows_of(problem: Pool | AdaptivePool) -> list[Windows]:
+    if isinstance(problem, Pool):
+        found = [Windows(axis) for axis in problem.window]
+    else:
+        pairs = zip(problem.sizes, problem.positions)
+        found = [Windows(replace(UNIT_AXIS, size=size, positions=count), adaptive=True) for size, count in pairs]
+    return [Windows(UNIT_AXIS)] * (compiled_rank(len(found)) - len(found)) + found

@@ -1,0 +1,191 @@
+"""Launches of pool_gather.cu, and how many threads share one output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpuconv.geometry.boxes import Box, dense_strides
+from gpuconv.geometry.dtypes import FLOAT32, accumulator
+from gpuconv.geometry.problems import Reduction
+from gpuconv.geometry.window import Shape, ceil_div
+from gpuconv.gpu.device import CLOCK, MOST_BLOCKS, Card
+from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.pool.axes import Windows, counted_cells
+from gpuconv.gpu.tensor import Tensor, index_type
+
+THREADS = 256
+MOST_PARTIALS = 1 << 21
+_PARTIAL_BYTES = 16  # of the widest
+_FEWEST_TERMS, _MOST_TERMS = 16, 4096  # for one thread, where there is a choice
+_SETUP_CYCLES, _TERM_CYCLES = 2.0, 0.3  # of a multiprocessor, for one thread
+
+
+def power_below(n: int) -> int:
+    """The largest power of two up to `n`, and at least 1."""
+    return 1 << (max(n, 1).bit_length() - 1)
+
+
+def everything(shape: Shape) -> Box:
+    return tuple(map(range, shape))
+
+
+def count(box: Box) -> int:
+    return prod(map(len, box))
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """Tensors have the problem's coordinates, so one that holds only a box has a negative offset."""
+
+    reduction: Reduction
+    backward: bool
+    windows: Sequence[Windows]
+    source: Tensor
+    result: Tensor | None
+    indices: Tensor | None = None
+    count_padding: bool = False
+    divisor: int | None = None
+    tap_steps: Shape = ()  # of the source
+
+    def launches(
+        self, card: Card, outputs: Box, sources: Box | None = None, nth: int = 0, boxes: int = 1
+    ) -> list[Launch]:
+        """Reduces a spatial box of the source, the `nth` of several. After the last, partial results are merged."""
+        sources = sources or everything(self.source.shape[2:])
+        terms = [w.most_positions if self.backward else w.most_cells for w in self.windows]
+        lanes, parts = self._share(card, count(outputs), prod(terms), terms[-1])
+        parts = max(1, min(parts, MOST_PARTIALS // (count(outputs) * boxes)))
+        if parts * boxes == 1:
+            return [self._launch(card, outputs, sources, terms, lanes)]
+        found = [self._launch(card, outputs, sources, terms, lanes, parts=parts, first_part=nth * parts)]
+        if nth == boxes - 1:
+            found.append(self.merge(card, outputs, parts * boxes))
+        return found
+
+    def merge(self, card: Card, outputs: Box, parts: int) -> Launch:
+        """Joins each output's partial results, which are in the launch's last buffer."""
+        lanes = min(power_below(parts // 4), THREADS // self._beside)
+        sources = everything(self.source.shape[2:])
+        return self._launch(card, outputs, sources, [1] * len(self.windows), lanes, merged_parts=parts)
+
+    @property
+    def _selects(self) -> bool:
+        return self.reduction is Reduction.max and not self.backward
+
+    @property
+    def _channels_inner(self) -> bool:
+        return (self.result if self.backward and self.result else self.source).channels_innermost
+
+    @property
+    def _beside(self) -> int:
+        return min(power_below(self.source.shape[1]), 32) if self._channels_inner else 1
+
+    def _share(self, card: Card, outputs: int, terms: int, row_terms: int) -> tuple[int, int]:
+        """Threads in one block, and blocks, for each output."""
+        filling = card.multiprocessors * 2048 // outputs
+        # Adjacent outputs of wide windows read far apart, so let adjacent threads read along one window.
+        along = 1 if self.backward or self._channels_inner else min(row_terms, self.windows[-1].axis.stride, 32)
+        workers = min(max(filling, along, terms // _MOST_TERMS), terms // _FEWEST_TERMS)
+        lanes = min(power_below(workers), THREADS // self._beside, power_below(MOST_BLOCKS * THREADS // outputs))
+        return lanes, max(workers // lanes, 1)
+
+    def _kernel(self, magnitude: int) -> Kernel:
+        result = self.result.dtype if self.result else self.source.dtype
+        total = FLOAT32 if self._selects else accumulator(result)
+        tensors = [tensor for tensor in (self.source, self.result, self.indices) if tensor]
+        return Kernel.of(
+            "pool_gather",
+            REDUCTION=self.reduction,
+            BACKWARD=self.backward,
+            RANK=len(self.windows),
+            THREADS=THREADS,
+            Source=self.source.dtype,
+            Result=result,
+            Sum=total,
+            Real=np.finfo(total).dtype,
+            index_t=index_type(
+                magnitude,
+                self.source.reach + sum(abs(step) * w.axis.taps for step, w in zip(self.tap_steps, self.windows)),
+                *(max(tensor.reach, tensor.size) for tensor in tensors),
+                *(w.magnitude for w in self.windows),
+            ),
+        )
+
+    def _launch(
+        self,
+        card: Card,
+        outputs: Box,
+        sources: Box,
+        terms: Sequence[int],
+        lanes: int,
+        *,
+        parts: int = 1,
+        first_part: int = -1,
+        merged_parts: int = 0,
+    ) -> Launch:
+        rank, channels = len(self.windows), len(outputs[1])
+        workers, left = [1] * rank, lanes * parts
+        for a in reversed(range(rank)):
+            workers[a] = min(terms[a], left)
+            left //= workers[a]
+        plane_steps = dense_strides(tuple(w.axis.size for w in self.windows), range(rank))
+        counted = [counted_cells(w.axis, self.count_padding) for w in self.windows]
+        axes = [
+            {
+                "windows": self.windows[a].params,
+                "outputs": len(outputs[a + 2]),
+                "first_output": outputs[a + 2].start,
+                "workers": workers[a],
+                "low": sources[a].start,
+                "high": sources[a].stop,
+                "counted_low": counted[a].start,
+                "counted_high": counted[a].stop,
+                "tap_step": self.tap_steps[a] if self.tap_steps else 0,
+                "plane_step": plane_steps[a],
+            }
+            for a in range(rank)
+        ]
+        tensors = {"source": self.source, "result": self.result, "indices": self.indices}
+        params = {name: _steps(tensor or self.source, outputs) for name, tensor in tensors.items()} | {
+            "axes": axes,
+            "outputs": count(outputs),
+            "inner_channels": channels if self._channels_inner else 1,
+            "outer_channels": 1 if self._channels_inner else channels,
+            "beside": self._beside,
+            "lanes": lanes,
+            "parts": parts,
+            "first_part": first_part,
+            "merged_parts": merged_parts,
+            "divisor": self.divisor or 0,
+        }
+        blocks = ceil_div(count(outputs) * lanes, THREADS) * parts
+        cycles = THREADS * (_SETUP_CYCLES + _TERM_CYCLES * prod(map(ceil_div, terms, workers)))
+        moved = count(outputs) * (self.source.dtype.itemsize + 8 * bool(self.indices))
+        moved += 0 if merged_parts else count(outputs[:2]) * count(sources) * self.source.dtype.itemsize
+        partials = ("maxima" if self._selects else "sums") if merged_parts or first_part >= 0 else None
+        return Launch(
+            self._kernel(blocks * THREADS),
+            blocks,
+            THREADS,
+            (*(tensor.buffer if tensor else None for tensor in tensors.values()), partials),
+            params,
+            card.seconds(blocks, cycles / CLOCK, moved),
+            THREADS * _PARTIAL_BYTES if lanes > 1 else 0,
+        )
+
+
+def _steps(tensor: Tensor, outputs: Box) -> dict[str, Any]:
+    batch, channel, *cell = tensor.strides
+    offset = tensor.offset + outputs[0].start * batch + outputs[1].start * channel
+    return {"offset": offset, "batch": batch, "channel": channel, "cell": cell}
+
+
+def as_plan(launches: Sequence[Launch], label: str = "pool gather", **scratch: int) -> Plan:
+    for launch in launches:
+        if launch.params.get("merged_parts") and (partials := launch.buffers[-1]):
+            size = launch.params["merged_parts"] * launch.params["outputs"] * _PARTIAL_BYTES
+            scratch[partials] = max(size, scratch.get(partials, 0))
+    return Plan(label, tuple(launches), scratch)

@@ -1,0 +1,90 @@
+"""The plan that every pool, pool gradient and col2im has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
+
+from gpuconv.geometry.boxes import Box, boxes, dense_strides
+from gpuconv.geometry.dtypes import INT64
+from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction
+from gpuconv.geometry.window import positions, taps
+from gpuconv.gpu.device import Card
+from gpuconv.gpu.plan import SCRATCH_BYTES, Launch, Plan
+from gpuconv.gpu.pool.axes import Windows, windows_of
+from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, count, everything
+from gpuconv.gpu.pool.layouts import with_rank
+from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
+
+MOST_WINNERS = SCRATCH_BYTES // 2 // INT64.itemsize
+
+
+def pool(problem: Pool | AdaptivePool, tensors: Tensors, card: Card) -> Plan:
+    windows = windows_of(problem)
+    tensors = {role: with_rank(tensor, len(windows)) for role, tensor in tensors.items()}
+    if problem.backward and problem.reduction is Reduction.max:
+        return _max_gradient(windows, tensors, card)
+    source, result = (tensors[role] for role in (("dy", "dx") if problem.backward else ("x", "y")))
+    gather = Gather(problem.reduction, problem.backward, windows, source, result, tensors.get("indices"))
+    if isinstance(problem, Pool):
+        gather = replace(gather, count_padding=problem.count_padding, divisor=problem.divisor)
+    return as_plan(gather.launches(card, everything(result.shape)))
+
+
+def col2im(problem: Columns, tensors: Tensors, card: Card) -> Plan:
+    windows = windows_of(Pool(Reduction.avg, True, problem.batch, problem.channels, problem.window))
+    window, order = tuple(w.axis for w in windows), range(len(windows))
+    columns, x = tensors["columns"], with_rank(tensors["x"], len(windows))
+    batch_step, row_step, position_step = columns.strides
+    source = replace(
+        columns,
+        shape=(problem.batch, problem.channels, *positions(window)),
+        strides=(batch_step, row_step * prod(taps(window)), *dense_strides(positions(window), order, position_step)),
+    )
+    tap_steps = dense_strides(taps(window), order, row_step)
+    gather = Gather(Reduction.avg, True, windows, source, x, divisor=1, tap_steps=tap_steps)
+    return as_plan(gather.launches(card, everything(x.shape)))
+
+
+def _max_gradient(windows: Sequence[Windows], tensors: Tensors, card: Card) -> Plan:
+    """Finds each window's winner once, in scratch, and then lets each cell look for itself among the winners."""
+    x, dy, dx = tensors["x"], tensors["dy"], tensors["dx"]
+    launches: list[Launch] = []
+    most = 1
+    for cells, groups in _chunks(windows, everything(dx.shape)):
+        for nth, group in enumerate(groups):
+            box = (*cells[:2], *group)
+            winners = _winners(box, dx.channels_innermost)
+            most = max(most, count(box))
+            if count(box):
+                launches += Gather(Reduction.max, False, windows, x, None, winners).launches(card, box)
+            gather = Gather(Reduction.max, True, windows, dy, dx, winners)
+            launches += gather.launches(card, cells, group, nth, len(groups))
+    return as_plan(launches, winners=most * INT64.itemsize)
+
+
+def _winners(box: Box, last: bool) -> Tensor:
+    held = (channels_last if last else dense)("winners", INT64, tuple(map(len, box)))
+    return replace(held, offset=-held.cut(box).offset)
+
+
+def _chunks(windows: Sequence[Windows], cells: Box) -> Iterator[tuple[Box, list[Box]]]:
+    """Boxes of cells, each with its windows in groups whose winners fit in scratch.
+
+    There are several groups only where very many windows share the same few cells.
+    """
+    needed = tuple(w.positions_over(part) for w, part in zip(windows, cells[2:]))
+    winners = count(cells[:2]) * count(needed)
+    if winners <= MOST_WINNERS:
+        yield cells, [needed]
+    elif count(cells[:2]) == 1 and count(cells) * len(groups := _groups(needed)) <= MOST_PARTIALS:
+        yield cells, groups
+    else:
+        a = next(a for a, part in enumerate(cells) if len(part) > 1)
+        middle = len(cells[a]) // 2
+        for half in cells[a][:middle], cells[a][middle:]:
+            yield from _chunks(windows, (*cells[:a], half, *cells[a + 1 :]))
+
+
+def _groups(needed: Box) -> list[Box]:
+    cuts = boxes(tuple(map(len, needed)), MOST_WINNERS)
+    return [tuple(whole[part.start : part.stop] for whole, part in zip(needed, cut)) for cut in cuts]

@@ -1,0 +1,225 @@
+"""A small fixed window as the streaming kernels see it, and what one thread's strip of it costs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
+from gpuconv.geometry.problems import Pool, Reduction
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, taps
+from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells
+from gpuconv.gpu.pool.layouts import with_rank
+from gpuconv.gpu.tensor import Tensor, Tensors
+
+INSTRUCTIONS_PER_CLOCK = 90  # of single threads, on one multiprocessor
+LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
+_MOST_TAPS, _LONGEST_STRIDE = 16, 4  # on one axis
+_MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
+
+
+class Reach(NamedTuple):
+    """Steps from `a` up to `b` touch an operand's cells from `a * scale + lead` up to `b * scale + trail`."""
+
+    scale: int = 1
+    lead: int = 0
+    trail: int = 0
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """The problem with three spatial axes. Steps are as in strips.cuh."""
+
+    problem: Pool
+    window: Window
+    tensors: Tensors  # by role
+    roles: tuple[str, str, str]  # the kernel's source, other and result; the other may be absent
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensors[self.roles[0]].dtype
+
+    @property
+    def is_max(self) -> bool:
+        return self.problem.reduction is Reduction.max
+
+    @property
+    def values(self) -> dict[str, Tensor]:
+        """Every tensor but the indices."""
+        return {role: tensor for role, tensor in self.tensors.items() if role != "indices"}
+
+    @property
+    def steps(self) -> list[range]:
+        if not self.problem.backward:
+            return [range(axis.positions) for axis in self.window]
+        *outer, row = self.window
+        shifted = [range(axis.before // axis.stride, ceil_div(axis.size + axis.before, axis.stride)) for axis in outer]
+        return [*shifted, range(ceil_div(row.size, row.stride))]
+
+    @cached_property
+    def whole(self) -> Shape:
+        """How many planes there are, and steps on each axis."""
+        return (prod(self.tensors[self.roles[0]].shape[:2]), *map(len, self.steps))
+
+    @cached_property
+    def reach(self) -> dict[str, list[Reach]]:
+        return {role: self._reach(role) for role in self.tensors}
+
+    def _reach(self, role: str) -> list[Reach]:
+        found: list[Reach] = []
+        for a, axis in enumerate(self.window):
+            shift = 0 if a == 2 else axis.before  # of the cells that a backward step owns
+            windows = Reach()
+            if self.problem.backward:
+                lead = axis.before - shift
+                windows = Reach(1, -((axis.taps - 1 - lead) // axis.stride), ceil_div(lead, axis.stride))
+            if role == "x":
+                lead, trail = (end * axis.stride - axis.before for end in (windows.lead, windows.trail - 1))
+                found.append(Reach(axis.stride, lead, trail + axis.taps))
+            else:
+                found.append(Reach(axis.stride, -shift, -shift) if role == "dx" else windows)
+        return found
+
+    def extents(self, role: str, steps: Shape) -> Shape:
+        """Of the cells that a box of steps touches, wherever it lies and however small the tensor is."""
+        return tuple(n * reach.scale + reach.trail - reach.lead for n, reach in zip(steps, self.reach[role]))
+
+    @property
+    def counted(self) -> list[range]:
+        return [counted_cells(axis, self.problem.count_padding) for axis in self.window]
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a window may have a tap outside the input."""
+        return any(axis.before or axis.after or axis.covered > axis.size for axis in self.window)
+
+    @property
+    def divisor(self) -> int | None:
+        """Of every window, or None if they differ."""
+        whole = all(
+            cells.start <= -axis.before and axis.covered - axis.before <= cells.stop
+            for axis, cells in zip(self.window, self.counted)
+        )
+        return self.problem.divisor or (prod(taps(self.window)) if whole or self.is_max else None)
+
+
+def _is_small(axis: Axis) -> bool:
+    return (
+        axis.dilation == 1 and max(axis.before, axis.after) < axis.taps <= _MOST_TAPS and axis.stride <= _LONGEST_STRIDE
+    )
+
+
+def _channels_as_rows(tensor: Tensor) -> Tensor:
+    (batch, *rest), (batch_step, *steps) = tensor.shape, tensor.strides
+    return replace(tensor, shape=(batch, 1, *rest), strides=(batch_step, 0, *steps))
+
+
+def streaming(problem: Pool, tensors: Tensors) -> Streaming | None:
+    """None if the streaming kernels cannot run the problem."""
+    window = problem.window
+    roles = ("dy", "x", "dx") if problem.backward else ("x", "indices", "y")
+    dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
+    if others or dtype.kind == "c" or not is_inexact(dtype) or len(window) > 3 or not all(map(_is_small, window)):
+        return None
+    if all(axis.positions == 1 for axis in window):  # the window changes with the image, and would compile each time
+        return None
+    if len(window) == 1 and "indices" not in tensors and not tensors[roles[0]].channels_innermost:
+        # A signal has no rows to walk down, but its channels serve as well.
+        window = (replace(UNIT_AXIS, size=problem.channels, positions=problem.channels), *window)
+        tensors = {role: _channels_as_rows(tensor) for role, tensor in tensors.items()}
+    tensors = {role: with_rank(tensor, 3) for role, tensor in tensors.items()}
+    return Streaming(problem, (UNIT_AXIS,) * (3 - len(window)) + window, tensors, roles)
+
+
+@dataclass(frozen=True)
+class Strip:
+    """What a thread does in one row of steps. The counts are estimates from the kernels' source."""
+
+    work: Streaming
+    wide: int
+    channels: int = 1
+    row_vectors: bool = False
+    staged: bool = False
+
+    @cached_property
+    def _windows(self) -> Shape:
+        """Slices, rows and columns of them."""
+        return self.work.extents("dy" if self.work.problem.backward else "y", (1, 1, self.wide))
+
+    @cached_property
+    def lead_in(self) -> float:
+        """The work before a strip's first result, in rows of steps."""
+        rows = self.work.window[1]
+        kept = max(rows.taps - rows.stride, 0) / rows.stride * ("x" in self.work.tensors)
+        return self._windows[1] - 1 + kept / 2
+
+    def lines(self, role: str) -> int:
+        """Of an operand, that each row of steps reads or writes."""
+        slices, rows, _ = self.work.window
+        if role == "x":
+            return self._windows[0] * slices.taps * min(rows.taps, rows.stride)
+        return slices.stride * rows.stride if role == "dx" else self._windows[0]
+
+    def line_cells(self, role: str) -> int:
+        return self.work.extents(role, (1, 1, self.wide))[2]
+
+    def cells(self, role: str) -> int:
+        return self.lines(role) * self.line_cells(role)
+
+    def accesses(self, role: str) -> int:
+        merged = self.wide * self.work.reach[role][2].scale - 1 if self.row_vectors else 0
+        return self.lines(role) * max(self.line_cells(role) - merged, 1)
+
+    @property
+    def checks_cells(self) -> bool:
+        return self.work.is_padded or not self.staged
+
+    @property
+    def counts_taps(self) -> bool:
+        """A scalar strip always does, so that one kernel serves every size."""
+        is_scalar = self.channels == 1 and not self.staged and not self.row_vectors
+        return self.work.divisor is None or (is_scalar and not self.work.is_max and not self.work.problem.divisor)
+
+    @property
+    def _words(self) -> int:
+        """Registers for one reduced cell."""
+        dtype = self.work.dtype if self.work.is_max else accumulator(self.work.dtype)
+        return ceil_div(self.channels * dtype.itemsize, 4)
+
+    @property
+    def _tracks_taps(self) -> bool:
+        return self.work.is_max and len(self.work.tensors) == 3
+
+    @cached_property
+    def instructions(self) -> float:
+        work, (slices, _, across) = self.work, self._windows
+        each = 3 if self.checks_cells else 1
+        total = 15.0 + sum(6 * self.lines(role) + each * self.accesses(role) for role in work.tensors)
+        if "x" in work.tensors:
+            depth, height, width = taps(work.window)
+            joins = across * (self.lines("x") * (width - 1) + slices * (depth * height - 1))
+            total += joins * self._words * (3.5 + 1.5 * self._tracks_taps if work.is_max else 1)
+        if work.problem.backward:
+            total += (
+                self.wide * self.channels * (2.5 * prod(taps(work.window)) if work.is_max else sum(taps(work.window)))
+            )
+        converted = sum(map(self.cells, work.tensors)) - (self.cells("x") if work.is_max else 0)
+        return total + converted * self.channels * (4 if "indices" in work.tensors else 1)
+
+    @cached_property
+    def registers(self) -> int:
+        work, (slices, _, across) = self.work, self._windows
+        depth, rows, columns = work.window
+        kept_rows = max(rows.taps - rows.stride, 0)
+        loaded = sum(self.cells(role) for role in ("x", "dy") if role in work.tensors)
+        total = 28 + loaded * ceil_div(self.channels * work.dtype.itemsize, 4) // 2
+        if "x" in work.tensors:
+            total += slices * (depth.taps * kept_rows + 1) * across * self._words * (1 + self._tracks_taps)
+        if work.problem.backward:
+            sums = (depth.stride * kept_rows * self.wide * columns.stride + slices * across) * self.channels
+            total += sums * accumulator(work.dtype).itemsize // 4
+        return total
+
+    @property
+    def fits(self) -> bool:
+        return self.registers <= _MOST_REGISTERS and self.instructions <= _MOST_INSTRUCTIONS

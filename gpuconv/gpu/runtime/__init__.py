@@ -1,0 +1,1 @@
+"""Compiles and launches plans. Only `cupy_runtime` and `installation` import CuPy."""

@@ -1,0 +1,79 @@
+// A block's M x N sums in shared memory, on their way out. Lines run as the result does.
+#include "common/contraction.cuh"
+
+// A tile's rows, when they are successive rows of the matrix. Other kinds may have gaps, where `find` is false.
+struct SuccessiveRows {
+  const Dimension& dimension;
+  index_t first;
+
+  INLINE index_t count() const { return dimension.size - first; }
+
+  INLINE bool find(unsigned m, Index& row) const {
+    row = digits<M_DIGITS>(first + m, dimension);
+    return true;
+  }
+};
+
+template <int M, int N, int WRITERS>
+struct SumTile {
+  static constexpr unsigned WIDTH = OUT_ALONG_N ? N : M;
+  static constexpr unsigned PITCH = WIDTH + (OUT_ALONG_N ? 8 : 4);  // tensor-core fragments land in different banks
+
+  Acc* data;
+  unsigned thread;  // among the WRITERS
+
+  // A 16-bit result takes 32 bytes of sums for each thread. Half of the threads find their halves swapped, so
+  // that each read uses all banks.
+  INLINE Acc* in_line(unsigned line, unsigned minor) const {
+    const unsigned swapped = sizeof(Out) != 2 ? 0 : WIDTH >= 64 ? minor / 32 % 2 : OUT_ALONG_N ? line % 2 : 0;
+    return data + line * PITCH + (minor ^ swapped * 4);
+  }
+
+  INLINE Acc* at(unsigned m, unsigned n) const { return OUT_ALONG_N ? in_line(m, n) : in_line(n, m); }
+
+  template <int RUN>
+  INLINE Vector<Acc, RUN> read(unsigned line, unsigned minor) const {
+    constexpr int PART = least(RUN, 4);
+    Vector<Vector<Acc, PART>, RUN / PART> parts;
+    UNROLL for (int i = 0; i < RUN / PART; i++) parts[i] = load<PART>(in_line(line, minor + i * PART));
+    return bit_cast<Vector<Acc, RUN>>(parts);
+  }
+
+  // Columns n and n + 1.
+  INLINE void put_pair(unsigned m, unsigned n, Acc first, Acc second) const {
+    if constexpr (OUT_ALONG_N) store<2>(at(m, n), {first, second});
+    else *at(m, n) = first, *at(m, n + 1) = second;
+  }
+
+  // Tiles lie one after another where warps share out the terms.
+  INLINE SumTile later(unsigned count) const { return {data + count * (M * N / WIDTH * PITCH), thread}; }
+
+  // Adds the next COUNT - 1 tiles to this one, in order. For the whole block to call.
+  template <int COUNT>
+  INLINE void absorb() const {
+    __syncthreads();
+    for (unsigned number = thread; number < M * N; number += WRITERS) {
+      const unsigned at = number / WIDTH * PITCH + number % WIDTH;
+      Acc sum = data[at];
+      UNROLL for (int i = 1; i < COUNT; i++) sum = add(sum, later(i).data[at]);
+      data[at] = sum;
+    }
+  }
+
+  template <class Rows, class Recompute>
+  INLINE void redo_non_finite(const Rows& rows, const Dimension& columns, index_t n0, Recompute recompute) const {
+    ROLLED for (unsigned number = thread; number < M * N; number += WRITERS) {
+      const int m = OUT_ALONG_N ? number / N : number % M, n = OUT_ALONG_N ? number % N : number / M;
+      Index row;
+      if (!is_finite(*at(m, n)) && m < rows.count() && n0 + n < columns.size && rows.find(m, row))
+        *at(m, n) = recompute(row, digits<N_DIGITS>(n0 + n, columns));
+    }
+  }
+
+  // For the whole block to call, after each `warp` has handed its sums over.
+  template <class Warp, class Rows, class Recompute>
+  INLINE void redo_non_finite(const Warp& warp, const Rows& rows, const Dimension& columns, index_t n0,
+                              Recompute recompute) const {
+    if (__syncthreads_or(!warp.all_finite())) redo_non_finite(rows, columns, n0, recompute);
+  }
+};

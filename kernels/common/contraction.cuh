@@ -1,0 +1,44 @@
+// sum[group, m, n] = the sum over k of A[group, m, k] B[group, n, k]: every pass of a convolution is one.
+#include "common/destination.cuh"
+
+// Slot s sums `slot_terms` values of k from s * slot_terms. With `to_partials` the sums go to scratch unfinished.
+struct Contraction { Destination to; Dimension k; View a, b; Partials partials; index_t slot_terms, to_partials; };
+
+// Which slot of which M x N tile a kernel's job is. Columns vary fastest.
+template <int M, int N>
+struct TileJob {
+  index_t slot, group, m0, n0;
+
+  INLINE TileJob(index_t number, const Divisor& tiles_m, const Divisor& tiles_n, const Divisor& groups) : slot(number) {
+    n0 = take_digit(slot, tiles_n) * N, m0 = take_digit(slot, tiles_m) * M;
+    group = take_digit(slot, groups);
+  }
+};
+
+template <class To, class From>
+INLINE To factor(From x) { return convert<To>(convert<Factor>(x)); }
+
+// One sum, term by term, in blocks so that rounding errors stay small.
+INLINE Acc plain_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
+                     const Index& column, index_t k, index_t end) {
+  constexpr index_t BLOCK = 128;
+  const Place a_row = advance(origin(c.a, group), row, c.a.row), b_row = advance(origin(c.b, group), column, c.b.row);
+  Acc total = {};
+  while (k < end) {
+    const index_t block_end = least(end, k + BLOCK);
+    Acc sum = {};
+    while (k < block_end) {
+      const Index term = digits<K_DIGITS>(k, c.k);
+      // Terms that differ only in the plain digit share their cells, and so their range check.
+      const index_t run = K_DIGITS == Digits::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);
+      Place in_a = advance(a_row, term, c.a.column), in_b = advance(b_row, term, c.b.column);
+      if (A::resolve(in_a, c.a) && B::resolve(in_b, c.b))
+        for (index_t i = 0; i < run; i++)
+          sum = multiply_add(factor<Acc>(a[in_a.offset + i * c.a.column.plain]),
+                             conjugate_if<CONJUGATE>(factor<Acc>(b[in_b.offset + i * c.b.column.plain])), sum);
+      k += run;
+    }
+    total = add(total, sum);
+  }
+  return total;
+}

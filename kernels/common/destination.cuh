@@ -1,0 +1,78 @@
+// Where a matrix of sums goes. OutMatrix says whether some of its elements fall outside the result.
+#include "common/epilogue.cuh"
+#include "common/matrix.cuh"
+
+// The bias depends on the column alone.
+struct Destination { Dimension m, n; View out, residual, bias; };
+
+// Sums over parts of a reduction wait in scratch, each at offset + slot, group, row and column times these.
+struct Partials { index_t offset, slot, group, row, column; };
+
+INLINE index_t partial_offset(const Partials& partials, index_t slot, index_t group, index_t m, index_t n) {
+  return partials.offset + slot * partials.slot + group * partials.group + m * partials.row + n * partials.column;
+}
+
+// The row and column of the element numbered `number`, counting along the result's memory; then its group.
+struct Cell { index_t m, n, rest; };
+
+INLINE Cell cell_of(index_t number, const Divisor& rows, const Divisor& columns) {
+  Cell cell;
+  if (OUT_ALONG_N) cell.n = take_digit(number, columns);
+  cell.m = take_digit(number, rows);
+  if (!OUT_ALONG_N) cell.n = take_digit(number, columns);
+  cell.rest = number;
+  return cell;
+}
+
+struct Writer {
+  Out* out;
+  const Bias* bias;
+  const Residual* residual;
+  const Destination& to;
+  index_t group;
+
+  // Where one cell lies in each array, and whether it is inside the result.
+  struct Spot { bool real; index_t out, residual, bias; };
+
+  INLINE Spot spot_of(const Index& row, const Index& column) const {
+    Place place = place_of(to.out, group, row, column);
+    return {OutMatrix::resolve(place, to.out), place.offset, place_of(to.residual, group, row, column).offset,
+            advance(origin(to.bias, group), column, to.bias.column).offset};
+  }
+
+  INLINE Bias bias_of(const Index& column) const {
+    return gather_if<HAS_BIAS, 1>(bias + spot_of({}, column).bias, 0)[0];
+  }
+
+  // Adds to the column's plain digit.
+  INLINE void move(Spot& spot, index_t channels) const {
+    spot.out += channels * to.out.column.plain;
+    spot.residual += channels * to.residual.column.plain;
+    spot.bias += channels * to.bias.column.plain;
+  }
+
+  // N cells that are adjacent in the result and in the residual, with what is added to their sums.
+  template <int N>
+  struct Run { bool real; Out* at; Vector<Residual, N> added; Vector<Bias, N> biases; };
+
+  // With the first cell's bias for all.
+  template <int N>
+  INLINE Run<N> run_from(const Spot& spot, bool wanted) const {
+    Run<N> run = {wanted && spot.real, out + spot.out};
+    if (run.real) {
+      run.added = load_if<HAS_RESIDUAL, N>(residual + spot.residual);
+      run.biases = gather_if<HAS_BIAS, N>(bias + spot.bias, 0);
+    }
+    return run;
+  }
+
+  template <int N>
+  static INLINE void write(const Run<N>& run, const Vector<Acc, N>& sums) {
+    const Vector<Out, N> finished = finish(sums, run.biases, run.added);
+    if (run.real) store(run.at, finished);
+  }
+
+  INLINE void write(const Index& row, const Index& column, Acc sum) const {
+    write(run_from<1>(spot_of(row, column), true), {sum});
+  }
+};

@@ -1,0 +1,81 @@
+// Arrays seen as matrices. A row or column number is a plain digit (batch or channel) and RANK spatial digits
+// (positions or taps). An element's offset, and its cell on each axis, is a row's part plus a column's part.
+#include "common/index.cuh"
+
+struct Dimension { index_t size; Divisor count, extent[RANK]; };
+
+// What one unit of each digit adds to the offset and to the cells.
+struct Steps { index_t plain, stride[RANK], cell[RANK]; };
+
+// `offset` and `start` are those of element (0, 0); `size` and `stride` describe the array's spatial axes.
+struct View { index_t offset, group; Steps row, column; index_t start[RANK], size[RANK], stride[RANK]; };
+
+struct Index { index_t plain, spatial[RANK]; };
+
+struct Place { index_t offset, cell[RANK]; };
+
+template <Digits ORDER>
+INLINE Index digits(index_t n, const Dimension& dimension) {
+  Index index = {};
+  if constexpr (ORDER == Digits::plain) {
+    index.plain = n;
+  } else {
+    if (ORDER == Digits::plain_last) index.plain = take_digit(n, dimension.count);
+    UNROLL for (int axis = RANK - 1; axis >= 0; axis--)
+      index.spatial[axis] = ORDER == Digits::plain_last && axis == 0 ? n : take_digit(n, dimension.extent[axis]);
+    if (ORDER == Digits::plain_first) index.plain = n;
+  }
+  return index;
+}
+
+INLINE Place origin(const View& view, index_t group) {
+  Place place;
+  place.offset = view.offset + group * view.group;
+  UNROLL for (int axis = 0; axis < RANK; axis++) place.cell[axis] = view.start[axis];
+  return place;
+}
+
+INLINE Place advance(Place place, const Index& index, const Steps& steps) {
+  place.offset += index.plain * steps.plain;
+  UNROLL for (int axis = 0; axis < RANK; axis++) {
+    place.offset += index.spatial[axis] * steps.stride[axis];
+    place.cell[axis] += index.spatial[axis] * steps.cell[axis];
+  }
+  return place;
+}
+
+INLINE Place operator+(Place a, const Place& b) {
+  a.offset += b.offset;
+  UNROLL for (int axis = 0; axis < RANK; axis++) a.cell[axis] += b.cell[axis];
+  return a;
+}
+
+INLINE Place place_of(const View& view, index_t group, const Index& row, const Index& column) {
+  return advance(advance(origin(view, group), row, view.row), column, view.column);
+}
+
+template <class T, Padding... MODES>
+struct Matrix {
+  using Element = T;
+
+  // Whether `place` is an element rather than zero padding. Other padding moves it onto the element it repeats.
+  static INLINE bool resolve(Place& place, const View& view) {
+    bool real = true;
+    if constexpr (sizeof...(MODES) > 0) {
+      int axis = 0;
+      ((real &= resolve_axis<MODES>(place, view, axis++)), ...);
+    }
+    return real;
+  }
+
+  template <Padding MODE>
+  static INLINE bool resolve_axis(Place& place, const View& view, int axis) {
+    const index_t cell = place.cell[axis];
+    if constexpr (MODE == Padding::zeros) {
+      return inside(cell, view.size[axis]);
+    } else {
+      place.offset += (source_cell(MODE, cell, view.size[axis]) - cell) * view.stride[axis];
+      return true;
+    }
+  }
+};

@@ -1,0 +1,22 @@
+// What comes before a kernel's constants: every type and enum that Python can name.
+#include "common/numbers.cuh"
+
+enum class Padding { zeros, reflect, symmetric, replicate, circular };
+enum class Activation { none, relu, relu6, gelu, silu };
+enum class Reduction { max, avg };
+
+// Where a matrix dimension's plain digit (batch or channel) stands among its spatial digits.
+enum class Digits { plain, plain_first, plain_last };
+
+// Which unit multiplies a tile.
+enum class Multiplier { fma, mma, split_mma };
+
+// How cells of 16 bytes reach a patch. A full gather is one whose channels fill every plane.
+enum class Loading { copy, full_gather, gather };
+
+// A matrix in global memory; see matrix.cuh. MODES has one entry per axis, or none if it never leaves its array.
+template <class Element, Padding... MODES>
+struct Matrix;
+
+// All shared memory is dynamic, so the plan states its size.
+extern __shared__ __align__(128) unsigned char shared_memory[];

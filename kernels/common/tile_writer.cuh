@@ -1,0 +1,113 @@
+// Writes a tile of sums. Threads side by side take up to 16 bytes each at adjacent addresses, whichever lanes
+// computed them.
+#include "common/accumulator_tile.cuh"
+
+template <int M, int N, int WRITERS>
+struct TileWriter {
+  SumTile<M, N, WRITERS> tile;
+  Writer writer;
+
+  INLINE TileWriter(SumTile<M, N, WRITERS> tile, const Writer& writer) : tile(tile), writer(writer) {}
+
+  // Calls visit(minor, first, step, lines) for this thread's runs of RUN sums that start inside the matrix: those at
+  // `minor` in every `step`-th line from `first`.
+  template <int RUN, class Visit>
+  INLINE void each_run(index_t rows_left, index_t columns_left, Visit visit) const {
+    constexpr unsigned ACROSS = least<unsigned>(SumTile<M, N, WRITERS>::WIDTH / RUN, WRITERS);
+    constexpr unsigned DOWN = WRITERS / ACROSS;
+    if (WRITERS % ACROSS && tile.thread >= ACROSS * DOWN) return;
+    const unsigned rows = least<index_t>(M, rows_left), columns = least<index_t>(N, columns_left);
+    const unsigned width = OUT_ALONG_N ? columns : rows, lines = OUT_ALONG_N ? rows : columns;
+    ROLLED for (unsigned minor = tile.thread % ACROSS * RUN; minor < width; minor += ACROSS * RUN)
+      visit(minor, tile.thread / ACROSS, DOWN, lines);
+  }
+
+  // `locate(line, wanted)` gives the next line's run. Lines go in batches, so that their loads are under way together.
+  template <int RUN, class Locate>
+  INLINE void write_lines(unsigned minor, unsigned first, unsigned step, unsigned lines, Locate locate) const {
+    constexpr int BATCH = RUN == 1 && HAS_RESIDUAL ? 16 : 4;
+    ROLLED for (; first < lines; first += BATCH * step) {
+      Writer::Run<RUN> runs[BATCH];
+      Vector<Acc, RUN> sums[BATCH];
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        const unsigned line = first + i * step;
+        runs[i] = locate(line, line < lines);
+        sums[i] = tile.template read<RUN>(least(line, lines - 1), minor);
+      }
+      UNROLL for (int i = 0; i < BATCH; i++) Writer::write(runs[i], sums[i]);
+    }
+  }
+
+  // For lines that differ only in their channel, by `channels` each time.
+  template <int RUN>
+  INLINE void write_channels(Writer::Spot spot, index_t channels, unsigned minor, unsigned first, unsigned step,
+                             unsigned lines) const {
+    write_lines<RUN>(minor, first, step, lines, [&](unsigned, bool wanted) {
+      const auto run = writer.run_from<RUN>(spot, wanted);
+      writer.move(spot, channels);
+      return run;
+    });
+  }
+
+  template <int RUN, class Rows>
+  INLINE void write_runs(const Rows& rows, index_t n0) const {
+    const Dimension& columns = writer.to.n;
+    each_run<RUN>(rows.count(), columns.size - n0, [&](unsigned minor, unsigned first, unsigned step, unsigned lines) {
+      Index row;
+      if constexpr (OUT_ALONG_N) {
+        const Index column = digits<N_DIGITS>(n0 + minor, columns);
+        Vector<Bias, RUN> biases;
+        UNROLL for (int i = 0; i < RUN; i++) biases[i] = writer.bias_of(digits<N_DIGITS>(n0 + minor + i, columns));
+        write_lines<RUN>(minor, first, step, lines, [&](unsigned line, bool wanted) {
+          wanted &= rows.find(line, row);
+          auto run = writer.run_from<RUN>(writer.spot_of(row, column), wanted);
+          run.biases = biases;
+          return run;
+        });
+      } else if (rows.find(minor, row)) {
+        const auto spot = [&](unsigned line) { return writer.spot_of(row, digits<N_DIGITS>(n0 + line, columns)); };
+        const auto run = [&](unsigned line, bool wanted) { return writer.run_from<RUN>(spot(line), wanted); };
+        if constexpr (N_DIGITS != Digits::plain) write_lines<RUN>(minor, first, step, lines, run);
+        else write_channels<RUN>(spot(first), step, minor, first, step, lines);
+      }
+    });
+  }
+
+  // Columns are (channel, phase), and phases interleave in the result's rows. A thread keeps to one cell and runs
+  // through the channels, beside the thread that has the next phase.
+  template <class Rows>
+  INLINE void write_phases(const Rows& rows, index_t n0) const {
+    const Dimension& columns = writer.to.n;
+    const unsigned phases = least<index_t>(N, divide(columns.size, columns.count)), paired = phases % 2 == 0;
+    const unsigned lines = least<index_t>(N, columns.size - n0);
+    ROLLED for (unsigned cell = tile.thread; cell < M * phases; cell += WRITERS) {
+      const unsigned m = (cell >> paired) % M, phase = (cell >> paired) / M << paired | (cell & paired);
+      Index row;
+      if (index_t(m) >= rows.count() || !rows.find(m, row)) continue;
+      const Writer::Spot spot = writer.spot_of(row, digits<N_DIGITS>(n0 + phase, columns));
+      write_channels<1>(spot, 1, m, phase, phases, lines);
+    }
+  }
+
+  // `whole_vectors` says that 16 bytes of the result are adjacent and aligned wherever a run starts.
+  template <class Rows>
+  INLINE void write_result(const Rows& rows, index_t n0, bool whole_vectors) const {
+    if (whole_vectors) write_runs<16 / sizeof(Out)>(rows, n0);
+    else if constexpr (!OUT_ALONG_N && N_DIGITS == Digits::plain_first) write_phases(rows, n0);
+    else write_runs<1>(rows, n0);
+  }
+
+  // To the result or to scratch, as the contraction says. Lines in scratch are padded to whole vectors.
+  INLINE void write(Acc* partials, const Contraction& c, bool whole_vectors, index_t slot, index_t m0,
+                    index_t n0) const {
+    if (!c.to_partials) return write_result(SuccessiveRows{c.to.m, m0}, n0, whole_vectors);
+    constexpr int RUN = 16 / sizeof(Acc);
+    const index_t corner = partial_offset(c.partials, slot, writer.group, m0, n0);
+    const index_t pitch = OUT_ALONG_N ? c.partials.row : c.partials.column;
+    const index_t rows_left = c.to.m.size - m0, columns_left = c.to.n.size - n0;
+    each_run<RUN>(rows_left, columns_left, [&](unsigned minor, unsigned line, unsigned step, unsigned lines) {
+      _Pragma("unroll 2") for (; line < lines; line += step)
+        store(partials + corner + index_t(line) * pitch + minor, tile.template read<RUN>(line, minor));
+    });
+  }
+};

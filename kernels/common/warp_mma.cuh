@@ -1,0 +1,111 @@
+// A warp's M x N sums on the tensor cores.
+//
+// SPLIT keeps float32 accuracy: each factor is split into two TF32 parts, and three products replace one.
+// Tensor cores round toward zero, so the high products are added up outside them. A non-finite factor spoils
+// sums that plain arithmetic would keep infinite, so the kernel must redo non-finite sums.
+#include "common/mma.cuh"
+#include "common/tf32x3.cuh"
+#include "common/vector.cuh"
+
+#if __CUDA_ARCH__ >= 800
+
+// 16 rows by one product's depth. Part i is in half i % 2 of the rows and half i / 2 of the depth if ROWS_FIRST,
+// as in one `a`; otherwise the other way round, as in two `b`.
+template <bool ROWS_FIRST, class Tile, class T = typename Tile::Element>
+INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, unsigned warp_k, unsigned row0,
+                          unsigned k0) {
+  constexpr unsigned HALF = MMA_DEPTH<T> / 2;
+  const unsigned lane = threadIdx.x % 32;
+  const auto row_of = [](unsigned i) { return 8 * (ROWS_FIRST ? i % 2 : i / 2); };
+  const auto k_of = [](unsigned i) { return HALF * (ROWS_FIRST ? i / 2 : i % 2); };
+  if constexpr (Tile::ALONG_K && sizeof(T) <= 4) {
+    const int first = Tile::offset(warp_row + row_of(lane / 8) + lane % 8, warp_k + k_of(lane / 8));
+    ptx::load_matrices<false>(parts, tile.at(first, row0, k0));
+  } else if constexpr (is_half<T>) {
+    const int first = Tile::offset(warp_row + row_of(lane / 8), warp_k + k_of(lane / 8) + lane % 8);
+    ptx::load_matrices<true>(parts, tile.at(first, row0, k0));
+  } else {
+    const int first = Tile::offset(warp_row + lane / 4, warp_k + lane % 4);
+    UNROLL for (int i = 0; i < 4; i++) parts[i] = bit_cast<Part<T>>(*tile.at(first, row0 + row_of(i), k0 + k_of(i)));
+  }
+}
+
+template <class T, int M, int N, bool SPLIT>
+struct MmaMultiplier {
+  static constexpr int STEP = MMA_DEPTH<T>;
+  struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
+
+  unsigned m0, n0, warp_k = 0;  // where its part of a tile begins
+  Acc sums[M / 16][N / 8][4] = {};
+  Acc corrections[SPLIT ? M / 16 : 1][SPLIT ? N / 8 : 1][4] = {};
+
+  template <class TileA, class TileB>
+  INLINE void read(Fragments& into, TileA a, TileB b, int k0) const {
+    UNROLL for (int i = 0; i < M / 16; i++) read_fragment<true>(into.a[i], a, m0, warp_k, 16 * i, k0);
+    UNROLL for (int j = 0; j < N / 16; j++) read_fragment<false>(into.b[j], b, n0, warp_k, 16 * j, k0);
+  }
+
+  template <int COUNT>
+  struct Operand {
+    Part<T> high[COUNT], low[COUNT];
+
+    INLINE Operand(const Part<T>* parts) {
+      UNROLL for (int i = 0; i < COUNT; i++) {
+        high[i] = parts[i];
+        if constexpr (SPLIT) {
+          high[i] = high_part(parts[i]);
+          low[i] = low_part(parts[i]);
+        } else if constexpr (same<T, float>) {
+          high[i] = ptx::float_to_tf32(bit_cast<float>(parts[i]));
+        }
+      }
+    }
+  };
+
+  INLINE void accumulate(const Fragments& f) { accumulate(f.a, f.b); }
+
+  INLINE void accumulate(const Part<T> (&parts_a)[M / 16][4], const Part<T> (&parts_b)[N / 16][4]) {
+    UNROLL for (int i = 0; i < M / 16; i++) {
+      const Operand<4> a(parts_a[i]);
+      UNROLL for (int j = 0; j < N / 8; j++) {
+        const Operand<2> b(&parts_b[j / 2][j % 2 * 2]);
+        if constexpr (SPLIT) {
+          float products[4] = {};
+          mma<T>(products, a.high, b.high);
+          mma<T>(corrections[i][j], a.low, b.high);
+          mma<T>(corrections[i][j], a.high, b.low);
+          UNROLL for (int e = 0; e < 4; e++) sums[i][j][e] = add(sums[i][j][e], products[e]);
+        } else {
+          mma<T>(sums[i][j], a.high, b.high);
+        }
+      }
+    }
+  }
+
+  INLINE Acc total(int i, int j, int e) const {
+    if constexpr (SPLIT) return multiply_add(corrections[i][j][e], 1 / SPLIT_SCALE, sums[i][j][e]);
+    else return sums[i][j][e];
+  }
+
+  INLINE bool all_finite() const {
+    Accumulator<T> zero = 0;  // until it meets infinity or NaN
+    UNROLL for (int i = 0; i < M / 16; i++)
+      UNROLL for (int j = 0; j < N / 8; j++)
+        UNROLL for (int e = 0; e < 4; e++) zero = multiply_add(total(i, j, e), Accumulator<T>(0), zero);
+    return is_finite(zero);
+  }
+
+  template <class Sums>
+  INLINE void hand_over(Sums tile) const {
+    const unsigned lane = threadIdx.x % 32;
+    UNROLL for (int i = 0; i < M / 16; i++)
+      UNROLL for (int j = 0; j < N / 8; j++)
+        UNROLL for (int e = 0; e < 4; e += 2)
+          tile.put_pair(m0 + 16 * i + 4 * e + lane / 4, n0 + 8 * j + lane % 4 * 2, total(i, j, e), total(i, j, e + 1));
+  }
+};
+
+#else
+template <class T, int M, int N, bool SPLIT>
+struct MmaMultiplier;
+#endif

@@ -1,0 +1,118 @@
+// A contraction as a tiled matrix product. Reading windows in place makes it the implicit GEMM; reading a matrix
+// that copy.cu laid out makes it the GEMM of im2col.
+//
+// A block owns one slot of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the factors pass
+// through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
+// at its last product: by then the tile is in registers, so the next fetch may overwrite it.
+// With WARPS_K above 1 the warps share out a tile's terms instead, so a small result fills the card in one launch.
+// With REDO, for split floats and banded factors, non-finite sums are recomputed term by term.
+#include "gemm/warp_fma.cuh"
+#include "common/warp_mma.cuh"
+#include "gemm/shared_tile.cuh"
+#include "gemm/tile_loader.cuh"
+#include "common/tile_writer.cuh"
+
+// `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
+struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
+
+constexpr bool ON_TENSOR_CORES = MULTIPLIER != Multiplier::fma;
+constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
+
+using Stored = Select<ON_TENSOR_CORES, Factor, Acc>;
+// Without ldmatrix, a fragment is read as pairs of chunks from four lines.
+template <int ROWS, bool ALONG_K>
+using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
+using TileA = Tile<TILE_M, A_ALONG_K>;
+using TileB = Tile<TILE_N, B_ALONG_K>;
+using Warp = Select<ON_TENSOR_CORES, MmaMultiplier<Stored, WARP_M, WARP_N, MULTIPLIER == Multiplier::split_mma>,
+                    FmaMultiplier<TileA, TileB, WARP_M, WARP_N>>;
+using Sums = SumTile<TILE_M, TILE_N, THREADS>;
+
+// A stage goes by its offset in shared memory.
+INLINE TileA tile_a(int stage) { return {stage}; }
+INLINE TileB tile_b(int stage) { return {stage + TileA::BYTES}; }
+
+// Calls body(0) to body(COUNT - 1). The compiler may ignore a pragma, and an array indexed by the loop then leaves
+// the registers.
+template <int COUNT, class Body>
+INLINE void unrolled(Body body) {
+  if constexpr (COUNT > 1) unrolled<COUNT - 1>(body);
+  body(COUNT - 1);
+}
+
+struct Job : TileJob<TILE_M, TILE_N> {
+  index_t first, end;
+
+  INLINE Job(index_t block, const Params& p) : TileJob(block, p.tiles_m, p.tiles_n, p.groups) {
+    first = slot * p.c.slot_terms, end = least(p.c.k.size, first + p.c.slot_terms);
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
+     Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
+  const Contraction& c = p.c;
+  const Job job(blockIdx.x, p);
+  const index_t first = job.first, end = job.end;
+
+  TileLoader<A, TileA, A_VECTOR, M_DIGITS> load_a(a, c.a, c.to.m, job.group, job.m0);
+  TileLoader<B, TileB, B_VECTOR, N_DIGITS> load_b(b, c.b, c.to.n, job.group, job.n0);
+  const auto fetch = [&](int stage, index_t k0) {
+    load_a.fetch(tile_a(stage), c.k, k0, end);
+    load_b.fetch(tile_b(stage), c.k, k0, end);
+  };
+  const auto deposit = [&](int stage) {
+    load_a.deposit(tile_a(stage));
+    load_b.deposit(tile_b(stage));
+    end_copy_group();
+  };
+
+  ROLLED for (int stage = 0; stage < STAGES - 1; stage++) {
+    fetch(stage * p.stage_bytes, first + stage * TILE_K);
+    deposit(stage * p.stage_bytes);
+  }
+  await_copies<STAGES - 2>();
+
+  constexpr int STEPS = TILE_K / WARPS_K / Warp::STEP;
+  static_assert(STEPS % 2 == 0, "each tile must start in the first set of registers");
+  const unsigned share = threadIdx.x / 32 % WARPS_K, part = threadIdx.x / 32 / WARPS_K;
+  Warp warp{part % WARPS_M * WARP_M, part / WARPS_M * WARP_N, share * (TILE_K / WARPS_K)};
+  // The other multipliers have no registers to spare, and products long enough for another warp to hide a read.
+  constexpr bool READS_AHEAD = MULTIPLIER == Multiplier::mma;
+  Warp::Fragments fragments[2];
+  warp.read(fragments[0], tile_a(0), tile_b(0), 0);
+  const int last_stage = (STAGES - 1) * p.stage_bytes;
+  int reading = 0, writing = last_stage;
+  const auto multiply = [&](int step, index_t k0) {
+    if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);
+    warp.accumulate(fragments[step % 2]);
+  };
+  ROLLED for (index_t k0 = first; k0 < end; k0 += TILE_K) {
+    unrolled<STEPS>([&](int step) {
+      if (!READS_AHEAD) multiply(step, k0);
+      if (step == STEPS - 1) {
+        deposit(writing);
+        await_copies<STAGES - 2>();
+        writing = reading;
+        reading = reading == last_stage ? 0 : reading + p.stage_bytes;
+      }
+      warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
+      if (READS_AHEAD) multiply(step, k0);
+    });
+  }
+  await_copies<0>();
+
+  // Planar kernels have no registers to keep the job in, so they find it again by a route the compiler cannot follow.
+  const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
+  const index_t m0 = done.m0, n0 = done.n0;
+  const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
+  warp.hand_over(sums.later(share));
+  if constexpr (WARPS_K > 1) sums.absorb<WARPS_K>();
+  if constexpr (REDO)
+    sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
+      return plain_sum(a, b, c, done.group, row, column, done.first, done.end);
+    });
+  __syncthreads();
+  const TileWriter writer(sums, Writer{out, bias, residual, c.to, done.group});
+  writer.write(partials, c, p.whole_vectors, done.slot, m0, n0);
+}

@@ -1,0 +1,76 @@
+// Moves tiles of one factor from global to shared memory, VECTOR elements at a time.
+// A thread keeps the places of its rows, and adds each k's part to them.
+#include "common/async_copy.cuh"
+#include "common/contraction.cuh"
+
+template <class Source, class Tile, int VECTOR, Digits ROW_DIGITS>
+struct TileLoader {
+  using From = typename Source::Element;
+  using To = typename Tile::Element;
+
+  // cp.async neither converts nor moves less than a word. Other loads wait in registers during the multiply.
+  static constexpr bool ASYNC = HAS_ASYNC_COPY && same<From, To> && same<From, Factor> && VECTOR * sizeof(To) >= 4;
+
+  // Threads side by side take up to 128 bytes of a line, but half of a line of 16 rows: two rows then share each k.
+  static constexpr int SPAN = !Tile::ALONG_K && Tile::WIDTH == 16 && VECTOR == 1 && WARPS_K > 1 ? 8 : Tile::WIDTH;
+  static constexpr int ACROSS = least<int>(SPAN / VECTOR, least<int>(32, 128 / (VECTOR * sizeof(To))));
+  static constexpr int DOWN = THREADS / ACROSS;
+  static constexpr int ROW_STEP = Tile::ALONG_K ? DOWN : ACROSS * VECTOR;
+  static constexpr int K_STEP = Tile::ALONG_K ? ACROSS * VECTOR : DOWN;
+  static constexpr int ROWS = greatest(1, Tile::ROWS / ROW_STEP), KS = greatest(1, Tile::DEPTH / K_STEP);
+
+  const From* source;
+  const View& view;
+  unsigned first_row, first_k;
+  Place rows[ROWS];
+  Vector<From, VECTOR> waiting[ASYNC ? 1 : KS][ASYNC ? 1 : ROWS];
+
+  INLINE TileLoader(const From* source, const View& view, const Dimension& dimension, index_t group, index_t row0)
+      : source(source), view(view) {
+    const unsigned minor = threadIdx.x % ACROSS * VECTOR, major = threadIdx.x / ACROSS;
+    first_row = Tile::ALONG_K ? major : minor;
+    first_k = Tile::ALONG_K ? minor : major;
+    // Rows past the end repeat the last ones; their sums are never written.
+    const index_t last = dimension.size - (Tile::ALONG_K ? 1 : VECTOR);
+    UNROLL for (int r = 0; r < ROWS; r++) {
+      const index_t row = least<index_t>(row0 + first_row + r * ROW_STEP, last);
+      rows[r] = advance(origin(view, group), digits<ROW_DIGITS>(row, dimension), view.row);
+    }
+  }
+
+  INLINE bool idle() const {
+    return (ROW_STEP > Tile::ROWS && first_row >= Tile::ROWS) || (K_STEP > Tile::DEPTH && first_k >= Tile::DEPTH);
+  }
+
+  // Starts on the tile whose first term is k0. Terms from `end` on are zero.
+  INLINE void fetch(Tile tile, const Dimension& terms, index_t k0, index_t end) {
+    if (idle()) return;
+    UNROLL for (int i = 0; i < KS; i++) {
+      const index_t k = k0 + first_k + i * K_STEP;
+      const Place column = advance(Place{}, digits<K_DIGITS>(k, terms), view.column);
+      UNROLL for (int r = 0; r < ROWS; r++) {
+        Place place = rows[r] + column;
+        const bool real = Source::resolve(place, view) & (k < end);
+        if constexpr (!ASYNC) {
+          waiting[i][r] = {};
+          if (real) waiting[i][r] = load<VECTOR>(source + place.offset);
+        } else {
+          start_copy<VECTOR>(slot(tile, r, i), source + place.offset, real);
+        }
+      }
+    }
+  }
+
+  INLINE void deposit(Tile tile) {
+    if constexpr (!ASYNC) {
+      if (idle()) return;
+      UNROLL for (int i = 0; i < KS; i++)
+        UNROLL for (int r = 0; r < ROWS; r++)
+          store(slot(tile, r, i), convert_each<To>(convert_each<Factor>(waiting[i][r])));
+    }
+  }
+
+  INLINE To* slot(Tile tile, int r, int i) const {
+    return tile.at(Tile::offset(first_row, first_k), r * ROW_STEP, i * K_STEP);
+  }
+};

@@ -1,0 +1,15 @@
+// Follows `count` floats with their high parts, and those with their low parts. A thread owns four floats.
+#include "common/tf32x3.cuh"
+#include "common/vector.cuh"
+
+struct Params { index_t count; };
+
+extern "C" __global__ void __launch_bounds__(THREADS) tf32x3_split(u32* floats, const Params p) {
+  const index_t first = (index_t(blockIdx.x) * THREADS + threadIdx.x) * 4;
+  if (first >= p.count) return;
+  const auto whole = load<4>(floats + first);
+  Vector<u32, 4> high, low;
+  UNROLL for (int i = 0; i < 4; i++) high[i] = high_part(whole[i]), low[i] = low_part(whole[i]);
+  store(floats + p.count + first, high);
+  store(floats + 2 * p.count + first, low);
+}

@@ -1,0 +1,115 @@
+// A contraction as a pipeline of tensor copies and warpgroup products, for Hopper.
+//
+// A job is one slot of a TILE_M x TILE_N tile of sums, and a block takes every gridDim.x-th job. Its first warp
+// fills a ring of stages, each lane one box. CONSUMERS warpgroups after the first multiply them, each its own rows.
+// Both sides count the same jobs and steps, and meet only at the ring's barriers. So the next job's stages load
+// while each warp writes its sums out, through a SumTile of its own.
+#include "hopper/stage_ring.cuh"
+#include "common/tile_writer.cuh"
+#include "hopper/warpgroup_mma.cuh"
+
+// `padded_k` is k with each tap's channels rounded up to whole steps; the copies fill the rest with zeros.
+// A slot has `slot_steps` steps, and the first `long_slots` have one more.
+// With PLANAR_B, b's map has the terms in runs of `b_run`, and each run follows the last as further groups would.
+struct Params {
+  Contraction c;
+  Dimension padded_k;
+  Mapping a, b;
+  Divisor tiles_m, tiles_n, groups, b_run;
+  index_t jobs, slot_steps, long_slots, whole_vectors, on_trial;
+};
+
+constexpr int THREADS = 128 * (1 + CONSUMERS), SLABS = TILE_M / CONSUMERS / 64;
+// Between them the warpgroups may have no more registers than the block starts with.
+constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32, CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : 160;
+
+using TileA = MappedTile<TILE_M, A_LINE_BYTES, A_ALONG_K, true>;
+using TileB = MappedTile<TILE_N, B_LINE_BYTES, B_ALONG_K, B_OF_PIXELS>;
+using Ring = StageRing<TileA::BYTES + (SPLIT ? 2 : 1) * TileB::BYTES, 4 * CONSUMERS>;
+using Sums = SumTile<16, WRITE_N, 32>;
+constexpr int SUMS_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Sums::PITCH * sizeof(Acc);
+
+struct Job : TileJob<TILE_M, TILE_N> {
+  index_t first, end;  // in padded terms
+
+  INLINE Job(const Params& p, index_t number) : TileJob(number, p.tiles_m, p.tiles_n, p.groups) {
+    first = (slot * p.slot_steps + least(slot, p.long_slots)) * TILE_K;
+    end = first + (p.slot_steps + (slot < p.long_slots)) * TILE_K;
+  }
+};
+
+INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b, const ptx::TensorMap& b_low,
+                    const Params& p) {
+  const Contraction& c = p.c;
+  const int box = threadIdx.x;
+  ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+    const Job job(p, number);
+    const Index m = digits<M_DIGITS>(TileA::box_row(job.m0, box % TileA::BOXES, c.to.m.size), c.to.m);
+    const Index n = digits<N_DIGITS>(TileB::box_row(job.n0, box % TileB::BOXES, c.to.n.size), c.to.n);
+    ROLLED for (index_t k = job.first; k < job.end; k += TILE_K) {
+      const Index term = digits<K_DIGITS>(k, p.padded_k);
+      u8* const b_data = ring.data() + TileA::BYTES;
+      ring.claim();
+      if (box < TileA::BOXES) TileA{ring.data()}.load(box, a, p.a, c.a, job.group, m, term, ring.full());
+      if (box < TileB::BOXES) {
+        index_t run = k;
+        const Index b_term = PLANAR_B ? Index{take_digit(run, p.b_run)} : term;
+        const index_t group = job.group + (PLANAR_B ? run * p.groups.value : 0);
+        TileB{b_data}.load(box, b, p.b, c.b, group, n, b_term, ring.full());
+        if (SPLIT) TileB{b_data + TileB::BYTES}.load(box, b_low, p.b, c.b, group, n, b_term, ring.full());
+      }
+      ring.next();
+    }
+  }
+}
+
+// The value of k at which a step starts, or the last one ends.
+INLINE index_t unpadded(index_t k, const Params& p) {
+  const index_t channel = take_digit(k, p.padded_k.count);
+  return least(k * p.c.k.count.value + channel, p.c.k.size);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_constant__ ptx::TensorMap b_map,
+               const __grid_constant__ ptx::TensorMap b_low_map, const A::Element* __restrict__ a,
+               const B::Element* __restrict__ b, Acc* __restrict__ partials, Out* __restrict__ out,
+               const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
+  const Contraction& c = p.c;
+  // The shuffle tells the compiler that a warp takes one branch as a whole.
+  const unsigned warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
+  Ring ring{shared_memory + (-ptx::shared_address(shared_memory) & 1023), p.on_trial != 0};
+  if (threadIdx.x == 0) ptx::prefetch_map(&a_map), ptx::prefetch_map(&b_map);
+  ring.init();
+
+  if (warp < 4) {
+    ptx::shrink_registers<PRODUCER_REGISTERS>();
+    if (warp == 0) produce(ring, a_map, b_map, b_low_map, p);
+  } else {
+    ptx::grow_registers<CONSUMER_REGISTERS>();
+    const unsigned first_row = (warp / 4 - 1) * SLABS * 64;
+    const Sums sums{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * SUMS_BYTES), threadIdx.x % 32};
+    WgmmaMultiplier<TileA, TileB, SLABS> multiplier;
+    ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+      const Job job(p, number);
+      multiplier.multiply(ring, first_row, (job.end - job.first) / TILE_K);
+
+      constexpr int ACROSS = TILE_N / WRITE_N;
+      ROLLED for (int part = 0; part < SLABS * ACROSS; part++) {
+        const index_t m0 = job.m0 + first_row + part / ACROSS * 64 + warp % 4 * 16;
+        const index_t n0 = job.n0 + part % ACROSS * WRITE_N;
+        if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;
+        multiplier.hand_over<WRITE_N>(sums, part);
+        __syncwarp();
+        if constexpr (SPLIT) {
+          sums.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
+            return plain_sum(a, b, c, job.group, row, column, unpadded(job.first, p), unpadded(job.end, p));
+          });
+          __syncwarp();
+        }
+        const TileWriter writer(sums, Writer{out, bias, residual, c.to, job.group});
+        writer.write(partials, c, p.whole_vectors, job.slot, m0, n0);
+        __syncwarp();
+      }
+    }
+  }
+}

@@ -1,0 +1,135 @@
+// A warpgroup's sums: SLABS of 64 rows by TILE_N, from the stages of a ring that hold a TileA and then a TileB.
+//
+// With SPLIT a third tile follows, and the two hold the high and low parts of b (see tf32x3.cuh), while a is
+// split in registers. Tensor cores round toward zero, so each stage's products are added up outside them.
+// A non-finite factor spoils sums that plain arithmetic would keep infinite, so the kernel must redo those.
+#include "hopper/tma_tile.cuh"
+#include "common/tf32x3.cuh"
+
+template <class T, int N>
+INLINE void pin_each(T (&registers)[N]) {
+  UNROLL for (int i = 0; i < N; i++) {
+    if constexpr (sizeof(T) == 4) ptx::pin(registers[i]);
+    else pin_each(registers[i]);
+  }
+}
+
+template <class TileA, class TileB, int SLABS>
+struct WgmmaMultiplier {
+  static constexpr int PRODUCTS = TileA::ROW_BYTES / 32, COUNT = TILE_N / 2;
+
+  float sums[SLABS][COUNT] = {};
+
+  // Replaces the sums by those of the next `steps` stages, of which there must be some. `m0` is a row of TileA.
+  template <class Ring>
+  INLINE void multiply(Ring& ring, unsigned m0, int steps) {
+    if constexpr (SPLIT) multiply_parts(ring, m0, steps);
+    else if constexpr (!is_half<Factor> && !TileA::ALONG_K) multiply_turned(ring, m0, steps);
+    else multiply_whole(ring, m0, steps);
+  }
+
+  // One stage's products are queued before the last one's are awaited, so the tensor cores never drain.
+  template <class Ring>
+  INLINE void multiply_whole(Ring& ring, unsigned m0, int steps) {
+    Ring previous = ring;
+    pin_each(sums);
+    ROLLED for (int step = 0; step < steps; step++) {
+      const u64 a0 = TileA{ring.data()}.descriptor(m0), b0 = TileB{ring.data() + TileA::BYTES}.descriptor(0);
+      ring.await();
+      ptx::fence_products();
+      UNROLL for (int k = 0; k < PRODUCTS; k++) {
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+          const u64 a = TileA::moved(a0, 64 * slab, k), b = TileB::moved(b0, 0, k);
+          const bool adding = k > 0 || step > 0;
+          if constexpr (same<Factor, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
+          else if constexpr (is_half<Factor>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
+          else ptx::wgmma_tf32(sums[slab], a, b, adding);
+        }
+      }
+      ptx::commit_products();
+      ptx::wait_for_products<1>();
+      if (step > 0) previous.release();
+      previous = ring;
+      ring.next();
+    }
+    ptx::wait_for_products<0>();
+    pin_each(sums);
+    previous.release();
+  }
+
+  static INLINE unsigned warp_row() { return threadIdx.x / 32 % 4 * 16; }
+
+  // Products cannot transpose floats, so a passes through registers. Other warpgroups multiply meanwhile.
+  template <class Ring>
+  INLINE void multiply_turned(Ring& ring, unsigned m0, int steps) {
+    ROLLED for (int step = 0; step < steps; step++) {
+      const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
+      u32 a[PRODUCTS][SLABS][4];
+      ring.await();
+      UNROLL for (int k = 0; k < PRODUCTS; k++)
+        UNROLL for (int slab = 0; slab < SLABS; slab++)
+          TileA{ring.data()}.read(a[k][slab], m0 + 64 * slab + warp_row(), k);
+      pin_each(a);
+      complete_products(sums, [&](int k) {
+        UNROLL for (int slab = 0; slab < SLABS; slab++)
+          ptx::wgmma_tf32(sums[slab], a[k][slab], TileB::moved(b, 0, k), k > 0 || step > 0);
+      });
+      ring.release();
+      ring.next();
+    }
+  }
+
+  // Starts each of a stage's products into `results`, and waits for them.
+  template <class Results, class Start>
+  static INLINE void complete_products(Results& results, Start start) {
+    pin_each(results);
+    ptx::fence_products();
+    UNROLL for (int k = 0; k < PRODUCTS; k++) start(k);
+    ptx::commit_products();
+    ptx::wait_for_products<0>();
+    pin_each(results);
+  }
+
+  // The tensor cores work for another warpgroup while this one splits and adds.
+  template <class Ring>
+  INLINE void multiply_parts(Ring& ring, unsigned m0, int steps) {
+    static_assert(!SPLIT || SLABS == 1);
+    float products[COUNT] = {};
+    const auto add_products = [&](float scale, auto start) {
+      complete_products(products, start);
+      UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = multiply_add(products[i], scale, sums[0][i]);
+    };
+    UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = 0;
+    ROLLED for (int step = 0; step < steps; step++) {
+      const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
+      u32 high[PRODUCTS][4], low[PRODUCTS][4];
+      ring.await();
+      UNROLL for (int k = 0; k < PRODUCTS; k++) {
+        u32 whole[4];
+        TileA{ring.data()}.read(whole, m0 + warp_row(), k);
+        UNROLL for (int i = 0; i < 4; i++) high[k][i] = high_part(whole[i]), low[k][i] = low_part(whole[i]);
+      }
+      pin_each(high), pin_each(low);
+      add_products(1 / SPLIT_SCALE, [&](int k) {
+        ptx::wgmma_tf32(products, low[k], TileB::moved(b, 0, k), k > 0);
+        ptx::wgmma_tf32(products, high[k], TileB::moved(b, TILE_N, k), true);
+      });
+      add_products(1, [&](int k) { ptx::wgmma_tf32(products, high[k], TileB::moved(b, 0, k), k > 0); });
+      ring.release();
+      ring.next();
+    }
+  }
+
+  // Puts part `wanted` of this warp's sums in a tile of 16 x WIDTH. Parts run along each slab in turn.
+  template <int WIDTH, class Sums>
+  INLINE void hand_over(Sums tile, int wanted) const {
+    constexpr int ACROSS = TILE_N / WIDTH;
+    const unsigned lane = threadIdx.x % 32;
+    UNROLL for (int part = 0; part < SLABS * ACROSS; part++) {
+      if (part != wanted) continue;  // registers cannot be indexed at run time
+      const float* const from = sums[part / ACROSS] + part % ACROSS * WIDTH / 2;
+      UNROLL for (int i = 0; i < WIDTH / 2; i += 2)
+        tile.put_pair(i / 2 % 2 * 8 + lane / 4, i / 4 * 8 + lane % 4 * 2, from[i], from[i + 1]);
+    }
+  }
+};

@@ -1,0 +1,45 @@
+// What the tuned pools share: reads that may fall outside, and division by a count without a division instruction.
+#include "pool/order.cuh"
+#include "common/vector.cuh"
+
+constexpr bool IS_MAX = REDUCTION == Reduction::max;
+
+// Of minus infinity, which displaces nothing.
+constexpr u64 LOWEST_BITS =
+    same<T, f16> ? 0xfc00 : same<T, bf16> ? 0xff80 : same<T, float> ? 0xff800000 : 0xfffull << 52;
+
+template <bool LOWEST>
+INLINE T filler() {
+  return bit_cast<T>(Select<is_half<T>, u16, Select<same<T, float>, u32, u64>>(LOWEST ? LOWEST_BITS : 0));
+}
+
+// Chooses between whole words: a choice between elements would unpack and repack 16-bit ones.
+template <int N, bool LOWEST = false>
+INLINE Vector<T, N> load_or_filler(const T* array, index_t offset, bool real) {
+  Vector<T, N> fillers;
+  UNROLL for (int i = 0; i < N; i++) fillers[i] = filler<LOWEST>();
+  auto raw = bit_cast<Raw<N * sizeof(T)>>(fillers);
+  if (real) raw = *reinterpret_cast<const Raw<N * sizeof(T)>*>(array + offset);
+  return bit_cast<Vector<T, N>>(raw);
+}
+
+template <int N>
+INLINE Vector<Sum, N> add(Vector<Sum, N> a, const Vector<Sum, N>& b) {
+  UNROLL for (int i = 0; i < N; i++) a[i] = add(a[i], b[i]);
+  return a;
+}
+
+// One correction makes the product as good as a division, so a constant image keeps its value. A 16-bit result
+// has no use for it, and an infinity would turn into NaN.
+INLINE Sum mean(Sum sum, Sum count, Sum reciprocal) {
+  const Sum rough = multiply(sum, reciprocal);
+  if constexpr (is_half<T>) return rough;
+  const Sum corrected = multiply_add(multiply_add(negate(rough), count, sum), reciprocal, rough);
+  return displaces(corrected, Sum(bit_cast<float>(0x7f800000))) ? rough : corrected;
+}
+
+template <int N>
+INLINE Vector<Sum, N> mean(Vector<Sum, N> sums, Sum count, Sum reciprocal) {
+  UNROLL for (int i = 0; i < N; i++) sums[i] = mean(sums[i], count, reciprocal);
+  return sums;
+}

@@ -1,0 +1,165 @@
+// Any pool, its gradient or col2im: each output reduces a box of its source.
+//
+//   forward:        y[o] = max or mean of x[i], over the cells i of window o
+//   backward, max:  dx[i] = sum of dy[o], over the windows o on cell i with indices[o] == i
+//   backward, avg:  dx[i] = sum of dy[tap of i in o, o] / divisor(o), over the windows o on cell i
+//
+// Only col2im's source depends on the tap. An output's terms are dealt out to `lanes` threads in each of `parts`
+// blocks. With several parts, each block leaves a partial result, and a second launch of this kernel merges them.
+// No term lies in the padding, and the order of every sum depends on the plan alone.
+#include "pool/order.cuh"
+#include "pool/ranges.cuh"
+
+struct GatherAxis {
+  Windows windows;
+  Divisor outputs, workers;
+  index_t first_output;
+  index_t low, high;                  // of the source, in this launch
+  index_t counted_low, counted_high;  // the cells that count toward an average's divisor
+  index_t tap_step, plane_step;
+};
+
+// The offset is that of coordinate 0 on each spatial axis, and of this launch's first batch and channel.
+struct Steps { index_t offset, batch, channel, cell[RANK]; };
+
+struct Params {
+  GatherAxis axes[RANK];
+  Steps source, result, indices;
+  index_t outputs;
+  Divisor inner_channels, outer_channels;  // channels vary fastest or slowest, as they do in memory
+  Divisor beside, lanes, parts;            // `beside` outputs have adjacent threads in each lane
+  index_t first_part;                      // where partial results go, or -1 to write the result
+  index_t merged_parts;                    // if not 0, reduce this many partial results and not the source
+  i64 divisor;                             // 0 to count cells
+};
+
+constexpr bool SELECTS = REDUCTION == Reduction::max && !BACKWARD;
+constexpr int RUN = 64;  // terms that are summed before they join the total, which bounds rounding errors
+
+struct Output { index_t batch, channel, at[RANK]; };
+
+using Partial = Select<SELECTS, Maximum<Source>, Total>;
+
+template <class T>
+INLINE T divide_by(T x, Real divisor) {
+  if constexpr (is_complex<T>) return {divide(x.real, divisor), divide(x.imag, divisor)};
+  else return divide(x, divisor);
+}
+
+// Unsigned, since a launch's offset and a coordinate's share may each be out of range while their sum is not.
+INLINE index_t offset(const Steps& steps, const Output& output, const index_t (&at)[RANK]) {
+  uindex_t sum = steps.offset + uindex_t(output.batch) * steps.batch + uindex_t(output.channel) * steps.channel;
+  UNROLL for (int a = 0; a < RANK; a++) sum += uindex_t(at[a]) * steps.cell[a];
+  return sum;
+}
+
+INLINE index_t flat_cell(const Params& p, const index_t (&at)[RANK]) {
+  index_t cell = 0;
+  UNROLL for (int a = 0; a < RANK; a++) cell += at[a] * p.axes[a].plane_step;
+  return cell;
+}
+
+INLINE Real divisor_of(const Params& p, const index_t (&position)[RANK]) {
+  if (p.divisor) return Real(p.divisor);
+  Real count = 1;
+  UNROLL for (int a = 0; a < RANK; a++) {
+    const GatherAxis& axis = p.axes[a];
+    const index_t cells = count_cells(axis.windows, position[a], axis.counted_low, axis.counted_high);
+    count = multiply(count, Real(greatest<index_t>(cells, 1)));
+  }
+  return count;
+}
+
+template <class P>
+INLINE P term(const Params& p, const Source* source, const i64* indices, const Output& output,
+              const index_t (&at)[RANK]) {
+  index_t from = offset(p.source, output, at);
+  if constexpr (SELECTS) return {source[from], flat_cell(p, at)};
+  else if constexpr (!BACKWARD) return {convert<Sum>(source[from])};
+  else if constexpr (REDUCTION == Reduction::max)
+    return indices[offset(p.indices, output, at)] == flat_cell(p, output.at) ? P{convert<Sum>(source[from])} : P{};
+  else {
+    UNROLL for (int a = 0; a < RANK; a++) from += tap_on(p.axes[a].windows, output.at[a], at[a]) * p.axes[a].tap_step;
+    return {divide_by(convert<Sum>(source[from]), divisor_of(p, at))};
+  }
+}
+
+// Moves to the next row of the box, if it has one.
+INLINE bool next_row(index_t (&at)[RANK], const Range (&box)[RANK]) {
+  UNROLL for (int a = RANK - 2; a >= 0; a--) {
+    at[a] += box[a].step;
+    if (at[a] < box[a].end) return true;
+    at[a] = box[a].first;
+  }
+  return false;
+}
+
+INLINE Partial gather(const Params& p, const Source* source, const i64* indices, const Output& output, index_t worker) {
+  Range box[RANK];
+  index_t at[RANK];
+  UNROLL for (int a = RANK - 1; a >= 0; a--) {
+    const GatherAxis& axis = p.axes[a];
+    box[a] = BACKWARD ? positions_over(axis.windows, output.at[a], axis.low, axis.high)
+                      : cells_of(axis.windows, output.at[a], axis.low, axis.high);
+    at[a] = box[a].first += take_digit(worker, axis.workers) * box[a].step;
+    box[a].step *= axis.workers.value;
+    if (is_empty(box[a])) return {};
+  }
+  if (worker) return {};
+
+  constexpr int LAST = RANK - 1;
+  Partial total, run;
+  int length = 0;
+  do {
+    ROLLED for (at[LAST] = box[LAST].first; at[LAST] < box[LAST].end; at[LAST] += box[LAST].step) {
+      run.join(term<Partial>(p, source, indices, output, at));
+      if (!SELECTS && ++length % RUN == 0) total.join(run), run = {}, length = 0;
+    }
+  } while (next_row(at, box));
+  total.join(run);
+  return total;
+}
+
+template <class P>
+INLINE void finish(const Params& p, Result* result, i64* indices, const Output& output, const P& partial) {
+  const index_t to = offset(p.result, output, output.at);
+  if constexpr (SELECTS) {
+    if (result) result[to] = partial.value;
+    if (indices) indices[offset(p.indices, output, output.at)] = partial.cell;
+  } else if constexpr (BACKWARD) result[to] = convert<Result>(partial.value);
+  else result[to] = convert<Result>(divide_by(partial.value, divisor_of(p, output.at)));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+pool_gather(const Source* __restrict__ source, Result* result, i64* indices, Partial* partials, const Params p) {
+  index_t block = blockIdx.x, thread = threadIdx.x;
+  const index_t part = take_digit(block, p.parts), neighbour = take_digit(thread, p.beside);
+  const index_t lane = take_digit(thread, p.lanes);
+  const index_t number = block * divide(THREADS, p.lanes) + thread * p.beside.value + neighbour;
+
+  Output output;
+  index_t digits = number;
+  output.channel = take_digit(digits, p.inner_channels);
+  UNROLL for (int a = RANK - 1; a >= 0; a--)
+    output.at[a] = p.axes[a].first_output + take_digit(digits, p.axes[a].outputs);
+  output.channel += take_digit(digits, p.outer_channels);
+  output.batch = digits;
+
+  Partial partial;
+  if (number < p.outputs) {
+    if (!p.merged_parts) partial = gather(p, source, indices, output, part * p.lanes.value + lane);
+    ROLLED for (index_t i = lane; i < p.merged_parts; i += p.lanes.value)
+      partial.join(partials[i * p.outputs + number]);
+  }
+
+  Partial* mine = reinterpret_cast<Partial*>(shared_memory) + threadIdx.x;
+  for (int half = p.lanes.value / 2; half; half /= 2) {
+    if (lane >= half && lane < 2 * half) *mine = partial;
+    __syncthreads();
+    if (lane < half) partial.join(mine[half * p.beside.value]);
+  }
+
+  if (lane || number >= p.outputs) return;
+  if (p.first_part >= 0) partials[(p.first_part + part) * p.outputs + number] = partial;
+  else finish(p, result, indices, output, partial);
+}

@@ -1,0 +1,113 @@
+// y[n, c] = the maximum or mean of the whole plane x[n, c], read in aligned chunks of 16 bytes.
+//
+// An output is one plane if x is PLANAR, and a chunk of channels if they come last. `lanes` threads of a warp share
+// it, and join their results in a fixed tree. A thread takes OUTPUTS small planes at once, to have enough reads under
+// way. A large plane is cut into parts, each an output of its own, which pool_gather.cu then merges.
+// All arrays are dense, and x is a whole number of chunks.
+#include "common/index.cuh"
+#include "pool/mean.cuh"
+
+struct Params {
+  index_t outputs, cells, part_cells;
+  Divisor part_outputs;
+  Divisor units;         // chunks of channels
+  Divisor lanes, slots;  // their product is a warp
+  Sum count, reciprocal;
+};
+
+constexpr int CHUNK = 16 / sizeof(T), CHANNELS = PLANAR ? 1 : CHUNK, TERMS = DEPTH / OUTPUTS;
+constexpr bool CUT = OUTPUTS == 1;  // whether a plane may have several parts
+
+using Partial = Select<IS_MAX, Maximum<T>, Total>;
+
+// An output's cells start at element `start` of x, and at cell `skipped` of their plane. Counted from there, a
+// thread's first chunk starts at cell `first`.
+struct Part { index_t start, skipped, cells, first; };
+
+INLINE Part part_of(const Params& p, index_t output, index_t lane) {
+  if (output >= p.outputs) return {};
+  index_t plane = CUT ? take_digit(output, p.part_outputs) : output;
+  const index_t skipped = CUT ? output * p.part_cells : 0;
+  const index_t cells = CUT ? least(p.part_cells, p.cells - skipped) : p.cells;
+  const index_t unit = PLANAR ? 0 : take_digit(plane, p.units), cell = plane * p.cells + skipped;
+  if (PLANAR) return {cell, skipped, cells, lane * CHUNK - (cell & CHUNK - 1)};
+  return {(cell * p.units.value + unit) * CHUNK, skipped, cells, lane};
+}
+
+// Takes in a cell after all that it has seen.
+INLINE void append(Total& total, T value, index_t) { total.join({convert<Sum>(value)}); }
+INLINE void append(Maximum<T>& held, T value, index_t cell) {
+  if (displaces(value, held.value)) held = {value, cell};
+}
+
+INLINE Total shuffled(const Total& total, int mask) { return {shuffle_xor(total.value, mask)}; }
+template <class E>
+INLINE Maximum<E> shuffled(const Maximum<E>& held, int mask) {
+  if constexpr (is_half<E>) return {{u16(shuffle_xor(u32(held.value.bits), mask))}, shuffle_xor(held.cell, mask)};
+  else return {shuffle_xor(held.value, mask), shuffle_xor(held.cell, mask)};
+}
+
+template <class P>
+INLINE void finish(const Params& p, T* y, i64* indices, P* partials, index_t at, index_t skipped,
+                   P (&results)[CHANNELS]) {
+  Vector<T, CHANNELS> values;
+  Vector<i64, CHANNELS> cells;
+  UNROLL for (int c = 0; c < CHANNELS; c++) {
+    if constexpr (IS_MAX) values[c] = results[c].value, cells[c] = results[c].cell += skipped;
+    else values[c] = convert<T>(mean(results[c].value, p.count, p.reciprocal));
+  }
+  if (CUT && partials) UNROLL for (int c = 0; c < CHANNELS; c++) partials[at + c] = results[c];
+  if (y) store(y + at, values);
+  if (IS_MAX && indices) store(indices + at, cells);
+}
+
+template <class P>
+INLINE P nothing() {
+  if constexpr (IS_MAX) return {filler<true>(), 0};  // right as it is, if no cell displaces it
+  else return {};
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+pool_global(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* partials, const Params p) {
+  // Adjacent threads read adjacent chunks.
+  index_t warp = index_t(blockIdx.x) * THREADS + threadIdx.x;
+  const index_t low = take_digit(warp, PLANAR ? p.lanes : p.slots), high = take_digit(warp, PLANAR ? p.slots : p.lanes);
+  const index_t lane = PLANAR ? low : high, first_output = warp * OUTPUTS * p.slots.value + (PLANAR ? high : low);
+  const index_t step = p.lanes.value * (CHUNK / CHANNELS);
+  const uindex_t pitch = PLANAR ? 1 : p.units.value * CHUNK;
+
+  Part parts[OUTPUTS];
+  Partial results[OUTPUTS][CHANNELS];
+  UNROLL for (int o = 0; o < OUTPUTS; o++) {
+    parts[o] = part_of(p, first_output + o * p.slots.value, lane);
+    UNROLL for (int c = 0; c < CHANNELS; c++) results[o][c] = nothing<Partial>();
+  }
+  index_t done = 0;
+  ROLLED do {
+    Vector<T, CHUNK> read[OUTPUTS][TERMS];
+    UNROLL for (int o = 0; o < OUTPUTS; o++)
+      UNROLL for (int t = 0; t < TERMS; t++) {
+        const index_t cell = parts[o].first + done + t * step;
+        read[o][t] = load_or_filler<CHUNK, IS_MAX>(x, parts[o].start + cell * pitch, cell < parts[o].cells);
+      }
+    UNROLL for (int o = 0; o < OUTPUTS; o++)
+      UNROLL for (int t = 0; t < TERMS; t++)
+        UNROLL for (int i = 0; i < CHUNK; i++) {
+          // A chunk at either end of a plane also holds cells of its neighbour.
+          const index_t cell = parts[o].first + done + t * step + i / CHANNELS;
+          if (!PLANAR || inside(cell, parts[o].cells)) append(results[o][i % CHANNELS], read[o][t][i], cell);
+        }
+    done += TERMS * step;
+  } while (OUTPUTS == 1 && parts[0].first + done < parts[0].cells);
+
+  ROLLED for (int apart = 1; apart < p.lanes.value; apart *= 2)
+    UNROLL for (int o = 0; o < OUTPUTS; o++)
+      UNROLL for (int c = 0; c < CHANNELS; c++)
+        results[o][c].join(shuffled(results[o][c], PLANAR ? apart : apart * p.slots.value));
+
+  UNROLL for (int o = 0; o < OUTPUTS; o++) {
+    const index_t output = first_output + o * p.slots.value;
+    if (lane == 0 && output < p.outputs)
+      finish(p, y, indices, partials, output * CHANNELS, parts[o].skipped, results[o]);
+  }
+}

@@ -1,0 +1,107 @@
+// A few adjacent windows that slide down a plane. Each row of the input is reduced once, and kept while in reach.
+#include "pool/mean.cuh"
+#include "pool/plane_view.cuh"
+
+using Cell = Vector<T, CHANNELS>;
+using Sums = Vector<Sum, CHANNELS>;
+
+constexpr int KEPT_ROWS = greatest(TAPS[ROW] - STRIDE[ROW], 0);  // shared by one window and the next
+
+#if __CUDA_ARCH__ >= 900
+constexpr bool PAIRED = is_half<T> && CHANNELS > 1;
+#else
+constexpr bool PAIRED = same<T, f16> && CHANNELS > 1;
+#endif
+
+INLINE u32 displaces_pair(u32 challenger, u32 holder) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (same<T, bf16>) return ptx::displaces_bf16x2(challenger, holder);
+#endif
+  return ptx::displaces_f16x2(challenger, holder);
+}
+
+// The largest value so far in each channel, and its tap in C order. PAIRED channels share a word of each.
+struct Winners {
+  static constexpr int WORDS = PAIRED ? CHANNELS / 2 : CHANNELS;
+  Vector<Select<PAIRED, u32, T>, WORDS> values;
+  u32 taps[WORDS];
+
+  INLINE static Winners of(const Cell& cell) { return {bit_cast<decltype(values)>(cell)}; }
+  INLINE Cell cell() const { return bit_cast<Cell>(values); }
+  INLINE u32 tap(int channel) const { return PAIRED ? taps[channel / 2] >> channel % 2 * 16 & 0xffff : taps[channel]; }
+
+  INLINE Winners later_by(u32 count) const {
+    Winners moved = *this;
+    UNROLL for (int i = 0; i < WORDS; i++) moved.taps[i] += count * (PAIRED ? 0x10001 : 1);
+    return moved;
+  }
+
+  template <class Word>
+  INLINE static void challenge(Word& value, u32& tap, Word other, u32 other_tap) {
+    if constexpr (PAIRED) {
+      const u32 wins = displaces_pair(other, value);
+      value = other & wins | value & ~wins, tap = other_tap & wins | tap & ~wins;
+    } else {
+      const bool wins = displaces(other, value);
+      value = wins ? other : value, tap = wins ? other_tap : tap;
+    }
+  }
+
+  INLINE void join(const Winners& later) {
+    UNROLL for (int i = 0; i < WORDS; i++) challenge(values[i], taps[i], later.values[i], later.taps[i]);
+  }
+};
+
+struct Totals {
+  Sums sums;
+
+  INLINE static Totals of(const Cell& cell) { return {convert_each<Sum>(cell)}; }
+  INLINE Totals later_by(u32) const { return *this; }
+  INLINE void join(const Totals& later) { sums = add(sums, later.sums); }
+};
+
+using Reduced = Select<IS_MAX, Winners, Totals>;
+
+// The padding never beats the edge cell, so when tap 0 wins, it stands for the window's first real tap.
+INLINE int real_tap(int tap, index_t start) { return tap || !PADDED ? tap : greatest<index_t>(-start, 0); }
+
+// Windows column + FROM to column + FROM + COUNT - 1. `slice` and `row` are the cells under their first taps.
+template <int FROM, int COUNT>
+struct SlidingWindows {
+  Reduced rows[TAPS[SLICE]][TAPS[ROW]][COUNT];
+
+  INLINE void start(const View<const T>& x, index_t slice, index_t row, index_t column) {
+    UNROLL for (int d = 0; d < TAPS[SLICE]; d++)
+      UNROLL for (int h = 0; h < KEPT_ROWS; h++) reduce_row(rows[d][h], x, slice + d, row + h, column);
+  }
+
+  // `row` is that of `start` at first, and then one stride further each time.
+  INLINE Vector<Reduced, COUNT> next(const View<const T>& x, index_t slice, index_t row, index_t column) {
+    Vector<Reduced, COUNT> windows;
+    UNROLL for (int d = 0; d < TAPS[SLICE]; d++) {
+      UNROLL for (int h = 0; h < TAPS[ROW]; h++) {
+        if (h >= KEPT_ROWS) reduce_row(rows[d][h], x, slice + d, row + h, column);
+        const int first_tap = (real_tap(d, slice) * TAPS[ROW] + real_tap(h, row)) * TAPS[COLUMN];
+        UNROLL for (int i = 0; i < COUNT; i++) {
+          const Reduced part = rows[d][h][i].later_by(first_tap);
+          if (d || h) windows[i].join(part);
+          else windows[i] = part;
+          if (h >= STRIDE[ROW]) rows[d][h - STRIDE[ROW]][i] = rows[d][h][i];
+        }
+      }
+    }
+    return windows;
+  }
+
+  INLINE static void reduce_row(Reduced (&parts)[COUNT], const View<const T>& x, index_t slice, index_t row,
+                                index_t column) {
+    constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT, CELLS = (COUNT - 1) * STEP + TAPS[COLUMN];
+    constexpr Outside OUTSIDE = IS_MAX ? Outside::lowest : Outside::zero;
+    const auto cells = x.read<WIDE * STEP, FIRST, CELLS, OUTSIDE, PADDED>(slice, row, column * STEP);
+    UNROLL for (int i = 0; i < COUNT; i++) {
+      const int start = FIRST + i * STEP;
+      parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(0, column * STEP + start) : 0);
+      UNROLL for (int w = 1; w < TAPS[COLUMN]; w++) parts[i].join(Reduced::of(cells[i * STEP + w]).later_by(w));
+    }
+  }
+};
