@@ -35,7 +35,7 @@ def gpu():
     target = Gpu()
     with target.installed():
         yield target
-    target.device.synchronize()  # so that a fault in work that nothing waited for fails this test
+    target.runtime.synchronize()  # so that a fault in work that nothing waited for fails this test
 
 
 @pytest.fixture(params=["numpy", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -65,13 +65,3 @@ def two_gpus(cupy):
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two GPUs")
     return cupy.cuda.Device(0), cupy.cuda.Device(1)
-
-
-@pytest.fixture
-def emulator(gpu):
-    return gpu
-
-
-@pytest.fixture
-def device_target(gpu):
-    return gpu
