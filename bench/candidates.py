@@ -11,13 +11,13 @@ from bench.records import Record
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.program import Program
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 
 
 class Candidates:
-    def __init__(self, case: Case, device: Device, sets: Sequence[Mapping[str, Array]]) -> None:
+    def __init__(self, case: Case, device: Runtime, sets: Sequence[Mapping[str, Array]]) -> None:
         self._device, self._sets, self._roles = device, sets, [*case.inputs, case.result]
-        _, tensors, self.plans = plan_case(case, device.card())
+        _, tensors, self.plans = plan_case(case, device.device())
         self._result = tensors[case.result]
         precompile(device, self.plans)
 
@@ -44,5 +44,5 @@ class Candidates:
         return {"label": plan.label, "estimate": plan.seconds, "launches": launches}
 
     @property
-    def card(self) -> Record:
-        return asdict(self._device.card())
+    def device(self) -> Record:
+        return asdict(self._device.device())

@@ -15,7 +15,7 @@ def _least_seconds(work: Callable[[], object], machine: Machine) -> float:
     def sample() -> float:
         if isinstance(machine, Gpu):
             work()  # keeps the GPU busy while the timed one is queued
-            return machine.device.seconds(work)
+            return machine.runtime.seconds(work)
         start = time.perf_counter()
         work()
         return time.perf_counter() - start

@@ -77,7 +77,7 @@ class Gpu:
             raise SystemExit(f"cannot benchmark on the GPU: {obstacle}")
         import cupy
 
-        self._cupy, self.device = cupy, device
+        self._cupy, self.runtime = cupy, device
         # Unlike the default stream, it can be captured.
         self.stream = cupy.cuda.Stream(non_blocking=True)
 
@@ -85,16 +85,16 @@ class Gpu:
         return self.stream
 
     def describe(self) -> dict[str, Any]:
-        card = self.device.card()
+        card = self.runtime.device()
         nvrtc = ".".join(map(str, card.nvrtc))
         versions = {"cupy": self._cupy.__version__, "nvrtc": nvrtc, "cudnn": torch.backends.cudnn.version()}
         return {"hardware": card.name, "versions": _versions() | versions}
 
     def share(self, tensor: torch.Tensor) -> Array:
-        return self.device.upload(tensor.numpy())
+        return self.runtime.upload(tensor.numpy())
 
     def as_tensor(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(self.device.download(array))
+        return torch.from_numpy(self.runtime.download(array))
 
     def input_sets(self, nbytes: int) -> int:
         """Enough that a set has left the L2 cache before its next turn, unless the sets are tiny."""

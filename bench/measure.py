@@ -39,13 +39,13 @@ class Options:
 
 def _candidates(case: Case, setup: LayerSetup, race: Race, machine: Gpu) -> Record:
     """One at a time, since all their graphs together would not fit in memory."""
-    found = Candidates(case, machine.device, setup.arrays)
+    found = Candidates(case, machine.runtime, setup.arrays)
     timed = [
         found.describe(plan) | run_race(race._replace(contenders=[found.contender(plan)]), machine, 0)[plan.label]
         for plan in found.plans
     ]
     faults = [f"plan {plan['label']!r}: {plan['left_out']}" for plan in timed if "left_out" in plan]
-    return {"card": found.card, "candidates": timed} | ({"failure": "; ".join(faults)} if faults else {})
+    return {"card": found.device, "candidates": timed} | ({"failure": "; ".join(faults)} if faults else {})
 
 
 def _measure(case: Case | NetworkCase, machine: Machine, options: Options) -> Record:
@@ -82,9 +82,9 @@ def measure(case: Case | NetworkCase, machine: Machine, options: Options) -> Rec
 
 def _precompile(cases: Sequence[Case | NetworkCase], machine: Gpu, options: Options) -> None:
     with suppress(Exception):  # the case that is at fault will raise it again, and be recorded
-        found = [plan_case(case, machine.device.card()).plans for case in cases if isinstance(case, Case)]
+        found = [plan_case(case, machine.runtime.device()).plans for case in cases if isinstance(case, Case)]
         wanted = [tuner.shortlist(plans) if options.tuned else plans[:1] for plans in found]
-        precompile(machine.device, chain.from_iterable(wanted))
+        precompile(machine.runtime, chain.from_iterable(wanted))
 
 
 def measure_all(cases: Sequence[Case | NetworkCase], machine: Machine, options: Options, path: Path) -> None:

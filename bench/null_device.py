@@ -10,12 +10,12 @@ from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime.probation import Probation
-from gpuconv.gpu.runtime.protocol import Device, LoadedKernel
+from gpuconv.gpu.runtime.protocol import LoadedKernel, Runtime
 
-H100 = Card("NVIDIA H100", 90, 132, 227 << 10, 80 << 30, (13, 0))
+H100 = Device("NVIDIA H100", 90, 132, 227 << 10, 80 << 30, (13, 0))
 _POINTERS = count(1 << 40, 1 << 40)
 
 
@@ -35,12 +35,12 @@ class NullArray(NamedTuple):
         return NullArray(shape, strides, self.dtype, self.data)
 
 
-class NullDevice:
-    """The part of `Device` that a call on aligned device arrays uses."""
+class NullRuntime:
+    """The part of `Runtime` that a call on aligned device arrays uses."""
 
     array_type = NullArray
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Device) -> None:
         self._card = card
         self._strides: dict[tuple[Shape, DType], Shape] = {}
 
@@ -50,7 +50,7 @@ class NullDevice:
     def using(self, index: int) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def card(self) -> Card:
+    def device(self) -> Device:
         return self._card
 
     def empty(self, shape: Shape, dtype: DType) -> NullArray:
@@ -66,11 +66,11 @@ class NullDevice:
 
 
 @contextmanager
-def null_device(card: Card = H100) -> Iterator[NullDevice]:
+def null_device(card: Device = H100) -> Iterator[NullRuntime]:
     """Within the block, gpuconv takes this device for the GPU."""
-    device = NullDevice(card)
+    device = NullRuntime(card)
     with (
-        patch.object(gpu_status, "found", gpu_status.Status(cast(Device, device), None)),
+        patch.object(gpu_status, "found", gpu_status.Status(cast(Runtime, device), None)),
         patch.object(
             Probation, "admits", lambda *args, checking: True
         ),  # a kernel cannot be checked without running it

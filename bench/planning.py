@@ -13,9 +13,9 @@ from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu import planner
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import Tensors
 
 Maker = Callable[[Shape, DType], Array]
@@ -27,11 +27,11 @@ class Planned(NamedTuple):
     plans: list[Plan]  # the first is the untuned choice
 
 
-def plan_call(call: Callable[[Maker], object], card: Card = H100) -> Planned:
+def plan_call(call: Callable[[Maker], object], card: Device = H100) -> Planned:
     """`call` makes its arrays with the function that it is given, and passes them to a gpuconv operation."""
     candidates, found = planner.candidates, []
 
-    def watch(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
+    def watch(problem: Problem, tensors: Tensors, card: Device) -> list[Plan]:
         found.append(Planned(problem, tensors, candidates(problem, tensors, card)))
         return found[-1].plans
 
@@ -40,11 +40,11 @@ def plan_call(call: Callable[[Maker], object], card: Card = H100) -> Planned:
     return found[0]
 
 
-def plan_case(case: Case, card: Card = H100) -> Planned:
+def plan_case(case: Case, card: Device = H100) -> Planned:
     return plan_call(lambda make: case.call(case.arrays(make))(), card)
 
 
-def precompile(device: Device, plans: Iterable[Plan]) -> int:
+def precompile(device: Runtime, plans: Iterable[Plan]) -> int:
     """Fills CuPy's cache on every core, and gives the number of kernels."""
     kernels = {launch.kernel for plan in plans for launch in plan.launches}
     with ThreadPoolExecutor(cpu_count()) as pool:

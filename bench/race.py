@@ -66,7 +66,7 @@ class _Runner:
         self.wall.append(lap / len(self.calls))
         if self.graph and isinstance(machine, Gpu):
             self.graph.replay()  # keeps the GPU busy while the timed replay is queued
-            self.device.append(machine.device.seconds(self.graph.replay) / (self.graph_laps * len(self.calls)))
+            self.device.append(machine.runtime.seconds(self.graph.replay) / (self.graph_laps * len(self.calls)))
 
 
 def _check(result: Array, race: Race, machine: Machine) -> float:

@@ -28,13 +28,13 @@ def _checks(backend: str) -> Iterator[tuple[str, bool]]:
 
 
 def main() -> int:
-    device, obstacle = gpu_status.find()
+    runtime, obstacle = gpu_status.find()
     cupy = getattr(sys.modules.get("cupy"), "__version__", "absent")
     print(f"gpuconv {gpuconv.__version__}, Python {platform.python_version()}, NumPy {np.__version__}, CuPy {cupy}")
-    if device and not obstacle:
-        card = device.card()
-        nvrtc = ".".join(map(str, card.nvrtc))
-        print(f"GPU: {card.name}, sm_{card.arch}, {card.memory_bytes / 2**30:.0f} GiB, NVRTC {nvrtc}")
+    if runtime and not obstacle:
+        device = runtime.device()
+        nvrtc = ".".join(map(str, device.nvrtc))
+        print(f"GPU: {device.name}, sm_{device.arch}, {device.memory_bytes / 2**30:.0f} GiB, NVRTC {nvrtc}")
     else:
         print(f"GPU: none, because {obstacle}")
     passed = True

@@ -15,9 +15,9 @@ from tests.support.sources import kernels_from
 
 @pytest.mark.parametrize("name", PROBES)
 def test_a_probe_gives_the_expected_bits(gpu, name):
-    if gpu.device.card().arch < PROBES[name].arch:
+    if gpu.runtime.device().arch < PROBES[name].arch:
         pytest.skip(f"needs sm_{PROBES[name].arch}")
-    outputs = run_probe(gpu.device, name)
+    outputs = run_probe(gpu.runtime, name)
     lanes = wrong_lanes(name, outputs)
     assert not lanes, f"{outputs[lanes]} instead of {PROBES[name].expected[lanes]}"
 
@@ -32,7 +32,7 @@ def test_no_wrapper_lacks_a_probe():
 
 @pytest.mark.parametrize("card", [T4, A100], ids=lambda card: card.name)
 def test_a_record_holds_the_probes_that_the_card_can_run(gpu, card):
-    found = json.loads(json.dumps(record(gpu.on(card).device)))
+    found = json.loads(json.dumps(record(gpu.on(card).runtime)))
     assert ("mma_f16" in found, "mma_f64" in found) == (card is A100, False)
     assert not any(probe["wrong_lanes"] for probe in found.values())
     assert found["votes"]["outputs"][0] == PROBES["votes"].expected[0].tobytes().hex()

@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 
 import gpuconv
 from tests.support.cards import T4
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 BLOCK = np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5)
 VIEWS = {
@@ -56,6 +56,6 @@ def test_each_plan_runs_what_plans_lists_from_the_same_inputs(gpu):
 
 
 def test_phantoms_plan_past_32_bit_indices():
-    x = phantom((2, 8, 2**14, 2**14), np.float16, channels_last=True)
+    x = meta_array((2, 8, 2**14, 2**14), np.float16, channels_last=True)
     assert x.strides == (2**32, 2, 2**18, 16)
     assert any(plan.launches[0].kernel["index_t"] == np.int64 for plan in plans(gpuconv.max_pool2d, x, 2))

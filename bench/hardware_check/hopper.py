@@ -31,8 +31,8 @@ def _checks() -> Any:
 
 
 def _applies(check: Check) -> bool:
-    device = gpu_status.find().device
-    return "dense" in check.families and device is not None and hopper.runs_on(device.card())
+    device = gpu_status.find().runtime
+    return "dense" in check.families and device is not None and hopper.runs_on(device.device())
 
 
 def _check_jobs(check: Check) -> list[Job]:

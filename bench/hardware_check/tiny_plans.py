@@ -17,10 +17,10 @@ from bench.overhead import compile_seconds
 from bench.planning import Maker, Planned, plan_call, plan_case
 from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import FLOAT32, INT64
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.program import Program
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import Tensors
 
 _CELLS = 200_000
@@ -43,7 +43,7 @@ class Tiny(NamedTuple):
     plan: Plan
 
 
-def _problems(families: Sequence[str], card: Card) -> Iterator[tuple[str, str, Planned]]:
+def _problems(families: Sequence[str], card: Device) -> Iterator[tuple[str, str, Planned]]:
     """A kind and a name for each. Cases of one kind are likely to take the same paths through a kernel."""
     kinds: dict[object, Case] = {}
     for case in GPU_CASES:
@@ -58,7 +58,7 @@ def _problems(families: Sequence[str], card: Card) -> Iterator[tuple[str, str, P
             yield f"other {number}", f"other {number}", plan_call(call, card)
 
 
-def tiny_plans(families: Sequence[str], card: Card) -> list[Tiny]:
+def tiny_plans(families: Sequence[str], card: Device) -> list[Tiny]:
     """Each problem's own choice, and any other plan that brings a new kernel file to a dtype and layout."""
     chosen, reached = [], set[tuple[str, str]]()
     for kind, name, (_, tensors, plans) in _problems(families, card):
@@ -70,7 +70,7 @@ def tiny_plans(families: Sequence[str], card: Card) -> list[Tiny]:
     return chosen
 
 
-def launch(device: Device, tiny: Tiny) -> None:
+def launch(device: Runtime, tiny: Tiny) -> None:
     """Once on zeros, and once on NaNs for the paths that only they take."""
     sizes = [(tensor.reach + 1) * tensor.dtype.itemsize for tensor in tiny.tensors.values()]
     program = Program(device, tiny.plan, list(tiny.tensors))
@@ -80,7 +80,7 @@ def launch(device: Device, tiny: Tiny) -> None:
 
 def main(action: str, index: str, count: str, *families: str) -> None:
     device, obstacle = gpu_status.find()
-    card = H100 if obstacle or not device else device.card()
+    card = H100 if obstacle or not device else device.device()
     share = tiny_plans(families, card)[int(index) :: int(count)]
     if action == "compile":
         kernels = dict.fromkeys(launch.kernel for tiny in share for launch in tiny.plan.launches)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import changed
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 
 
@@ -15,9 +15,9 @@ class Explanation(BaseException):
     """Stops a call at the point where its work would start. Not an error, so `except Exception` lets it by."""
 
 
-def describe_plan(name: str, card: Card, plan: Plan) -> str:
+def describe_plan(name: str, device: Device, plan: Plan) -> str:
     lines = [
-        f"{name}: backend gpu ({card.name}, sm_{card.arch}), algorithm {plan.algorithm}",
+        f"{name}: backend gpu ({device.name}, sm_{device.arch}), algorithm {plan.algorithm}",
         f"plan: {plan.label}",
     ]
     for (kernel, blocks, threads), same in groupby(plan.launches, lambda x: (x.kernel.name, x.blocks, x.threads)):

@@ -5,7 +5,7 @@ import os
 import warnings
 from typing import NamedTuple
 
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 
 
 class FallbackWarning(UserWarning):
@@ -13,7 +13,7 @@ class FallbackWarning(UserWarning):
 
 
 class Status(NamedTuple):
-    device: Device | None  # None without CuPy
+    runtime: Runtime | None  # None without CuPy
     obstacle: str | None  # the cause and the fix, if kernels cannot run
 
 
@@ -26,7 +26,7 @@ def find() -> Status:
         try:
             from gpuconv.gpu.runtime import cupy_runtime, installation
 
-            found = Status(cupy_runtime.CupyDevice(), installation.obstacle())
+            found = Status(cupy_runtime.CupyRuntime(), installation.obstacle())
         except Exception as error:  # a broken CuPy raises more than ImportError
             missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
             cause = "CuPy is not installed" if missing else f"loading CuPy failed ({error})"

@@ -28,7 +28,7 @@ def is_image(value: Any) -> bool:
 def on_device(value: Any) -> bool:
     """Whether kernels take this array as it is."""
     status = gpu_status.find() if _is_from("cupy", "ndarray", value) else gpu_status.found
-    return bool(status and status.device and isinstance(value, status.device.array_type))
+    return bool(status and status.runtime and isinstance(value, status.runtime.array_type))
 
 
 def gpu_of(value: Any) -> int | None:

@@ -19,7 +19,7 @@ from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime import tuner
 from gpuconv.gpu.runtime.probation import Probation
 from gpuconv.gpu.runtime.program import Program
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 from gpuconv.gpu.tensor_map import TensorMapRefused
 
@@ -54,7 +54,7 @@ def _bounds(signature: Signature | None) -> tuple[int, int]:
 
 
 def _choose(
-    device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool, *, checking: bool
+    runtime: Runtime, request: Request, signatures: tuple[Signature | None, ...], tuning: bool, *, checking: bool
 ) -> tuple[Call, Plan]:
     """`signatures` has one entry for each array argument, and a last one for `out`."""
     *inputs, out = signatures
@@ -68,10 +68,10 @@ def _choose(
     first = call.results[0]
     if out:
         check_out(Spec(*out[:3]), first)
-    card = device.card()
+    device = runtime.device()
     if not all(first.shape):
         return call, Plan("nothing to compute", ())
-    if not out and prod(first.shape) * first.dtype.itemsize > card.memory_bytes:
+    if not out and prod(first.shape) * first.dtype.itemsize > device.memory_bytes:
         raise MemoryError(f"a {first.dtype} result of shape {first.shape} is larger than the GPU's memory")
     results = [(result.shape, result.strides, result.dtype, 0, 0) for result in call.results]
     operands = [*call.inputs, *(result.operand for result in call.results)]
@@ -83,19 +83,19 @@ def _choose(
     key = request, signatures
     plans = (
         plan
-        for plan in planner.candidates(call.problem, tensors, card)
-        if _probation.admits(device, key, plan, checking=checking)
+        for plan in planner.candidates(call.problem, tensors, device)
+        if _probation.admits(runtime, key, plan, checking=checking)
     )
     written = [result.operand.role for result in call.results]
-    return call, tuner.fastest(device, call.problem, tensors, written, plans) if tuning else next(plans)
+    return call, tuner.fastest(runtime, call.problem, tensors, written, plans) if tuning else next(plans)
 
 
 @lru_cache(maxsize=1024)
-def _prepare(device: Device, request: Request, signatures: tuple[Signature | None, ...], tuning: bool) -> _Prepared:
-    call, plan = _choose(device, request, signatures, tuning, checking=True)
+def _prepare(runtime: Runtime, request: Request, signatures: tuple[Signature | None, ...], tuning: bool) -> _Prepared:
+    call, plan = _choose(runtime, request, signatures, tuning, checking=True)
     operands = [*call.inputs, *(result.operand for result in call.results)]
     roles = [operand.role if operand else None for operand in operands]
-    return _Prepared(call, Program(device, plan, roles), list(map(_bounds, signatures)))
+    return _Prepared(call, Program(runtime, plan, roles), list(map(_bounds, signatures)))
 
 
 _probation = Probation(on_drop=_prepare.cache_clear)
@@ -110,27 +110,27 @@ def _overlaps(arrays: Sequence[Array], out: Array, bounds: list[tuple[int, int]]
     return False
 
 
-def _stand_in(device: Device, array: Array) -> Array:
+def _stand_in(runtime: Runtime, array: Array) -> Array:
     """Aligned scratch of the same shape, with its axes in the same order in memory."""
     order, undo = slowest_first(array.strides)
-    return device.transient(tuple(array.shape[axis] for axis in order), array.dtype).transpose(*undo)
+    return runtime.transient(tuple(array.shape[axis] for axis in order), array.dtype).transpose(*undo)
 
 
 def _through_copy(
-    device: Device, request: Request, arrays: Sequence[Array], out: Array, settings: Settings
+    runtime: Runtime, request: Request, arrays: Sequence[Array], out: Array, settings: Settings
 ) -> list[Any]:
-    results = run_on_device(device, request, arrays, _stand_in(device, out), settings)
-    device.copy(out, results[0])
+    results = run_on_device(runtime, request, arrays, _stand_in(runtime, out), settings)
+    runtime.copy(out, results[0])
     return [out, *results[1:]]
 
 
 def run_on_device(
-    device: Device, request: Request, arrays: Sequence[Array], out: Array | None, settings: Settings
+    runtime: Runtime, request: Request, arrays: Sequence[Array], out: Array | None, settings: Settings
 ) -> list[Any]:
     gpu = arrays[0].data.device_id
-    if gpu != device.current():
-        with device.using(gpu):
-            return run_on_device(device, request, arrays, out, settings)
+    if gpu != runtime.current():
+        with runtime.using(gpu):
+            return run_on_device(runtime, request, arrays, out, settings)
     signatures = tuple(
         [
             None if a is None else (a.shape, a.strides, a.dtype, (data := a.data).ptr & 15, data.device_id)
@@ -139,26 +139,26 @@ def run_on_device(
     )
     try:
         if settings.explaining:
-            plan = _choose(device, request, signatures, settings.tuning, checking=settings.tuning)[1]
-            raise Explanation(describe_plan(request.name, device.card(), plan))
-        call, program, bounds = _prepare(device, request, signatures, settings.tuning)
+            plan = _choose(runtime, request, signatures, settings.tuning, checking=settings.tuning)[1]
+            raise Explanation(describe_plan(request.name, runtime.device(), plan))
+        call, program, bounds = _prepare(runtime, request, signatures, settings.tuning)
     except TensorMapRefused as refusal:  # in tuning
         _probation.drop(str(refusal))
-        return run_on_device(device, request, arrays, out, settings)
+        return run_on_device(runtime, request, arrays, out, settings)
     except _Misaligned as error:
         (position,) = error.args
         if position == len(arrays):
-            return _through_copy(device, request, arrays, out, settings)
+            return _through_copy(runtime, request, arrays, out, settings)
         arrays = list(arrays)
-        aligned = _stand_in(device, arrays[position])
-        device.copy(aligned, arrays[position])
+        aligned = _stand_in(runtime, arrays[position])
+        runtime.copy(aligned, arrays[position])
         arrays[position] = aligned
-        return run_on_device(device, request, arrays, out, settings)
+        return run_on_device(runtime, request, arrays, out, settings)
     if out is not None and _overlaps(arrays, out, bounds):
-        return _through_copy(device, request, arrays, out, settings)
+        return _through_copy(runtime, request, arrays, out, settings)
     if type(call.problem) is Unpool and all(arrays[1].shape):
-        check_indices(call.problem, device.extremes(arrays[1]))
-    empty = device.transient if settings.transient else device.empty
+        check_indices(call.problem, runtime.extremes(arrays[1]))
+    empty = runtime.transient if settings.transient else runtime.empty
     results = [call.results[0].allocate(empty) if out is None else out]
     if len(call.results) > 1:
         results.append(call.results[1].allocate(empty))
@@ -166,5 +166,5 @@ def run_on_device(
         program(*arrays, *results)
     except TensorMapRefused as refusal:  # a map holds an address, so this cannot be known sooner
         _probation.drop(str(refusal))
-        return run_on_device(device, request, arrays, out, settings)
+        return run_on_device(runtime, request, arrays, out, settings)
     return results

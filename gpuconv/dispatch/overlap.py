@@ -31,12 +31,12 @@ def _file_ranges(array: np.ndarray, mappings: Sequence[bytes]) -> Iterator[tuple
     """Each file or shared memory object under the array, with the bytes of it that the array spans."""
     low, high = byte_bounds(array)
     for line in mappings:
-        addresses, permissions, offset, device, inode = line.split(maxsplit=5)[:5]
+        addresses, permissions, offset, runtime, inode = line.split(maxsplit=5)[:5]
         if inode != b"0" or permissions.endswith(b"s"):
             start, end = (int(address, 16) for address in addresses.split(b"-"))
             if start < high and low < end:
                 shift = int(offset, 16) - start
-                yield (device, inode), max(low, start) + shift, min(high, end) + shift
+                yield (runtime, inode), max(low, start) + shift, min(high, end) + shift
 
 
 def _are_different_files(first: np.ndarray, second: np.ndarray) -> bool:

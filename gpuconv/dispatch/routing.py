@@ -21,7 +21,7 @@ from gpuconv.dispatch.overlap import is_private
 from gpuconv.dispatch.settings import Backend, Settings
 from gpuconv.dispatch.weights import for_upload, noting_lists
 from gpuconv.geometry.dtypes import Array
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 
 
 def _adopt_out(out: Any, first: Array, call: Call) -> Array:
@@ -37,8 +37,8 @@ def _adopt_out(out: Any, first: Array, call: Call) -> Array:
     return target
 
 
-def _moved(device: Device, arrays: Sequence[Array], to_gpu: bool) -> list[Array]:
-    move = device.upload if to_gpu else device.download
+def _moved(runtime: Runtime, arrays: Sequence[Array], to_gpu: bool) -> list[Array]:
+    move = runtime.upload if to_gpu else runtime.download
     return [a if a is None or (type(a) is np.ndarray) != to_gpu else move(a) for a in arrays]
 
 
@@ -49,7 +49,7 @@ def _run(
     gpu = next((index for index in gpus if index is not None), None)
     lives_on_gpu = gpus[0] is not None
     use_gpu = backend is Backend.gpu or (backend is Backend.auto and lives_on_gpu)
-    device, obstacle = gpu_status.find() if use_gpu or gpu is not None else (None, None)
+    runtime, obstacle = gpu_status.find() if use_gpu or gpu is not None else (None, None)
     check_one_gpu(request.operation.arrays, gpus)
     if settings.explaining and (obstacle or not use_gpu):
         why = f"\nfalling back from the GPU: {obstacle}" if use_gpu else ""
@@ -57,22 +57,22 @@ def _run(
     if use_gpu and obstacle:
         gpu_status.warn_of_fallback(obstacle)
         use_gpu = False
-    if device is None or (gpu is None and not use_gpu):
+    if runtime is None or (gpu is None and not use_gpu):
         return run_on_host(call, arrays, out, private)
 
     if use_gpu:
         request, arrays = for_upload(request, arrays)
     in_place = use_gpu == lives_on_gpu
-    with nullcontext() if gpu is None else device.using(gpu):
-        arrays, target = _moved(device, arrays, use_gpu), out if in_place else None
+    with nullcontext() if gpu is None else runtime.using(gpu):
+        arrays, target = _moved(runtime, arrays, use_gpu), out if in_place else None
         results = (
-            run_on_device(device, request, arrays, target, settings)
+            run_on_device(runtime, request, arrays, target, settings)
             if use_gpu
             else run_on_host(call, arrays, target, private)
         )
-        results = _moved(device, results, lives_on_gpu)
+        results = _moved(runtime, results, lives_on_gpu)
         if out is not None and not in_place:
-            (device.copy if lives_on_gpu else np.copyto)(out, results[0])
+            (runtime.copy if lives_on_gpu else np.copyto)(out, results[0])
     return results
 
 

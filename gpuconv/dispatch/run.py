@@ -27,9 +27,9 @@ def run(operation: Operation, arrays: tuple[Any, ...], options: tuple[Any, ...],
     request = Request(operation, rank, freeze(options))
     current = settings.get()
     chosen = choose_backend(backend, current)
-    device, obstacle = gpu_status.found or (None, None)
-    if device and not obstacle and chosen is not Backend.cpu and _all_are(device.array_type, arrays, out):
-        results = run_on_device(device, request, arrays, out, current)
+    runtime, obstacle = gpu_status.found or (None, None)
+    if runtime and not obstacle and chosen is not Backend.cpu and _all_are(runtime.array_type, arrays, out):
+        results = run_on_device(runtime, request, arrays, out, current)
     elif out is None and chosen is not Backend.gpu and not current.explaining and _all_are(np.ndarray, arrays, out):
         results = run_plainly(request, arrays)
     elif any(map(is_dask_array, arrays)):

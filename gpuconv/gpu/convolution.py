@@ -7,7 +7,7 @@ from gpuconv.geometry.window import Padding
 from gpuconv.gpu import depthwise, hopper, patch
 from gpuconv.gpu.common import fold
 from gpuconv.gpu.common.repack import within_scratch_bound
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import algorithms, banded
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
@@ -16,13 +16,13 @@ from gpuconv.gpu.tensor import Tensors
 _TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterable[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
     folds = problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window)
     if folds:
-        found = fold.plans(problem, tensors, card, plans)
+        found = fold.plans(problem, tensors, device, plans)
     else:
         schedules = (algorithms.plans, *(_TUNED if problem.batch else ()))
-        found = [plan for schedule in schedules for plan in schedule(problem, tensors, card)]
+        found = [plan for schedule in schedules for plan in schedule(problem, tensors, device)]
     return [
         plan for plan in found if problem.algorithm in (Algorithm.auto, plan.algorithm) and within_scratch_bound(plan)
     ]

@@ -38,10 +38,10 @@ def overlapped(clocks: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Card:
+class Device:
     name: str
     arch: int  # 90 for compute capability 9.0
-    multiprocessors: int
+    sm_count: int
     shared_bytes: int  # the most that one block can have
     memory_bytes: int
     nvrtc: tuple[int, int]
@@ -65,14 +65,14 @@ class Card:
     @property
     def bandwidth(self) -> float:
         """Bytes per second, for the whole card."""
-        return self._rates[-1] * self.multiprocessors * CLOCK
+        return self._rates[-1] * self.sm_count * CLOCK
 
-    def resident_blocks(self, threads: int, shared_bytes: int, registers: int) -> int:
+    def occupancy(self, threads: int, shared_bytes: int, registers: int) -> int:
         """Blocks that one multiprocessor runs at a time."""
         by_memory = (self.shared_bytes + 1024) // (shared_bytes + 1024)
         return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
 
     def seconds(self, blocks: int, block_seconds: float, memory_bytes: float) -> float:
         """A launch's estimated time, when each block keeps a multiprocessor busy for `block_seconds`."""
-        busy, moving = ceil_div(blocks, self.multiprocessors) * block_seconds, memory_bytes / self.bandwidth
+        busy, moving = ceil_div(blocks, self.sm_count) * block_seconds, memory_bytes / self.bandwidth
         return LAUNCH_SECONDS + max(busy, moving) + 0.15 * min(busy, moving)

@@ -9,7 +9,7 @@ from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Algorithm
 from gpuconv.gpu.tensor_map import TensorMap
 
-SCRATCH_BYTES = 256 << 20  # for one call, apart from one relaid copy of an operand
+SCRATCH_BYTES = 256 << 20  # for one call, apart from one repacked copy of an operand
 
 
 @dataclass(frozen=True, slots=True)

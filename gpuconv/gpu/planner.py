@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem
 from gpuconv.gpu import columns, convolution, pool
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
@@ -14,26 +14,26 @@ _SPARE_HANDICAP = 1.5
 _HOST_SECONDS = 5e-6  # a guess at one more launch through CuPy, with its scratch
 
 
-def _offered(problem: Problem, tensors: Tensors, card: Card) -> Iterable[Plan]:
+def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Plan]:
     """The first comes from the kernel that runs every problem of its kind."""
     match problem:
         case Conv():
-            return convolution.plans(problem, tensors, card)
+            return convolution.plans(problem, tensors, device)
         case Columns():
-            return columns.plans(problem, tensors, card)
+            return columns.plans(problem, tensors, device)
         case _:
-            return pool.plans(problem, tensors, card)
+            return pool.plans(problem, tensors, device)
 
 
-def _plans(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
+def _plans(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
     """Those that the card can launch."""
     plans = [
         plan
-        for plan in _offered(problem, tensors, card)
-        if all(card.allows(launch.blocks, launch.threads, launch.shared_bytes) for launch in plan.launches)
+        for plan in _offered(problem, tensors, device)
+        if all(device.allows(launch.blocks, launch.threads, launch.shared_bytes) for launch in plan.launches)
     ]
     if not plans:
-        raise ValueError(f"this call needs more blocks or shared memory than a launch on {card.name} has; split it")
+        raise ValueError(f"this call needs more blocks or shared memory than a launch on {device.name} has; split it")
     return plans
 
 
@@ -41,12 +41,12 @@ def _cost(plan: Plan) -> float:
     return (plan.seconds + _HOST_SECONDS * (len(plan.launches) - 1)) * (_SPARE_HANDICAP if plan.spare else 1)
 
 
-def candidates(problem: Problem, tensors: Tensors, card: Card) -> list[Plan]:
-    return sorted(_plans(problem, tensors, card), key=_cost)
+def candidates(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
+    return sorted(_plans(problem, tensors, device), key=_cost)
 
 
-def plain(problem: Problem, tensors: Tensors, card: Card) -> Plan:
+def plain(problem: Problem, tensors: Tensors, device: Device) -> Plan:
     """The plan that the others are checked against."""
     if isinstance(problem, Conv):
         problem = replace(problem, algorithm=Algorithm.direct)
-    return _plans(problem, tensors, card)[0]
+    return _plans(problem, tensors, device)[0]

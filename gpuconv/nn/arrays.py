@@ -16,12 +16,12 @@ from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 
 
-def device() -> Device:
+def runtime() -> Runtime:
     """For use once an array is known to be on a GPU, or a GPU to be usable."""
-    found = gpu_status.find().device
+    found = gpu_status.find().runtime
     assert found is not None
     return found
 
@@ -35,7 +35,7 @@ def empty(beside: Array, shape: Shape, dtype: DType | None = None) -> Array:
     dtype = dtype or spec(beside).dtype
     if not on_device(beside):
         return np.empty(shape, dtype)
-    return (device().transient if settings.get().transient else device().empty)(shape, dtype)
+    return (runtime().transient if settings.get().transient else runtime().empty)(shape, dtype)
 
 
 def empty_like(array: Array, dtype: DType | None = None) -> Array:
@@ -50,7 +50,7 @@ def aligned(array: Array) -> Array:
         return array
     with temporaries():
         result = empty_like(array)
-    device().copy(result, array)
+    runtime().copy(result, array)
     return result
 
 

@@ -15,7 +15,7 @@ from gpuconv.dispatch.foreign.streams import in_order
 from gpuconv.dispatch.kinds import gpu_of, is_dask_array, is_foreign, is_tensor, on_device
 from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
 from gpuconv.geometry.dtypes import Array
-from gpuconv.nn.arrays import device
+from gpuconv.nn.arrays import runtime
 
 
 def gpu_is_usable() -> bool:
@@ -29,7 +29,7 @@ def gpu_is_usable() -> bool:
 def moved(array: Array, to_gpu: bool) -> Array:
     if on_device(array) == to_gpu:
         return array
-    return device().upload(array) if to_gpu else device().download(array)
+    return runtime().upload(array) if to_gpu else runtime().download(array)
 
 
 def stays_put(x: Any) -> bool:
@@ -45,7 +45,7 @@ class HostGradient(np.ndarray):
     """A NumPy array that CuPy's arithmetic takes too, so that it can be subtracted from a parameter on the GPU."""
 
     def __cupy_get_ndarray__(self) -> Array:
-        return device().upload(np.asarray(self))
+        return runtime().upload(np.asarray(self))
 
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else super().__array_wrap__(array, context)
@@ -94,7 +94,7 @@ def run_placed(
                 raise TypeError(f"{name} is a byte-swapped GPU array ({array.dtype}); upload it in native order")
         gpu = next((index for index in gpus if index is not None), None)
         if gpu is not None:
-            stack.enter_context(device().using(gpu))
+            stack.enter_context(runtime().using(gpu))
         current = settings.get()
         backend = choose_backend(None, current)
         wants_gpu = backend is Backend.gpu or (backend is Backend.auto and (gpus[0], home) != (None, None))

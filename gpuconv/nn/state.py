@@ -16,7 +16,7 @@ from gpuconv.dispatch.kinds import gpu_of, is_tensor, on_device
 from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
-from gpuconv.nn.arrays import device
+from gpuconv.nn.arrays import runtime
 from gpuconv.nn.placement import moved
 
 _DRAWS_AT_ONCE = 1 << 16  # so that no float64 copy of a large weight exists
@@ -57,24 +57,24 @@ def _cast(values: np.ndarray, dtype: DType, order: Any = "K") -> np.ndarray:
 
 def _on_gpu_of(array: Array) -> AbstractContextManager[Any]:
     gpu = gpu_of(array)
-    return nullcontext() if gpu is None else device().using(gpu)
+    return nullcontext() if gpu is None else runtime().using(gpu)
 
 
 def converted(parameter: Array, to_gpu: bool | None, dtype: DType | None) -> Array:
     """None keeps the place or the dtype. `to_gpu` means the current GPU."""
     home = gpu_of(parameter)
-    gpu = home if to_gpu is None else device().current() if to_gpu else None
+    gpu = home if to_gpu is None else runtime().current() if to_gpu else None
     dtype = dtype or parameter.dtype
     if (gpu, dtype) == (home, parameter.dtype):
         return parameter
     values = moved(parameter, False)
     if gpu is None:
         return _cast(values, dtype, "C")
-    with device().using(gpu):
+    with runtime().using(gpu):
         # Channels innermost is the order that the matrix kernels read without copying the weight on each call.
         last = values.ndim - 1
         axis = min(1, last)
-        return device().upload(np.moveaxis(_cast(np.moveaxis(values, axis, last), dtype, "C"), last, axis))
+        return runtime().upload(np.moveaxis(_cast(np.moveaxis(values, axis, last), dtype, "C"), last, axis))
 
 
 def snapshot(parameter: Array) -> np.ndarray:
@@ -96,7 +96,7 @@ def _staged(label: str, source: np.ndarray, parameter: Array, hosted: list[np.nd
     source = _cast(source, parameter.dtype)
     if on_device(parameter):
         with _on_gpu_of(parameter):
-            return device().upload(source)
+            return runtime().upload(source)
     if not parameter.flags.writeable:
         raise ValueError(f"the parameter that {label} goes into is read-only")
     return source.copy() if any(may_overlap(other, [source]) for other in hosted) else source

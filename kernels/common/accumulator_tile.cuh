@@ -9,13 +9,13 @@ struct SuccessiveRows {
   INLINE index_t count() const { return dimension.size - first; }
 
   INLINE bool find(unsigned m, Index& row) const {
-    row = digits<M_DIGITS>(first + m, dimension);
+    row = digits<M_ORDER>(first + m, dimension);
     return true;
   }
 };
 
 template <int M, int N, int WRITERS>
-struct SumTile {
+struct AccumulatorTile {
   static constexpr unsigned WIDTH = OUT_ALONG_N ? N : M;
   static constexpr unsigned PITCH = WIDTH + (OUT_ALONG_N ? 8 : 4);  // tensor-core fragments land in different banks
 
@@ -46,7 +46,7 @@ struct SumTile {
   }
 
   // Tiles lie one after another where warps share out the terms.
-  INLINE SumTile later(unsigned count) const { return {data + count * (M * N / WIDTH * PITCH), thread}; }
+  INLINE AccumulatorTile later(unsigned count) const { return {data + count * (M * N / WIDTH * PITCH), thread}; }
 
   // Adds the next COUNT - 1 tiles to this one, in order. For the whole block to call.
   template <int COUNT>
@@ -66,7 +66,7 @@ struct SumTile {
       const int m = OUT_ALONG_N ? number / N : number % M, n = OUT_ALONG_N ? number % N : number / M;
       Index row;
       if (!is_finite(*at(m, n)) && m < rows.count() && n0 + n < columns.size && rows.find(m, row))
-        *at(m, n) = recompute(row, digits<N_DIGITS>(n0 + n, columns));
+        *at(m, n) = recompute(row, digits<N_ORDER>(n0 + n, columns));
     }
   }
 

@@ -9,14 +9,14 @@ template <int M, int N>
 struct TileJob {
   index_t slot, group, m0, n0;
 
-  INLINE TileJob(index_t number, const Divisor& tiles_m, const Divisor& tiles_n, const Divisor& groups) : slot(number) {
-    n0 = take_digit(slot, tiles_n) * N, m0 = take_digit(slot, tiles_m) * M;
-    group = take_digit(slot, groups);
+  INLINE TileJob(index_t number, const FastDivmod& tiles_m, const FastDivmod& tiles_n, const FastDivmod& groups) : slot(number) {
+    n0 = pop_coordinate(slot, tiles_n) * N, m0 = pop_coordinate(slot, tiles_m) * M;
+    group = pop_coordinate(slot, groups);
   }
 };
 
 template <class To, class From>
-INLINE To factor(From x) { return convert<To>(convert<Factor>(x)); }
+INLINE To factor(From x) { return convert<To>(convert<OperandType>(x)); }
 
 // One sum, term by term, in blocks so that rounding errors stay small.
 INLINE Acc plain_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
@@ -28,9 +28,9 @@ INLINE Acc plain_sum(const A::Element* a, const B::Element* b, const Contraction
     const index_t block_end = least(end, k + BLOCK);
     Acc sum = {};
     while (k < block_end) {
-      const Index term = digits<K_DIGITS>(k, c.k);
+      const Index term = digits<K_ORDER>(k, c.k);
       // Terms that differ only in the plain digit share their cells, and so their range check.
-      const index_t run = K_DIGITS == Digits::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);
+      const index_t run = K_ORDER == IndexOrder::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);
       Place in_a = advance(a_row, term, c.a.column), in_b = advance(b_row, term, c.b.column);
       if (A::resolve(in_a, c.a) && B::resolve(in_b, c.b))
         for (index_t i = 0; i < run; i++)

@@ -4,7 +4,7 @@
 #include "common/matrix.cuh"
 #include "common/vector.cuh"
 
-struct Params { Dimension m, n; View from, to; Divisor tiles_m, tiles_n; index_t from_vectors, to_vectors; };
+struct Params { Dimension m, n; View from, to; FastDivmod tiles_m, tiles_n; index_t from_vectors, to_vectors; };
 
 using From = Source::Element;
 constexpr int PITCH = TILE_N + greatest<int>(1, 4 / sizeof(To));
@@ -24,7 +24,7 @@ INLINE void read_tile(To* tile, const From* from, const Params& p, index_t group
   // All loads are issued before the first is used.
   Vector<From, N> values[greatest(1, TILE_M * TILE_N / N / THREADS)] = {};
   each_vector<FROM_ALONG_N, N>([&](int step, int m, int n) {
-    Place place = place_of(p.from, group, digits<M_DIGITS>(m0 + m, p.m), digits<N_DIGITS>(n0 + n, p.n));
+    Place place = place_of(p.from, group, digits<M_ORDER>(m0 + m, p.m), digits<N_ORDER>(n0 + n, p.n));
     if (m0 + m < p.m.size && n0 + n < p.n.size && Source::resolve(place, p.from))
       values[step] = load<N>(from + place.offset);
   });
@@ -40,7 +40,7 @@ INLINE void write_tile(const To* tile, To* to, const Params& p, index_t group, i
     Vector<To, N> values;
     UNROLL for (int i = 0; i < N; i++) values[i] = tile[m * PITCH + n + i];
     if (m0 + m < p.m.size && n0 + n < p.n.size)
-      store(to + place_of(p.to, group, digits<M_DIGITS>(m0 + m, p.m), digits<N_DIGITS>(n0 + n, p.n)).offset, values);
+      store(to + place_of(p.to, group, digits<M_ORDER>(m0 + m, p.m), digits<N_ORDER>(n0 + n, p.n)).offset, values);
   });
 }
 
@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 copy(const From* __restrict__ from, To* __restrict__ to, const Params p) {
   To* tile = reinterpret_cast<To*>(shared_memory);
   index_t group = blockIdx.x;
-  const index_t n0 = take_digit(group, p.tiles_n) * TILE_N, m0 = take_digit(group, p.tiles_m) * TILE_M;
+  const index_t n0 = pop_coordinate(group, p.tiles_n) * TILE_N, m0 = pop_coordinate(group, p.tiles_m) * TILE_M;
   if (p.from_vectors) read_tile<FROM_VECTOR>(tile, from, p, group, m0, n0);
   else read_tile<1>(tile, from, p, group, m0, n0);
   __syncthreads();

@@ -15,11 +15,11 @@ INLINE index_t partial_offset(const Partials& partials, index_t slot, index_t gr
 // The row and column of the element numbered `number`, counting along the result's memory; then its group.
 struct Cell { index_t m, n, rest; };
 
-INLINE Cell cell_of(index_t number, const Divisor& rows, const Divisor& columns) {
+INLINE Cell cell_of(index_t number, const FastDivmod& rows, const FastDivmod& columns) {
   Cell cell;
-  if (OUT_ALONG_N) cell.n = take_digit(number, columns);
-  cell.m = take_digit(number, rows);
-  if (!OUT_ALONG_N) cell.n = take_digit(number, columns);
+  if (OUT_ALONG_N) cell.n = pop_coordinate(number, columns);
+  cell.m = pop_coordinate(number, rows);
+  if (!OUT_ALONG_N) cell.n = pop_coordinate(number, columns);
   cell.rest = number;
   return cell;
 }

@@ -5,7 +5,7 @@
 // Axes are listed as x has them in memory. The box covers cells first <= p < end of each, and
 // shift = -first mod period. Threads cover `extent` cells of x from `corner`.
 struct Params {
-  Divisor extent[AXES], period[AXES];
+  FastDivmod extent[AXES], period[AXES];
   index_t size[AXES], corner[AXES], first[AXES], end[AXES], shift[AXES], padded_stride[AXES], x_stride[AXES];
   index_t x_offset, cells, accumulate;
 };
@@ -16,7 +16,7 @@ struct Readers {
 
   INLINE void set(int which, index_t residue, const Params& p, int axis) {
     index_t shifted = residue + p.shift[axis];
-    first[which] = p.first[axis] + take_digit(shifted, p.period[axis]);
+    first[which] = p.first[axis] + pop_coordinate(shifted, p.period[axis]);
     count[which] = first[which] < p.end[axis] ? divide(p.end[axis] - 1 - first[which], p.period[axis]) + 1 : 0;
   }
 
@@ -61,7 +61,7 @@ fold(const Acc* __restrict__ padded, Out* __restrict__ x, const Params p) {
   if (number >= p.cells) return;
   index_t cell[AXES], offset = p.x_offset;
   UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
-    cell[axis] = p.corner[axis] + take_digit(number, p.extent[axis]);
+    cell[axis] = p.corner[axis] + pop_coordinate(number, p.extent[axis]);
     offset += cell[axis] * p.x_stride[axis];
   }
   Acc sum = gather<0>(padded, cell, p);

@@ -3,16 +3,16 @@
 using uindex_t = Select<sizeof(index_t) == 4, u32, u64>;
 
 // Python fills this from the integer alone.
-struct Divisor { index_t value, multiplier, shift; };
+struct FastDivmod { index_t value, multiplier, shift; };
 
 // n must not be negative.
-INLINE index_t divide(index_t n, const Divisor& by) {
+INLINE index_t divide(index_t n, const FastDivmod& by) {
   const uindex_t high = sizeof(index_t) == 4 ? __umulhi(n, by.multiplier) : __umul64hi(n, by.multiplier);
   return (high + uindex_t(n)) >> by.shift;
 }
 
 // Takes the lowest digit off n and returns it.
-INLINE index_t take_digit(index_t& n, const Divisor& base) {
+INLINE index_t pop_coordinate(index_t& n, const FastDivmod& base) {
   const index_t rest = divide(n, base), digit = n - rest * base.value;
   n = rest;
   return digit;

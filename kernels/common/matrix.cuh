@@ -2,7 +2,7 @@
 // (positions or taps). An element's offset, and its cell on each axis, is a row's part plus a column's part.
 #include "common/index.cuh"
 
-struct Dimension { index_t size; Divisor count, extent[RANK]; };
+struct Dimension { index_t size; FastDivmod count, extent[RANK]; };
 
 // What one unit of each digit adds to the offset and to the cells.
 struct Steps { index_t plain, stride[RANK], cell[RANK]; };
@@ -14,16 +14,16 @@ struct Index { index_t plain, spatial[RANK]; };
 
 struct Place { index_t offset, cell[RANK]; };
 
-template <Digits ORDER>
+template <IndexOrder ORDER>
 INLINE Index digits(index_t n, const Dimension& dimension) {
   Index index = {};
-  if constexpr (ORDER == Digits::plain) {
+  if constexpr (ORDER == IndexOrder::plain) {
     index.plain = n;
   } else {
-    if (ORDER == Digits::plain_last) index.plain = take_digit(n, dimension.count);
+    if (ORDER == IndexOrder::plain_last) index.plain = pop_coordinate(n, dimension.count);
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--)
-      index.spatial[axis] = ORDER == Digits::plain_last && axis == 0 ? n : take_digit(n, dimension.extent[axis]);
-    if (ORDER == Digits::plain_first) index.plain = n;
+      index.spatial[axis] = ORDER == IndexOrder::plain_last && axis == 0 ? n : pop_coordinate(n, dimension.extent[axis]);
+    if (ORDER == IndexOrder::plain_first) index.plain = n;
   }
   return index;
 }

@@ -6,10 +6,10 @@ enum class Activation { none, relu, relu6, gelu, silu };
 enum class Reduction { max, avg };
 
 // Where a matrix dimension's plain digit (batch or channel) stands among its spatial digits.
-enum class Digits { plain, plain_first, plain_last };
+enum class IndexOrder { plain, plain_first, plain_last };
 
 // Which unit multiplies a tile.
-enum class Multiplier { fma, mma, split_mma };
+enum class Multiplier { fma, mma, tf32x3 };
 
 // How cells of 16 bytes reach a patch. A full gather is one whose channels fill every plane.
 enum class Loading { copy, full_gather, gather };

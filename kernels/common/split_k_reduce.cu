@@ -5,7 +5,7 @@
 struct Params {
   Destination to;
   View partials;
-  Divisor rows, columns;
+  FastDivmod rows, columns;
   index_t slots, slot_stride, elements, team_bits;
 };
 
@@ -17,7 +17,7 @@ split_k_reduce(const Acc* __restrict__ partials, Out* __restrict__ out, const Bi
   const int member = int(threadIdx.x << p.team_bits) / THREADS;
   const index_t element = index_t(blockIdx.x) * width + (threadIdx.x & (width - 1));
   const auto [m, n, group] = cell_of(least(element, p.elements - 1), p.rows, p.columns);
-  const Index row = digits<M_DIGITS>(m, p.to.m), column = digits<N_DIGITS>(n, p.to.n);
+  const Index row = digits<M_ORDER>(m, p.to.m), column = digits<N_ORDER>(n, p.to.n);
   const index_t offset = place_of(p.partials, group, row, column).offset;
 
   Acc total = {};

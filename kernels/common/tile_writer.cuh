@@ -4,16 +4,16 @@
 
 template <int M, int N, int WRITERS>
 struct TileWriter {
-  SumTile<M, N, WRITERS> tile;
+  AccumulatorTile<M, N, WRITERS> tile;
   Writer writer;
 
-  INLINE TileWriter(SumTile<M, N, WRITERS> tile, const Writer& writer) : tile(tile), writer(writer) {}
+  INLINE TileWriter(AccumulatorTile<M, N, WRITERS> tile, const Writer& writer) : tile(tile), writer(writer) {}
 
   // Calls visit(minor, first, step, lines) for this thread's runs of RUN sums that start inside the matrix: those at
   // `minor` in every `step`-th line from `first`.
   template <int RUN, class Visit>
   INLINE void each_run(index_t rows_left, index_t columns_left, Visit visit) const {
-    constexpr unsigned ACROSS = least<unsigned>(SumTile<M, N, WRITERS>::WIDTH / RUN, WRITERS);
+    constexpr unsigned ACROSS = least<unsigned>(AccumulatorTile<M, N, WRITERS>::WIDTH / RUN, WRITERS);
     constexpr unsigned DOWN = WRITERS / ACROSS;
     if (WRITERS % ACROSS && tile.thread >= ACROSS * DOWN) return;
     const unsigned rows = least<index_t>(M, rows_left), columns = least<index_t>(N, columns_left);
@@ -55,9 +55,9 @@ struct TileWriter {
     each_run<RUN>(rows.count(), columns.size - n0, [&](unsigned minor, unsigned first, unsigned step, unsigned lines) {
       Index row;
       if constexpr (OUT_ALONG_N) {
-        const Index column = digits<N_DIGITS>(n0 + minor, columns);
+        const Index column = digits<N_ORDER>(n0 + minor, columns);
         Vector<Bias, RUN> biases;
-        UNROLL for (int i = 0; i < RUN; i++) biases[i] = writer.bias_of(digits<N_DIGITS>(n0 + minor + i, columns));
+        UNROLL for (int i = 0; i < RUN; i++) biases[i] = writer.bias_of(digits<N_ORDER>(n0 + minor + i, columns));
         write_lines<RUN>(minor, first, step, lines, [&](unsigned line, bool wanted) {
           wanted &= rows.find(line, row);
           auto run = writer.run_from<RUN>(writer.spot_of(row, column), wanted);
@@ -65,9 +65,9 @@ struct TileWriter {
           return run;
         });
       } else if (rows.find(minor, row)) {
-        const auto spot = [&](unsigned line) { return writer.spot_of(row, digits<N_DIGITS>(n0 + line, columns)); };
+        const auto spot = [&](unsigned line) { return writer.spot_of(row, digits<N_ORDER>(n0 + line, columns)); };
         const auto run = [&](unsigned line, bool wanted) { return writer.run_from<RUN>(spot(line), wanted); };
-        if constexpr (N_DIGITS != Digits::plain) write_lines<RUN>(minor, first, step, lines, run);
+        if constexpr (N_ORDER != IndexOrder::plain) write_lines<RUN>(minor, first, step, lines, run);
         else write_channels<RUN>(spot(first), step, minor, first, step, lines);
       }
     });
@@ -84,7 +84,7 @@ struct TileWriter {
       const unsigned m = (cell >> paired) % M, phase = (cell >> paired) / M << paired | (cell & paired);
       Index row;
       if (index_t(m) >= rows.count() || !rows.find(m, row)) continue;
-      const Writer::Spot spot = writer.spot_of(row, digits<N_DIGITS>(n0 + phase, columns));
+      const Writer::Spot spot = writer.spot_of(row, digits<N_ORDER>(n0 + phase, columns));
       write_channels<1>(spot, 1, m, phase, phases, lines);
     }
   }
@@ -93,7 +93,7 @@ struct TileWriter {
   template <class Rows>
   INLINE void write_result(const Rows& rows, index_t n0, bool whole_vectors) const {
     if (whole_vectors) write_runs<16 / sizeof(Out)>(rows, n0);
-    else if constexpr (!OUT_ALONG_N && N_DIGITS == Digits::plain_first) write_phases(rows, n0);
+    else if constexpr (!OUT_ALONG_N && N_ORDER == IndexOrder::plain_first) write_phases(rows, n0);
     else write_runs<1>(rows, n0);
   }
 

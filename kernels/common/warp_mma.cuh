@@ -31,7 +31,7 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
 }
 
 template <class T, int M, int N, bool SPLIT>
-struct MmaMultiplier {
+struct WarpMma {
   static constexpr int STEP = MMA_DEPTH<T>;
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 
@@ -96,7 +96,7 @@ struct MmaMultiplier {
   }
 
   template <class Sums>
-  INLINE void hand_over(Sums tile) const {
+  INLINE void store_accumulators(Sums tile) const {
     const unsigned lane = threadIdx.x % 32;
     UNROLL for (int i = 0; i < M / 16; i++)
       UNROLL for (int j = 0; j < N / 8; j++)
@@ -107,5 +107,5 @@ struct MmaMultiplier {
 
 #else
 template <class T, int M, int N, bool SPLIT>
-struct MmaMultiplier;
+struct WarpMma;
 #endif

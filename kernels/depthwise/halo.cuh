@@ -20,8 +20,8 @@ constexpr bool SOURCE_ADJACENT = (SOURCE_INNER == CHANNEL) == (LANES > 1);
 constexpr bool POSITIONS_ADJACENT = (POSITIONS_INNER == CHANNEL) == (LANES > 1 || FILTERS_ADJACENT);
 
 struct Tiling {
-  Divisor tiles[4];    // in one image
-  Divisor patches[4];  // in one tile
+  FastDivmod tiles[4];    // in one image
+  FastDivmod patches[4];  // in one tile
   int patch_count;
   int steps;  // in one walk; `tiles` counts walks. See halo_walk.cuh
   index_t tile_count, shares;  // for one tile of channels; see `Share`
@@ -40,12 +40,12 @@ struct Filters { index_t offset, step[6]; };
 struct Share {
   index_t channel_tile, number;
 
-  INLINE Share(const Tiling& tiling) : number(blockIdx.x) { channel_tile = take_digit(number, tiling.tiles[CHANNEL]); }
+  INLINE Share(const Tiling& tiling) : number(blockIdx.x) { channel_tile = pop_coordinate(number, tiling.tiles[CHANNEL]); }
 
   INLINE Place place(index_t tile, const Tiling& tiling) const {
     Place place;
     place.tile[CHANNEL] = channel_tile;
-    UNROLL for (int axis = COLUMN; axis > CHANNEL; axis--) place.tile[axis] = take_digit(tile, tiling.tiles[axis]);
+    UNROLL for (int axis = COLUMN; axis > CHANNEL; axis--) place.tile[axis] = pop_coordinate(tile, tiling.tiles[axis]);
     place.image = tile;
     return place;
   }
@@ -73,10 +73,10 @@ struct Patch {
   int repeat;                       // how often the numbering has gone round the tile
 
   INLINE Patch(index_t number, const Tiling& tiling) {
-    channel = take_digit(number, tiling.patches[CHANNEL]);
-    column = take_digit(number, tiling.patches[COLUMN]) * PATCH_COLUMNS;
-    row = take_digit(number, tiling.patches[ROW]) * PATCH_ROWS;
-    depth = take_digit(number, tiling.patches[DEPTH]);
+    channel = pop_coordinate(number, tiling.patches[CHANNEL]);
+    column = pop_coordinate(number, tiling.patches[COLUMN]) * PATCH_COLUMNS;
+    row = pop_coordinate(number, tiling.patches[ROW]) * PATCH_ROWS;
+    depth = pop_coordinate(number, tiling.patches[DEPTH]);
     repeat = number;
   }
 

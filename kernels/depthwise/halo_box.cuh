@@ -18,7 +18,7 @@ struct Box {
   int width;           // elements in one access, which lies wholly inside the array or wholly outside
   int skewed;          // instead, each access takes an aligned 16 bytes, wherever that falls in its row
   int runs;            // the product of `digits`
-  Divisor digits[4];
+  FastDivmod digits[4];
   int leap[4];  // from one access of a run to the next; zero but for one axis
   int slot_leap;
   index_t view_leap;
@@ -63,7 +63,7 @@ INLINE void for_each_run(const Box& box, const Place& place, Visit visit) {
     bool real = true;
     UNROLL for (int i = 0; i < 4; i++) {
       const int axis = (INNER + 4 - i) % 4;
-      const int local = (i < 3 ? take_digit(rest, box.digits[axis]) : rest) * (i ? 1 : box.width);
+      const int local = (i < 3 ? pop_coordinate(rest, box.digits[axis]) : rest) * (i ? 1 : box.width);
       const index_t origin = place.origin(box, axis);
       run.cell[axis] = origin + local;
       run.slot += local * box.pitch[axis];

@@ -50,7 +50,7 @@ INLINE void stage_patch(Staged* corner, const Sums& sums, const Bias* bias, cons
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
     stencil(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
             const Params p) {
   const Tiling& tiling = p.tiling;

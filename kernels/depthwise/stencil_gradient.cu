@@ -51,7 +51,7 @@ INLINE void add_real_positions(Acc* sums, const T* y, const Tiling& tiling, cons
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
     stencil_gradient(const T* x, const T* y, Acc* partials, const Params p) {
   const Tiling& tiling = p.tiling;
   const Share share(tiling);

@@ -32,7 +32,7 @@ INLINE Product correlate(const T* filter, const Tiling& tiling, const Patch& pat
   return product;
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
     toeplitz(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
              const Params p) {
   const Tiling& tiling = p.tiling;

@@ -9,7 +9,7 @@
 constexpr int M = (FILTER_ROWS + 15) / 16;
 using Product = Toeplitz<M, (TAP_COLUMNS + 7) / 8, PATCH_COLUMNS>;
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
     toeplitz_gradient(const T* x, const T* y, float* partials, const Params p) {
   const Tiling& tiling = p.tiling;
   const Share share(tiling);
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT)
   });
 
   index_t slot = share.number * warps + threadIdx.x / 32;
-  const int channel = take_digit(slot, tiling.patches[CHANNEL]);
+  const int channel = pop_coordinate(slot, tiling.patches[CHANNEL]);
   UNROLL for (int i = 0; i < Product::COUNT; i++) {
     const int filter_row = Product::row(i), tap = Product::column(i);
     if (filter_row < FILTER_ROWS && tap < TAP_COLUMNS)

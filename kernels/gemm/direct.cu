@@ -2,7 +2,7 @@
 // A thread owns one slot of one sum. Neighbouring threads own neighbouring elements of the result.
 #include "common/contraction.cuh"
 
-struct Params { Contraction c; Divisor rows, columns, groups; index_t threads; };
+struct Params { Contraction c; FastDivmod rows, columns, groups; index_t threads; };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 direct(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
@@ -11,8 +11,8 @@ direct(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* 
   if (thread >= p.threads) return;
   const Contraction& c = p.c;
   auto [m, n, slot] = cell_of(thread, p.rows, p.columns);
-  const index_t group = take_digit(slot, p.groups), first = slot * c.slot_terms;
-  const Index row = digits<M_DIGITS>(m, c.to.m), column = digits<N_DIGITS>(n, c.to.n);
+  const index_t group = pop_coordinate(slot, p.groups), first = slot * c.slot_terms;
+  const Index row = digits<M_ORDER>(m, c.to.m), column = digits<N_ORDER>(n, c.to.n);
   const Acc sum = plain_sum(a, b, c, group, row, column, first, least(c.k.size, first + c.slot_terms));
   if (c.to_partials) partials[partial_offset(c.partials, slot, group, m, n)] = sum;
   else Writer{out, bias, residual, c.to, group}.write(row, column, sum);

@@ -13,20 +13,20 @@
 #include "common/tile_writer.cuh"
 
 // `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
-struct Params { Contraction c; Divisor tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
+struct Params { Contraction c; FastDivmod tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
 
 constexpr bool ON_TENSOR_CORES = MULTIPLIER != Multiplier::fma;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
 
-using Stored = Select<ON_TENSOR_CORES, Factor, Acc>;
+using Stored = Select<ON_TENSOR_CORES, OperandType, Acc>;
 // Without ldmatrix, a fragment is read as pairs of chunks from four lines.
 template <int ROWS, bool ALONG_K>
 using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
 using TileA = Tile<TILE_M, A_ALONG_K>;
 using TileB = Tile<TILE_N, B_ALONG_K>;
-using Warp = Select<ON_TENSOR_CORES, MmaMultiplier<Stored, WARP_M, WARP_N, MULTIPLIER == Multiplier::split_mma>,
-                    FmaMultiplier<TileA, TileB, WARP_M, WARP_N>>;
-using Sums = SumTile<TILE_M, TILE_N, THREADS>;
+using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, MULTIPLIER == Multiplier::tf32x3>,
+                    WarpFma<TileA, TileB, WARP_M, WARP_N>>;
+using Sums = AccumulatorTile<TILE_M, TILE_N, THREADS>;
 
 // A stage goes by its offset in shared memory.
 INLINE TileA tile_a(int stage) { return {stage}; }
@@ -55,8 +55,8 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   const Job job(blockIdx.x, p);
   const index_t first = job.first, end = job.end;
 
-  TileLoader<A, TileA, A_VECTOR, M_DIGITS> load_a(a, c.a, c.to.m, job.group, job.m0);
-  TileLoader<B, TileB, B_VECTOR, N_DIGITS> load_b(b, c.b, c.to.n, job.group, job.n0);
+  TileLoader<A, TileA, A_VECTOR, M_ORDER> load_a(a, c.a, c.to.m, job.group, job.m0);
+  TileLoader<B, TileB, B_VECTOR, N_ORDER> load_b(b, c.b, c.to.n, job.group, job.n0);
   const auto fetch = [&](int stage, index_t k0) {
     load_a.fetch(tile_a(stage), c.k, k0, end);
     load_b.fetch(tile_b(stage), c.k, k0, end);
@@ -106,7 +106,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
   const index_t m0 = done.m0, n0 = done.n0;
   const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
-  warp.hand_over(sums.later(share));
+  warp.store_accumulators(sums.later(share));
   if constexpr (WARPS_K > 1) sums.absorb<WARPS_K>();
   if constexpr (REDO)
     sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {

@@ -3,13 +3,13 @@
 #include "common/async_copy.cuh"
 #include "common/contraction.cuh"
 
-template <class Source, class Tile, int VECTOR, Digits ROW_DIGITS>
+template <class Source, class Tile, int VECTOR, IndexOrder ROW_ORDER>
 struct TileLoader {
   using From = typename Source::Element;
   using To = typename Tile::Element;
 
   // cp.async neither converts nor moves less than a word. Other loads wait in registers during the multiply.
-  static constexpr bool ASYNC = HAS_ASYNC_COPY && same<From, To> && same<From, Factor> && VECTOR * sizeof(To) >= 4;
+  static constexpr bool ASYNC = HAS_ASYNC_COPY && same<From, To> && same<From, OperandType> && VECTOR * sizeof(To) >= 4;
 
   // Threads side by side take up to 128 bytes of a line, but half of a line of 16 rows: two rows then share each k.
   static constexpr int SPAN = !Tile::ALONG_K && Tile::WIDTH == 16 && VECTOR == 1 && WARPS_K > 1 ? 8 : Tile::WIDTH;
@@ -34,7 +34,7 @@ struct TileLoader {
     const index_t last = dimension.size - (Tile::ALONG_K ? 1 : VECTOR);
     UNROLL for (int r = 0; r < ROWS; r++) {
       const index_t row = least<index_t>(row0 + first_row + r * ROW_STEP, last);
-      rows[r] = advance(origin(view, group), digits<ROW_DIGITS>(row, dimension), view.row);
+      rows[r] = advance(origin(view, group), digits<ROW_ORDER>(row, dimension), view.row);
     }
   }
 
@@ -47,7 +47,7 @@ struct TileLoader {
     if (idle()) return;
     UNROLL for (int i = 0; i < KS; i++) {
       const index_t k = k0 + first_k + i * K_STEP;
-      const Place column = advance(Place{}, digits<K_DIGITS>(k, terms), view.column);
+      const Place column = advance(Place{}, digits<K_ORDER>(k, terms), view.column);
       UNROLL for (int r = 0; r < ROWS; r++) {
         Place place = rows[r] + column;
         const bool real = Source::resolve(place, view) & (k < end);
@@ -66,7 +66,7 @@ struct TileLoader {
       if (idle()) return;
       UNROLL for (int i = 0; i < KS; i++)
         UNROLL for (int r = 0; r < ROWS; r++)
-          store(slot(tile, r, i), convert_each<To>(convert_each<Factor>(waiting[i][r])));
+          store(slot(tile, r, i), convert_each<To>(convert_each<OperandType>(waiting[i][r])));
     }
   }
 

@@ -26,7 +26,7 @@ struct LaneRows {
 };
 
 template <class TileA, class TileB, int M, int N>
-struct FmaMultiplier {
+struct WarpFma {
   using RowsA = LaneRows<TileA, 8, M / 8>;
   using RowsB = LaneRows<TileB, 4, N / 4>;
   static constexpr int STEP = RowsA::STEP;
@@ -58,7 +58,7 @@ struct FmaMultiplier {
   }
 
   template <class Sums>
-  INLINE void hand_over(Sums tile) const {
+  INLINE void store_accumulators(Sums tile) const {
     UNROLL for (int i = 0; i < M / 8; i++)
       UNROLL for (int j = 0; j < N / 4; j++)
         *tile.at(m0 + RowsA::row(lane_m(), i), n0 + RowsB::row(lane_n(), j)) = sums[i][j];

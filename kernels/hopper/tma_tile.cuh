@@ -10,10 +10,10 @@
 struct Mapping { int group_channels, group_lines, lowest[RANK]; };
 
 template <int ROWS, int LINE_BYTES, bool RUNS_ALONG_K, bool OF_PIXELS>
-struct MappedTile {
+struct TmaTile {
   static constexpr bool ALONG_K = RUNS_ALONG_K;
-  static constexpr int ROW_BYTES = TILE_K * sizeof(Factor), BYTES = ROWS * ROW_BYTES;
-  static constexpr int BOX_ROWS = ALONG_K ? ROWS : LINE_BYTES / sizeof(Factor), BOXES = ROWS / BOX_ROWS;
+  static constexpr int ROW_BYTES = TILE_K * sizeof(OperandType), BYTES = ROWS * ROW_BYTES;
+  static constexpr int BOX_ROWS = ALONG_K ? ROWS : LINE_BYTES / sizeof(OperandType), BOXES = ROWS / BOX_ROWS;
   static_assert((LINE_BYTES == 64 || LINE_BYTES == 128) && (!ALONG_K || LINE_BYTES == ROW_BYTES));
   static_assert(BYTES % 1024 == 0, "swizzling needs every tile aligned");
 

@@ -3,7 +3,7 @@
 // A job is one slot of a TILE_M x TILE_N tile of sums, and a block takes every gridDim.x-th job. Its first warp
 // fills a ring of stages, each lane one box. CONSUMERS warpgroups after the first multiply them, each its own rows.
 // Both sides count the same jobs and steps, and meet only at the ring's barriers. So the next job's stages load
-// while each warp writes its sums out, through a SumTile of its own.
+// while each warp writes its sums out, through a AccumulatorTile of its own.
 #include "hopper/stage_ring.cuh"
 #include "common/tile_writer.cuh"
 #include "hopper/warpgroup_mma.cuh"
@@ -15,7 +15,7 @@ struct Params {
   Contraction c;
   Dimension padded_k;
   Mapping a, b;
-  Divisor tiles_m, tiles_n, groups, b_run;
+  FastDivmod tiles_m, tiles_n, groups, b_run;
   index_t jobs, slot_steps, long_slots, whole_vectors, on_trial;
 };
 
@@ -23,10 +23,10 @@ constexpr int THREADS = 128 * (1 + CONSUMERS), SLABS = TILE_M / CONSUMERS / 64;
 // Between them the warpgroups may have no more registers than the block starts with.
 constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32, CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : 160;
 
-using TileA = MappedTile<TILE_M, A_LINE_BYTES, A_ALONG_K, true>;
-using TileB = MappedTile<TILE_N, B_LINE_BYTES, B_ALONG_K, B_OF_PIXELS>;
+using TileA = TmaTile<TILE_M, A_LINE_BYTES, A_ALONG_K, true>;
+using TileB = TmaTile<TILE_N, B_LINE_BYTES, B_ALONG_K, B_OF_PIXELS>;
 using Ring = StageRing<TileA::BYTES + (SPLIT ? 2 : 1) * TileB::BYTES, 4 * CONSUMERS>;
-using Sums = SumTile<16, WRITE_N, 32>;
+using Sums = AccumulatorTile<16, WRITE_N, 32>;
 constexpr int SUMS_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Sums::PITCH * sizeof(Acc);
 
 struct Job : TileJob<TILE_M, TILE_N> {
@@ -44,16 +44,16 @@ INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b,
   const int box = threadIdx.x;
   ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
     const Job job(p, number);
-    const Index m = digits<M_DIGITS>(TileA::box_row(job.m0, box % TileA::BOXES, c.to.m.size), c.to.m);
-    const Index n = digits<N_DIGITS>(TileB::box_row(job.n0, box % TileB::BOXES, c.to.n.size), c.to.n);
+    const Index m = digits<M_ORDER>(TileA::box_row(job.m0, box % TileA::BOXES, c.to.m.size), c.to.m);
+    const Index n = digits<N_ORDER>(TileB::box_row(job.n0, box % TileB::BOXES, c.to.n.size), c.to.n);
     ROLLED for (index_t k = job.first; k < job.end; k += TILE_K) {
-      const Index term = digits<K_DIGITS>(k, p.padded_k);
+      const Index term = digits<K_ORDER>(k, p.padded_k);
       u8* const b_data = ring.data() + TileA::BYTES;
       ring.claim();
       if (box < TileA::BOXES) TileA{ring.data()}.load(box, a, p.a, c.a, job.group, m, term, ring.full());
       if (box < TileB::BOXES) {
         index_t run = k;
-        const Index b_term = PLANAR_B ? Index{take_digit(run, p.b_run)} : term;
+        const Index b_term = PLANAR_B ? Index{pop_coordinate(run, p.b_run)} : term;
         const index_t group = job.group + (PLANAR_B ? run * p.groups.value : 0);
         TileB{b_data}.load(box, b, p.b, c.b, group, n, b_term, ring.full());
         if (SPLIT) TileB{b_data + TileB::BYTES}.load(box, b_low, p.b, c.b, group, n, b_term, ring.full());
@@ -65,7 +65,7 @@ INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b,
 
 // The value of k at which a step starts, or the last one ends.
 INLINE index_t unpadded(index_t k, const Params& p) {
-  const index_t channel = take_digit(k, p.padded_k.count);
+  const index_t channel = pop_coordinate(k, p.padded_k.count);
   return least(k * p.c.k.count.value + channel, p.c.k.size);
 }
 
@@ -88,7 +88,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
     ptx::grow_registers<CONSUMER_REGISTERS>();
     const unsigned first_row = (warp / 4 - 1) * SLABS * 64;
     const Sums sums{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * SUMS_BYTES), threadIdx.x % 32};
-    WgmmaMultiplier<TileA, TileB, SLABS> multiplier;
+    WarpgroupMma<TileA, TileB, SLABS> multiplier;
     ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
       const Job job(p, number);
       multiplier.multiply(ring, first_row, (job.end - job.first) / TILE_K);
@@ -98,7 +98,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
         const index_t m0 = job.m0 + first_row + part / ACROSS * 64 + warp % 4 * 16;
         const index_t n0 = job.n0 + part % ACROSS * WRITE_N;
         if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;
-        multiplier.hand_over<WRITE_N>(sums, part);
+        multiplier.store_accumulators<WRITE_N>(sums, part);
         __syncwarp();
         if constexpr (SPLIT) {
           sums.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {

@@ -15,7 +15,7 @@ INLINE void pin_each(T (&registers)[N]) {
 }
 
 template <class TileA, class TileB, int SLABS>
-struct WgmmaMultiplier {
+struct WarpgroupMma {
   static constexpr int PRODUCTS = TileA::ROW_BYTES / 32, COUNT = TILE_N / 2;
 
   float sums[SLABS][COUNT] = {};
@@ -24,7 +24,7 @@ struct WgmmaMultiplier {
   template <class Ring>
   INLINE void multiply(Ring& ring, unsigned m0, int steps) {
     if constexpr (SPLIT) multiply_parts(ring, m0, steps);
-    else if constexpr (!is_half<Factor> && !TileA::ALONG_K) multiply_turned(ring, m0, steps);
+    else if constexpr (!is_half<OperandType> && !TileA::ALONG_K) multiply_turned(ring, m0, steps);
     else multiply_whole(ring, m0, steps);
   }
 
@@ -41,8 +41,8 @@ struct WgmmaMultiplier {
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
           const u64 a = TileA::moved(a0, 64 * slab, k), b = TileB::moved(b0, 0, k);
           const bool adding = k > 0 || step > 0;
-          if constexpr (same<Factor, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
-          else if constexpr (is_half<Factor>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
+          if constexpr (same<OperandType, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
+          else if constexpr (is_half<OperandType>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
           else ptx::wgmma_tf32(sums[slab], a, b, adding);
         }
       }
@@ -122,7 +122,7 @@ struct WgmmaMultiplier {
 
   // Puts part `wanted` of this warp's sums in a tile of 16 x WIDTH. Parts run along each slab in turn.
   template <int WIDTH, class Sums>
-  INLINE void hand_over(Sums tile, int wanted) const {
+  INLINE void store_accumulators(Sums tile, int wanted) const {
     constexpr int ACROSS = TILE_N / WIDTH;
     const unsigned lane = threadIdx.x % 32;
     UNROLL for (int part = 0; part < SLABS * ACROSS; part++) {

@@ -7,10 +7,10 @@
 #include "patch/k_order.cuh"
 
 // Arrays of AXES have the batch first. Pitches count bytes of shared memory.
-struct Tiling { Divisor tiles[AXES], extent[AXES]; index_t limit[AXES]; int pitch[AXES], positions; };
+struct Tiling { FastDivmod tiles[AXES], extent[AXES]; index_t limit[AXES]; int pitch[AXES], positions; };
 
 struct Patch {
-  Divisor extent[AXES], interleave;
+  FastDivmod extent[AXES], interleave;
   index_t batch, channels, first[RANK];  // `first` is the first cell, counted from the first window's first tap
   int pitch[AXES], run_pitch, plane_pitch, cells;
   int pair_pitch;  // if not 0, each even cell shares the array's words with the next, which lies this far on
@@ -23,7 +23,7 @@ struct TileRows {
 
   INLINE TileRows(const Tiling& tiling, index_t number) : tiling(tiling) {
     UNROLL for (int axis = RANK; axis > 0; axis--)
-      corner.spatial[axis - 1] = take_digit(number, tiling.tiles[axis]) * tiling.extent[axis].value;
+      corner.spatial[axis - 1] = pop_coordinate(number, tiling.tiles[axis]) * tiling.extent[axis].value;
     corner.plain = number * tiling.extent[0].value;
   }
 
@@ -33,7 +33,7 @@ struct TileRows {
     bool found = m < tiling.positions;
     patch_offset = 0;
     UNROLL for (int axis = RANK; axis > 0; axis--) {
-      const index_t digit = take_digit(m, tiling.extent[axis]);
+      const index_t digit = pop_coordinate(m, tiling.extent[axis]);
       row.spatial[axis - 1] = corner.spatial[axis - 1] + digit;
       found &= row.spatial[axis - 1] < tiling.limit[axis];
       patch_offset += digit * tiling.pitch[axis];
@@ -61,7 +61,7 @@ struct PatchLoader {
   const Patch& patch;
   int start;  // in shared memory
 
-  static INLINE u32 bits_of(Factor value) { return bit_cast<Select<is_half<Factor>, u16, u32>>(value); }
+  static INLINE u32 bits_of(OperandType value) { return bit_cast<Select<is_half<OperandType>, u16, u32>>(value); }
 
   struct Spot { Place place; bool real; int offset; };
 
@@ -69,11 +69,11 @@ struct PatchLoader {
     Spot spot = {corner, cell < patch.cells, start};
     cell = least<index_t>(cell, patch.cells - 1);
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--) {
-      index_t digit = take_digit(cell, patch.extent[axis + 1]);
+      index_t digit = pop_coordinate(cell, patch.extent[axis + 1]);
       const index_t step = patch.first[axis] + digit * (axis == RANK - 1 ? PIXELS : 1);
       spot.place.cell[axis] += step;
       spot.place.offset += step * view.stride[axis];
-      if (axis == RANK - 1) spot.offset += take_digit(digit, patch.interleave) * patch.run_pitch;
+      if (axis == RANK - 1) spot.offset += pop_coordinate(digit, patch.interleave) * patch.run_pitch;
       spot.offset += digit * patch.pitch[axis + 1];
     }
     spot.place.offset += cell * view.row.plain;
@@ -82,8 +82,8 @@ struct PatchLoader {
     return spot;
   }
 
-  INLINE Factor* cell_at(int offset, int plane) const {
-    return reinterpret_cast<Factor*>(shared_memory + offset + plane * patch.plane_pitch);
+  INLINE OperandType* cell_at(int offset, int plane) const {
+    return reinterpret_cast<OperandType*>(shared_memory + offset + plane * patch.plane_pitch);
   }
 
   INLINE void copy_cells(const Place& corner, index_t sample, index_t channel0) const {
@@ -120,7 +120,7 @@ struct PatchLoader {
               if (real && (LOADING == Loading::full_gather || c < channels_left)) {
                 const From* element = at + c * view.column.plain;
                 bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
-                    PAIRS ? *reinterpret_cast<const u32*>(element) : bits_of(convert<Factor>(*element));
+                    PAIRS ? *reinterpret_cast<const u32*>(element) : bits_of(convert<OperandType>(*element));
               }
           }
         }
@@ -144,7 +144,7 @@ struct PatchLoader {
   // Cells outside the array or past the group's channels are zero. `await_copies` completes it.
   INLINE void load(index_t group, const Index& position, index_t channel0) const {
     const Place corner = advance(origin(view, group), position, view.row);
-    constexpr bool MAY_PAIR = same<From, Factor> && is_half<Factor> && PIXELS == 1;
+    constexpr bool MAY_PAIR = same<From, OperandType> && is_half<OperandType> && PIXELS == 1;
     if constexpr (LOADING == Loading::copy) copy_cells(corner, position.plain, channel0);
     else if (MAY_PAIR && patch.pair_pitch) gather_cells<MAY_PAIR>(corner, position.plain, channel0);
     else gather_cells<false>(corner, position.plain, channel0);

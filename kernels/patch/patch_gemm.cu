@@ -18,7 +18,7 @@ struct Params {
   Tiling tiling;
   Patch patch;
   Terms terms;
-  Divisor tiles_n, bundles;
+  FastDivmod tiles_n, bundles;
   index_t tiles, tile_step;
   int whole_vectors, unit_offset[UNITS];
 };
@@ -28,18 +28,18 @@ constexpr int STEPS = UNITS / 2, STEP_ELEMENTS = WARP_N * 2 * CELL;
 constexpr bool STREAMS = CHUNKS * STEPS > RING;
 static_assert(STEPS % RING == 0, "each chunk must start at the ring's first entry");
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const Factor* fragments,
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const OperandType* fragments,
            Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual,
            const __grid_constant__ Params p) {
   const unsigned lane = threadIdx.x % 32, warp_m = threadIdx.x / 32 % WARPS_M, warp_n = threadIdx.x / 32 / WARPS_M;
   index_t first_tile = blockIdx.x;
-  const index_t tile_n = take_digit(first_tile, p.tiles_n), bundle = take_digit(first_tile, p.bundles);
+  const index_t tile_n = pop_coordinate(first_tile, p.tiles_n), bundle = pop_coordinate(first_tile, p.bundles);
 
   const index_t strip = (bundle * p.tiles_n.value + tile_n) * WARPS_N + warp_n;
-  const Factor* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * CELL;
+  const OperandType* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * CELL;
   u32 ring[RING][WARP_N / 16][4];
-  const auto fetch_weights = [&](const Factor* weights, int entry) {
+  const auto fetch_weights = [&](const OperandType* weights, int entry) {
     UNROLL for (int j = 0; j < WARP_N / 16; j++) {
       const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 32 * CELL));
       UNROLL for (int i = 0; i < 4; i++) ring[entry][j][i] = parts[i];
@@ -58,14 +58,14 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
   const PatchLoader<Source, PLANES, PIXELS, LOADING> loader{a, p.source, p.patch, 0};
   ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
-    const Factor* weights = first_weights;
-    MmaMultiplier<Factor, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
+    const OperandType* weights = first_weights;
+    WarpMma<OperandType, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
       loader.load(bundle, rows.corner, index_t(chunk) * PLANES * CELL);
       await_copies<0>();
       ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;
-        const Factor* const next_weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
+        const OperandType* const next_weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
         UNROLL for (int entry = 0; entry < RING; entry++) {
           const int* units = p.unit_offset + 2 * (step + entry);
           const unsigned char* unit = shared_memory + (lane < 16 ? units[0] : units[1]);
@@ -84,8 +84,8 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
       __syncthreads();
     }
 
-    const SumTile<TILE_M, TILE_N, THREADS> sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
-    warp.hand_over(sums);
+    const AccumulatorTile<TILE_M, TILE_N, THREADS> sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
+    warp.store_accumulators(sums);
     if constexpr (PADDED)
       sums.redo_non_finite(warp, rows, p.to.n, tile_n * TILE_N, [&](const Index& row, Index column) {
         const index_t group = unbundle(p.terms, bundle, column.plain, p.terms.group_filters);

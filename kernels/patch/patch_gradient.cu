@@ -13,7 +13,7 @@ struct Params {
   Tiling tiling;
   Patch x_patch, y_patch;
   Terms terms;
-  Divisor strips, chunks, bundles;
+  FastDivmod strips, chunks, bundles;
   index_t tiles, tile_step, chain, slot_stride, filter_stride, tap_stride[RANK];
   int x_start, y_start, unit_offset[UNITS];
 };
@@ -64,14 +64,14 @@ INLINE void write_sums(const Sums& sums, float* slot, bool adding, const Params&
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ y, float* __restrict__ partials,
                const __grid_constant__ Params p) {
   const int lane = threadIdx.x % 32, unit0 = threadIdx.x / 32 % WARPS_U * WARP_UNITS;
   const int share = threadIdx.x / 32 / WARPS_U;
   index_t first_tile = blockIdx.x;
-  const index_t filter0 = take_digit(first_tile, p.strips) * FILTERS, chunk = take_digit(first_tile, p.chunks);
-  const index_t bundle = take_digit(first_tile, p.bundles);
+  const index_t filter0 = pop_coordinate(first_tile, p.strips) * FILTERS, chunk = pop_coordinate(first_tile, p.chunks);
+  const index_t bundle = pop_coordinate(first_tile, p.bundles);
 
   // Shared memory starts with a cell of zeros in each bank, then each position's offset in the patch. For one outside
   // the result that is negative, and only picks the bank.
@@ -115,8 +115,8 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
           u32 cells[4];
           ptx::load_matrices<true>(cells, shared_memory + ((window + units[j]) & mask));
           UNROLL for (int i = 0; i < FILTERS / 16; i++) {
-            mma<Factor>(sums[i][2 * j], filters[i], {cells[0], cells[1]});
-            if (2 * j + 1 < WARP_UNITS) mma<Factor>(sums[i][2 * j + 1], filters[i], {cells[2], cells[3]});
+            mma<OperandType>(sums[i][2 * j], filters[i], {cells[0], cells[1]});
+            if (2 * j + 1 < WARP_UNITS) mma<OperandType>(sums[i][2 * j + 1], filters[i], {cells[2], cells[3]});
           }
         }
       }

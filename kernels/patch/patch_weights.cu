@@ -4,27 +4,27 @@
 #include "patch/k_order.cuh"
 #include "common/vector.cuh"
 
-struct Params { View w; Dimension n; Terms terms; Divisor steps, chunks, strips; index_t threads; };
+struct Params { View w; Dimension n; Terms terms; FastDivmod steps, chunks, strips; index_t threads; };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-patch_weights(const B::Element* __restrict__ w, Factor* __restrict__ fragments, const Params p) {
+patch_weights(const B::Element* __restrict__ w, OperandType* __restrict__ fragments, const Params p) {
   const index_t thread = index_t(blockIdx.x) * THREADS + threadIdx.x;
   if (thread >= p.threads) return;
   const int lane = thread % 32, sixteen = thread / 32 % (STRIP / 16);
   index_t bundle = thread / (2 * STRIP);
-  const index_t step = take_digit(bundle, p.steps), chunk = take_digit(bundle, p.chunks);
-  const index_t n0 = take_digit(bundle, p.strips) * STRIP + sixteen * 16 + lane / 4;
+  const index_t step = pop_coordinate(bundle, p.steps), chunk = pop_coordinate(bundle, p.chunks);
+  const index_t n0 = pop_coordinate(bundle, p.strips) * STRIP + sixteen * 16 + lane / 4;
 
   constexpr int WORD = CELL / 4;
-  Vector<Factor, CELL> values = {};
+  Vector<OperandType, CELL> values = {};
   UNROLL for (int i = 0; i < CELL; i++) {
     const index_t n = n0 + i / (2 * WORD) * 8;
-    Index column = digits<N_DIGITS>(n, p.n), term;
+    Index column = digits<N_ORDER>(n, p.n), term;
     const bool is_term = find_term(p.terms, chunk, 2 * step + i / WORD % 2, lane % 4 * WORD + i % WORD, term);
     const index_t group = unbundle(p.terms, bundle, column.plain, p.terms.group_filters);
     const bool joined = group == unbundle(p.terms, bundle, term.plain, p.terms.group_channels);
     Place place = place_of(p.w, group, column, term);
-    if (n < p.n.size && is_term && joined && B::resolve(place, p.w)) values[i] = convert<Factor>(w[place.offset]);
+    if (n < p.n.size && is_term && joined && B::resolve(place, p.w)) values[i] = convert<OperandType>(w[place.offset]);
   }
   store(fragments + thread * CELL, values);
 }

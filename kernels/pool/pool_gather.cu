@@ -12,7 +12,7 @@
 
 struct GatherAxis {
   Windows windows;
-  Divisor outputs, workers;
+  FastDivmod outputs, workers;
   index_t first_output;
   index_t low, high;                  // of the source, in this launch
   index_t counted_low, counted_high;  // the cells that count toward an average's divisor
@@ -26,8 +26,8 @@ struct Params {
   GatherAxis axes[RANK];
   Steps source, result, indices;
   index_t outputs;
-  Divisor inner_channels, outer_channels;  // channels vary fastest or slowest, as they do in memory
-  Divisor beside, lanes, parts;            // `beside` outputs have adjacent threads in each lane
+  FastDivmod inner_channels, outer_channels;  // channels vary fastest or slowest, as they do in memory
+  FastDivmod beside, lanes, parts;            // `beside` outputs have adjacent threads in each lane
   index_t first_part;                      // where partial results go, or -1 to write the result
   index_t merged_parts;                    // if not 0, reduce this many partial results and not the source
   i64 divisor;                             // 0 to count cells
@@ -101,7 +101,7 @@ INLINE Partial gather(const Params& p, const Source* source, const i64* indices,
     const GatherAxis& axis = p.axes[a];
     box[a] = BACKWARD ? positions_over(axis.windows, output.at[a], axis.low, axis.high)
                       : cells_of(axis.windows, output.at[a], axis.low, axis.high);
-    at[a] = box[a].first += take_digit(worker, axis.workers) * box[a].step;
+    at[a] = box[a].first += pop_coordinate(worker, axis.workers) * box[a].step;
     box[a].step *= axis.workers.value;
     if (is_empty(box[a])) return {};
   }
@@ -133,16 +133,16 @@ INLINE void finish(const Params& p, Result* result, i64* indices, const Output& 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 pool_gather(const Source* __restrict__ source, Result* result, i64* indices, Partial* partials, const Params p) {
   index_t block = blockIdx.x, thread = threadIdx.x;
-  const index_t part = take_digit(block, p.parts), neighbour = take_digit(thread, p.beside);
-  const index_t lane = take_digit(thread, p.lanes);
+  const index_t part = pop_coordinate(block, p.parts), neighbour = pop_coordinate(thread, p.beside);
+  const index_t lane = pop_coordinate(thread, p.lanes);
   const index_t number = block * divide(THREADS, p.lanes) + thread * p.beside.value + neighbour;
 
   Output output;
   index_t digits = number;
-  output.channel = take_digit(digits, p.inner_channels);
+  output.channel = pop_coordinate(digits, p.inner_channels);
   UNROLL for (int a = RANK - 1; a >= 0; a--)
-    output.at[a] = p.axes[a].first_output + take_digit(digits, p.axes[a].outputs);
-  output.channel += take_digit(digits, p.outer_channels);
+    output.at[a] = p.axes[a].first_output + pop_coordinate(digits, p.axes[a].outputs);
+  output.channel += pop_coordinate(digits, p.outer_channels);
   output.batch = digits;
 
   Partial partial;

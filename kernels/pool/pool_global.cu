@@ -9,9 +9,9 @@
 
 struct Params {
   index_t outputs, cells, part_cells;
-  Divisor part_outputs;
-  Divisor units;         // chunks of channels
-  Divisor lanes, slots;  // their product is a warp
+  FastDivmod part_outputs;
+  FastDivmod units;         // chunks of channels
+  FastDivmod lanes, slots;  // their product is a warp
   Sum count, reciprocal;
 };
 
@@ -26,10 +26,10 @@ struct Part { index_t start, skipped, cells, first; };
 
 INLINE Part part_of(const Params& p, index_t output, index_t lane) {
   if (output >= p.outputs) return {};
-  index_t plane = CUT ? take_digit(output, p.part_outputs) : output;
+  index_t plane = CUT ? pop_coordinate(output, p.part_outputs) : output;
   const index_t skipped = CUT ? output * p.part_cells : 0;
   const index_t cells = CUT ? least(p.part_cells, p.cells - skipped) : p.cells;
-  const index_t unit = PLANAR ? 0 : take_digit(plane, p.units), cell = plane * p.cells + skipped;
+  const index_t unit = PLANAR ? 0 : pop_coordinate(plane, p.units), cell = plane * p.cells + skipped;
   if (PLANAR) return {cell, skipped, cells, lane * CHUNK - (cell & CHUNK - 1)};
   return {(cell * p.units.value + unit) * CHUNK, skipped, cells, lane};
 }
@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 pool_global(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* partials, const Params p) {
   // Adjacent threads read adjacent chunks.
   index_t warp = index_t(blockIdx.x) * THREADS + threadIdx.x;
-  const index_t low = take_digit(warp, PLANAR ? p.lanes : p.slots), high = take_digit(warp, PLANAR ? p.slots : p.lanes);
+  const index_t low = pop_coordinate(warp, PLANAR ? p.lanes : p.slots), high = pop_coordinate(warp, PLANAR ? p.slots : p.lanes);
   const index_t lane = PLANAR ? low : high, first_output = warp * OUTPUTS * p.slots.value + (PLANAR ? high : low);
   const index_t step = p.lanes.value * (CHUNK / CHANNELS);
   const uindex_t pitch = PLANAR ? 1 : p.units.value * CHUNK;

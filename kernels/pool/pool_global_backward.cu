@@ -7,7 +7,7 @@
 
 struct Params {
   index_t chunks;
-  Divisor cells, units;  // a unit is a chunk of channels
+  FastDivmod cells, units;  // a unit is a chunk of channels
   Sum count, reciprocal;
 };
 
@@ -22,14 +22,14 @@ INLINE Vector<T, CHUNK> shares(const Params& p, const T* dy, const i64* winners,
   Vector<T, CHUNK> values;
   if constexpr (PLANAR) {
     index_t plane = chunk * CHUNK;
-    const index_t cell = take_digit(plane, p.cells), left = p.cells.value - cell, next = plane + (left < CHUNK);
+    const index_t cell = pop_coordinate(plane, p.cells), left = p.cells.value - cell, next = plane + (left < CHUNK);
     const auto both = amounts<2>(p, {{dy[plane], dy[next]}});
     if constexpr (IS_MAX) {
       const index_t first = index_t(winners[plane]) - cell, second = index_t(winners[next]) + left;
       UNROLL for (int i = 0; i < CHUNK; i++) values[i] = i == first ? T(both[0]) : i == second ? T(both[1]) : T{};
     } else UNROLL for (int i = 0; i < CHUNK; i++) values[i] = i < left ? T(both[0]) : T(both[1]);
   } else {
-    const index_t unit = take_digit(chunk, p.units), cell = take_digit(chunk, p.cells);
+    const index_t unit = pop_coordinate(chunk, p.units), cell = pop_coordinate(chunk, p.cells);
     const index_t plane = (chunk * p.units.value + unit) * CHUNK;
     values = amounts(p, load<CHUNK>(dy + plane));
     if constexpr (IS_MAX) {

@@ -3,23 +3,23 @@
 
 struct Windows {
   int adaptive;  // if so, only `size` and `positions` matter
-  Divisor size, positions, stride, dilation;
+  FastDivmod size, positions, stride, dilation;
   index_t taps, before;
-  Divisor common, period;  // gcd(stride, dilation), and dilation / common
+  FastDivmod common, period;  // gcd(stride, dilation), and dilation / common
   index_t inverse;         // of stride / common, modulo the period
 };
 
 // first, first + step, ... while below end.
 struct Range { index_t first, end, step; };
 
-INLINE index_t divide_up(index_t n, const Divisor& by) { return n > 0 ? divide(n - 1, by) + 1 : 0; }
+INLINE index_t divide_up(index_t n, const FastDivmod& by) { return n > 0 ? divide(n - 1, by) + 1 : 0; }
 
 INLINE bool is_empty(const Range& range) { return range.first >= range.end; }
 
 struct Quotient { index_t whole, rest; };
 
 // a * b / by. In 64 bits the product may overflow, but the remainder of a close guess does not.
-INLINE Quotient scale(index_t a, index_t b, const Divisor& by) {
+INLINE Quotient scale(index_t a, index_t b, const FastDivmod& by) {
   const index_t guess = sizeof(index_t) == 4 ? divide(a * b, by) : index_t(double(a) * double(b) / double(by.value));
   const index_t rest = uindex_t(a) * b - uindex_t(guess) * by.value;
   const index_t error = rest < 0 ? -1 : rest >= by.value;
@@ -27,7 +27,7 @@ INLINE Quotient scale(index_t a, index_t b, const Divisor& by) {
 }
 
 // The parts of one division of an axis that meet part `i` of another.
-INLINE Range overlapping(index_t i, const Divisor& parts, const Divisor& other_parts) {
+INLINE Range overlapping(index_t i, const FastDivmod& parts, const FastDivmod& other_parts) {
   const Quotient end = scale(i + 1, parts.value, other_parts);
   return {scale(i, parts.value, other_parts).whole, end.whole + (end.rest > 0), 1};
 }
@@ -55,9 +55,9 @@ INLINE Range positions_over(const Windows& w, index_t cell, index_t low, index_t
                  least(divide(padded, w.stride) + 1, high), w.period.value};
   if (w.dilation.value > 1) {
     // The dilation must divide padded - position * stride, which fixes the position modulo the period.
-    if (take_digit(padded, w.common)) return {0, 0, 1};
+    if (pop_coordinate(padded, w.common)) return {0, 0, 1};
     index_t first = range.first;
-    const index_t skip = scale(take_digit(padded, w.period), w.inverse, w.period).rest - take_digit(first, w.period);
+    const index_t skip = scale(pop_coordinate(padded, w.period), w.inverse, w.period).rest - pop_coordinate(first, w.period);
     range.first += skip < 0 ? skip + range.step : skip;
   }
   return range;

@@ -9,9 +9,9 @@
 struct Strips {
   index_t first[4], end[4];  // of all steps, by plane, slice, row and column
   index_t tile[4];
-  Divisor tiles[4];
-  Divisor inner_channels, columns, rows, slices, outer_channels;  // lowest first: a thread's digits, or a STAGED warp's
-  Divisor warp_columns, planes_apart;
+  FastDivmod tiles[4];
+  FastDivmod inner_channels, columns, rows, slices, outer_channels;  // lowest first: a thread's digits, or a STAGED warp's
+  FastDivmod warp_columns, planes_apart;
   index_t warp_planes, height;
 };
 
@@ -35,17 +35,17 @@ struct Strip {
     index_t block = blockIdx.x, lane = threadIdx.x % 32;
     index_t digits = STAGED ? threadIdx.x / 32 : block * blockDim.x + threadIdx.x;
     UNROLL for (int a = 3; a >= 0; a--) {
-      begin[a] = p.first[a] + (STAGED ? take_digit(block, p.tiles[a]) * p.tile[a] : 0);
+      begin[a] = p.first[a] + (STAGED ? pop_coordinate(block, p.tiles[a]) * p.tile[a] : 0);
       end[a] = STAGED ? least(begin[a] + p.tile[a], p.end[a]) : p.end[a];
     }
-    const index_t inner = STAGED || ROW_VECTORS ? 0 : take_digit(digits, p.inner_channels);
-    const index_t across = take_digit(digits, p.columns);
-    column = begin[3] + (STAGED ? across * p.warp_columns.value + take_digit(lane, p.warp_columns) : across) * WIDE;
-    row = begin[2] + take_digit(digits, p.rows) * p.height;
+    const index_t inner = STAGED || ROW_VECTORS ? 0 : pop_coordinate(digits, p.inner_channels);
+    const index_t across = pop_coordinate(digits, p.columns);
+    column = begin[3] + (STAGED ? across * p.warp_columns.value + pop_coordinate(lane, p.warp_columns) : across) * WIDE;
+    row = begin[2] + pop_coordinate(digits, p.rows) * p.height;
     end_row = least(row + p.height, end[2]);
-    slice = begin[1] + take_digit(digits, p.slices);
-    channel = STAGED ? 0 : (take_digit(digits, p.outer_channels) * p.inner_channels.value + inner) * CHANNELS;
-    const index_t between = STAGED ? take_digit(digits, p.planes_apart) : 0;
+    slice = begin[1] + pop_coordinate(digits, p.slices);
+    channel = STAGED ? 0 : (pop_coordinate(digits, p.outer_channels) * p.inner_channels.value + inner) * CHANNELS;
+    const index_t between = STAGED ? pop_coordinate(digits, p.planes_apart) : 0;
     plane = STAGED ? begin[0] + (digits * p.warp_planes + lane) * p.planes_apart.value + between : digits;
     if (STAGED && lane >= p.warp_planes) plane = end[0];
   }

@@ -10,8 +10,8 @@ struct TileLayout {
   index_t scale[4], lead[4], trail[4];  // steps a to b need the cells from a * scale + lead to b * scale + trail
   index_t pitches[4];                   // in shared memory
   index_t along[4];                     // what each further cell adds to a run's length
-  Divisor slices, rows;                 // of runs, in a plane
-  Divisor team;                         // the threads that copy one run together
+  FastDivmod slices, rows;                 // of runs, in a plane
+  FastDivmod team;                         // the threads that copy one run together
   index_t teams, runs;
   index_t margin;                       // elements that are read on either side of a run
   index_t start;                        // in shared memory
@@ -63,10 +63,10 @@ struct Tile {
   INLINE void each_run(Copy copy) const {
     const TileLayout& layout = operand.tile;
     index_t run = threadIdx.x;
-    const int member = take_digit(run, layout.team);
+    const int member = pop_coordinate(run, layout.team);
     ROLLED for (; run < layout.runs; run += layout.teams) {
       index_t plane = run;
-      const index_t row = take_digit(plane, layout.rows), slice = take_digit(plane, layout.slices);
+      const index_t row = pop_coordinate(plane, layout.rows), slice = pop_coordinate(plane, layout.slices);
       const auto offset = [&](const index_t* steps) { return plane * steps[0] + slice * steps[1] + row * steps[2]; };
       if (plane < high[0] - low[0] && slice < high[1] - low[1] && row < high[2] - low[2])
         copy(first + offset(operand.steps), held() + int(offset(layout.pitches)), member);

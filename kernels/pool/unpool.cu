@@ -8,21 +8,21 @@
 // A tensor whose planes are numbered across batch and channels, and whose cells are numbered in C order.
 struct Planes {
   index_t offset, batch, channel, steps[RANK];
-  Divisor sizes[RANK];
+  FastDivmod sizes[RANK];
 };
 
 struct Params {
   int stage;
   index_t threads, first_plane, first_cell, cells;
-  Divisor per_plane, channels;
+  FastDivmod per_plane, channels;
   Planes y, indices, x;
 };
 
 enum Stage { CLEAR, CLAIM, COPY };
 
 INLINE index_t offset(const Params& p, const Planes& tensor, index_t plane, index_t cell) {
-  index_t sum = tensor.offset + take_digit(plane, p.channels) * tensor.channel;
-  UNROLL for (int a = RANK - 1; a >= 0; a--) sum += take_digit(cell, tensor.sizes[a]) * tensor.steps[a];
+  index_t sum = tensor.offset + pop_coordinate(plane, p.channels) * tensor.channel;
+  UNROLL for (int a = RANK - 1; a >= 0; a--) sum += pop_coordinate(cell, tensor.sizes[a]) * tensor.steps[a];
   return sum + plane * tensor.batch;
 }
 
@@ -31,7 +31,7 @@ unpool(const T* __restrict__ y, const Index* __restrict__ indices, T* x, index_t
   const index_t thread = index_t(blockIdx.x) * THREADS + threadIdx.x;
   if (thread >= p.threads) return;
   index_t nth_plane = thread;
-  const index_t item = take_digit(nth_plane, p.per_plane), plane = p.first_plane + nth_plane;
+  const index_t item = pop_coordinate(nth_plane, p.per_plane), plane = p.first_plane + nth_plane;
   if (p.stage == CLEAR) {
     owners[thread] = -1;
   } else if (p.stage == CLAIM) {

@@ -23,7 +23,7 @@ class AnyPlan:
     seed: int
 
     def call(self, function, *args, **kwargs):
-        if not self.target.device:
+        if not self.target.runtime:
             return self.target.call(function, *args, **kwargs)
         plans = candidates_of(partial(self.target.call, function, *args, **kwargs))
         rng = np.random.default_rng([self.seed, 3])

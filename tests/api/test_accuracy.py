@@ -88,7 +88,7 @@ def assert_within_bound(target, operation, dtype, terms, rows, **options):
 @pytest.mark.parametrize("dtype", BOUNDS)
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_million_terms_stay_within_the_bound(target, operation, dtype):
-    options = {"algorithm": "direct"} if target.device and virtual_gpu.is_on() else {}
+    options = {"algorithm": "direct"} if target.runtime and virtual_gpu.is_on() else {}
     assert_within_bound(target, operation, dtype, MILLION, 2, **options)
 
 
@@ -112,12 +112,12 @@ def test_a_million_terms_through_the_implicit_gemm(gpu, dtype):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64"])
 @pytest.mark.parametrize(("terms", "rows"), [(2**6, 32), (2**12, 16), (MILLION, 4)])
 def test_within_twice_pytorchs_error(target, terms, rows, dtype):
-    if target.device and not torch.cuda.is_available():
+    if target.runtime and not torch.cuda.is_available():
         pytest.skip("PyTorch was built without CUDA")
     for operation in OPERATIONS[: 2 if dtype == "complex64" else 3]:  # PyTorch pools no complex numbers
         for signed in False, True:
             problem = sums(operation, dtype, terms, rows, signed)
-            ours, theirs = problem.errors(problem.ours(target), problem.pytorchs("cuda" if target.device else "cpu"))
+            ours, theirs = problem.errors(problem.ours(target), problem.pytorchs("cuda" if target.runtime else "cpu"))
             assert ours <= 2 * theirs, f"{operation}, {signed=}"
 
 

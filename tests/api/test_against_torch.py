@@ -120,7 +120,7 @@ def columns(call, seed):
     "check", [convolution, transposed_convolution, padding_mode, fixed_pools, adaptive_pools, unpooling, columns]
 )
 def test_random_calls(target, check):
-    for seed in range(6 if target.device else 150):
+    for seed in range(6 if target.runtime else 150):
         check(target.call, seed)
 
 

@@ -58,7 +58,7 @@ def test_device_arrays_are_never_copied_to_or_from_the_host(gpu):
     calls = {function: with_arrays(gpu.put, given) for function, given in example_calls().items()}
     results = gpu.captured(lambda: [function(**given) for function, given in calls.items()])  # where a copy raises
     for result, (function, given) in zip(results, example_calls().items(), strict=True):
-        assert type(result) is gpu.device.array_type
+        assert type(result) is gpu.runtime.array_type
         np.testing.assert_allclose(gpu.get(result), function(**given), atol=1e-5)
 
 
@@ -137,7 +137,7 @@ def test_the_fallback_can_be_an_error_that_leaves_out_alone(no_gpu):
 
 @pytest.mark.parametrize("stage", ["compile", "launch"])
 def test_gpu_errors_are_raised_and_the_next_call_works(gpu, monkeypatch, stage):
-    load, broken = gpu.device.load, [stage]
+    load, broken = gpu.runtime.load, [stage]
 
     def unless_broken(name, function):
         def call(*args, **kwargs):
@@ -148,7 +148,7 @@ def test_gpu_errors_are_raised_and_the_next_call_works(gpu, monkeypatch, stage):
         return call
 
     failing = unless_broken("compile", lambda *args: unless_broken("launch", load(*args)))
-    monkeypatch.setattr(gpu.device, "load", failing)
+    monkeypatch.setattr(gpu.runtime, "load", failing)
     with pytest.raises(RuntimeError, match=f"{stage} failed"):
         gpuconv.conv(X, W, backend="gpu")
     broken.clear()
@@ -178,7 +178,7 @@ def test_a_result_too_large_for_memory_fails_at_once(target, padding):
 def test_arrays_on_two_gpus_are_an_error(gpu, two_gpus, name, backend):
     arrays = {"x": X, "weight": W, "bias": np.ones(1), "residual": a(1, 1), "out": a(0, 0)}
     moved = {key: gpu.put(array) for key, array in arrays.items()}
-    with gpu.device.using(1):
+    with gpu.runtime.using(1):
         moved[name] = gpu.put(arrays[name])
     with pytest.raises(ValueError, match=f"x is on GPU 0.*{name} is on GPU 1"):
         gpuconv.conv(**moved, backend=backend)
@@ -186,11 +186,11 @@ def test_arrays_on_two_gpus_are_an_error(gpu, two_gpus, name, backend):
 
 @pytest.mark.parametrize("backend", ["auto", "cpu"])
 def test_a_call_follows_its_arrays_to_another_gpu(gpu, two_gpus, backend):
-    with gpu.device.using(1):
+    with gpu.runtime.using(1):
         x, w = gpu.put(X), gpu.put(W)
     for weight in w, W:
         result = gpuconv.conv(x, weight, backend=backend)
-        assert (result.data.device_id, gpu.device.current()) == (1, 0)
+        assert (result.data.device_id, gpu.runtime.current()) == (1, 0)
         assert_values(gpu.get(result), Y)
 
 

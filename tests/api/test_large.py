@@ -7,14 +7,14 @@ import pytest
 
 import gpuconv
 from tests.api.common import ALGORITHMS, OPERATIONS, as_tuple, example_calls, with_arrays
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 MIB = 1 << 20
 LARGE_INPUT = (11, 64, 1792, 1792)  # 1.05 * 2**31 elements
 
 
 def half(*shape):
-    return phantom(shape, np.float16, channels_last=True)
+    return meta_array(shape, np.float16, channels_last=True)
 
 
 def assert_launchable(plan, relaid_bytes):
@@ -49,20 +49,20 @@ def test_pools_past_2_31_elements_use_wide_indices():
     assert_wide(plans(gpuconv.adaptive_avg_pool, big, 1), "x")
     assert_wide(plans(gpuconv.max_pool_backward, small, big, 2), "dx")
     assert_wide(plans(gpuconv.avg_pool_backward, small, big.shape, 2), "dx")
-    assert_wide(plans(gpuconv.max_unpool, small, phantom(small.shape, np.int64), 2), "x")
+    assert_wide(plans(gpuconv.max_unpool, small, meta_array(small.shape, np.int64), 2), "x")
     assert_wide(plans(gpuconv.im2col, small, 3), "columns")
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_indices_count_elements_so_5_gib_of_float64_keeps_them_narrow(algorithm):
-    x, w = phantom((40, 64, 512, 512), np.float64), phantom((8, 64, 1, 1), np.float64)
+    x, w = meta_array((40, 64, 512, 512), np.float64), meta_array((8, 64, 1, 1), np.float64)
     found = plans(gpuconv.conv, x, w, algorithm=algorithm)
     assert {launch.kernel["index_t"] for plan in found for launch in plan.launches} == {np.dtype(np.int32)}
 
 
 @pytest.mark.parametrize("algorithm", ["auto", *ALGORITHMS])
 def test_an_im2col_matrix_past_2_32_is_never_whole(algorithm):
-    x, w = phantom((1, 64, 138, 138, 138), np.float32), phantom((1, 64, 3, 3, 3), np.float32)
+    x, w = meta_array((1, 64, 138, 138, 138), np.float32), meta_array((1, 64, 3, 3, 3), np.float32)
     found = plans(gpuconv.conv, x, w, algorithm=algorithm)
     assert found
     for plan in found:

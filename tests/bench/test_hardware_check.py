@@ -109,13 +109,13 @@ def test_the_hopper_stage_times_cases_that_have_the_schedule():
 
 
 def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(gpu):
-    tiny = tiny_plans.tiny_plans(["latency"], gpu.device.card())[0]
-    tiny_plans.launch(gpu.device, tiny)
+    tiny = tiny_plans.tiny_plans(["latency"], gpu.runtime.device())[0]
+    tiny_plans.launch(gpu.runtime, tiny)
     assert gpu.launched == 2 * [launch.kernel for launch in tiny.plan.launches]
 
 
 def test_probe_outputs_are_recorded(gpu, tmp_path):
-    assert probes.record_probes(gpu.device, tmp_path / "results.jsonl") == 0
+    assert probes.record_probes(gpu.runtime, tmp_path / "results.jsonl") == 0
     found = records.read(tmp_path / "results.jsonl")
     assert {(record["outcome"], len(record["outputs"])) for record in found} == {("passed", 32)}
 

@@ -136,7 +136,7 @@ def test_a_gpu_record_has_both_clocks_the_tuned_time_and_every_candidate(machine
     (record,) = records.read(tmp_path / "results.jsonl")
     for outcome in (record[OURS], record[TUNED], *record["candidates"]):
         assert {"device", "wall", "error"} <= outcome.keys()
-    plans = plan_case(POOL, machine.device.card()).plans
+    plans = plan_case(POOL, machine.runtime.device()).plans
     assert [(c["label"], c["estimate"]) for c in record["candidates"]] == [(p.label, p.seconds) for p in plans]
     assert plans[0].label in record[OURS]["plan"]
     assert record["floor"] == POOL.bytes / 1e9
@@ -147,7 +147,11 @@ def test_a_rehearsal_records_errors_and_nothing_that_a_report_would_show(gpu, tm
     assert rehearse([POOL], Options(tuned=True, candidates=True), path) == 0
     (record,) = records.read(path)
     assert record.keys() == {"test", "outcome", "found"}
-    assert record["found"].keys() == {OURS, TUNED, *(plan.label for plan in plan_case(POOL, gpu.device.card()).plans)}
+    assert record["found"].keys() == {
+        OURS,
+        TUNED,
+        *(plan.label for plan in plan_case(POOL, gpu.runtime.device()).plans),
+    }
     assert all(error < race.TOLERANCES["float16"] for error in record["found"].values())
     assert not records.latest_cases(path)
 

@@ -6,7 +6,7 @@ import pytest
 import gpuconv
 from tests.support.convolutions import PASSES, Layer
 from tests.support.nvrtc import compile_kernel
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 LAYERS = {
     "signal": Layer((2, 1, 333), (1, 1, 101), padding=((50, 7),)),
@@ -45,6 +45,6 @@ def test_strides_dilation_and_padding_modes(gpu, direction, layer):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize(("x", "w"), [((1, 1, 10**7), (1, 1, 1001)), ((1, 1, 2048, 2048), (1, 1, 101, 101))])
 def test_long_single_filters_are_planned_as_bands_that_do_not_spill(x, w, dtype):
-    best = plans(gpuconv.conv, phantom(x, dtype), phantom(w, dtype))[0]
+    best = plans(gpuconv.conv, meta_array(x, dtype), meta_array(w, dtype))[0]
     assert banded(best)
     assert compile_kernel(best.launches[0].kernel, 90).spill_bytes == 0

@@ -5,7 +5,7 @@ import pytest
 import gpuconv
 from gpuconv.gpu.common import blocking, fold
 from tests.support.convolutions import PASSES, Layer
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 
 def launches(plan, name):
@@ -18,7 +18,7 @@ def test_im2col_in_chunks(gpu, monkeypatch, direction, last):
     monkeypatch.setattr(blocking, "COLUMN_BYTES", 20_000)
     layer = Layer((3, 16, 9, 8), (12, 8, 3, 3), padding=1, groups=2)
     case = layer.case(direction, last=last, fused=None if "weight" in direction else "relu", algorithm="im2col")
-    for plan in case.check_plans(gpu, lambda plan: "relaid" not in plan.label and "128x" not in plan.label):
+    for plan in case.check_plans(gpu, lambda plan: "repacked" not in plan.label and "128x" not in plan.label):
         assert launches(plan, "copy") == launches(plan, "gemm") > 2
         assert plan.scratch["columns"] <= 20_000
 
@@ -55,7 +55,7 @@ def test_padding_that_no_window_reads_costs_nothing(gpu, mode, stride, dilation,
 
 def test_im2col_launches_grow_no_faster_than_the_batch():
     def count(batch):
-        x = phantom((batch, 128, 56, 56), "float32", channels_last=True)
+        x = meta_array((batch, 128, 56, 56), "float32", channels_last=True)
         return len(
             plans(gpuconv.conv_backward_weight, x, x, (128, 128, 3, 3), padding=1, algorithm="im2col")[0].launches
         )

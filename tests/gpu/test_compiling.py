@@ -11,7 +11,7 @@ from bench.cases import GPU_CASES
 from bench.planning import plan_case
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 ON_EVERY_CARD = ("resnet50_3x3_256", "resnext_width4", "resnet_stem")
 ON_HOPPER = (*ON_EVERY_CARD, "resnet50_3x3_128_s2", "resnet50_1x1_expand", "unet3d_32", "regnet_width16_s2")
@@ -46,8 +46,8 @@ def test_chosen_kernels_use_the_tensor_cores_and_neither_spill_nor_flush_subnorm
 @pytest.mark.parametrize(("dtype", "last"), [("float32", True), ("float32", False), ("float16", True)])
 def test_a_narrow_layer_keeps_its_fragments_in_registers_on_every_tile(dtype, last):
     """Small tiles have short loops, which the compiler may leave rolled. It counts the stack that takes as no spill."""
-    x, w = phantom((8, 64, 56, 56), dtype, last), phantom((32, 64, 3, 3), dtype, last)
-    found = [plan for plan in plans(gpuconv.conv2d, x, w) if "gemm" in plan.label and "relaid" not in plan.label]
+    x, w = meta_array((8, 64, 56, 56), dtype, last), meta_array((32, 64, 3, 3), dtype, last)
+    found = [plan for plan in plans(gpuconv.conv2d, x, w) if "gemm" in plan.label and "repacked" not in plan.label]
     kernels = {plan.launches[0].kernel for plan in found}
     assert len(kernels) >= 3
     for kernel in kernels:
@@ -60,13 +60,13 @@ def test_a_narrow_layer_keeps_its_fragments_in_registers_on_every_tile(dtype, la
 @pytest.mark.parametrize("dtype", ["bfloat16", "complex128"])
 def test_the_general_kernels_compile_with_64_bit_indices_and_padding_modes(card, algorithm, dtype):
     shape = (3, 8, 2**15, 2**15)
-    grad, w = phantom(shape, np.int8), phantom((8, 8, 3, 3), pytest.importorskip("ml_dtypes").bfloat16)
-    w = w if dtype == "bfloat16" else phantom(w.shape, dtype)
+    grad, w = meta_array(shape, np.int8), meta_array((8, 8, 3, 3), pytest.importorskip("ml_dtypes").bfloat16)
+    w = w if dtype == "bfloat16" else meta_array(w.shape, dtype)
     options = {"padding": 1, "padding_mode": "reflect", "algorithm": algorithm, "card": card}
     small = (2, 8, 9, 9)
     forward = plans(gpuconv.conv, grad, w, stride=2**13, **options)
-    backward = plans(gpuconv.conv_backward_input, phantom(small, np.int8), w, small, **options)
-    unrelaid = next(plan for plan in forward if "relaid" not in plan.label)
+    backward = plans(gpuconv.conv_backward_input, meta_array(small, np.int8), w, small, **options)
+    unrelaid = next(plan for plan in forward if "repacked" not in plan.label)
     assert unrelaid.launches[0].kernel["index_t"] == np.int64
     for kernel in {launch.kernel for plan in (unrelaid, backward[0]) for launch in plan.launches}:
         assert ".ftz" not in compile_kernel(kernel, card.arch).ptx
@@ -82,8 +82,8 @@ def test_a_hundred_sizes_of_one_layer_need_at_most_eight_kernels(weight, groups,
     kernels = set()
     for n in range(1, 101):
         batch, size = (n, 28) if varying == "batch" else (2, 5 + 3 * n)
-        x = phantom((batch, weight[1] * groups, size, size), dtype, last)
-        best = plans(gpuconv.conv2d, x, phantom(weight, dtype), padding=1, groups=groups)[0]
+        x = meta_array((batch, weight[1] * groups, size, size), dtype, last)
+        best = plans(gpuconv.conv2d, x, meta_array(weight, dtype), padding=1, groups=groups)[0]
         kernels |= {launch.kernel for launch in best.launches}
     assert len(kernels) <= 8
 
@@ -107,7 +107,7 @@ def test_strided_pointwise_and_very_large_layers_need_at_most_eight_kernels_too(
 
 
 def test_a_filter_with_many_planes_compiles():
-    grad, x = phantom((4, 32, 128, 28, 28), "float16"), phantom((4, 32, 128, 56, 56), "float16")
+    grad, x = meta_array((4, 32, 128, 28, 28), "float16"), meta_array((4, 32, 128, 56, 56), "float16")
     found = plans(gpuconv.conv_backward_weight, grad, x, (32, 1, 15, 1, 1), (1, 2, 2), (7, 0, 0), groups=32)
     ring = next(plan for plan in found if plan.label.startswith("stencil 7x4, ring"))
     compiled = compile_kernel(ring.launches[0].kernel, 90)

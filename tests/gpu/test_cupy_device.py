@@ -82,10 +82,10 @@ def test_a_process_that_uses_only_gpu_1_makes_no_context_on_gpu_0(two_gpus, pyte
 
 def test_a_new_thread_can_load_a_compiled_kernel_that_needs_much_shared_memory(gpu):
     x, weight = np.ones((64, 256, 28, 28), np.float16), np.ones((256, 256, 3, 3), np.float16)
-    launches = (step for plan in plans(gpuconv.conv2d, x, weight, card=gpu.device.card()) for step in plan.launches)
+    launches = (step for plan in plans(gpuconv.conv2d, x, weight, card=gpu.runtime.device()) for step in plan.launches)
     if not (launch := next((launch for launch in launches if launch.shared_bytes > 48 << 10), None)):
         pytest.skip("this card has only 48 KiB")
-    device = type(gpu.device)()
+    device = type(gpu.runtime)()
     device.load(launch.kernel, 0)
     loaded = in_new_thread(lambda: device.load(launch.kernel, launch.shared_bytes))
     assert loaded.max_dynamic_shared_size_bytes >= launch.shared_bytes

@@ -35,7 +35,7 @@ NARROWEST = labelled("stencil 4x8", "toeplitz 16x16", "toeplitz 14x16")
 @pytest.fixture
 def busy(gpu):
     """A card so small that tiles are as large, and shares as long, as in real work."""
-    return gpu.on(replace(H100, multiprocessors=1))
+    return gpu.on(replace(H100, sm_count=1))
 
 
 @pytest.mark.parametrize("direction", PASSES)
@@ -245,5 +245,5 @@ def test_each_filter_gets_its_own_bias_on_a_card_without_async_copies(gpu, last)
     case.arrays["residual"][...] = 0
     expected = case.expected()
     del case.arrays["residual"]
-    ((_, result),) = case.each_plan(gpu.on(replace(T4, multiprocessors=1)), several_filters)
+    ((_, result),) = case.each_plan(gpu.on(replace(T4, sm_count=1)), several_filters)
     np.testing.assert_array_equal(result, expected)

@@ -9,7 +9,7 @@ from bench.planning import plan_case
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from tests.support.cards import A100, CARDS, H100, T4
 from tests.support.nvrtc import compile_kernel
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 CASES = {case.key: case for case in GPU_CASES}
 
@@ -19,7 +19,7 @@ def tuned(candidates):
 
 
 def depthwise_plans(shape, taps, direction="forward", dtype=np.float16, last=False, **options):
-    x, w = phantom(shape, dtype, last), phantom((shape[1], 1, *taps), dtype)
+    x, w = meta_array(shape, dtype, last), meta_array((shape[1], 1, *taps), dtype)
     options |= {"padding": "same", "groups": shape[1]}
     if direction == "forward":
         return plans(gpuconv.conv, x, w, **options)
@@ -76,4 +76,4 @@ def test_other_problems_are_left_to_other_schedules():
     assert not tuned(depthwise_plans((2, 4, 9, 9), (3, 3), dtype=np.complex64))
     assert not tuned(depthwise_plans((2, 4, 5, 5, 5, 5), (3, 3, 3, 3)))
     assert not tuned(depthwise_plans((2, 4, 9000), (3,), dilation=1000))
-    assert not tuned(plans(gpuconv.conv, phantom((2, 16, 9, 9), np.float16), phantom((16, 16, 3, 3), np.float16)))
+    assert not tuned(plans(gpuconv.conv, meta_array((2, 16, 9, 9), np.float16), meta_array((16, 16, 3, 3), np.float16)))

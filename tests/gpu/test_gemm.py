@@ -40,7 +40,7 @@ def test_every_plan_is_exact(gpu, direction, dtype, last, options, multiplier):
     activation = fused(direction) and ("none" if "complex" in dtype else "relu")
     case = RAGGED.case(direction, dtype, last=last, fused=activation, **options)
     checked = case.check_plans(gpu, general)
-    if gpu.device.card().arch in (80, 90):
+    if gpu.runtime.device().arch in (80, 90):
         assert multipliers(checked) == {multiplier}
 
 
@@ -120,9 +120,9 @@ def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(gpu):
 
 def _by_multiplier(case, target):
     found = {plan.label.split()[1]: y for plan, y in case.each_plan(target, lambda x: x.label.endswith(("x16", "x32")))}
-    if "split_mma" not in found:
+    if "tf32x3" not in found:
         pytest.skip("the card has no tensor cores")
-    return found["split_mma"], found["fma"]
+    return found["tf32x3"], found["fma"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from tests.support.cards import A100, H100
 from tests.support.convolutions import PASSES, Layer, channels_last
 from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper
 from tests.support.nvrtc import compile_kernel
-from tests.support.planning import phantom, planning_with, plans
+from tests.support.planning import meta_array, planning_with, plans
 from tests.virtual_gpu.executor import total
 
 CASES = {case.key: case for case in GPU_CASES}
@@ -27,7 +27,7 @@ CASES = {case.key: case for case in GPU_CASES}
 
 @pytest.fixture
 def gpu(gpu):
-    return gpu if gpu.device.card().arch == 90 else pytest.skip("needs a Hopper card")
+    return gpu if gpu.runtime.device().arch == 90 else pytest.skip("needs a Hopper card")
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -36,7 +36,7 @@ def test_a_check_passes(gpu, name):
 
 
 def hopper_plans(x=(8, 64, 40, 40), w=(64, 64, 3, 3), dtype=np.float16, **options):
-    found = plans(gpuconv.conv, phantom(x, dtype, True), phantom(w, dtype, True), **options)
+    found = plans(gpuconv.conv, meta_array(x, dtype, True), meta_array(w, dtype, True), **options)
     assert len({plan.label for plan in found}) == len(found) > 0
     return list(filter(is_hopper, found))
 
@@ -111,7 +111,7 @@ def test_the_gaps_of_a_view_are_not_read(gpu):
 def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflicts(gpu, x, last, copied):
     case = Layer(x, (24, x[1], 3, 3), padding=1).case("backward_weight", last=last, precision="tf32")
     (plan,) = best_plan(gpu, case)
-    assert ("relaid y" in plan.scratch) == copied
+    assert ("repacked y" in plan.scratch) == copied
     (counters,) = (found for found, launch in zip(gpu.counters, plan.launches) if launch.maps)
     reads = total(counts for line, counts in counters.by_line().items() if "tma_tile.cuh" in line)
     assert reads.wavefronts == reads.ideal_wavefronts > 0
@@ -119,7 +119,7 @@ def test_a_tf32_weight_gradient_copies_y_only_if_it_must_and_has_no_bank_conflic
 
 @pytest.mark.parametrize(("precision", "offered"), [("tf32", True), ("full", False)])
 def test_a_large_y_may_be_copied_once_but_not_split(precision, offered):
-    y, x = phantom((128, 256, 56, 56), np.float32, True), phantom((128, 64, 56, 56), np.float32, True)
+    y, x = meta_array((128, 256, 56, 56), np.float32, True), meta_array((128, 64, 56, 56), np.float32, True)
     found = plans(gpuconv.conv_backward_weight, y, x, (256, 64, 1, 1), precision=precision)
     assert any(map(is_hopper, found)) == offered
 
@@ -134,7 +134,7 @@ def test_each_address_gets_its_own_map_once(gpu):
     w = gpu.put(channels_last(np.ones((32, 32, 2, 2), np.float16)))
     inputs = [gpu.put(channels_last(np.full((1, 32, 4, 4), value, np.float16))) for value in (1, 2)]
     plan = hopper_plans((1, 32, 4, 4), (32, 32, 2, 2))[0]
-    watched = patch.object(gpu.device, "tensor_map", wraps=gpu.device.tensor_map)
+    watched = patch.object(gpu.runtime, "tensor_map", wraps=gpu.runtime.tensor_map)
     with planning_with(lambda *problem: [plan]), watched as encode:
         assert [gpu.get(gpuconv.conv(x, w)).mean() for x in inputs * 2] == [128, 256] * 2
     assert encode.call_count == 3
@@ -144,7 +144,7 @@ def benchmark_kernels():
     """One for each tile, dtype and orientation that the timed cases may use."""
     found = [plan for key in hopper.CASES for plan in plan_case(CASES[key]).plans]
     kernels = [launch.kernel for plan in found for launch in plan.launches if launch.maps]
-    choices = "TILE_M", "TILE_N", "Factor", "SPLIT", "A_ALONG_K"
+    choices = "TILE_M", "TILE_N", "OperandType", "SPLIT", "A_ALONG_K"
     return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
 
 

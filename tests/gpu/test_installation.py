@@ -65,7 +65,7 @@ def test_the_compiler_must_suit_the_driver_and_the_card(
 ):
     runtime = cupy.cuda.runtime
     properties = runtime.getDeviceProperties(0) | dict(zip(("major", "minor"), divmod(arch, 10)))
-    monkeypatch.setattr(installation, "card_of", installation.card_of.__wrapped__)  # without its cache
+    monkeypatch.setattr(installation, "device_of", installation.device_of.__wrapped__)  # without its cache
     monkeypatch.setattr(runtime, "getDeviceProperties", lambda index: properties)
     monkeypatch.setattr(runtime, "runtimeGetVersion", lambda: 1000 * built_for)
     monkeypatch.setattr(runtime, "driverGetVersion", lambda: driver)
@@ -94,7 +94,7 @@ def test_nvrtc_12_is_loaded_first_where_13_would_not_do(cupy, installation, monk
     if not any(metadata.distributions(name="nvidia-cuda-nvrtc-cu12")):
         pytest.skip("needs the cuda12 extra")
     loaded, properties = [], cupy.cuda.runtime.getDeviceProperties(0) | {"major": major, "minor": 0}
-    monkeypatch.setattr(installation, "card_of", installation.card_of.__wrapped__)
+    monkeypatch.setattr(installation, "device_of", installation.device_of.__wrapped__)
     monkeypatch.setattr(installation, "ctypes", SimpleNamespace(CDLL=loaded.append))
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceProperties", lambda index: properties)
     monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: driver)

@@ -31,7 +31,7 @@ def longest_chains(case, gpu, card, name):
         kernels = [launch.kernel for launch in plan.launches if launch.kernel.name == name]
         return kernels and dict(kernels[0].constants).get("WARPS_K", 1) == 1 and ", split" not in plan.label
 
-    small = gpu.on(replace(card, multiprocessors=1))
+    small = gpu.on(replace(card, sm_count=1))
     with few_blocks(small) if name == "warpgroup_gemm" else small.installed():
         return next(case.each_plan(small, is_wanted))[1]
 

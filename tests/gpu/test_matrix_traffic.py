@@ -19,7 +19,7 @@ def cases(wanted):
 
 @cases(lambda case: case.family == "dense")
 def test_dense_layers_read_their_activations_in_place_unless_tma_needs_another_layout(case):
-    assert not {"relaid x", "relaid y"} & set(plan_case(case, H100_WITHOUT_WGMMA).plans[0].scratch)
+    assert not {"repacked x", "repacked y"} & set(plan_case(case, H100_WITHOUT_WGMMA).plans[0].scratch)
 
 
 @cases(lambda case: case.family == "latency")

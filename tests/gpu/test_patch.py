@@ -11,7 +11,7 @@ from gpuconv.gpu.patch import gradient
 from gpuconv.gpu.runtime.params import pack
 from tests.support.cards import H100
 from tests.support.convolutions import PASSES, Layer, relative_error
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 LAYERS = {
     "width 4": Layer((3, 32, 19, 21), (32, 4, 3, 3), padding=1, groups=8),
@@ -23,7 +23,7 @@ LAYERS = {
     "phases by row": Layer((2, 64, 9, 12), (16, 64, 3, 3), 2, 1),
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
 }
-FEW_MULTIPROCESSORS = replace(H100, multiprocessors=2)  # so that blocks take several tiles, as at full size
+FEW_MULTIPROCESSORS = replace(H100, sm_count=2)  # so that blocks take several tiles, as at full size
 
 
 def patch(plan):
@@ -57,7 +57,7 @@ def test_tf32_is_exact_and_keeps_an_infinity_in_its_windows(tensor_cores, name, 
 
 
 def test_full_precision_float32_is_never_rounded_to_tf32():
-    x, w = phantom((64, 32, 56, 56), "float32", channels_last=True), phantom((32, 32, 3, 3), "float32")
+    x, w = meta_array((64, 32, 56, 56), "float32", channels_last=True), meta_array((32, 32, 3, 3), "float32")
     assert patch(plans(gpuconv.conv2d, x, w, precision="tf32")[0])
     assert not any(map(patch, plans(gpuconv.conv2d, x, w)))
 
@@ -129,6 +129,6 @@ def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank
 
 @pytest.mark.parametrize("taps", [(4, 8, 7), (4, 8, 8)])
 def test_the_most_taps_fit_in_a_kernels_parameters(taps):
-    found = plans(gpuconv.conv3d, phantom((4096, 8, 64, 64, 64), "float16"), phantom((8, 8, *taps), "float16"))
+    found = plans(gpuconv.conv3d, meta_array((4096, 8, 64, 64, 64), "float16"), meta_array((8, 8, *taps), "float16"))
     assert any(map(patch, found)) == (taps[-1] == 7)
     assert max(pack(x.kernel, x.params).nbytes for plan in found for x in plan.launches) + 6 * 8 <= 4096

@@ -18,7 +18,7 @@ from tests.gpu.pool_oracle import (
     small_integers,
 )
 from tests.support.nvrtc import compile_kernel
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 
 PASSES = {"max": "ib", "avg": "fb"}
 
@@ -146,8 +146,8 @@ def test_a_max_gradient_in_chunks(gpu, monkeypatch, pool, layout):
     [((64, 64, 1024, 1024), (3, 2, 1)), ((1, 1, 70_000, 70_000), (3, 1, 1)), ((1, 1, 3), (10**8, 1, 10**8 - 1))],
 )
 def test_scratch_is_bounded_and_indices_are_wide_enough(shape, window):
-    x = phantom(shape, np.float16)
-    dy = phantom((*shape[:2], *gpuconv.output_size(shape[2:], *window)), np.float16)
+    x = meta_array(shape, np.float16)
+    dy = meta_array((*shape[:2], *gpuconv.output_size(shape[2:], *window)), np.float16)
     for plan in plans(gpuconv.max_pool_backward, dy, x, *window):
         assert sum(plan.scratch.values()) <= SCRATCH_BYTES
         assert len(plan.launches) < 2000
@@ -155,7 +155,7 @@ def test_scratch_is_bounded_and_indices_are_wide_enough(shape, window):
 
 
 def test_the_kernels_compile_and_keep_subnormals():
-    x, y = phantom((2, 3, 9, 9), np.float32), phantom((2, 3, 4, 4), np.float32)
+    x, y = meta_array((2, 3, 9, 9), np.float32), meta_array((2, 3, 4, 4), np.float32)
     calls = [
         (gpuconv.adaptive_max_pool_backward, y, x),
         (gpuconv.adaptive_avg_pool, x, 4),
@@ -195,6 +195,6 @@ def test_the_last_duplicate_wins_an_unpooling(gpu, monkeypatch, most_owners, dty
 
 
 def test_unchecked_bad_indices_are_skipped(gpu, monkeypatch):
-    monkeypatch.setattr(gpu.device, "extremes", lambda array: None)  # as under graph capture
+    monkeypatch.setattr(gpu.runtime, "extremes", lambda array: None)  # as under graph capture
     y, indices = np.arange(1, 6, dtype="f4").reshape(1, 1, 5), np.array([[[-1, 3, 10, 2**32 + 3, -(2**63)]]])
     assert_same_bits(gpu.call(gpuconv.max_unpool1d, y, indices, 2), unpooled(y, indices, (10,)), "")

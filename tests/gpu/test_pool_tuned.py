@@ -12,7 +12,7 @@ from gpuconv.gpu.pool import sliding
 from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
-from tests.support.planning import phantom, plans
+from tests.support.planning import meta_array, plans
 from tests.support.reduced import in_files
 
 BENCHMARKS = [case for case in GPU_CASES if case.layer.is_pool]
@@ -150,7 +150,7 @@ def test_a_large_plane_is_cut_into_parts(gpu, layout, size):
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("shape", [(256, 2048, 7, 7), (32, 96, 112, 112), (1, 64, 1024, 1024)])
 def test_global_pools_run_on_their_tuned_schedule(shape, last):
-    x, dy = phantom(shape, np.float16, last), phantom((*shape[:2], 1, 1), np.float16)
+    x, dy = meta_array(shape, np.float16, last), meta_array((*shape[:2], 1, 1), np.float16)
     calls = (gpuconv.adaptive_avg_pool, x, 1), (gpuconv.adaptive_max_pool, x, 1)
     for call in (*calls, (gpuconv.adaptive_max_pool_backward, dy, x)):
         best = plans(*call)[0]
@@ -195,8 +195,8 @@ def test_the_benchmarks_kernels_stay_in_registers_and_keep_subnormals(arch):
 def test_many_sizes_share_few_kernels(name, last):
     rng, kernels = np.random.default_rng(0), set()
     for batch, height, width in zip(*rng.integers(4, 260, (3, 100)).tolist()):
-        x = phantom((batch, 64, height, width), np.float16, last)
-        dy = phantom((batch, 64, *gpuconv.output_size((height, width), 3, 2, 1)), np.float16, last)
+        x = meta_array((batch, 64, height, width), np.float16, last)
+        dy = meta_array((batch, 64, *gpuconv.output_size((height, width), 3, 2, 1)), np.float16, last)
         arguments = {"max_pool": (x, 3, 2, 1), "max_pool_backward": (dy, x, 3, 2, 1)}.get(name, (x, 1))
         kernels |= {launch.kernel for launch in plans(getattr(gpuconv, name), *arguments)[0].launches}
     assert len(kernels) <= 8
@@ -204,12 +204,12 @@ def test_many_sizes_share_few_kernels(name, last):
 
 def test_windows_that_overhang_only_some_sizes_share_few_kernels():
     shapes = np.random.default_rng(0).integers(4, 260, (100, 3)).tolist()
-    images = [phantom((batch, 64, *sizes), np.float32) for batch, *sizes in shapes]
+    images = [meta_array((batch, 64, *sizes), np.float32) for batch, *sizes in shapes]
     assert len({plans(gpuconv.avg_pool, x, 2, ceil_mode=True)[0].launches[0].kernel for x in images}) <= 8
 
 
 def test_a_tiny_pool_needs_no_kernel_of_its_own():
-    assert not is_tuned(plans(gpuconv.max_pool, phantom((2, 8, 16, 16), np.float32), 3, 2, 1)[0])
+    assert not is_tuned(plans(gpuconv.max_pool, meta_array((2, 8, 16, 16), np.float32), 3, 2, 1)[0])
 
 
 def reduced(case):
@@ -225,7 +225,7 @@ def reduced(case):
     def schedule(plan):
         return plan.launches[0].kernel, plan.label.partition(", strips")[0]
 
-    cards = [replace(H100, multiprocessors=count) for count in (1, 4, 132)]
+    cards = [replace(H100, sm_count=count) for count in (1, 4, 132)]
     found = [(card, plan) for card in cards for plan in plan_case(small, card).plans]
     alike = [(card, plan) for card, plan in found if schedule(plan) == schedule(full) and height(plan) <= height(full)]
     card, plan = max(alike, key=lambda pair: height(pair[1]))

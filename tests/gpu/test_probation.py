@@ -20,7 +20,7 @@ from gpuconv.gpu.runtime.probation import Probation
 from tests import virtual_gpu
 from tests.support.cards import A100, H100
 from tests.support.convolutions import channels_last, relative_error
-from tests.support.planning import installed, phantom, plans
+from tests.support.planning import installed, meta_array, plans
 from tests.support.sources import edited
 from tests.support.targets import Gpu
 
@@ -39,7 +39,7 @@ def new_process(cupy, monkeypatch):
     """Hopper's GPU, with nothing checked yet."""
     gpu = Gpu().on(H100)
     monkeypatch.setattr(on_device, "_probation", Probation(on_device._prepare.cache_clear))
-    with installed(gpu.device), gpu.device.using(gpu.index):
+    with installed(gpu.runtime), gpu.runtime.using(gpu.index):
         yield gpu
 
 
@@ -104,7 +104,7 @@ def test_a_faulty_kernel_is_dropped(gpu, plant, fault):
 def test_a_wait_that_never_ends_fails_a_real_launch_but_not_a_trial(gpu, plant):
     plant(*PLANTED["bytes that never come"])
     kernel = next(launch.kernel for plan in plans(gpuconv.conv2d, X, W) for launch in plan.launches if launch.maps)
-    assert probation._fault(gpu.device, kernel) == "a kernel gave a wrong result on a small problem"
+    assert probation._fault(gpu.runtime, kernel) == "a kernel gave a wrong result on a small problem"
     if virtual_gpu.is_on():  # a real context would not survive
         with pytest.raises(RuntimeError, match="trap"):
             gpu.call(gpuconv.conv2d, X, W)
@@ -148,8 +148,8 @@ def _random_kernels(rng):
     sizes = [size + taps[0] - 1] * rank
     x_shape, w_shape = (rng.choice([4, 2**18]), channels, *sizes), (filters, channels, *taps)
     y_shape = (x_shape[0], filters, *gpuconv.output_size(sizes, taps, options["stride"], options["padding"]))
-    x, w, y = (phantom(shape, dtype, rng.random() < 0.6) for shape in (x_shape, w_shape, y_shape))
-    fused = rng.choice([{}, {"bias": phantom([filters], "float32"), "residual": y, "activation": "gelu"}])
+    x, w, y = (meta_array(shape, dtype, rng.random() < 0.6) for shape in (x_shape, w_shape, y_shape))
+    fused = rng.choice([{}, {"bias": meta_array([filters], "float32"), "residual": y, "activation": "gelu"}])
     found = rng.choice(
         [
             lambda: plans(gpuconv.conv, x, w, **options, **fused),
@@ -182,14 +182,14 @@ def test_right_kernels_pass(new_process, kernels):
     kinds = "SPLIT", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N"
     narrowest_last = sorted(kernels, key=lambda kernel: -kernel["TILE_N"])
     for kernel in {tuple(kernel[name] for name in kinds): kernel for kernel in narrowest_last}.values():
-        assert probation._fault(new_process.device, kernel) is None, kernel
+        assert probation._fault(new_process.runtime, kernel) is None, kernel
 
 
 @pytest.mark.parametrize(("card", "instruction"), [(H100, "wgmma"), (A100, "mma")], ids=["H100", "A100"])
 def test_a_resnet_layer_runs_on_the_cards_tensor_cores_by_default(new_process, card, instruction):
     rng, gpu = np.random.default_rng(0), new_process.on(card)
     x, w = (rng.standard_normal(shape).astype(np.float16) for shape in ((3, 56, 56, 64), (64, 64, 3, 3)))
-    with installed(gpu.device), gpu.device.using(gpu.index):
+    with installed(gpu.runtime), gpu.runtime.using(gpu.index):
         options = {"padding": 1, "channels_last": True, "backend": "gpu"}
         assert f" {instruction} " in gpuconv.explain(gpuconv.conv2d, x, w, **options)
         y = gpuconv.conv2d(x, w, **options)

@@ -46,13 +46,13 @@ LIMITS = {  # a map on the limit, and one past it
 @pytest.mark.parametrize("limit", LIMITS)
 def test_the_encoder_keeps_the_drivers_limits(gpu, limit):
     allowed, refused = LIMITS[limit]
-    with gpu.device.using(gpu.index):
-        assert gpu.device.tensor_map(allowed, 1 << 20).nbytes == 128
+    with gpu.runtime.using(gpu.index):
+        assert gpu.runtime.tensor_map(allowed, 1 << 20).nbytes == 128
         with pytest.raises(TensorMapRefused):
-            gpu.device.tensor_map(refused, 1 << 20)
+            gpu.runtime.tensor_map(refused, 1 << 20)
 
 
 def test_only_a_small_array_loses_the_drivers_wrong_flag(gpu):
-    with gpu.device.using(gpu.index):
-        maps = [gpu.device.tensor_map(replace(TILED, sizes=(64, 1, lines)), 1 << 20) for lines in (1023, 1024)]
+    with gpu.runtime.using(gpu.index):
+        maps = [gpu.runtime.tensor_map(replace(TILED, sizes=(64, 1, lines)), 1 << 20) for lines in (1023, 1024)]
     assert [np.frombuffer(encoded, np.uint64)[1] >> 21 & 1 for encoded in maps] == [0, 1]

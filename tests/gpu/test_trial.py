@@ -15,11 +15,11 @@ from gpuconv.gpu.runtime.trial import Trial, agree
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64, np.complex64, np.int64, np.bool_])
 def test_one_wrong_element_is_found_wherever_it_lies(gpu, dtype):
     expected = (np.arange(10_001) % 2).astype(dtype)
-    assert agree(gpu.device, gpu.put(expected), gpu.put(expected))
+    assert agree(gpu.runtime, gpu.put(expected), gpu.put(expected))
     for place in 0, 4321, 10_000:
         found = expected.copy()
         found[place] = 1j if dtype is np.complex64 else not found[place]
-        assert not agree(gpu.device, gpu.put(found), gpu.put(expected))
+        assert not agree(gpu.runtime, gpu.put(found), gpu.put(expected))
 
 
 @pytest.mark.parametrize(
@@ -36,11 +36,11 @@ def test_one_wrong_element_is_found_wherever_it_lies(gpu, dtype):
     ],
 )
 def test_only_a_last_rounding_may_differ(gpu, found, expected, agrees):
-    assert agree(gpu.device, *(gpu.put(np.array([value], np.float32)) for value in (found, expected))) == agrees
+    assert agree(gpu.runtime, *(gpu.put(np.array([value], np.float32)) for value in (found, expected))) == agrees
 
 
 def test_a_plan_that_misses_the_end_of_a_large_result_is_caught_on_the_gpu(gpu, monkeypatch):
-    card, moved = gpu.device.card(), []
+    card, moved = gpu.runtime.device(), []
     shape = (1, 4, 2**18)
     problem, tensors, plans = plan_call(lambda make: gpuconv.avg_pool1d(make(shape, np.dtype("f4")), 2), card)
 
@@ -48,8 +48,8 @@ def test_a_plan_that_misses_the_end_of_a_large_result_is_caught_on_the_gpu(gpu, 
         return lambda array: moved.append(array.nbytes) or move(array)
 
     for name in "upload", "download":
-        monkeypatch.setattr(gpu.device, name, watched(getattr(gpu.device, name)))
-    trial = Trial(gpu.device, tensors, ["y"], planner.plain(problem, tensors, card))
+        monkeypatch.setattr(gpu.runtime, name, watched(getattr(gpu.runtime, name)))
+    trial = Trial(gpu.runtime, tensors, ["y"], planner.plain(problem, tensors, card))
     (launch,) = plans[0].launches
     short = replace(plans[0], launches=(replace(launch, blocks=launch.blocks - 1),))
     assert [trial.is_right(trial.runner(plan)) for plan in (plans[0], short, plans[0])] == [True, False, True]

@@ -33,7 +33,7 @@ def rigged(gpu, monkeypatch):
         return 1.0 if target.launched[-1].name == "patch_gemm" else 2.0
 
     target.timings = 0
-    monkeypatch.setattr(target.device, "seconds", seconds)
+    monkeypatch.setattr(target.runtime, "seconds", seconds)
     with target.installed():
         yield target
 

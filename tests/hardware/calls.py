@@ -43,10 +43,10 @@ def expected(case, arrays):
 
 def uploaded(arrays):
     """With their strides."""
-    return {role: gpu_status.find().device.upload(array) for role, array in arrays.items()}
+    return {role: gpu_status.find().runtime.upload(array) for role, array in arrays.items()}
 
 
 def assert_equal(found, wanted, what=""):
     assert found.dtype == wanted.dtype, what
-    values = gpu_status.find().device.download(found).astype(np.float64)
+    values = gpu_status.find().runtime.download(found).astype(np.float64)
     np.testing.assert_array_equal(values, wanted.astype(np.float64), err_msg=what, strict=True)

@@ -24,7 +24,7 @@ def net():
 
 def _crossings(target, work):
     """The result, and the number of uploads and downloads."""
-    device = target.device
+    device = target.runtime
     with (
         patch.object(device, "upload", wraps=device.upload) as upload,
         patch.object(device, "download", wraps=device.download) as download,
@@ -54,7 +54,7 @@ def test_the_default_backend_decides(gpu, net):
     with gpuconv.use_backend("cpu"):
         y = net.to("gpu")(gpu.put(X))
     assert not gpu.launched
-    assert isinstance(y, gpu.device.array_type)
+    assert isinstance(y, gpu.runtime.array_type)
     assert_close(gpu.get(y), expected)
 
 

@@ -12,7 +12,7 @@ from tests.nn.twins import small_network, twins
 
 
 def _placed(target):
-    return small_network(nn).to("gpu" if target.device else "cpu")
+    return small_network(nn).to("gpu" if target.runtime else "cpu")
 
 
 def _assert_state(net, expected):
@@ -55,7 +55,7 @@ def test_loading_casts_and_copies_in_place(target):
 
 
 def test_a_network_can_load_its_own_arrays_swapped(target):
-    net = nn.Sequential(nn.Linear(2, 2, False), nn.Linear(2, 2, False)).to("gpu" if target.device else "cpu")
+    net = nn.Sequential(nn.Linear(2, 2, False), nn.Linear(2, 2, False)).to("gpu" if target.runtime else "cpu")
     before = net.state_dict()
     net.load_state_dict({"0.weight": net[1].weight, "1.weight": net[0].weight})
     _assert_state(net, {"0.weight": before["1.weight"], "1.weight": before["0.weight"]})
@@ -85,7 +85,7 @@ def test_to_casts_and_keeps_the_side(target, dtype):
     expected = {name: value.astype(dtype) for name, value in net.state_dict().items()}
     assert net.to(dtype=dtype) is net
     assert {(type(array) is np.ndarray, array.dtype) for array in net.parameters().values()} == {
-        (not target.device, np.dtype(dtype))
+        (not target.runtime, np.dtype(dtype))
     }
     _assert_state(net.to("cpu"), expected)
 

@@ -46,7 +46,7 @@ def assert_same_passes(target, ours, theirs, x, tolerance=1e-12):
     y = theirs(leaf)
     grad = random(y.shape, x.dtype, seed=1)
     y.backward(torch.tensor(grad))
-    ours.to("gpu" if target.device else "cpu")
+    ours.to("gpu" if target.runtime else "cpu")
     assert ours.output_shape(x.shape) == y.shape
     assert_close(target.get(ours(target.put(x))), y, tolerance)
     grad_x, gradients = ours.backward(target.put(x), target.put(grad))

@@ -32,7 +32,7 @@ class Probe:
 
     @property
     def kernel(self):
-        constants = {"N": 0, "Factor": np.dtype(np.float16), "A_ALONG_K": True, "B_ALONG_K": True, "A_HELD": False}
+        constants = {"N": 0, "OperandType": np.dtype(np.float16), "A_ALONG_K": True, "B_ALONG_K": True, "A_HELD": False}
         mode = {"RANK": len(self.at), "IM2COL": bool(self.map.positions)}
         return replace(Kernel.of("hopper_probe", **constants | self.constants, **mode), options=OPTIONS)
 
@@ -125,7 +125,13 @@ def _product(rng, dtype, n, along_k, spans, held=False):
 
     thread = np.arange(128)[:, None]
     row, place, i, j = thread // 32 * 16 + thread % 32 // 4, thread % 4, np.arange(n // 2), np.arange(8)
-    constants = {"N": n, "Factor": np.dtype(dtype), "A_ALONG_K": along_k[0], "B_ALONG_K": along_k[1], "A_HELD": held}
+    constants = {
+        "N": n,
+        "OperandType": np.dtype(dtype),
+        "A_ALONG_K": along_k[0],
+        "B_ALONG_K": along_k[1],
+        "A_HELD": held,
+    }
     return Probe(
         source,
         _map(source, Element.bits16, 256, len(source), 0),

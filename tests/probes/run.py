@@ -1,4 +1,4 @@
-"""Runs the probes on any `Device`. `record(device)` gives what a hardware check should keep."""
+"""Runs the probes on any `Runtime`. `record(device)` gives what a hardware check should keep."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.runtime.program import Program
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from tests.probes.probes import PROBES
 from tests.support.sources import kernels_from
 
@@ -19,7 +19,7 @@ def _lane_bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(32, -1).view(np.uint8)
 
 
-def run_probe(device: Device, name: str) -> np.ndarray:
+def run_probe(device: Runtime, name: str) -> np.ndarray:
     """The outputs, with the shape and dtype of the probe's `expected`."""
     given, expected, _ = PROBES[name]
     inputs = np.hstack([_lane_bytes(part) for part in given])
@@ -41,9 +41,9 @@ def wrong_lanes(name: str, outputs: np.ndarray) -> list[int]:
     return np.flatnonzero(~right.reshape(32, -1).all(1)).tolist()
 
 
-def record(device: Device) -> dict[str, dict[str, list]]:
+def record(device: Runtime) -> dict[str, dict[str, list]]:
     """For each probe that the card can run: its "wrong_lanes", and each lane's "outputs" in hexadecimal."""
-    results = {name: run_probe(device, name) for name, probe in PROBES.items() if probe.arch <= device.card().arch}
+    results = {name: run_probe(device, name) for name, probe in PROBES.items() if probe.arch <= device.device().arch}
     return {
         name: {"wrong_lanes": wrong_lanes(name, found), "outputs": [row.tobytes().hex() for row in _lane_bytes(found)]}
         for name, found in results.items()

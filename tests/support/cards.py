@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from tests.virtual_gpu import cards
 
 
 def _card(name):
     arch, multiprocessors, shared_kib, memory_gib = cards.CARDS[name]
-    return Card(name, arch, multiprocessors, shared_kib << 10, memory_gib << 30, (12, 9))
+    return Device(name, arch, multiprocessors, shared_kib << 10, memory_gib << 30, (12, 9))
 
 
 CARDS = H100, A100, RTX3090, T4, GTX1080 = tuple(map(_card, ("H100", "A100", "RTX3090", "T4", "GTX1080")))

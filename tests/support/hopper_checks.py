@@ -31,13 +31,13 @@ def is_hopper(plan):
 @contextmanager
 def few_blocks(target):
     """A card so small that each block has several jobs and its ring wraps."""
-    card = replace(target.device.card(), multiprocessors=3)
-    with patch.object(target.device, "card", lambda: card):
+    card = replace(target.runtime.device(), sm_count=3)
+    with patch.object(target.runtime, "device", lambda: card):
         yield
 
 
 def _probe(probe, target):
-    np.testing.assert_array_equal(probe.run(target.device), probe.expected)
+    np.testing.assert_array_equal(probe.run(target.runtime), probe.expected)
 
 
 def _exact(layer, direction, dtype, target, last="xwy", **options):

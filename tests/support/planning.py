@@ -1,6 +1,6 @@
 """The plans that a call could run, without running any.
 
-x, w = phantom((256, 64, 56, 56), np.float16, channels_last=True), phantom((64, 64, 3, 3), np.float16)
+x, w = meta_array((256, 64, 56, 56), np.float16, channels_last=True), meta_array((64, 64, 3, 3), np.float16)
 best, *others = plans(gpuconv.conv2d, x, w, padding=1, card=A100)
 """
 
@@ -9,23 +9,23 @@ from unittest.mock import patch
 
 import numpy as np
 
-from bench.null_device import Memory, NullArray, NullDevice
+from bench.null_device import Memory, NullArray, NullRuntime
 from gpuconv.dispatch import gpu_status, on_device
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.gpu import planner
 from tests.support.cards import H100
 
 
-def phantom(shape, dtype, channels_last=False):
+def meta_array(shape, dtype, channels_last=False):
     """A device array without memory. `shape` is (N, C, *spatial) either way; `channels_last` changes the strides."""
     shape, dtype = tuple(shape), np.dtype(dtype)
     order = (0, *range(2, len(shape)), 1) if channels_last else range(len(shape))
     return NullArray(shape, dense_strides(shape, order, dtype.itemsize), dtype, Memory(0, 0))
 
 
-class _PhantomDevice(NullDevice):
+class _PhantomDevice(NullRuntime):
     def upload(self, array):
-        return phantom(array.shape, array.dtype)
+        return meta_array(array.shape, array.dtype)
 
     def copy(self, destination, source):
         """There is nothing to copy."""

@@ -23,7 +23,7 @@ def _reduced(case):
     """The case with the fewest images whose main launch is alike, and the plan that has that launch."""
     wanted = _schedule(_main(plan_case(case, CARD).plans[0]))
     batches = (*range(2, min(case.layer.batch, 17)), case.layer.batch)
-    for card, batch in product((replace(CARD, multiprocessors=1), CARD), batches):
+    for card, batch in product((replace(CARD, sm_count=1), CARD), batches):
         small = replace(case, layer=replace(case.layer, batch=batch))
         for plan in plan_case(small, card).plans:
             for launch in plan.launches:

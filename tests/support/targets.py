@@ -30,7 +30,7 @@ def _is_plain_array(value):
 
 
 class Host:
-    name, device, launched = "numpy", None, ()
+    name, runtime, launched = "numpy", None, ()
 
     def put(self, array):
         return array
@@ -47,12 +47,12 @@ class Gpu:
     name = "gpu"
 
     def __init__(self, index=0, card=None):
-        from gpuconv.gpu.runtime.cupy_runtime import CupyDevice
+        from gpuconv.gpu.runtime.cupy_runtime import CupyRuntime
 
-        self.index, self.device, self.launched = index, CupyDevice(), []
-        self.device.load = partial(self._load_recording, self.device.load)
+        self.index, self.runtime, self.launched = index, CupyRuntime(), []
+        self.runtime.load = partial(self._load_recording, self.runtime.load)
         if card:
-            self.device.card = lambda: card
+            self.runtime.device = lambda: card
 
     def _load_recording(self, load, kernel, shared_bytes):
         loaded = load(kernel, shared_bytes)
@@ -67,12 +67,12 @@ class Gpu:
         """A GPU of that generation, or else a later one that can run its plans."""
         import cupy
 
-        from gpuconv.gpu.runtime.cupy_runtime import CupyDevice
+        from gpuconv.gpu.runtime.cupy_runtime import CupyRuntime
 
         able = {}
         for index in range(cupy.cuda.runtime.getDeviceCount()):
             with cupy.cuda.Device(index):
-                found = CupyDevice().card()
+                found = CupyRuntime().device()
             is_late_enough = found.arch == 90 if card.arch == 90 else found.arch >= card.arch  # only Hopper has wgmma
             if is_late_enough and found.shared_bytes >= card.shared_bytes:
                 able[index] = found.arch
@@ -84,7 +84,7 @@ class Gpu:
     def installed(self):
         """Makes this the GPU that gpuconv uses. A wrong Hopper kernel must fail the test, and not be passed over."""
         trusting = patch.object(Probation, "admits", lambda *args, checking: True)
-        with installed(self.device), self.device.using(self.index), trusting:
+        with installed(self.runtime), self.runtime.using(self.index), trusting:
             yield
 
     @contextmanager
@@ -107,7 +107,7 @@ class Gpu:
         """What `work()` returns once it has been captured in a graph, and the graph has run."""
         import cupy
 
-        self.device.synchronize()
+        self.runtime.synchronize()
         with cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
@@ -122,7 +122,7 @@ class Gpu:
         """The arrays' mirrors, and their copies by their ids."""
         distinct = {id(array): array for array in arrays}.values()
         made = mirrors(array for array in distinct if array.size)
-        copies = {id(array): self.device.empty(array.shape, array.dtype) for array in distinct if not array.size}
+        copies = {id(array): self.runtime.empty(array.shape, array.dtype) for array in distinct if not array.size}
         return made, copies | {key: copy for mirror in made for key, copy in mirror.copies.items()}
 
     def put(self, array):
@@ -131,7 +131,7 @@ class Gpu:
 
     def get(self, array):
         """A NumPy copy of a CuPy array. Anything else stays as it is."""
-        return download(array) if isinstance(array, self.device.array_type) else array
+        return download(array) if isinstance(array, self.runtime.array_type) else array
 
     def call(self, function, *args, **kwargs):
         """`function` on this GPU, with NumPy arrays for arguments, `out` and results."""

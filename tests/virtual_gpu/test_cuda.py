@@ -87,7 +87,7 @@ def test_a_new_thread_has_no_context(cupy, count):
 
 def test_the_host_cannot_wait_for_a_capturing_stream(gpu):
     with pytest.raises(RuntimeError, match="broke the capture"):
-        gpu.captured(gpu.device.synchronize)
+        gpu.captured(gpu.runtime.synchronize)
 
 
 def test_a_write_to_an_input_or_a_gap_fails_the_call(gpu, count):

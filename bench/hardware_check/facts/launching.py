@@ -11,9 +11,9 @@ from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, need
 
 
 def card_matches_the_device_attributes() -> object:
-    card, attributes = DEVICE.card(), cupy.cuda.Device().attributes
+    card, attributes = DEVICE.device(), cupy.cuda.Device().attributes
     expect(card.shared_bytes, attributes["MaxSharedMemoryPerBlockOptin"])
-    expect(card.multiprocessors, attributes["MultiProcessorCount"])
+    expect(card.sm_count, attributes["MultiProcessorCount"])
     expect(str(card.arch), cupy.cuda.Device().compute_capability)
     return asdict(card) | {"cupy": cupy.__version__, "driver": cupy.cuda.runtime.driverGetVersion()}
 
@@ -39,7 +39,7 @@ def only_the_first_grid_axis_passes_65535() -> None:
 
 
 def shared_memory_past_48_kib_needs_the_opt_in() -> object:
-    raw, most, out = kernel("shared_extent"), DEVICE.card().shared_bytes, zeros(2)
+    raw, most, out = kernel("shared_extent"), DEVICE.device().shared_bytes, zeros(2)
     with assert_raises(cupy.cuda.driver.CUDADriverError):
         raw(ONE, ONE, (out, np.int32(most)), shared_mem=most)
     raw.max_dynamic_shared_size_bytes = most
@@ -51,7 +51,7 @@ def shared_memory_past_48_kib_needs_the_opt_in() -> object:
 
 @needs_hardware
 def cluster_dims_group_blocks() -> object:
-    if DEVICE.card().arch < 90:
+    if DEVICE.device().arch < 90:
         return "this card has no clusters"
     kernel("cluster_ranks")((4,), ONE, (out := zeros(4),))
     expect(out.tolist(), [0, 1, 0, 1])

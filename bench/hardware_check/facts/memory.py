@@ -48,7 +48,7 @@ def extremes_are_python_integers() -> None:
 
 def running_out_of_memory_is_a_memory_error() -> None:
     try:
-        DEVICE.empty((2 * DEVICE.card().memory_bytes,), np.dtype(np.uint8))
+        DEVICE.empty((2 * DEVICE.device().memory_bytes,), np.dtype(np.uint8))
     except MemoryError:
         expect(cupy.ones(3).sum().item(), 3)
     else:

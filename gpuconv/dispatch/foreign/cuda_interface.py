@@ -12,8 +12,8 @@ _LEGACY_STREAM = 1  # the interface's name for stream 0
 
 
 def gpu_of(name: str, value: Any) -> int:
-    device, address = device_for(name), value.__cuda_array_interface__["data"][0]
-    gpu = device.gpu_at(address) if address else device.current()  # an empty array has no address
+    runtime, address = device_for(name), value.__cuda_array_interface__["data"][0]
+    gpu = runtime.gpu_at(address) if address else runtime.current()  # an empty array has no address
     if gpu is None:
         raise ValueError(f"{name}.__cuda_array_interface__ gives the address {address:#x}, which is not GPU memory")
     return gpu

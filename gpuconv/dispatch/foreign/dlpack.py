@@ -7,18 +7,18 @@ import numpy as np
 from gpuconv.arguments.call import Result
 from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import Array, is_bfloat16
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 
 _HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
-def device_for(name: str) -> Device:
+def device_for(name: str) -> Runtime:
     """The device that reads GPU memory. There is no falling back without one: NumPy cannot reach the data."""
-    device, obstacle = gpu_status.find()
-    if device is None:
+    runtime, obstacle = gpu_status.find()
+    if runtime is None:
         raise ValueError(f"{name} is on a GPU, which gpuconv reaches through CuPy, but {obstacle}")
-    return device
+    return runtime
 
 
 def gpu_of(name: str, value: Any) -> int | None:

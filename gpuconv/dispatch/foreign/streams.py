@@ -29,17 +29,17 @@ def in_order(names: Sequence[str], values: Sequence[Any]) -> Iterator[None]:
     gpus = [guests[position] if position in guests else gpu_of(value) for position, value in enumerate(values)]
     check_one_gpu(names, gpus)
     position, gpu = next(iter(guests.items()))
-    device, first = device_for(names[position]), values[gpus.index(gpu)]
+    runtime, first = device_for(names[position]), values[gpus.index(gpu)]
     torch = adapter(first) if is_tensor(first) else None
     with ExitStack() as stack:
-        stack.enter_context((torch or device).using(gpu))
+        stack.enter_context((torch or runtime).using(gpu))
         streams = {adapter(values[position]).stream_of(values[position], gpu) for position in guests}
         if gpus.count(gpu) > len(guests) or None in streams:  # an unknown owner may wrap a CuPy array
-            streams.add(device.stream())
+            streams.add(runtime.stream())
         if torch:
-            stack.enter_context(device.borrowing(torch.stream_of(first, gpu), partial(torch.lend, first.device)))
-        for stream in streams - {None, device.stream()}:
-            stack.enter_context(device.joined(stream))
+            stack.enter_context(runtime.borrowing(torch.stream_of(first, gpu), partial(torch.lend, first.device)))
+        for stream in streams - {None, runtime.stream()}:
+            stack.enter_context(runtime.joined(stream))
         if None in streams:
-            stack.callback(device.synchronize)
+            stack.callback(runtime.synchronize)
         yield

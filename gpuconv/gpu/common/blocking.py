@@ -13,7 +13,7 @@ from gpuconv.gpu.common.copy import copy
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import Matrix
 from gpuconv.gpu.common.split_k import split_k_reduce
-from gpuconv.gpu.device import MOST_BLOCKS, Card
+from gpuconv.gpu.device import MOST_BLOCKS, Device
 from gpuconv.gpu.plan import Launch, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
@@ -62,7 +62,7 @@ def _result_boxes(c: Contraction, most_cells: int) -> Iterator[tuple[range, Box,
         yield (groups, inner, outer) if _windows_are_b(c) else (groups, outer, inner)
 
 
-def in_blocks(c: Contraction, engine: Engine, card: Card, *, fill_card: bool, im2col: bool = False) -> Plan:
+def in_blocks(c: Contraction, engine: Engine, device: Device, *, fill_card: bool, im2col: bool = False) -> Plan:
     to, everything = c.to, (range(c.groups), _all(c.to.m.digits), _all(c.to.n.digits))
     most_cells, k_boxes = to.out.size, [_all(c.k.digits)]
     if im2col:
@@ -95,9 +95,9 @@ def in_blocks(c: Contraction, engine: Engine, card: Card, *, fill_card: bool, im
             if im2col:
                 source, piece = piece, lowered(piece)
                 original, packed = (source.b, piece.b) if _windows_are_b(c) else (source.a, piece.a)
-                plans.append(Plan("", (copy(original, packed, card),), {"columns": packed.tensor.nbytes}))
+                plans.append(Plan("", (copy(original, packed, device),), {"columns": packed.tensor.nbytes}))
             plans.append(Plan("", (engine.launch(piece, slot_terms, partials and partials.starting_at(first_slot)),)))
         if partials:
-            finish = split_k_reduce(destination, partials.matrix, slots, partials.params["slot"], card)
+            finish = split_k_reduce(destination, partials.matrix, slots, partials.params["slot"], device)
             plans.append(Plan("", (finish,), {partials.BUFFER: partials.nbytes}))
     return Plan(engine.label, ()).then(*plans)

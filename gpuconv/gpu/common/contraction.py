@@ -15,7 +15,7 @@ from gpuconv.geometry.phases import Phases, phases
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, Shape, Window, ceil_div, positions, taps
 from gpuconv.gpu.common.destination import Destination, Partials
-from gpuconv.gpu.common.matrix import Digits, Dimension, Matrix, Walk
+from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Walk
 from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.tensor import Tensor, Tensors
 
@@ -64,9 +64,9 @@ class Contraction:
             **self.to.constants(),
             "A": self.a.type,
             "B": self.b.type,
-            "Factor": problem.dtype,
+            "OperandType": problem.dtype,
             "CONJUGATE": problem.conjugate,
-            "K_DIGITS": self.k.order,
+            "K_ORDER": self.k.order,
         }
 
     def slots(self, slot_terms: int) -> int:
@@ -149,7 +149,7 @@ def phase_contraction(problem: Conv, tensors: Tensors, parts: tuple[Phases, ...]
     start = tuple(a * axis.stride + b * axis.dilation - axis.before for a, b, axis in zip(q, first, window))
     # Strided phases differ in their taps and in whether they reach an edge, but share one kernel.
     strided = any(min(axis.stride, axis.taps) > 1 for axis in window)
-    k = replace(k, order=Digits.plain_last) if strided else k
+    k = replace(k, order=IndexOrder.plain_last) if strided else k
     source, out = (
         _activation(y, groups, m, k, q, ones, position_steps),
         _activation(x, groups, m, n, start, strides, dilations),

@@ -2,14 +2,14 @@
 
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.matrix import Matrix
-from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
 _THREADS = 256
 
 
-def copy(source: Matrix, target: Matrix, card: Card) -> Launch:
+def copy(source: Matrix, target: Matrix, device: Device) -> Launch:
     if not target.along_columns:
         source, target = source.transposed, target.transposed
     m, n, itemsize = target.rows.dimension, target.columns.dimension, target.dtype.itemsize
@@ -31,8 +31,8 @@ def copy(source: Matrix, target: Matrix, card: Card) -> Launch:
         TILE_N=tile_n,
         Source=source.type,
         To=target.dtype,
-        M_DIGITS=m.order,
-        N_DIGITS=n.order,
+        M_ORDER=m.order,
+        N_ORDER=n.order,
         FROM_ALONG_N=source.along_columns,
         FROM_VECTOR=from_vector,
         TO_VECTOR=to_vector,
@@ -49,6 +49,6 @@ def copy(source: Matrix, target: Matrix, card: Card) -> Launch:
     }
     instructions = sum(4 if vectors else 14 for vectors in (from_vectors, to_vectors))
     traffic = min(source.size, source.tensor.size) * source.dtype.itemsize + target.size * itemsize
-    seconds = card.seconds(blocks, cells * instructions / 128 / CLOCK, traffic)
+    seconds = device.seconds(blocks, cells * instructions / 128 / CLOCK, traffic)
     shared = tile_m * (tile_n * itemsize + max(itemsize, 4))
     return Launch(kernel, blocks, _THREADS, (source.tensor.buffer, target.tensor.buffer), params, seconds, shared)

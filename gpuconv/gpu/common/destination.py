@@ -77,8 +77,8 @@ class Destination:
         return epilogue.constants(self.problem, self._tensors) | {
             "RANK": len(self.out.start),
             "OutMatrix": self.out.type,
-            "M_DIGITS": self.m.order,
-            "N_DIGITS": self.n.order,
+            "M_ORDER": self.m.order,
+            "N_ORDER": self.n.order,
             "OUT_ALONG_N": self.along_n,
         }
 

@@ -11,14 +11,14 @@ from gpuconv.geometry.boxes import Box, boxes, slowest_first
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, ceil_div, span
-from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense, index_type
 
 PADDED_BYTES = 64 << 20
 _THREADS = 256
 
-Planner = Callable[[Conv, Tensors, Card], Iterable[Plan]]
+Planner = Callable[[Conv, Tensors, Device], Iterable[Plan]]
 
 
 def _period(size: int, mode: Padding) -> int:
@@ -53,7 +53,7 @@ def _padded_cells(axis: Axis) -> range:
     return range(axis.size) if axis.mode is Padding.zeros else range(-axis.before, axis.covered - axis.before)
 
 
-def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool, card: Card) -> Launch:
+def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool, device: Device) -> Launch:
     order = slowest_first(x.strides)[0]
     box = (range(x.shape[0]), range(x.shape[1]), *cells)
     modes = [Padding.zeros, Padding.zeros, *(axis.mode for axis in problem.window)]
@@ -88,11 +88,11 @@ def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool
     )
     blocks = ceil_div(count, _THREADS)
     scalars = {"x_offset": x.offset, "cells": count, "accumulate": accumulate}
-    seconds = card.seconds(blocks, 300 / CLOCK, padded.nbytes + count * x.dtype.itemsize)
+    seconds = device.seconds(blocks, 300 / CLOCK, padded.nbytes + count * x.dtype.itemsize)
     return Launch(kernel, blocks, _THREADS, (padded.buffer, x.buffer), params | scalars, seconds)
 
 
-def _box_plans(problem: Conv, tensors: Tensors, card: Card, box: Box, planner: Planner) -> Iterator[Plan]:
+def _box_plans(problem: Conv, tensors: Tensors, device: Device, box: Box, planner: Planner) -> Iterator[Plan]:
     batch, groups, channels, *spatial = box
     cells = tuple(_padded_cells(axis)[part.start : part.stop] for axis, part in zip(problem.window, spatial))
     filters = range(groups.start * problem.filters, groups.stop * problem.filters)
@@ -112,17 +112,17 @@ def _box_plans(problem: Conv, tensors: Tensors, card: Card, box: Box, planner: P
     )
     inner = replace(problem, batch=len(batch), groups=len(groups), channels=len(channels), window=window)
     factors = {"y": tensors["y"].cut((batch, filters)), "w": tensors["w"].cut((filters, channels))}
-    launch = _fold(problem, padded, x, cells, any(part.start for part in spatial), card)
-    for plan in planner(inner, factors | {"x": padded}, card):
+    launch = _fold(problem, padded, x, cells, any(part.start for part in spatial), device)
+    for plan in planner(inner, factors | {"x": padded}, device):
         yield plan.then(Plan("", (launch,), {padded.buffer: padded.nbytes}))
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card, planner: Planner) -> Iterable[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device, planner: Planner) -> Iterable[Plan]:
     """`planner` plans input gradients with zero padding."""
     problem = replace(problem, window=tuple(map(_compact, problem.window)))
     extents = (problem.batch, problem.groups, problem.channels, *(len(_padded_cells(x)) for x in problem.window))
     first, *rest = (
-        _box_plans(problem, tensors, card, box, planner)
+        _box_plans(problem, tensors, device, box, planner)
         for box in boxes(extents, PADDED_BYTES // accumulator(problem.dtype).itemsize)
     )
     others = [min(options, key=lambda plan: plan.seconds) for options in rest]

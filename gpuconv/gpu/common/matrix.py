@@ -16,7 +16,7 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 SECTOR = 32  # bytes that device memory moves at a time
 
 
-class Digits(Enum):
+class IndexOrder(Enum):
     plain = auto()
     plain_first = auto()
     plain_last = auto()
@@ -26,13 +26,15 @@ class Digits(Enum):
 class Dimension:
     """Rows or columns, numbered by a plain digit (batch or channel) and one spatial digit for each axis."""
 
-    order: Digits
+    order: IndexOrder
     count: int
     extents: Shape
 
     @staticmethod
     def of(count: int, extents: Shape, plain_last: bool) -> "Dimension":
-        order = Digits.plain if prod(extents) == 1 else Digits.plain_last if plain_last else Digits.plain_first
+        order = (
+            IndexOrder.plain if prod(extents) == 1 else IndexOrder.plain_last if plain_last else IndexOrder.plain_first
+        )
         return Dimension(order, count, extents)
 
     @cached_property
@@ -44,11 +46,11 @@ class Dimension:
         return self.slowest_first(self.count, self.extents)
 
     def slowest_first(self, plain: Any, spatial: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (*spatial, plain) if self.order is Digits.plain_last else (plain, *spatial)
+        return (*spatial, plain) if self.order is IndexOrder.plain_last else (plain, *spatial)
 
     def apart(self, digits: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
         """Undoes `slowest_first`."""
-        return (digits[-1], digits[:-1]) if self.order is Digits.plain_last else (digits[0], digits[1:])
+        return (digits[-1], digits[:-1]) if self.order is IndexOrder.plain_last else (digits[0], digits[1:])
 
     def params(self) -> dict[str, Any]:
         return {"size": self.size, "count": self.count, "extent": self.extents}

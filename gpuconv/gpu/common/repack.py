@@ -6,11 +6,11 @@ from itertools import combinations
 from gpuconv.geometry.problems import Conv
 from gpuconv.gpu.common.copy import copy
 from gpuconv.gpu.common.matrix import whole
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last
 
-_PREFIX = "relaid "
+_PREFIX = "repacked "
 
 
 def _gains(problem: Conv, tensor: Tensor) -> bool:
@@ -21,7 +21,7 @@ def _gains(problem: Conv, tensor: Tensor) -> bool:
     return tensor.shape[1] > 1 and vector * problem.dtype.itemsize >= 4 and improves
 
 
-def layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
+def layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, Tensors]]:
     """The factors as they are, and with each worthwhile set of them copied first by the plan."""
     roles = [role for role in problem.factors if _gains(problem, tensors[role])]
     # Taps shift planar 16-bit rows off the words that cp.async moves. Otherwise an activation is best read in place.
@@ -31,7 +31,7 @@ def layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan,
     for count in range(len(roles) + 1):
         for chosen in combinations(roles, count):
             copies = {role: channels_last(_PREFIX + role, problem.dtype, tensors[role].shape) for role in chosen}
-            launches = tuple(copy(whole(tensors[role]), whole(made), card) for role, made in copies.items())
+            launches = tuple(copy(whole(tensors[role]), whole(made), device) for role, made in copies.items())
             label = "".join(f", {made.buffer}" for made in copies.values())
             scratch = {made.buffer: made.nbytes for made in copies.values()}
             yield Plan(label, launches, scratch, spare=list(chosen) not in usual), {**tensors, **copies}

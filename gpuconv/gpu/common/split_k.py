@@ -7,7 +7,7 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import Matrix, whole
-from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type
 
@@ -23,10 +23,10 @@ def longest_chain(dtype: DType, on_tensor_cores: bool) -> int:
     return 4608 // (2 if dtype.kind == "c" else 1)
 
 
-def split_k_reduce(to: Destination, partials: Matrix, slots: int, slot_stride: int, card: Card) -> Launch:
+def split_k_reduce(to: Destination, partials: Matrix, slots: int, slot_stride: int, device: Device) -> Launch:
     elements = to.out.size
     # Threads share an element only while the card has room for them, and each has several slots left.
-    team = min(_THREADS, max(1, slots // 4), max(1, card.multiprocessors * 2048 // elements, slots // 4096))
+    team = min(_THREADS, max(1, slots // 4), max(1, device.sm_count * 2048 // elements, slots // 4096))
     team_bits = team.bit_length() - 1
     blocks = ceil_div(elements, _THREADS >> team_bits)
     index = index_type(to.reach, partials.reach + slots * abs(slot_stride))
@@ -48,18 +48,18 @@ def split_k_reduce(to: Destination, partials: Matrix, slots: int, slot_stride: i
         _THREADS,
         (partials.tensor.buffer if slots else None, *to.buffers()),
         params,
-        card.seconds(blocks, block_clocks / CLOCK, slots * elements * itemsize + to.traffic),
+        device.seconds(blocks, block_clocks / CLOCK, slots * elements * itemsize + to.traffic),
         _THREADS * itemsize,
     )
 
 
-def fill(to: Destination, card: Card) -> Launch:
+def fill(to: Destination, device: Device) -> Launch:
     """Writes the result of a sum with no terms."""
-    return split_k_reduce(to, to.out, 0, 0, card)
+    return split_k_reduce(to, to.out, 0, 0, device)
 
 
-def sum_partials(problem: Conv, partials: Tensor, w: Tensor, card: Card) -> Launch:
+def sum_partials(problem: Conv, partials: Tensor, w: Tensor, device: Device) -> Launch:
     """Finishes a weight gradient from `partials` (slots, *w.shape)."""
     first = replace(partials, shape=partials.shape[1:], strides=partials.strides[1:])
     to = Destination(problem, whole(w, channels_last=False))
-    return split_k_reduce(to, whole(first, channels_last=False), partials.shape[0], partials.strides[0], card)
+    return split_k_reduce(to, whole(first, channels_last=False), partials.shape[0], partials.strides[0], device)

@@ -33,7 +33,7 @@ def _passes(tiling: Tiling) -> float:
 
 
 def seconds(tiling: Tiling) -> float:
-    layer, scheme, card, walk = tiling.layer, tiling.scheme, tiling.card, tiling.scheme.walk
+    layer, scheme, device, walk = tiling.layer, tiling.scheme, tiling.device, tiling.scheme.walk
     warps, shares, (source_traffic, positions_traffic) = tiling.threads // 32, tiling.shares, tiling.traffic_parts
     blocks, rounds = shares * tiling.tiles[CHANNEL], ceil_div(tiling.tiles_per_channel, shares) * tiling.steps
     each = (tiling.patches, ceil_div(tiling.patches, warps)) if scheme.by_warps else (warps, 1)
@@ -54,7 +54,7 @@ def seconds(tiling: Tiling) -> float:
     )
     overhead = moving + warps * _WARP_INSTRUCTIONS + (taps + summing + clearing) / rounds
     issuing = (overhead + work * scheme.instructions) / _ISSUE_RATE
-    multiplying = work * scheme.multiply_adds / card.multiply_adds(scheme.unit) * CLOCK
+    multiplying = work * scheme.multiply_adds / device.multiply_adds(scheme.unit) * CLOCK
     reading = scheme.wavefronts - tiling.paired * scheme.saved_by_pairs
     sharing = wavefronts + clearing / rounds + work * reading * tiling.conflicts
     traffic = source_traffic + positions_traffic
@@ -67,9 +67,9 @@ def seconds(tiling: Tiling) -> float:
         early = source_traffic * tiling.source.can_be_async
         early += positions_traffic * (layer.is_gradient and tiling.positions.can_be_async)
         alone -= min(working, bool(early) * _WAIT_CLOCKS + fetching * early / traffic) * (1 - 1 / tiling.steps)
-    together = min(tiling.resident, ceil_div(blocks, card.multiprocessors))
+    together = min(tiling.resident, ceil_div(blocks, device.sm_count))
     clocks = rounds * _bottleneck(computing, fetching, alone / together)
     once = layer.source.nbytes + layer.positions.nbytes
     memory = once + (layer.residual.nbytes if layer.residual else 0) + tiling.partials_bytes
-    refetching = _REFETCH_DELAY * max(0, traffic - once) / card.bandwidth
-    return card.seconds(blocks, clocks / CLOCK, memory) * (1 + _CONFLICT_DELAY * (tiling.conflicts - 1)) + refetching
+    refetching = _REFETCH_DELAY * max(0, traffic - once) / device.bandwidth
+    return device.seconds(blocks, clocks / CLOCK, memory) * (1 + _CONFLICT_DELAY * (tiling.conflicts - 1)) + refetching

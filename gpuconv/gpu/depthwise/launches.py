@@ -49,7 +49,7 @@ def _launch(
         CARRIED=scheme.walk.carried,
         AHEAD=int(scheme.walk.ahead),
         MOST_THREADS=MOST_THREADS,
-        RESIDENT=scheme.resident,
+        BLOCKS_PER_SM=scheme.resident,
         **constants,
     )
     params = {"tiling": tiling.params(), **params}
@@ -86,6 +86,6 @@ def plan_for(tiling: Tiling) -> Plan:
     buffers = (layer.source.buffer, layer.positions.buffer, partials.buffer)
     launches = (
         _launch(tiling, f"{scheme.name}_gradient", {"Acc": layer.sums}, buffers, {}),
-        sum_partials(layer.problem, partials, w, tiling.card),
+        sum_partials(layer.problem, partials, w, tiling.device),
     )
     return Plan(label, launches, {partials.buffer: partials.nbytes}, algorithm)

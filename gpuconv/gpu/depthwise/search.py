@@ -10,7 +10,7 @@ from gpuconv.gpu.depthwise.estimate import seconds
 from gpuconv.gpu.depthwise.layer import Layer
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.depthwise.tiling import Tiling
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 
 _MOST_WARP_PATCHES = 32
 _MOST_STEPS = 32
@@ -55,24 +55,26 @@ def _best(count: int, tilings: Iterable[Tiling]) -> list[Tiling]:
     return nsmallest(count, (tiling for tiling in tilings if tiling.fits), key=seconds)
 
 
-def _finalists(layer: Layer, scheme: Scheme, card: Card) -> list[Tiling]:
+def _finalists(layer: Layer, scheme: Scheme, device: Device) -> list[Tiling]:
     if not scheme.walk.lag:
-        return _best(_FINALISTS, (Tiling(layer, scheme, card, counts, 1) for counts in _counts(layer, scheme)))
+        return _best(_FINALISTS, (Tiling(layer, scheme, device, counts, 1) for counts in _counts(layer, scheme)))
     lengths = _even_cuts(layer.positions.shape[2], _MOST_STEPS)
 
     def likely(counts: Shape) -> Tiling:
         """The longest walks that leave a block for about every multiprocessor."""
         tiles = layer.positions.size / (prod(counts) * scheme.rows * scheme.columns)
-        enough = (steps for steps in lengths if tiles / steps > 0.9 * card.multiprocessors)
-        return Tiling(layer, scheme, card, counts, max(enough, default=1))
+        enough = (steps for steps in lengths if tiles / steps > 0.9 * device.sm_count)
+        return Tiling(layer, scheme, device, counts, max(enough, default=1))
 
     shapes = _best(_WALKED_SHAPES, map(likely, _counts(layer, scheme)))
-    return _best(_FINALISTS, (Tiling(layer, scheme, card, like.counts, steps) for like in shapes for steps in lengths))
+    return _best(
+        _FINALISTS, (Tiling(layer, scheme, device, like.counts, steps) for like in shapes for steps in lengths)
+    )
 
 
-def best_tiling(layer: Layer, scheme: Scheme, card: Card) -> Tiling | None:
+def best_tiling(layer: Layer, scheme: Scheme, device: Device) -> Tiling | None:
     best, least = None, inf
-    for tiling in _finalists(layer, scheme, card):
+    for tiling in _finalists(layer, scheme, device):
         if seconds(tiling) >= least:  # padding can only add to it
             break
         tiling.pad()

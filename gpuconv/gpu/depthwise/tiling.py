@@ -11,7 +11,7 @@ from gpuconv.gpu.depthwise import banks
 from gpuconv.gpu.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, Layer, inner_axis
 from gpuconv.gpu.depthwise.moves import Move
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, Scheme, chunk, column_multiple
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
@@ -28,8 +28,8 @@ class Tiling:
     `pad` replaces the plain pitches by those with fewest conflicts.
     """
 
-    def __init__(self, layer: Layer, scheme: Scheme, card: Card, counts: Shape, steps: int) -> None:
-        self.layer, self.scheme, self.card, self.counts, self.steps = layer, scheme, card, counts, steps
+    def __init__(self, layer: Layer, scheme: Scheme, device: Device, counts: Shape, steps: int) -> None:
+        self.layer, self.scheme, self.device, self.counts, self.steps = layer, scheme, device, counts, steps
         self.shape = (
             counts[CHANNEL] * scheme.filters,
             counts[DEPTH],
@@ -167,7 +167,7 @@ class Tiling:
             self.shared_bytes = max(self.filters_byte, table)
         else:
             self.shared_bytes = self.filters_byte + self.filter_count * scheme.filter_bytes
-        self.resident = self.card.resident_blocks(self.threads, self.shared_bytes, round_up(scheme.registers, 8))
+        self.resident = self.device.occupancy(self.threads, self.shared_bytes, round_up(scheme.registers, 8))
 
     @property
     def filter_count(self) -> int:
@@ -195,7 +195,7 @@ class Tiling:
             waves, most = 1, tiles
         else:
             return tiles
-        wanted = max(1, waves * self.card.multiprocessors * self.resident // self.tiles[CHANNEL])
+        wanted = max(1, waves * self.device.sm_count * self.resident // self.tiles[CHANNEL])
         return ceil_div(tiles, min(ceil_div(tiles, wanted), most))
 
     @property
@@ -215,7 +215,7 @@ class Tiling:
     def fits(self) -> bool:
         return (
             self.threads <= MOST_THREADS
-            and self.card.allows(self.blocks, self.threads, self.shared_bytes)
+            and self.device.allows(self.blocks, self.threads, self.shared_bytes)
             and self.partials_bytes <= SCRATCH_BYTES
         )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.depthwise.layer import Layer
 from gpuconv.gpu.depthwise.scheme import NO_WALK, Scheme, Walk, column_multiple
-from gpuconv.gpu.device import Card, Unit
+from gpuconv.gpu.device import Device, Unit
 
 _TAP_COLUMNS = range(5, 65)  # with fewer, the matrix is nearly all zeros
 _PATCHES = ((16, 16), (32, 32), (16, 56), (32, 56), (32, 64))
@@ -37,10 +37,10 @@ def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, 
     )
 
 
-def schemes(layer: Layer, card: Card) -> Iterator[Scheme]:
+def schemes(layer: Layer, device: Device) -> Iterator[Scheme]:
     taps = layer.taps[2]
     if (
-        not card.has_tensor_cores
+        not device.has_tensor_cores
         or not layer.is_narrow
         or layer.problem.dtype.itemsize != 2
         or taps not in _TAP_COLUMNS

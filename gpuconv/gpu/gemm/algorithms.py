@@ -10,7 +10,7 @@ from gpuconv.gpu.common.blocking import Engine, in_blocks, lowered
 from gpuconv.gpu.common.contraction import Contraction, contractions, whole_result
 from gpuconv.gpu.common.repack import layouts
 from gpuconv.gpu.common.split_k import fill
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.direct import Direct
 from gpuconv.gpu.plan import Plan
@@ -20,10 +20,10 @@ _MOST_SEPARATE_PHASES = 8
 _TILES_PAY_FROM = 16  # channels times filters
 
 
-def unreached(problem: Conv, tensors: Tensors, card: Card) -> Plan:
+def unreached(problem: Conv, tensors: Tensors, device: Device) -> Plan:
     """Writes the cells of an input gradient that no contraction will."""
     covered = problem.direction is not Pass.backward_input or all(map(phases_cover, problem.window))
-    return Plan("", () if covered else (fill(whole_result(problem, tensors), card),))
+    return Plan("", () if covered else (fill(whole_result(problem, tensors), device),))
 
 
 def _merges(problem: Conv) -> bool:
@@ -34,41 +34,41 @@ def _merges(problem: Conv) -> bool:
 
 
 def with_engine(
-    start: Plan, parts: Sequence[Contraction], engine: Engine, algorithm: Algorithm, card: Card
+    start: Plan, parts: Sequence[Contraction], engine: Engine, algorithm: Algorithm, device: Device
 ) -> Iterator[Plan]:
     """`start`, then the contractions: with their reductions as whole as may be, and split to fill the card."""
     splits = any(engine.slot_terms(c, True) < min(engine.slot_terms(c, False), c.k.size) for c in parts)
     for fill_card in (False, True)[: 1 + splits]:
         im2col = algorithm is Algorithm.im2col
-        plan = start.then(*(in_blocks(c, engine, card, fill_card=fill_card, im2col=im2col) for c in parts))
+        plan = start.then(*(in_blocks(c, engine, device, fill_card=fill_card, im2col=im2col) for c in parts))
         label = "im2col, " * im2col + engine.label + ", split" * fill_card + start.label
         yield replace(plan, label=label, algorithm=algorithm)
 
 
-def tiled_inputs(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, list[Contraction]]]:
+def tiled_inputs(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, list[Contraction]]]:
     """For each layout of the factors: what must run first, and the contractions."""
-    start = unreached(problem, tensors, card)
-    for copies, relaid in layouts(problem, tensors, card):
-        yield copies.then(start), contractions(problem, relaid, merge_phases=_merges(problem))
+    start = unreached(problem, tensors, device)
+    for copies, repacked in layouts(problem, tensors, device):
+        yield copies.then(start), contractions(problem, repacked, merge_phases=_merges(problem))
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     wanted = problem.algorithm
     no_phases = problem.direction is Pass.backward_input and not all(phases(x, merged=True) for x in problem.window)
     if not problem.batch or no_phases:
         algorithm = Algorithm.direct if wanted is Algorithm.auto else wanted
-        yield Plan("no terms", (fill(whole_result(problem, tensors), card),), algorithm=algorithm)
+        yield Plan("no terms", (fill(whole_result(problem, tensors), device),), algorithm=algorithm)
         return
     if wanted in (Algorithm.auto, Algorithm.direct):
-        start = unreached(problem, tensors, card)
+        start = unreached(problem, tensors, device)
         start = replace(start, spare=problem.channels * problem.filters >= _TILES_PAY_FROM)
-        yield from with_engine(start, contractions(problem, tensors), Direct(card), Algorithm.direct, card)
+        yield from with_engine(start, contractions(problem, tensors), Direct(device), Algorithm.direct, device)
     if wanted is not Algorithm.direct:
         # Materialised windows never beat windows read in place, so "auto" does not plan them.
         algorithm = Algorithm.implicit_gemm if wanted is Algorithm.auto else wanted
-        for start, parts in tiled_inputs(problem, tensors, card):
+        for start, parts in tiled_inputs(problem, tensors, device):
             longest = max(parts, key=lambda c: c.k.size)
-            for engine in tiles.engines(lowered(longest) if wanted is Algorithm.im2col else longest, card):
+            for engine in tiles.engines(lowered(longest) if wanted is Algorithm.im2col else longest, device):
                 # A problem that repays copying both factors mostly fills large tiles.
                 spare = start.spare or engine.n > 128 or (len(start.scratch) > 1 and max(engine.m, engine.n) < 128)
-                yield from with_engine(replace(start, spare=spare), parts, engine, algorithm, card)
+                yield from with_engine(replace(start, spare=spare), parts, engine, algorithm, device)

@@ -12,7 +12,7 @@ from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import Dimension, Matrix, Walk
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
 from gpuconv.gpu.plan import Plan
@@ -69,7 +69,7 @@ def _suits(c: Contraction) -> bool:
     )
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if problem.dtype.kind == "c" or problem.window[-1].taps < _FEWEST_TAPS:
         return
     parts = contractions(problem, tensors)
@@ -81,6 +81,6 @@ def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
     longest = max(parts, key=lambda c: c.k.size)
     narrow = problem.direction is Pass.backward_weight or longest.to.n.size > 2 or problem.window[-1].taps < 96
     bands = [_banded(c, 32 if narrow else 64) for c in parts]
-    start = replace(unreached(problem, tensors, card), label=", banded")
-    for engine in tiles.engines(bands[parts.index(longest)], card):
-        yield from with_engine(start, bands, engine, Algorithm.implicit_gemm, card)
+    start = replace(unreached(problem, tensors, device), label=", banded")
+    for engine in tiles.engines(bands[parts.index(longest)], device):
+        yield from with_engine(start, bands, engine, Algorithm.implicit_gemm, device)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
-from gpuconv.gpu.common.matrix import Digits
-from gpuconv.gpu.device import CLOCK, Card, Unit
+from gpuconv.gpu.common.matrix import IndexOrder
+from gpuconv.gpu.device import CLOCK, Device, Unit
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import index_type
 
@@ -19,14 +19,14 @@ _FEWEST_TERMS = 128
 class Direct:
     """Implements `Engine`."""
 
-    card: Card
+    device: Device
 
     @property
     def label(self) -> str:
         return "direct"
 
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
-        slots = ceil_div(self.card.multiprocessors * 1024, c.to.out.size) if fill_card else 1
+        slots = ceil_div(self.device.sm_count * 1024, c.to.out.size) if fill_card else 1
         return min(max(ceil_div(c.k.size, slots), _FEWEST_TERMS), _MOST_TERMS)
 
     def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
@@ -45,10 +45,10 @@ class Direct:
 
     def _seconds(self, c: Contraction, blocks: int, slot_terms: int) -> float:
         terms = min(slot_terms, c.k.size)
-        run = 1 if c.k.order is Digits.plain_first else c.k.count
+        run = 1 if c.k.order is IndexOrder.plain_first else c.k.count
         varying = c.b if c.to.along_n else c.a
         clocks = 10 + 45 / run + varying.spread(False) * varying.dtype.itemsize
         unit = Unit.fma64 if c.to.sum_type.char in "dD" else Unit.fma32
-        block = terms * max(clocks / CLOCK, _THREADS / self.card.multiply_adds(unit))
+        block = terms * max(clocks / CLOCK, _THREADS / self.device.multiply_adds(unit))
         waiting = terms * (25 + 100 / run) / CLOCK  # one thread's loads, little overlapped
-        return self.card.seconds(blocks, block, c.operand_bytes + c.to.traffic) + waiting
+        return self.device.seconds(blocks, block, c.operand_bytes + c.to.traffic) + waiting

@@ -12,7 +12,7 @@ from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import Matrix
 from gpuconv.gpu.common.split_k import longest_chain
-from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit, overlapped
+from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device, Unit, overlapped
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
@@ -23,7 +23,7 @@ SPLIT_FROM_TERMS = 512
 class Multiplier(Enum):
     fma = auto()
     mma = auto()
-    split_mma = auto()
+    tf32x3 = auto()
 
 
 def has_narrow_factors(problem: Conv) -> bool:
@@ -31,15 +31,17 @@ def has_narrow_factors(problem: Conv) -> bool:
     return problem.dtype.itemsize == 2 or (problem.dtype == FLOAT32 and problem.precision is Precision.tf32)
 
 
-def _multipliers(problem: Conv, terms: int, card: Card) -> list[Multiplier]:
+def _multipliers(problem: Conv, terms: int, device: Device) -> list[Multiplier]:
     dtype = problem.dtype
-    if not card.has_tensor_cores or dtype.kind == "c":
+    if not device.has_tensor_cores or dtype.kind == "c":
         return [Multiplier.fma]
     if has_narrow_factors(problem):
         return [Multiplier.mma]
     if dtype == FLOAT64:
-        return [Multiplier.mma if card.multiply_adds(Unit.mma64) > card.multiply_adds(Unit.fma64) else Multiplier.fma]
-    return [Multiplier.fma] + [Multiplier.split_mma] * (terms >= SPLIT_FROM_TERMS)
+        return [
+            Multiplier.mma if device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64) else Multiplier.fma
+        ]
+    return [Multiplier.fma] + [Multiplier.tf32x3] * (terms >= SPLIT_FROM_TERMS)
 
 
 def _stored(dtype: DType, multiplier: Multiplier) -> DType:
@@ -63,15 +65,15 @@ def fitting(size: int, lengths: Iterable[int]) -> int:
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
 
 
-def math_clocks(dtype: DType, multiplier: Multiplier, card: Card) -> float:
+def math_clocks(dtype: DType, multiplier: Multiplier, device: Device) -> float:
     """For one product, on one multiprocessor."""
     wide = dtype.char in "dD"
     if multiplier is Multiplier.fma:
         unit, products = Unit.fma64 if wide else Unit.fma32, 4 if dtype.kind == "c" else 1
     else:
         unit = Unit.mma64 if wide else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
-        products = 3 if multiplier is Multiplier.split_mma else 1
-    return products * CLOCK / card.multiply_adds(unit)
+        products = 3 if multiplier is Multiplier.tf32x3 else 1
+    return products * CLOCK / device.multiply_adds(unit)
 
 
 def rounding_clocks(dtype: DType, multiplier: Multiplier, warp_m: int, warp_n: int) -> float:
@@ -79,7 +81,7 @@ def rounding_clocks(dtype: DType, multiplier: Multiplier, warp_m: int, warp_n: i
     if dtype != FLOAT32 or multiplier is Multiplier.fma:
         return 0
     factors = 1 / warp_m + 1 / warp_n
-    return (4 * factors + 1 / 8 if multiplier is Multiplier.split_mma else 2 * factors) / 128
+    return (4 * factors + 1 / 8 if multiplier is Multiplier.tf32x3 else 2 * factors) / 128
 
 
 def fewest_slots(c: Contraction, on_tensor_cores: bool = True) -> int:
@@ -95,7 +97,7 @@ def sum_tile_bytes(m: int, n: int, sum_type: DType) -> int:
 class Gemm:
     """Implements `Engine`."""
 
-    card: Card
+    device: Device
     dtype: DType
     multiplier: Multiplier
     m: int
@@ -131,14 +133,14 @@ class Gemm:
     def _resident(self) -> int:
         sums = self.m * self.n * self.warps_k // self.threads * accumulator(self.dtype).itemsize // 4
         registers = min(255, 100 + sums * (1 if self.multiplier is Multiplier.mma else 2))
-        return self.card.resident_blocks(self.threads, self.shared_bytes, registers)
+        return self.device.occupancy(self.threads, self.shared_bytes, registers)
 
     def _tiles(self, c: Contraction) -> tuple[int, int]:
         return ceil_div(c.to.m.size, self.m), ceil_div(c.to.n.size, self.n)
 
     def slot_terms(self, c: Contraction, fill_card: bool) -> int:
         tiles_m, tiles_n = self._tiles(c)
-        wanted = self.card.multiprocessors * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
+        wanted = self.device.sm_count * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
         fewest = fewest_slots(c, self.multiplier is not Multiplier.fma)
         slots = max(fewest, min(wanted, c.k.size // (4 * self.k)) if fill_card and self.warps_k == 1 else 1)
         return round_up(ceil_div(c.k.size, slots), self.k)
@@ -151,7 +153,7 @@ class Gemm:
             index_t=index_type(c.reach(partials)),
             THREADS=self.threads,
             MULTIPLIER=self.multiplier,
-            REDO=c.banded or self.multiplier is Multiplier.split_mma,
+            REDO=c.banded or self.multiplier is Multiplier.tf32x3,
             TILE_M=self.m,
             TILE_N=self.n,
             TILE_K=self.k,
@@ -174,7 +176,7 @@ class Gemm:
         }
         written = c.to.written(c.slots(slot_terms), bool(partials))
         block = self._block_clocks(c, blocks, slot_terms, bool(partials) or c.to.whole_vectors) / CLOCK
-        seconds = self.card.seconds(blocks, block, c.operand_bytes + written)
+        seconds = self.device.seconds(blocks, block, c.operand_bytes + written)
         return Launch(kernel, blocks, self.threads, c.buffers(partials), params, seconds, self.shared_bytes)
 
     def _block_clocks(self, c: Contraction, blocks: int, slot_terms: int, whole_vectors: bool) -> float:
@@ -184,24 +186,24 @@ class Gemm:
             vector = _vector(matrix, self.stored)
             issue += rows * self.k / vector * (10 if self.warps_k == 1 else 18) / 128
             cache += rows * self.k * matrix.dtype.itemsize * matrix.spread(matrix.along_columns) ** 0.75
-            if not _is_async(matrix, self.dtype, self.stored, self.card):
+            if not _is_async(matrix, self.dtype, self.stored, self.device):
                 waits = ROUND_TRIP
         fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
         products = self.m * self.n * self.k
         issue += products * rounding_clocks(self.dtype, self.multiplier, self.m // self.warps_m, self.n // self.warps_n)
-        math = products * math_clocks(self.dtype, self.multiplier, self.card)
+        math = products * math_clocks(self.dtype, self.multiplier, self.device)
         limits = [math, issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
         if self.multiplier is Multiplier.fma:
             limits[1] += limits[0] + fragments
-        sharing = min(self._resident, ceil_div(blocks, self.card.multiprocessors))
+        sharing = min(self._resident, ceil_div(blocks, self.device.sm_count))
         step = max(overlapped(limits), waits / sharing)
         writing = self.m * self.n * (0.04 if whole_vectors else 0.2)
         return ceil_div(min(slot_terms, c.k.size), self.k) * step + writing + 2000 / sharing
 
 
-def _is_async(matrix: Matrix, dtype: DType, stored: DType, card: Card) -> bool:
+def _is_async(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bool:
     whole_words = _vector(matrix, stored) * stored.itemsize >= 4
-    return card.has_tensor_cores and matrix.dtype == dtype == stored and whole_words
+    return device.has_tensor_cores and matrix.dtype == dtype == stored and whole_words
 
 
 def _depth(line_bytes: int, stored: DType, multiplier: Multiplier) -> int:
@@ -209,14 +211,14 @@ def _depth(line_bytes: int, stored: DType, multiplier: Multiplier) -> int:
     return max(line_bytes // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
 
 
-def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) -> Gemm | None:
+def _fitted(c: Contraction, device: Device, multiplier: Multiplier, m: int, n: int) -> Gemm | None:
     """The warps, depth and stages for an m x n tile, if registers and shared memory allow any."""
     dtype = c.to.problem.dtype
     stored = _stored(dtype, multiplier)
     narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
     # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
     room = 16384 if multiplier is Multiplier.mma and dtype.itemsize <= 4 and not narrow else 8192
-    if narrow and m > n and (multiplier is Multiplier.split_mma or stored.itemsize == 2):
+    if narrow and m > n and (multiplier is Multiplier.tf32x3 or stored.itemsize == 2):
         room = 4096
     warps = max(m * n * c.to.sum_type.itemsize // room, min(4, m * n // 256))
     if warps > 8:
@@ -225,40 +227,40 @@ def _fitted(c: Contraction, card: Card, multiplier: Multiplier, m: int, n: int) 
         (down, warps // down) for down in (1, 2, 4, 8) if down <= min(warps, m // 16) and warps // down <= n // 16
     ]
     warps_m, warps_n = min(shapes, key=lambda shape: m // shape[0] + n // shape[1])
-    asynchronous = all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b))
+    asynchronous = all(_is_async(matrix, dtype, stored, device) for matrix in (c.a, c.b))
     # A deeper tile means more rows for each thread to keep the places of, beside its sums.
-    crowded = m * n // warps >= 2048 if multiplier is Multiplier.split_mma else m * n // warps == 4096 and warps <= 4
+    crowded = m * n // warps >= 2048 if multiplier is Multiplier.tf32x3 else m * n // warps == 4096 and warps <= 4
     line = 64 if narrow or crowded or multiplier is Multiplier.fma else 128
     depth = _depth(line, stored, multiplier)
     for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):
-        gemm = Gemm(card, dtype, multiplier, m, n, depth, warps_m, warps_n, stages)
-        if gemm.shared_bytes <= card.shared_bytes:
+        gemm = Gemm(device, dtype, multiplier, m, n, depth, warps_m, warps_n, stages)
+        if gemm.shared_bytes <= device.shared_bytes:
             return gemm
     return None
 
 
-def _deep(c: Contraction, card: Card, multiplier: Multiplier) -> Gemm:
+def _deep(c: Contraction, device: Device, multiplier: Multiplier) -> Gemm:
     """A small tile whose eight warps share out the terms."""
     dtype = c.to.problem.dtype
     stored = _stored(dtype, multiplier)
     depth = 8 * _depth(64, stored, multiplier)
-    stages = 3 if all(_is_async(matrix, dtype, stored, card) for matrix in (c.a, c.b)) else 2
-    return Gemm(card, dtype, multiplier, 16, 32, depth, 1, 1, stages, warps_k=8)
+    stages = 3 if all(_is_async(matrix, dtype, stored, device) for matrix in (c.a, c.b)) else 2
+    return Gemm(device, dtype, multiplier, 16, 32, depth, 1, 1, stages, warps_k=8)
 
 
-def engines(c: Contraction, card: Card) -> Iterator[Gemm]:
+def engines(c: Contraction, device: Device) -> Iterator[Gemm]:
     """Up to four tiles for each multiplier. They depend on the layer, not on batch or image size."""
     problem = c.to.problem
     weights = problem.direction is Pass.backward_weight
-    for multiplier in _multipliers(problem, c.k.size, card):
+    for multiplier in _multipliers(problem, c.k.size, device):
         found = {}
         for most_m, most_n in ((128, 256), (128, 128), (64, 64)):
             n = fitting(c.to.n.size, [n for n in (16, 32, 64, 128, 256) if n <= most_n])
             m = fitting(c.to.m.size, [m for m in (32, 64, 128) if m <= most_m]) if weights else most_m
-            while not (gemm := _fitted(c, card, multiplier, m, n)):
+            while not (gemm := _fitted(c, device, multiplier, m, n)):
                 m, n = (m, n // 2) if n >= m else (m // 2, n)
             found[gemm.label] = gemm
         yield from found.values()
-        deep = _deep(c, card, multiplier)
-        if not weights and c.k.size >= 2 * deep.k and deep.shared_bytes <= card.shared_bytes:
+        deep = _deep(c, device, multiplier)
+        if not weights and c.k.size >= 2 * deep.k and deep.shared_bytes <= device.shared_bytes:
             yield deep

@@ -11,7 +11,7 @@ from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.gpu.common.contraction import contractions
 from gpuconv.gpu.common.repack import layouts
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
 from gpuconv.gpu.gemm.tiles import SPLIT_FROM_TERMS
 from gpuconv.gpu.hopper.operand import Unaddressable, require
@@ -23,13 +23,13 @@ from gpuconv.gpu.tensor import Tensors
 _FEWEST_CHANNELS = 16
 
 
-def runs_on(card: Card) -> bool:
-    return card.arch == 90 and card.nvrtc >= LEAST_NVRTC
+def runs_on(device: Device) -> bool:
+    return device.arch == 90 and device.nvrtc >= LEAST_NVRTC
 
 
-def _applies(problem: Conv, card: Card) -> bool:
+def _applies(problem: Conv, device: Device) -> bool:
     return (
-        runs_on(card)
+        runs_on(device)
         and problem.algorithm in (Algorithm.auto, Algorithm.implicit_gemm)
         and (problem.dtype.itemsize == 2 or problem.dtype == FLOAT32)
         and len(problem.window) <= 3
@@ -37,7 +37,7 @@ def _applies(problem: Conv, card: Card) -> bool:
     )
 
 
-def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device) -> Iterator[Plan]:
     require(all(tensors[role].dtype == problem.dtype for role in problem.factors))
     parts = contractions(problem, tensors, merge_phases=False)
     longest = max(parts, key=lambda c: c.k.size, default=None)
@@ -47,31 +47,31 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, card: Card) -> Iter
     narrow = problem.filters % 128 and longest.to.n.size > problem.filters
     if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
         parts = [longest := longest.swapped]
-    for engine in engines(longest, card):
+    for engine in engines(longest, device):
         with suppress(Unaddressable):
-            yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, card)
+            yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, device)
 
 
-def _layouts(problem: Conv, tensors: Tensors, card: Card) -> Iterator[tuple[Plan, Tensors]]:
+def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, Tensors]]:
     """A float b is as it lies or else prepared, since channels-last suits it in only one pass."""
     if problem.dtype != FLOAT32:
-        yield from layouts(problem, tensors, card)
+        yield from layouts(problem, tensors, device)
         return
     role = "y" if problem.direction is Pass.backward_weight else "w"
     as_it_lies = [] if splits_floats(problem) else [(Plan("", ()), tensors[role])]
-    for first, b in (*as_it_lies, prepared(problem, tensors[role], role, card)):
-        for copies, relaid in layouts(problem, {**tensors, role: b}, card):
-            if relaid[role] is b:
-                yield replace(first.then(copies), label=first.label + copies.label), relaid
+    for first, b in (*as_it_lies, prepared(problem, tensors[role], role, device)):
+        for copies, repacked in layouts(problem, {**tensors, role: b}, device):
+            if repacked[role] is b:
+                yield replace(first.then(copies), label=first.label + copies.label), repacked
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card) -> list[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
     """On the first layout of the factors that the copy engine can read."""
-    if not _applies(problem, card):
+    if not _applies(problem, device):
         return []
-    start = unreached(problem, tensors, card)
-    for copies, relaid in _layouts(problem, tensors, card):
+    start = unreached(problem, tensors, device)
+    for copies, repacked in _layouts(problem, tensors, device):
         with suppress(Unaddressable):
-            if found := list(_on_layout(problem, replace(start.then(copies), label=copies.label), relaid, card)):
+            if found := list(_on_layout(problem, replace(start.then(copies), label=copies.label), repacked, device)):
                 return found
     return []

@@ -12,8 +12,8 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass, Precision
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, sizes, taps
 from gpuconv.gpu.common.blocking import in_blocks
 from gpuconv.gpu.common.contraction import Contraction, contractions
-from gpuconv.gpu.common.matrix import Digits
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.common.matrix import IndexOrder
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.hopper.pipeline import Pipeline
 from gpuconv.gpu.hopper.prepared import prepared
 from gpuconv.gpu.plan import Kernel, Launch, Plan
@@ -48,14 +48,14 @@ def _channels(kernel: Kernel, factor: str, rows: int) -> int:
     if kernel[f"{factor}_ALONG_K"]:
         return rows
     line = kernel[f"{factor}_LINE_BYTES"]
-    lines = ceil_div(rows * kernel["Factor"].itemsize, line)
-    return (lines if line == 128 else min(lines | 1, _MOST_SHORT_LINES)) * line // kernel["Factor"].itemsize
+    lines = ceil_div(rows * kernel["OperandType"].itemsize, line)
+    return (lines if line == 128 else min(lines | 1, _MOST_SHORT_LINES)) * line // kernel["OperandType"].itemsize
 
 
 def _problem(kernel: Kernel, direction: Pass, batch: int, channels: int, filters: int, window: Window) -> Conv:
     precision = Precision.full if kernel["SPLIT"] else Precision.tf32
     options = {"activation": kernel["ACTIVATION"], "precision": precision, "algorithm": Algorithm.implicit_gemm}
-    return Conv(direction, batch, 1, channels, filters, window, kernel["Factor"], **options)
+    return Conv(direction, batch, 1, channels, filters, window, kernel["OperandType"], **options)
 
 
 def _tensors(kernel: Kernel, problem: Conv, innermost: dict[str, int]) -> dict[str, Tensor]:
@@ -68,7 +68,7 @@ def _tensors(kernel: Kernel, problem: Conv, innermost: dict[str, int]) -> dict[s
     tensors = {}
     for role, shape in shapes.items():
         order = sorted(range(len(shape)), key=lambda axis: axis == innermost.get(role, 1))
-        tensors[role] = dense(role, kernel["Out" if role == problem.result else "Factor"], shape, order)
+        tensors[role] = dense(role, kernel["Out" if role == problem.result else "OperandType"], shape, order)
     if kernel["HAS_BIAS"]:
         tensors["bias"] = dense("bias", kernel["Bias"], (problem.filters,))
     if kernel["HAS_RESIDUAL"]:
@@ -77,7 +77,7 @@ def _tensors(kernel: Kernel, problem: Conv, innermost: dict[str, int]) -> dict[s
 
 
 def _forward(kernel: Kernel) -> tuple[Conv, Tensors]:
-    has_taps, has_positions = (kernel[name] is not Digits.plain for name in ("K_DIGITS", "M_DIGITS"))
+    has_taps, has_positions = (kernel[name] is not IndexOrder.plain for name in ("K_ORDER", "M_ORDER"))
     shape = {"has_taps": has_taps, "has_positions": has_positions, "padded": _has_padding(kernel, "A")}
     batch, window = _window(kernel["RANK"], kernel["TILE_M"] + 1, **shape)
     steps = kernel["STAGES"] // 2 + 1  # for each of two tiles
@@ -89,12 +89,12 @@ def _forward(kernel: Kernel) -> tuple[Conv, Tensors]:
 
 def _windows_are_a(kernel: Kernel) -> bool:
     """In a weight gradient. Windows of one tap without padding look like the other factor, and either will do."""
-    return kernel["PLANAR_B"] or kernel["M_DIGITS"] is not Digits.plain or _has_padding(kernel, "A")
+    return kernel["PLANAR_B"] or kernel["M_ORDER"] is not IndexOrder.plain or _has_padding(kernel, "A")
 
 
 def _weight_gradient(kernel: Kernel) -> tuple[Conv, Tensors]:
     (x, x_side), (y, y_side) = ("AM", "BN") if _windows_are_a(kernel) else ("BN", "AM")
-    has_taps, has_positions = (kernel[f"{side}_DIGITS"] is not Digits.plain for side in (x_side, "K"))
+    has_taps, has_positions = (kernel[f"{side}_ORDER"] is not IndexOrder.plain for side in (x_side, "K"))
     shape = {"has_taps": has_taps, "has_positions": has_positions, "padded": _has_padding(kernel, x)}
     batch, window = _window(kernel["RANK"], kernel["STAGES"] * kernel["TILE_K"] + 1, **shape)
     channels = _channels(kernel, x, ceil_div(kernel[f"TILE_{x_side}"], prod(taps(window))))
@@ -114,17 +114,17 @@ def _on_trial(kernel: Kernel, launch: Launch) -> Launch:
     return replace(launch, kernel=kernel, params={**launch.params, "on_trial": True})
 
 
-def miniature(kernel: Kernel, card: Card) -> Miniature:
+def miniature(kernel: Kernel, device: Device) -> Miniature:
     sums_pixels = kernel["B_OF_PIXELS"] or kernel["PLANAR_B"]
     problem, tensors = _weight_gradient(kernel) if sums_pixels else _forward(kernel)
-    card = replace(card, multiprocessors=1)  # so that one block takes tile after tile
+    device = replace(device, sm_count=1)  # so that one block takes tile after tile
     plan, factors = Plan("", ()), dict(tensors)
     if kernel["SPLIT"] or kernel["PLANAR_B"]:
         role = "y" if sums_pixels else "w"
-        plan, factors[role] = prepared(problem, tensors[role], role, card)
+        plan, factors[role] = prepared(problem, tensors[role], role, device)
     (c,) = contractions(problem, factors)
     c = _written_as(kernel, c.swapped if sums_pixels and _windows_are_a(kernel) else c)
-    engine = Pipeline(card, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
-    plan = plan.then(in_blocks(c, engine, card, fill_card=False))
+    engine = Pipeline(device, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
+    plan = plan.then(in_blocks(c, engine, device, fill_card=False))
     launches = tuple(_on_trial(kernel, launch) if launch.maps else launch for launch in plan.launches)
     return Miniature(problem, tensors, replace(plan, launches=launches))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuconv.geometry.window import Padding, Shape, round_up
-from gpuconv.gpu.common.matrix import Digits, Dimension, Matrix, Walk
+from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Walk
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 from gpuconv.gpu.tensor_map import Element, Positions, TensorMap
 
@@ -69,7 +69,7 @@ class Operand:
         channels, itemsize = self._channels.dimension, self.matrix.dtype.itemsize
         if self.along_k:
             return depth * itemsize
-        return line_bytes(channels, itemsize, exact=channels.order is not Digits.plain)
+        return line_bytes(channels, itemsize, exact=channels.order is not IndexOrder.plain)
 
     @property
     def _group_steps(self) -> tuple[int, int]:
@@ -107,8 +107,8 @@ class Operand:
         matrix, tensor, itemsize = self.matrix, self.matrix.tensor, element.itemsize
         channels, lines = self._channels.dimension, self._lines.dimension
         require(set(matrix.modes) <= {Padding.zeros})
-        require(self._channels.plain == 1 and channels.order is not Digits.plain_first)
-        require(lines.order is not (Digits.plain_last if self.of_pixels else Digits.plain_first))
+        require(self._channels.plain == 1 and channels.order is not IndexOrder.plain_first)
+        require(lines.order is not (IndexOrder.plain_last if self.of_pixels else IndexOrder.plain_first))
         group_channels, group_lines = self._group_steps
         require(matrix.groups == 1 or max(group_channels, group_lines) > 0)
         sizes = (

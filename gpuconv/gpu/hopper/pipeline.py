@@ -10,7 +10,7 @@ from gpuconv.gpu.common.blocking import PARTIAL_BYTES
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import Dimension
-from gpuconv.gpu.device import CLOCK, LAUNCH_SECONDS, Card
+from gpuconv.gpu.device import CLOCK, LAUNCH_SECONDS, Device
 from gpuconv.gpu.gemm.tiles import fewest_slots, sum_tile_bytes
 from gpuconv.gpu.hopper.operand import LINE_BYTES, Operand, line_bytes, planes, require
 from gpuconv.gpu.plan import Kernel, Launch
@@ -45,7 +45,7 @@ def span(tensor: Tensor) -> int:
 class Pipeline:
     """Implements `Engine`. Where floats are split, b's tensor must be followed by its high and its low parts."""
 
-    card: Card
+    device: Device
     problem: Conv
     m: int
     n: int
@@ -80,7 +80,7 @@ class Pipeline:
 
     @property
     def stages(self) -> int:
-        return min(_MOST_STAGES, (self.card.shared_bytes - self._shared_bytes(0)) // (self._stage_bytes + 16))
+        return min(_MOST_STAGES, (self.device.shared_bytes - self._shared_bytes(0)) // (self._stage_bytes + 16))
 
     @property
     def label(self) -> str:
@@ -96,13 +96,13 @@ class Pipeline:
         fewest = fewest_slots(c)
         if not fill_card:
             return ceil_div(c.k.size, fewest)
-        tiles, room, slot_bytes = self._tiles(c), self.card.multiprocessors, c.to.out.size * c.to.sum_type.itemsize
+        tiles, room, slot_bytes = self._tiles(c), self.device.sm_count, c.to.out.size * c.to.sum_type.itemsize
         most = min(c.k.size // (4 * self.k), PARTIAL_BYTES // slot_bytes)
         first_wave = ceil_div(fewest * tiles, room)
         filling = (min(most, waves * room // tiles) for waves in range(first_wave, first_wave + _MORE_WAVES))
 
         def seconds(slots: int) -> float:
-            adding_up = LAUNCH_SECONDS + slots * slot_bytes / self.card.bandwidth
+            adding_up = LAUNCH_SECONDS + slots * slot_bytes / self.device.bandwidth
             return self._seconds(c, slots, slots > 1) + adding_up * (slots > 1)
 
         return ceil_div(c.k.size, min([fewest, *(slots for slots in filling if slots > fewest)], key=seconds))
@@ -156,7 +156,7 @@ class Pipeline:
         }
         return Launch(
             replace(kernel, options=OPTIONS),
-            min(jobs, self.card.multiprocessors),
+            min(jobs, self.device.sm_count),
             128 * (1 + self._consumers),
             c.buffers(partials),
             params,
@@ -169,7 +169,7 @@ class Pipeline:
         steps = ceil_div(self._padded_k(c).size, self.k * slots)
         job = (steps * self._step_clocks + self._writing_clocks(c, to_partials)) / CLOCK
         written = c.to.written(slots, to_partials)
-        return _START_CLOCKS / CLOCK + self.card.seconds(self._tiles(c) * slots, job, c.operand_bytes + written)
+        return _START_CLOCKS / CLOCK + self.device.seconds(self._tiles(c) * slots, job, c.operand_bytes + written)
 
     @property
     def _step_clocks(self) -> float:
@@ -188,7 +188,7 @@ class Pipeline:
         return self.m * self.n * each + parts * latency
 
 
-def engines(c: Contraction, card: Card) -> Iterator[Pipeline]:
+def engines(c: Contraction, device: Device) -> Iterator[Pipeline]:
     """The tiles of the two widths that suit the layer best. They do not depend on batch or image size."""
     problem, line = c.to.problem, max(LINE_BYTES)
     if problem.direction is not Pass.backward_weight:
@@ -201,7 +201,7 @@ def engines(c: Contraction, card: Card) -> Iterator[Pipeline]:
     for n in widths:
         for m in tiles[n]:
             # Writing fewer columns at a time can leave room for one more stage.
-            wide, narrow = (Pipeline(card, problem, m, n, depth, min(n, write_n)) for write_n in (64, 32))
+            wide, narrow = (Pipeline(device, problem, m, n, depth, min(n, write_n)) for write_n in (64, 32))
             best = narrow if wide.stages < narrow.stages <= _FEWEST_STAGES + 1 else wide
             if best.stages >= _FEWEST_STAGES:
                 yield best

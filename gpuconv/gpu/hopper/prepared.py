@@ -7,7 +7,7 @@ from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.copy import copy
 from gpuconv.gpu.common.matrix import whole
-from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.hopper.pipeline import span, splits_floats
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, channels_last, dense, index_type
@@ -20,11 +20,11 @@ def _swapped(tensor: Tensor) -> Tensor:
     return replace(tensor, shape=shape, strides=strides)
 
 
-def _split(tensor: Tensor, card: Card) -> Launch:
+def _split(tensor: Tensor, device: Device) -> Launch:
     count = span(tensor)
     blocks = ceil_div(count, _VECTOR * _THREADS)
     kernel = Kernel.of("tf32x3_split", index_t=index_type(3 * count), THREADS=_THREADS)
-    seconds = card.seconds(blocks, 100 / CLOCK, 3 * tensor.nbytes)
+    seconds = device.seconds(blocks, 100 / CLOCK, 3 * tensor.nbytes)
     return Launch(kernel, blocks, _THREADS, (tensor.buffer,), {"count": count}, seconds)
 
 
@@ -39,10 +39,10 @@ def _summed_innermost(buffer: str, problem: Conv, b: Tensor) -> Tensor:
     return replace(made, strides=(made.strides[0], pitch, *made.strides[2:]))
 
 
-def prepared(problem: Conv, b: Tensor, role: str, card: Card) -> tuple[Plan, Tensor]:
+def prepared(problem: Conv, b: Tensor, role: str, device: Device) -> tuple[Plan, Tensor]:
     """Where floats are split, the copy is followed by its parts, and so counts toward the scratch bound."""
     split = splits_floats(problem)
-    made = _summed_innermost(f"{'parts of' if split else 'relaid'} {role}", problem, b)
+    made = _summed_innermost(f"{'parts of' if split else 'repacked'} {role}", problem, b)
     source, target = (whole(_swapped(x) if problem.direction is Pass.backward_input else x) for x in (b, made))
-    launches = (copy(source, target, card), *[_split(made, card)] * split)
+    launches = (copy(source, target, device), *[_split(made, device)] * split)
     return Plan(f", {made.buffer}", launches, {made.buffer: span(made) * made.dtype.itemsize * (1 + 2 * split)}), made

@@ -12,7 +12,7 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.common.matrix import SECTOR
-from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card
+from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device
 from gpuconv.gpu.gemm.tiles import (
     Multiplier,
     fewest_slots,
@@ -41,7 +41,7 @@ class _Schedule:
     patch: Patch
     m: int
     n: int
-    card: Card
+    device: Device
 
     @property
     def warps_n(self) -> int:
@@ -78,7 +78,7 @@ class _Schedule:
         tiles = prod(self.patch.tiles)
         if self.chunks > 1:
             return tiles
-        return min(tiles, max(1, self.card.multiprocessors * self.resident // (self.bundles.groups * self.tiles_n)))
+        return min(tiles, max(1, self.device.sm_count * self.resident // (self.bundles.groups * self.tiles_n)))
 
     @property
     def blocks(self) -> int:
@@ -98,7 +98,7 @@ class _Schedule:
 
     @property
     def resident(self) -> int:
-        return self.card.resident_blocks(_THREADS, self.shared_bytes, self.registers)
+        return self.device.occupancy(_THREADS, self.shared_bytes, self.registers)
 
     @cached_property
     def whole_vectors(self) -> bool:
@@ -123,7 +123,7 @@ class _Schedule:
 
     @cached_property
     def cost(self) -> TileCost:
-        card, patch = self.card, self.patch
+        device, patch = self.device, self.patch
         products = self.m * self.n * self.steps * 2 * patch.cell_elements
         weights = self.chunks * self.n * self.steps * 32
         warp_steps = self.steps * _THREADS // 32
@@ -132,7 +132,7 @@ class _Schedule:
         feeding = self.m * self.n * self.steps / 128 / 3  # clocks that issue the products and their reads
         rounding = products * rounding_clocks(patch.dtype, Multiplier.mma, warp_m, self.strip)
         limits = [
-            self.chunks * products * math_clocks(patch.dtype, Multiplier.mma, card),
+            self.chunks * products * math_clocks(patch.dtype, Multiplier.mma, device),
             self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
             + self.m * self.n / 12,
             self.chunks * (patch.instructions / 128 + feeding + rounding) + outputs / 128,
@@ -156,8 +156,8 @@ class _Schedule:
                 **shared,
                 RANK=len(patch.taps),
                 B=given.b.type,
-                Factor=dtype,
-                N_DIGITS=bundles.to.n.order,
+                OperandType=dtype,
+                N_ORDER=bundles.to.n.order,
                 STRIP=self.strip,
             ),
             ceil_div(threads, _THREADS),
@@ -172,7 +172,7 @@ class _Schedule:
                 "strips": self.tiles_n * self.warps_n,
                 "threads": threads,
             },
-            self.card.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 32 * threads),
+            self.device.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 32 * threads),
         )
 
     def _multiplying(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
@@ -193,7 +193,7 @@ class _Schedule:
                 UNITS=units,
                 CHUNKS=self.chunks,
                 RING=ring,
-                RESIDENT=65536 // (_THREADS * self.registers),
+                BLOCKS_PER_SM=65536 // (_THREADS * self.registers),
                 PADDED=spare_terms or self._members > 1,
             ),
             self.blocks,
@@ -213,7 +213,7 @@ class _Schedule:
                 "whole_vectors": self.whole_vectors,
                 "unit_offset": patch.unit_offsets(units),
             },
-            self.cost.seconds(self.card, self.blocks, self.walkers, 600, given.operand_bytes + bundles.to.traffic),
+            self.cost.seconds(self.device, self.blocks, self.walkers, 600, given.operand_bytes + bundles.to.traffic),
             self.shared_bytes,
         )
 
@@ -244,7 +244,7 @@ def _contractions(problem: Conv, tensors: Tensors) -> list[Contraction]:
     return [phase_contraction(problem, tensors, part) for part in product(*runs, [all_phases(last)])]
 
 
-def _schedule(given: Contraction, bundles: Contraction, card: Card, halved: bool) -> _Schedule | None:
+def _schedule(given: Contraction, bundles: Contraction, device: Device, halved: bool) -> _Schedule | None:
     """With the best shape for the usual tile, or for one with half its positions."""
     n = fitting(bundles.to.n.size, _ROWS)
     m = _ROWS[n]
@@ -257,17 +257,17 @@ def _schedule(given: Contraction, bundles: Contraction, card: Card, halved: bool
     if fewest_slots(given) > 1 or prod(patch.taps) > k_order.MOST_UNITS or (halved and m <= 128):
         return None
     m = 128 if halved else m
-    options = (_Schedule(given, bundles, tiled, m, n, card) for tiled in tilings(patch, m))
-    return min((x for x in options if x.shared_bytes <= card.shared_bytes), key=lambda x: x.cost.work, default=None)
+    options = (_Schedule(given, bundles, tiled, m, n, device) for tiled in tilings(patch, m))
+    return min((x for x in options if x.shared_bytes <= device.shared_bytes), key=lambda x: x.cost.work, default=None)
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
         return
     given = _contractions(problem, tensors)
     for wider, merged in enumerate(dict.fromkeys(k_order.bundled(problem, width) for width in (16, 32))):
         parts = list(zip(given, _contractions(merged, tensors)))
         for halved in (False, True):
-            found = [schedule.plan() for part in parts if (schedule := _schedule(*part, card, halved))]
+            found = [schedule.plan() for part in parts if (schedule := _schedule(*part, device, halved))]
             if len(found) == len(parts):
                 yield replace(found[0].then(*found[1:]), spare=bool(wider) or halved)

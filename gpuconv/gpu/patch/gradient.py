@@ -11,7 +11,7 @@ from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.common.blocking import PARTIAL_BYTES
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.split_k import longest_chain, sum_partials
-from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Card, Unit
+from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device, Unit
 from gpuconv.gpu.gemm.tiles import fitting
 from gpuconv.gpu.patch import k_order
 from gpuconv.gpu.patch.layout import Patch, tilings
@@ -31,7 +31,7 @@ class _Schedule:
     x: Patch
     filters: int
     warps_u: int
-    card: Card
+    device: Device
 
     @cached_property
     def y(self) -> Patch:
@@ -64,7 +64,7 @@ class _Schedule:
 
     @cached_property
     def resident(self) -> int:
-        return self.card.resident_blocks(_THREADS, self.shared_bytes, self.registers)
+        return self.device.occupancy(_THREADS, self.shared_bytes, self.registers)
 
     @property
     def parts(self) -> int:
@@ -73,7 +73,7 @@ class _Schedule:
 
     def _seconds(self, walkers: int) -> float:
         moved = self.bundles.operand_bytes + walkers * self._slot_bytes
-        return self.cost.seconds(self.card, walkers * self.parts, walkers, 3000, moved)
+        return self.cost.seconds(self.device, walkers * self.parts, walkers, 3000, moved)
 
     @cached_property
     def _slot_shape(self) -> Shape:
@@ -86,10 +86,10 @@ class _Schedule:
     @cached_property
     def walkers(self) -> int:
         """Blocks that share out the tiles of one part: enough to fill some waves of the card."""
-        tiles, wave = prod(self.x.tiles), self.card.multiprocessors * self.resident
+        tiles, wave = prod(self.x.tiles), self.device.sm_count * self.resident
         most = PARTIAL_BYTES // self._slot_bytes
         counts = (min(tiles, max(1, min(most, waves * wave // self.parts))) for waves in range(1, 5))
-        return min(counts, key=lambda count: self._seconds(count) + count * self._slot_bytes / self.card.bandwidth)
+        return min(counts, key=lambda count: self._seconds(count) + count * self._slot_bytes / self.device.bandwidth)
 
     @property
     def blocks(self) -> int:
@@ -102,11 +102,11 @@ class _Schedule:
 
     @cached_property
     def cost(self) -> TileCost:
-        card, patches = self.card, (self.x, self.y)
+        device, patches = self.device, (self.x, self.y)
         steps = ceil_div(prod(self.x.tile), 16)
         products = steps * self.filters * self.units // 16
         limits = [
-            products * 2048 * CLOCK / card.multiply_adds(Unit.mma16),
+            products * 2048 * CLOCK / device.multiply_adds(Unit.mma16),
             steps * (2 * round_up(self.units, 2 * self.warps_u) + self.warps_u * self.filters / 4)
             + sum(p.cells * p.planes for p in patches) / 8,
             (sum(p.instructions for p in patches) + 480 * steps) / 128 + (products + steps * self.units) / 4,
@@ -126,7 +126,7 @@ class _Schedule:
             THREADS=_THREADS,
             RANK=len(x.taps),
             AXES=len(x.tile),
-            Factor=dtype,
+            OperandType=dtype,
             X=x.source,
             Y=y.source,
             X_LOADING=x.loading,
@@ -137,7 +137,7 @@ class _Schedule:
             UNITS=self.units,
             WARPS_U=self.warps_u,
             FLUSHES=flushes,
-            RESIDENT=1 if flushes else 65536 // (_THREADS * self.registers),
+            BLOCKS_PER_SM=1 if flushes else 65536 // (_THREADS * self.registers),
         )
         params = {
             "x": x.windows.params(),
@@ -162,7 +162,7 @@ class _Schedule:
         buffers = (x.windows.tensor.buffer, y.windows.tensor.buffer, partials.buffer)
         launches = (
             Launch(kernel, self.blocks, _THREADS, buffers, params, self._seconds(self.walkers), self.shared_bytes),
-            sum_partials(self.problem, partials, w, self.card),
+            sum_partials(self.problem, partials, w, self.device),
         )
         label = f"patch gradient {self.filters}x{x.depth}" + k_order.bundle_label(groups)
         return Plan(label, launches, {partials.buffer: partials.nbytes}, Algorithm.implicit_gemm)
@@ -183,13 +183,13 @@ def _fitted(bundles: Contraction) -> tuple[Patch, int, int] | None:
     return (patch, filters, _WARPS) if filters // 4 * ceil_div(units, _WARPS) <= _SUM_REGISTERS else None
 
 
-def plans(problem: Conv, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if problem.dtype.itemsize != 2:  # only 16-bit matrices can be read transposed
         return
     (bundles,) = contractions(k_order.bundled(problem, 16), tensors)
     if fit := _fitted(bundles):
         patch, filters, warps_u = fit
-        options = [_Schedule(problem, bundles, tiled, filters, warps_u, card) for tiled in tilings(patch, _POSITIONS)]
-        options = [x for x in options if x.shared_bytes <= card.shared_bytes and x.partials.nbytes <= PARTIAL_BYTES]
+        options = [_Schedule(problem, bundles, tiled, filters, warps_u, device) for tiled in tilings(patch, _POSITIONS)]
+        options = [x for x in options if x.shared_bytes <= device.shared_bytes and x.partials.nbytes <= PARTIAL_BYTES]
         if options:
             yield min(options, key=lambda option: option.cost.work).plan(tensors["w"])

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from gpuconv.geometry.window import ceil_div
-from gpuconv.gpu.device import CLOCK, Card, overlapped
+from gpuconv.gpu.device import CLOCK, Device, overlapped
 from gpuconv.gpu.patch.layout import Patch
 
 
@@ -20,8 +20,8 @@ class TileCost(NamedTuple):
         """For comparing tile shapes, whatever the batch."""
         return prod(self.patch.tiles) * (overlapped(self.limits) + self.waiting / self.resident) * self.patch.conflicts
 
-    def seconds(self, card: Card, blocks: int, walkers: int, setup_clocks: int, memory_bytes: float) -> float:
+    def seconds(self, device: Device, blocks: int, walkers: int, setup_clocks: int, memory_bytes: float) -> float:
         """`walkers` blocks share out the tiles."""
-        busy, sharing = overlapped(self.limits), min(self.resident, ceil_div(blocks, card.multiprocessors))
+        busy, sharing = overlapped(self.limits), min(self.resident, ceil_div(blocks, device.sm_count))
         walk = ceil_div(prod(self.patch.tiles), walkers) * max(busy, (busy + self.waiting) / sharing)
-        return card.seconds(blocks, (walk + setup_clocks / sharing) / CLOCK, memory_bytes)
+        return device.seconds(blocks, (walk + setup_clocks / sharing) / CLOCK, memory_bytes)

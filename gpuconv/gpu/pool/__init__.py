@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Unpool
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.pool import general, global_pool, sliding, unpool
 from gpuconv.gpu.tensor import Tensors
@@ -12,16 +12,16 @@ from gpuconv.gpu.tensor import Tensors
 _WORTH_COMPILING = 1 << 15  # elements; below this the launch is all the time, and one kernel serves every window
 
 
-def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if isinstance(problem, Unpool):
-        yield unpool.plan(problem, tensors, card)
+        yield unpool.plan(problem, tensors, device)
         return
-    yield general.pool(problem, tensors, card)
+    yield general.pool(problem, tensors, device)
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
-        for plan in (*sliding.plans(problem, tensors, card), *global_pool.plans(problem, tensors, card)):
+        for plan in (*sliding.plans(problem, tensors, device), *global_pool.plans(problem, tensors, device)):
             yield replace(plan, spare=True) if tiny else plan
 
 
-def col2im_plans(problem: Columns, tensors: Tensors, card: Card) -> Iterator[Plan]:
-    yield general.col2im(problem, tensors, card)
+def col2im_plans(problem: Columns, tensors: Tensors, device: Device) -> Iterator[Plan]:
+    yield general.col2im(problem, tensors, device)

@@ -11,7 +11,7 @@ from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import FLOAT32, accumulator
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape, ceil_div
-from gpuconv.gpu.device import CLOCK, MOST_BLOCKS, Card
+from gpuconv.gpu.device import CLOCK, MOST_BLOCKS, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows, counted_cells
 from gpuconv.gpu.tensor import Tensor, index_type
@@ -51,25 +51,25 @@ class Gather:
     tap_steps: Shape = ()  # of the source
 
     def launches(
-        self, card: Card, outputs: Box, sources: Box | None = None, nth: int = 0, boxes: int = 1
+        self, device: Device, outputs: Box, sources: Box | None = None, nth: int = 0, boxes: int = 1
     ) -> list[Launch]:
         """Reduces a spatial box of the source, the `nth` of several. After the last, partial results are merged."""
         sources = sources or everything(self.source.shape[2:])
         terms = [w.most_positions if self.backward else w.most_cells for w in self.windows]
-        lanes, parts = self._share(card, count(outputs), prod(terms), terms[-1])
+        lanes, parts = self._share(device, count(outputs), prod(terms), terms[-1])
         parts = max(1, min(parts, MOST_PARTIALS // (count(outputs) * boxes)))
         if parts * boxes == 1:
-            return [self._launch(card, outputs, sources, terms, lanes)]
-        found = [self._launch(card, outputs, sources, terms, lanes, parts=parts, first_part=nth * parts)]
+            return [self._launch(device, outputs, sources, terms, lanes)]
+        found = [self._launch(device, outputs, sources, terms, lanes, parts=parts, first_part=nth * parts)]
         if nth == boxes - 1:
-            found.append(self.merge(card, outputs, parts * boxes))
+            found.append(self.merge(device, outputs, parts * boxes))
         return found
 
-    def merge(self, card: Card, outputs: Box, parts: int) -> Launch:
+    def merge(self, device: Device, outputs: Box, parts: int) -> Launch:
         """Joins each output's partial results, which are in the launch's last buffer."""
         lanes = min(power_below(parts // 4), THREADS // self._beside)
         sources = everything(self.source.shape[2:])
-        return self._launch(card, outputs, sources, [1] * len(self.windows), lanes, merged_parts=parts)
+        return self._launch(device, outputs, sources, [1] * len(self.windows), lanes, merged_parts=parts)
 
     @property
     def _selects(self) -> bool:
@@ -83,9 +83,9 @@ class Gather:
     def _beside(self) -> int:
         return min(power_below(self.source.shape[1]), 32) if self._channels_inner else 1
 
-    def _share(self, card: Card, outputs: int, terms: int, row_terms: int) -> tuple[int, int]:
+    def _share(self, device: Device, outputs: int, terms: int, row_terms: int) -> tuple[int, int]:
         """Threads in one block, and blocks, for each output."""
-        filling = card.multiprocessors * 2048 // outputs
+        filling = device.sm_count * 2048 // outputs
         # Adjacent outputs of wide windows read far apart, so let adjacent threads read along one window.
         along = 1 if self.backward or self._channels_inner else min(row_terms, self.windows[-1].axis.stride, 32)
         workers = min(max(filling, along, terms // _MOST_TERMS), terms // _FEWEST_TERMS)
@@ -116,7 +116,7 @@ class Gather:
 
     def _launch(
         self,
-        card: Card,
+        device: Device,
         outputs: Box,
         sources: Box,
         terms: Sequence[int],
@@ -172,7 +172,7 @@ class Gather:
             THREADS,
             (*(tensor.buffer if tensor else None for tensor in tensors.values()), partials),
             params,
-            card.seconds(blocks, cycles / CLOCK, moved),
+            device.seconds(blocks, cycles / CLOCK, moved),
             THREADS * _PARTIAL_BYTES if lanes > 1 else 0,
         )
 

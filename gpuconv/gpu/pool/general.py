@@ -8,7 +8,7 @@ from gpuconv.geometry.boxes import Box, boxes, dense_strides
 from gpuconv.geometry.dtypes import INT64
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction
 from gpuconv.geometry.window import positions, taps
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows, windows_of
 from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, count, everything
@@ -18,19 +18,19 @@ from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 MOST_WINNERS = SCRATCH_BYTES // 2 // INT64.itemsize
 
 
-def pool(problem: Pool | AdaptivePool, tensors: Tensors, card: Card) -> Plan:
+def pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan:
     windows = windows_of(problem)
     tensors = {role: with_rank(tensor, len(windows)) for role, tensor in tensors.items()}
     if problem.backward and problem.reduction is Reduction.max:
-        return _max_gradient(windows, tensors, card)
+        return _max_gradient(windows, tensors, device)
     source, result = (tensors[role] for role in (("dy", "dx") if problem.backward else ("x", "y")))
     gather = Gather(problem.reduction, problem.backward, windows, source, result, tensors.get("indices"))
     if isinstance(problem, Pool):
         gather = replace(gather, count_padding=problem.count_padding, divisor=problem.divisor)
-    return as_plan(gather.launches(card, everything(result.shape)))
+    return as_plan(gather.launches(device, everything(result.shape)))
 
 
-def col2im(problem: Columns, tensors: Tensors, card: Card) -> Plan:
+def col2im(problem: Columns, tensors: Tensors, device: Device) -> Plan:
     windows = windows_of(Pool(Reduction.avg, True, problem.batch, problem.channels, problem.window))
     window, order = tuple(w.axis for w in windows), range(len(windows))
     columns, x = tensors["columns"], with_rank(tensors["x"], len(windows))
@@ -42,10 +42,10 @@ def col2im(problem: Columns, tensors: Tensors, card: Card) -> Plan:
     )
     tap_steps = dense_strides(taps(window), order, row_step)
     gather = Gather(Reduction.avg, True, windows, source, x, divisor=1, tap_steps=tap_steps)
-    return as_plan(gather.launches(card, everything(x.shape)))
+    return as_plan(gather.launches(device, everything(x.shape)))
 
 
-def _max_gradient(windows: Sequence[Windows], tensors: Tensors, card: Card) -> Plan:
+def _max_gradient(windows: Sequence[Windows], tensors: Tensors, device: Device) -> Plan:
     """Finds each window's winner once, in scratch, and then lets each cell look for itself among the winners."""
     x, dy, dx = tensors["x"], tensors["dy"], tensors["dx"]
     launches: list[Launch] = []
@@ -56,9 +56,9 @@ def _max_gradient(windows: Sequence[Windows], tensors: Tensors, card: Card) -> P
             winners = _winners(box, dx.channels_innermost)
             most = max(most, count(box))
             if count(box):
-                launches += Gather(Reduction.max, False, windows, x, None, winners).launches(card, box)
+                launches += Gather(Reduction.max, False, windows, x, None, winners).launches(device, box)
             gather = Gather(Reduction.max, True, windows, dy, dx, winners)
-            launches += gather.launches(card, cells, group, nth, len(groups))
+            launches += gather.launches(device, cells, group, nth, len(groups))
     return as_plan(launches, winners=most * INT64.itemsize)
 
 

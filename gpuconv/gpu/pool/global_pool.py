@@ -7,7 +7,7 @@ from math import prod
 from gpuconv.geometry.dtypes import INT64, accumulator, is_inexact
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import ceil_div
-from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import windows_of
 from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, everything, power_below
@@ -21,7 +21,7 @@ _DEPTH = 4  # accesses that a thread has under way
 _FEWEST_TERMS, _MOST_TERMS = 8, 64  # chunks that one thread takes from a part; more would add to rounding errors
 
 
-def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if not all(axis.taps == axis.size == axis.covered and not axis.before for axis in problem.window):
         return
     if any(axis.positions > 1 for axis in problem.window):
@@ -34,15 +34,15 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
     if not all(image.dtype == dtype and _is_chunked(image) for image in images):
         return
     if not problem.backward:
-        for label, launches in _Image(problem, tensors["x"], card).reductions(tensors["y"], tensors.get("indices")):
+        for label, launches in _Image(problem, tensors["x"], device).reductions(tensors["y"], tensors.get("indices")):
             yield as_plan(launches, label)
         return
-    spread = _Image(problem, tensors["dx"], card).spread(tensors["dy"])
+    spread = _Image(problem, tensors["dx"], device).spread(tensors["dy"])
     winners = dense("winners", INT64, pooled[0].shape)
     if problem.reduction is Reduction.avg:
         yield Plan("pool whole, spread", (spread,))
     elif winners.size <= MOST_WINNERS:
-        for label, launches in _Image(problem, tensors["x"], card).reductions(None, winners):
+        for label, launches in _Image(problem, tensors["x"], device).reductions(None, winners):
             yield as_plan([*launches, spread], label, winners=winners.nbytes)
 
 
@@ -64,7 +64,7 @@ class _Image:
 
     problem: Pool
     tensor: Tensor
-    card: Card
+    device: Device
 
     @property
     def _cells(self) -> int:
@@ -92,7 +92,7 @@ class _Image:
         terms, planes = self._terms(self._cells), prod(self.tensor.shape[:2])
         for lanes in {min(power_below(2 * terms - 1), most) for most in ((32, 8) if self._planar else (16, 4))}:
             fewest, most = ceil_div(terms, lanes * _MOST_TERMS), terms // (lanes * _FEWEST_TERMS)
-            filling = min(self.card.multiprocessors * 2048 // (self._outputs * lanes), most)
+            filling = min(self.device.sm_count * 2048 // (self._outputs * lanes), most)
             for cells in {ceil_div(self._cells, parts) for parts in (fewest, max(fewest, filling))}:
                 label, parts = f"pool whole, {lanes} lanes, parts of {cells}", ceil_div(self._cells, cells)
                 if parts == 1:
@@ -126,7 +126,7 @@ class _Image:
         y, indices = (with_rank(tensor, len(windows)) if tensor else None for tensor in (y, indices))
         x = with_rank(self.tensor, len(windows))
         gather = Gather(self.problem.reduction, False, windows, x, y, indices, divisor=self.problem.divisor)
-        return gather.merge(self.card, everything((*x.shape[:2], *[1] * len(windows))), parts)
+        return gather.merge(self.device, everything((*x.shape[:2], *[1] * len(windows))), parts)
 
     def _launch(
         self,
@@ -150,7 +150,7 @@ class _Image:
         }
         blocks, divisor = ceil_div(threads, _THREADS), self.problem.divisor or self._cells
         busy = instructions * _THREADS / INSTRUCTIONS_PER_CLOCK / CLOCK
-        seconds = self.card.seconds(blocks, busy, image.nbytes * (1 + 1 / self._cells)) + turns * LOAD_SECONDS
+        seconds = self.device.seconds(blocks, busy, image.nbytes * (1 + 1 / self._cells)) + turns * LOAD_SECONDS
         units = max(self.problem.channels // _chunk(image), 1)
         sizes = {"cells": self._cells, "units": units, "count": divisor, "reciprocal": 1 / divisor}
         return Launch(Kernel.of(name, **constants | more), blocks, _THREADS, buffers, sizes | params, seconds)

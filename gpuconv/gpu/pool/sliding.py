@@ -8,7 +8,7 @@ from typing import Any
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape, ceil_div, taps
-from gpuconv.gpu.device import CLOCK, Card
+from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.layouts import by_planes, is_packed
 from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS, Streaming, Strip, streaming
@@ -21,7 +21,7 @@ _SMALLEST_TILE_BYTES = 8 << 10
 _BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
 
 
-def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
+def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
     work = streaming(problem, tensors)
     if not work:
         return
@@ -31,14 +31,14 @@ def plans(problem: Pool, tensors: Tensors, card: Card) -> Iterator[Plan]:
     rows = work.whole[2]
     for strip in direct:
         heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
-        for plan in sorted((_direct(strip, height, card) for height in heights), key=lambda plan: plan.seconds)[:2]:
+        for plan in sorted((_direct(strip, height, device) for height in heights), key=lambda plan: plan.seconds)[:2]:
             yield replace(plan, spare=strip is not direct[0])
     # A small problem gets small tiles, so that every multiprocessor has several.
-    share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * card.multiprocessors), _SMALLEST_TILE_BYTES)
-    sizes = sorted({min(size, share, card.shared_bytes) for size in _TILE_BYTES})
+    share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * device.sm_count), _SMALLEST_TILE_BYTES)
+    sizes = sorted({min(size, share, device.shared_bytes) for size in _TILE_BYTES})
     for warp in map(best_warp, staged):
         for tile in {tile.steps: tile for size in sizes if (tile := largest_tile(warp, size))}.values():
-            yield _staged(tile, card)
+            yield _staged(tile, device)
 
 
 def _staged_strips(work: Streaming) -> list[Strip]:
@@ -82,7 +82,7 @@ def _inner_channels(strip: Strip) -> int:
     return next((n for n in (8, 12, 10, 6, 4) if cells % n == 0), cells)
 
 
-def _direct(strip: Strip, height: int, card: Card) -> Plan:
+def _direct(strip: Strip, height: int, device: Device) -> Plan:
     work = strip.work
     batch, channels = work.tensors[work.roles[0]].shape[:2]
     strips = tuple(map(ceil_div, (batch, *work.whole[1:]), (1, 1, height, strip.wide)))
@@ -95,20 +95,20 @@ def _direct(strip: Strip, height: int, card: Card) -> Plan:
     cycles = sum(map(strip.accesses, work.tensors)) * max(spanned / 4, 2) * (1 + 64 / piece) / 32
     busy = _THREADS * max((100 + rows * strip.instructions) / INSTRUCTIONS_PER_CLOCK, rows * cycles) / CLOCK
     waiting = rows * LOAD_SECONDS
-    resident = card.resident_blocks(_THREADS, 0, strip.registers)
+    resident = device.occupancy(_THREADS, 0, strip.registers)
     moved = sum(tensor.nbytes for tensor in work.tensors.values()) * (1 + strip.lead_in / height / 2)
     written = strip.wide * work.reach[work.roles[2]][2].scale * size
     if inner == 1 and written > (WIDEST_ACCESS if strip.row_vectors else size):
         moved += work.tensors[work.roles[2]].nbytes / 2  # each write fills only part of its sectors
     # The last wave of blocks leaves part of the card idle.
-    idle = moved / card.bandwidth / 10 * min(1, resident * card.multiprocessors / blocks)
-    seconds = card.seconds(blocks, max(busy, waiting / resident), moved) + waiting / 2 + idle
+    idle = moved / device.bandwidth / 10 * min(1, resident * device.sm_count / blocks)
+    seconds = device.seconds(blocks, max(busy, waiting / resident), moved) + waiting / 2 + idle
     kind = "along rows" if strip.row_vectors else f"{strip.channels} channels"
     launch = _launch(strip, strips, height, None, blocks, _THREADS, seconds)
     return Plan(f"pool stream, {kind}, strips of {height}x{strip.wide}", (launch,))
 
 
-def _staged(tile: Tile, card: Card) -> Plan:
+def _staged(tile: Tile, device: Device) -> Plan:
     strip, rows = tile.warp.strip, tile.steps[2]
     blocks = prod(map(ceil_div, strip.work.whole, tile.steps))
     moved = blocks * sum(prod(tile.extents(role)) * t.dtype.itemsize for role, t in strip.work.tensors.items())
@@ -118,9 +118,9 @@ def _staged(tile: Tile, card: Card) -> Plan:
         warps, walked = prod(tile.warps(height)), height + strip.lead_in
         issuing = (32 * warps * (250 + walked * strip.instructions) + copying) / INSTRUCTIONS_PER_CLOCK
         banks = warps * walked * tile.warp.passes + tile.shared_bytes / 128
-        resident = card.resident_blocks(32 * warps, tile.shared_bytes, strip.registers) * warps
+        resident = device.occupancy(32 * warps, tile.shared_bytes, strip.registers) * warps
         busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / resident)
-        return card.seconds(blocks, busy / CLOCK, moved) + 2 * LOAD_SECONDS
+        return device.seconds(blocks, busy / CLOCK, moved) + 2 * LOAD_SECONDS
 
     height = min((ceil_div(rows, n + 1) for n in range(MOST_WARPS // prod(tile.warps(rows)))), key=seconds)
     warps = tile.warps(height)

@@ -8,7 +8,7 @@ import numpy as np
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import ceil_div
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import compiled_rank
 from gpuconv.gpu.pool.layouts import with_rank
@@ -24,7 +24,7 @@ def _planes(tensor: Tensor) -> dict[str, Any]:
     return {"offset": tensor.offset, "batch": batch, "channel": channel, "steps": steps, "sizes": tensor.shape[2:]}
 
 
-def plan(problem: Unpool, tensors: Tensors, card: Card) -> Plan:
+def plan(problem: Unpool, tensors: Tensors, device: Device) -> Plan:
     rank = compiled_rank(len(problem.sizes))
     y, indices, x = operands = [with_rank(tensors[role], rank) for role in _ROLES]
     index = index_type(*(max(tensor.reach, tensor.size) for tensor in operands))
@@ -40,6 +40,6 @@ def plan(problem: Unpool, tensors: Tensors, card: Card) -> Plan:
             threads = len(planes) * per_plane
             blocks = ceil_div(threads, THREADS)
             params = chunk | {"stage": stage, "threads": threads, "per_plane": per_plane}
-            seconds = card.seconds(blocks, 0, threads * (index.itemsize + x.dtype.itemsize))
+            seconds = device.seconds(blocks, 0, threads * (index.itemsize + x.dtype.itemsize))
             launches.append(Launch(kernel, blocks, THREADS, buffers, params, seconds))
     return Plan("unpool", tuple(launches), {"owners": min(x.size, MOST_OWNERS) * index.itemsize})

@@ -14,7 +14,7 @@ import numpy as np
 from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime.protocol import Lender, LoadedKernel
 from gpuconv.gpu.runtime.source import source
@@ -73,12 +73,12 @@ def _is_capturing(stream: Any) -> bool:
 
 
 @lru_cache(maxsize=64)
-def card_of(index: int) -> Card:
+def device_of(index: int) -> Device:
     found = cupy.cuda.runtime.getDeviceProperties(index)
-    return Card(
+    return Device(
         name=found["name"].decode(),
         arch=10 * found["major"] + found["minor"],
-        multiprocessors=found["multiProcessorCount"],
+        sm_count=found["multiProcessorCount"],
         shared_bytes=max(found["sharedMemPerBlockOptin"], found["sharedMemPerBlock"]),
         memory_bytes=found["totalGlobalMem"],
         nvrtc=tuple(cupy.cuda.nvrtc.getVersion()),
@@ -97,8 +97,8 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
 
-class CupyDevice:
-    """Implements `Device`."""
+class CupyRuntime:
+    """Implements `Runtime`."""
 
     array_type: type = cupy.ndarray
 
@@ -146,8 +146,8 @@ class CupyDevice:
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def card(self) -> Card:
-        return card_of(self.current())
+    def device(self) -> Device:
+        return device_of(self.current())
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return cupy.ndarray(shape, dtype)
@@ -204,7 +204,7 @@ class CupyDevice:
         raw = _compile(kernel, self.current())
         if shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN:
             # The card's limit rather than this launch's need, which another launch of the kernel may exceed.
-            raw.max_dynamic_shared_size_bytes = self.card().shared_bytes
+            raw.max_dynamic_shared_size_bytes = self.device().shared_bytes
         return raw
 
     def tensor_map(self, wanted: TensorMap, address: int) -> np.void:

@@ -9,8 +9,8 @@ from importlib import metadata
 import cupy
 from numpy.lib import NumpyVersion
 
-from gpuconv.gpu.device import Card
-from gpuconv.gpu.runtime.cupy_runtime import OUTDATED, card_of
+from gpuconv.gpu.device import Device
+from gpuconv.gpu.runtime.cupy_runtime import OUTDATED, device_of
 
 _OLDEST_ARCH = 53  # the first with float16 comparisons
 _OLDEST_OF_CUDA_13 = (7, 5)
@@ -34,7 +34,7 @@ def _back_to_cuda_12() -> str:
 
 def _needs_cuda_12() -> bool:
     cards = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
-    oldest = min((card["major"], card["minor"]) for card in cards)
+    oldest = min((device["major"], device["minor"]) for device in cards)
     return _major(cupy.cuda.runtime.driverGetVersion()) < 13 or oldest < _OLDEST_OF_CUDA_13
 
 
@@ -61,16 +61,16 @@ def _driver_obstacle() -> str | None:
     return None
 
 
-def _card_obstacle(card: Card) -> str | None:
-    version, driver = card.nvrtc[0], _major(cupy.cuda.runtime.driverGetVersion())
+def _card_obstacle(device: Device) -> str | None:
+    version, driver = device.nvrtc[0], _major(cupy.cuda.runtime.driverGetVersion())
     supported = cupy.cuda.nvrtc.getSupportedArchs()
-    which = f"{card.name} is sm_{card.arch}"
-    if card.arch < _OLDEST_ARCH:
+    which = f"{device.name} is sm_{device.arch}"
+    if device.arch < _OLDEST_ARCH:
         return f"{which}, and the kernels need sm_{_OLDEST_ARCH} or later"
-    if card.arch < min(supported):
+    if device.arch < min(supported):
         return f"{which}, which NVRTC {version} cannot compile for; {_back_to_cuda_12()}"
-    if card.arch not in supported:
-        return f"{which}, which NVRTC {version}.{card.nvrtc[1]} does not know; install gpuconv's cuda13 extra"
+    if device.arch not in supported:
+        return f"{which}, which NVRTC {version}.{device.nvrtc[1]} does not know; install gpuconv's cuda13 extra"
     if version > driver:  # within one major version, any driver loads any NVRTC's machine code
         return (
             f"a driver for CUDA {driver} cannot load what NVRTC {version} compiles; {_back_to_cuda_12()}, "
@@ -79,7 +79,7 @@ def _card_obstacle(card: Card) -> str | None:
     return None
 
 
-def _compiler_obstacle(cards: list[Card]) -> str | None:
+def _compiler_obstacle(cards: list[Device]) -> str | None:
     from cuda.pathfinder import find_nvidia_header_directory  # CuPy 13 does not install it
 
     obstacles = list(map(_card_obstacle, cards))
@@ -104,7 +104,7 @@ def obstacle() -> str | None:
     try:
         if _needs_cuda_12():
             _load_nvrtc_12()
-        return _compiler_obstacle(list(map(card_of, range(cupy.cuda.runtime.getDeviceCount()))))
+        return _compiler_obstacle(list(map(device_of, range(cupy.cuda.runtime.getDeviceCount()))))
     except (RuntimeError, OSError, ImportError) as error:
         cause = str(error).partition("\n")[0]
         return f"CuPy cannot run NVRTC, the CUDA compiler ({cause}); install gpuconv's cuda12 or cuda13 extra"

@@ -68,7 +68,7 @@ def _record(dtype: DType, value: Any) -> Any:
 
 
 def pack(kernel: Kernel, values: Mapping[str, Any]) -> np.void:
-    """A struct takes a mapping, and a `Divisor` an integer.
+    """A struct takes a mapping, and a `FastDivmod` an integer.
 
     The result is bare bytes: given fields, CuPy would have NumPy describe them all again on every launch.
     """

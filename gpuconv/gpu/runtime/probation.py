@@ -11,13 +11,13 @@ from collections.abc import Callable, Hashable
 from gpuconv.gpu import planner
 from gpuconv.gpu.hopper.miniature import miniature
 from gpuconv.gpu.plan import Kernel, Plan
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.runtime.trial import Trial
 
 
-def _fault(device: Device, kernel: Kernel) -> str | None:
-    problem, tensors, plan = miniature(kernel, device.card())
-    trial = Trial(device, tensors, [problem.result], planner.plain(problem, tensors, device.card()))
+def _fault(runtime: Runtime, kernel: Kernel) -> str | None:
+    problem, tensors, plan = miniature(kernel, runtime.device())
+    trial = Trial(runtime, tensors, [problem.result], planner.plain(problem, tensors, runtime.device()))
     run = trial.runner(plan)
     try:
         return None if trial.is_right(run) else "a kernel gave a wrong result on a small problem"
@@ -42,7 +42,7 @@ class Probation:
         if is_first:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
-    def admits(self, device: Device, call: Hashable, plan: Plan, *, checking: bool) -> bool:
+    def admits(self, runtime: Runtime, call: Hashable, plan: Plan, *, checking: bool) -> bool:
         """Whether `call` may run this plan. Without `checking`, an unchecked kernel is presumed right."""
         kernels = dict.fromkeys(launch.kernel for launch in plan.launches if launch.maps)
         if not kernels:
@@ -51,10 +51,10 @@ class Probation:
             for kernel in kernels:
                 if self._dropped or call in self._first_met_in_capture or kernel in self._passed or not checking:
                     continue
-                if device.capturing():
+                if runtime.capturing():
                     # A check has to wait for the GPU. The call keeps its other plan for good, and so its bits.
                     self._first_met_in_capture.add(call)
-                elif fault := _fault(device, kernel):
+                elif fault := _fault(runtime, kernel):
                     self.drop(fault)
                 else:
                     self._passed.add(kernel)

@@ -12,20 +12,20 @@ from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.runtime.params import pack
-from gpuconv.gpu.runtime.protocol import Device, LoadedKernel
+from gpuconv.gpu.runtime.protocol import LoadedKernel, Runtime
 
 _BYTE = np.dtype(np.uint8)
 _ADDRESSES_KEPT = 32  # for each tensor map; a memory pool hands out the same few again and again
 
 
-def load_kernels(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
+def load_kernels(runtime: Runtime, plan: Plan) -> dict[Kernel, LoadedKernel]:
     """Compiles a plan's kernels side by side, which NVRTC allows."""
-    index = device.current()
+    index = runtime.current()
     needs = {launch.kernel: launch.shared_bytes for launch in sorted(plan.launches, key=lambda x: x.shared_bytes)}
 
     def load(kernel: Kernel) -> LoadedKernel:
-        with device.using(index):
-            return device.load(kernel, needs[kernel])
+        with runtime.using(index):
+            return runtime.load(kernel, needs[kernel])
 
     if len(needs) < 2 or not main_thread().is_alive():  # once it has ended, executors refuse work
         return {kernel: load(kernel) for kernel in needs}
@@ -33,9 +33,9 @@ def load_kernels(device: Device, plan: Plan) -> dict[Kernel, LoadedKernel]:
         return dict(zip(needs, pool.map(load, needs)))
 
 
-def _with_maps(device: Device, kernel: LoadedKernel, launch: Launch) -> LoadedKernel:
+def _with_maps(runtime: Runtime, kernel: LoadedKernel, launch: Launch) -> LoadedKernel:
     """A tensor map holds its array's address, so each call needs its own."""
-    encoders = {wanted: lru_cache(_ADDRESSES_KEPT)(partial(device.tensor_map, wanted)) for wanted in launch.maps}
+    encoders = {wanted: lru_cache(_ADDRESSES_KEPT)(partial(runtime.tensor_map, wanted)) for wanted in launch.maps}
     sources = [(encoders[wanted], launch.buffers.index(wanted.buffer)) for wanted in launch.maps]
 
     def run(grid: Shape, block: Shape, args: tuple[Any, ...], *, shared_mem: int) -> None:
@@ -45,15 +45,15 @@ def _with_maps(device: Device, kernel: LoadedKernel, launch: Launch) -> LoadedKe
 
 
 class Program:
-    def __init__(self, device: Device, plan: Plan, roles: Sequence[str | None]) -> None:
+    def __init__(self, runtime: Runtime, plan: Plan, roles: Sequence[str | None]) -> None:
         """`roles` names the arrays that each call passes."""
-        loaded = load_kernels(device, plan)
+        loaded = load_kernels(runtime, plan)
         names = [*roles, *plan.scratch, None]
-        self._device = device
+        self._runtime = runtime
         self._scratch = [(size,) for size in plan.scratch.values()]
         self._steps = [
             (
-                _with_maps(device, loaded[launch.kernel], launch) if launch.maps else loaded[launch.kernel],
+                _with_maps(runtime, loaded[launch.kernel], launch) if launch.maps else loaded[launch.kernel],
                 (launch.blocks,),
                 (launch.threads,),
                 [names.index(name) for name in launch.buffers],
@@ -66,7 +66,7 @@ class Program:
     def __call__(self, *arrays: Array) -> None:
         buffers = [*arrays]
         for shape in self._scratch:
-            buffers.append(self._device.transient(shape, _BYTE))
+            buffers.append(self._runtime.transient(shape, _BYTE))
         buffers.append(None)
         for kernel, grid, block, slots, params, shared_bytes in self._steps:
             kernel(grid, block, (*map(buffers.__getitem__, slots), params), shared_mem=shared_bytes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.device import Card
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.tensor_map import TensorMap
 
@@ -19,7 +19,7 @@ class LoadedKernel(Protocol):
     def __call__(self, grid: Shape, block: Shape, args: tuple[Any, ...], *, shared_mem: int) -> None: ...
 
 
-class Device(Hashable, Protocol):
+class Runtime(Hashable, Protocol):
     """The GPUs of this process. Methods act on the current GPU and its current stream.
 
     Its arrays have `shape`, `strides`, `dtype`, `transpose`, `data.ptr` and `data.device_id`, as CuPy's do.
@@ -44,7 +44,7 @@ class Device(Hashable, Protocol):
     def synchronize(self) -> None:
         """Waits for the current stream."""
 
-    def card(self) -> Card: ...
+    def device(self) -> Device: ...
 
     def empty(self, shape: Shape, dtype: DType) -> Array: ...
 

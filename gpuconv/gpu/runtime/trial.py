@@ -12,7 +12,7 @@ from gpuconv.geometry.dtypes import INT64, Array, DType, is_bfloat16
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.runtime.program import Program
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors
 
 _PERIOD = 65537  # a prime, so that no layout lines up with it
@@ -32,7 +32,7 @@ def _compared_as(dtype: DType) -> tuple[DType, float]:
     return np.finfo(dtype).dtype, 4 * float(np.finfo(dtype).eps)
 
 
-def agree(device: Device, found: Array, expected: Array) -> bool:
+def agree(runtime: Runtime, found: Array, expected: Array) -> bool:
     """For two arrays without gaps, of one size and dtype."""
     element, tolerance = _compared_as(found.dtype)
     count = found.nbytes // element.itemsize
@@ -40,9 +40,9 @@ def agree(device: Device, found: Array, expected: Array) -> bool:
     kernel = Kernel.of("compare", index_t=INT64, THREADS=_THREADS, T=element)
     params = {"count": count, "tolerance": tolerance}
     launch = Launch(kernel, blocks, _THREADS, ("found", "expected", "differs"), params, seconds=0)
-    differs = device.empty((blocks,), _BYTE)
-    Program(device, Plan("compare", (launch,)), launch.buffers)(found, expected, differs)
-    return not device.download(differs).any()
+    differs = runtime.empty((blocks,), _BYTE)
+    Program(runtime, Plan("compare", (launch,)), launch.buffers)(found, expected, differs)
+    return not runtime.download(differs).any()
 
 
 def _origin(tensor: Tensor) -> int:
@@ -52,8 +52,8 @@ def _origin(tensor: Tensor) -> int:
 
 
 class Trial:
-    def __init__(self, device: Device, tensors: Tensors, written: Sequence[str], plain: Plan) -> None:
-        self._device, self._tensors, self._written = device, tensors, written
+    def __init__(self, runtime: Runtime, tensors: Tensors, written: Sequence[str], plain: Plan) -> None:
+        self._runtime, self._tensors, self._written = runtime, tensors, written
         self._buffers = {role: self._made_up(role) for role in tensors}
         self.runner(plain)()
         self._expected = [self._buffers[role] for role in written]
@@ -62,7 +62,7 @@ class Trial:
     def _made_up(self, role: str) -> Array:
         """Memory for every element that the tensor can reach."""
         tensor = self._tensors[role]
-        buffer = self._device.empty((_origin(tensor) + tensor.reach + 1,), tensor.dtype)
+        buffer = self._runtime.empty((_origin(tensor) + tensor.reach + 1,), tensor.dtype)
         self._fill(buffer, role)
         return buffer
 
@@ -70,19 +70,19 @@ class Trial:
         """With small integers, which are the same every time for one role."""
         rng, filled = np.random.default_rng(list(self._tensors).index(role)), min(buffer.size, _PERIOD)
         values = rng.integers(0 if buffer.dtype.kind == "u" else -2, 3, filled).astype(buffer.dtype)
-        self._device.copy(buffer[:filled], self._device.upload(values))
+        self._runtime.copy(buffer[:filled], self._runtime.upload(values))
         while filled < buffer.size:
             rest = buffer[filled : 2 * filled]
-            self._device.copy(rest, buffer[: rest.size])
+            self._runtime.copy(rest, buffer[: rest.size])
             filled += rest.size
 
     def runner(self, plan: Plan) -> Callable[[], None]:
         pointers = [self._buffers[role][_origin(tensor) :] for role, tensor in self._tensors.items()]
-        return partial(Program(self._device, plan, list(self._tensors)), *pointers)
+        return partial(Program(self._runtime, plan, list(self._tensors)), *pointers)
 
     def is_right(self, run: Callable[[], None]) -> bool:
         for role in self._written:
             self._fill(self._buffers[role], role)
         run()
         pairs = zip(self._written, self._expected)
-        return all(agree(self._device, self._buffers[role], expected) for role, expected in pairs)
+        return all(agree(self._runtime, self._buffers[role], expected) for role, expected in pairs)

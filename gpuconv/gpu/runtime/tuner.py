@@ -15,7 +15,7 @@ from gpuconv.geometry.problems import Problem
 from gpuconv.gpu import planner
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.program import load_kernels
-from gpuconv.gpu.runtime.protocol import Device
+from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.runtime.source import source
 from gpuconv.gpu.runtime.trial import Trial
 from gpuconv.gpu.tensor import Tensors
@@ -29,10 +29,16 @@ def cache_folder() -> Path:
     return Path(base) / "gpuconv" / "tuning"
 
 
-def _entry(device: Device, problem: Problem, tensors: Tensors, contenders: Sequence[Plan]) -> Path:
+def _entry(runtime: Runtime, problem: Problem, tensors: Tensors, contenders: Sequence[Plan]) -> Path:
     """One file for each problem, card and version of the kernels, so that none goes stale and writers never meet."""
     kernels = dict.fromkeys(launch.kernel for plan in contenders for launch in plan.launches)
-    facts = (device.card(), problem, sorted(tensors.items()), [x.label for x in contenders], list(map(source, kernels)))
+    facts = (
+        runtime.device(),
+        problem,
+        sorted(tensors.items()),
+        [x.label for x in contenders],
+        list(map(source, kernels)),
+    )
     return cache_folder() / hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -49,7 +55,7 @@ def _repeat(run: Callable[[], None]) -> None:
         run()
 
 
-def _race(device: Device, trial: Trial, contenders: Sequence[Plan]) -> Plan | None:
+def _race(runtime: Runtime, trial: Trial, contenders: Sequence[Plan]) -> Plan | None:
     runs = {}
     for index, plan in enumerate(contenders):
         run = trial.runner(plan)
@@ -61,7 +67,7 @@ def _race(device: Device, trial: Trial, contenders: Sequence[Plan]) -> Plan | No
             )
     times: dict[int, list[float]] = {index: [] for index in runs}
     for _, (index, run) in product(range(_ROUNDS), runs.items()):
-        times[index].append(device.seconds(partial(_repeat, run)))
+        times[index].append(runtime.seconds(partial(_repeat, run)))
     return contenders[min(times, key=lambda index: median(times[index]))] if times else None
 
 
@@ -71,19 +77,21 @@ def shortlist(plans: Iterable[Plan]) -> list[Plan]:
     return [plan for plan in best if plan.seconds <= 4 * best[0].seconds]
 
 
-def fastest(device: Device, problem: Problem, tensors: Tensors, written: Sequence[str], plans: Iterable[Plan]) -> Plan:
+def fastest(
+    runtime: Runtime, problem: Problem, tensors: Tensors, written: Sequence[str], plans: Iterable[Plan]
+) -> Plan:
     """`plans` are sorted by estimate, and `written` names the results among `tensors`."""
     contenders = shortlist(plans)
     if len(contenders) == 1:
         return contenders[0]
-    entry = _entry(device, problem, tensors, contenders)
+    entry = _entry(runtime, problem, tensors, contenders)
     with suppress(OSError, ValueError, KeyError):
         return {plan.label: plan for plan in contenders}[entry.read_text()]
-    if device.capturing():
+    if runtime.capturing():
         raise RuntimeError("autotune() cannot time a new problem during graph capture; make the call once before")
-    plain = planner.plain(problem, tensors, device.card())
-    load_kernels(device, plain.then(*contenders))
-    winner = _race(device, Trial(device, tensors, written, plain), contenders)
+    plain = planner.plain(problem, tensors, runtime.device())
+    load_kernels(runtime, plain.then(*contenders))
+    winner = _race(runtime, Trial(runtime, tensors, written, plain), contenders)
     if winner is None:
         return plain
     _remember(entry, winner.label)
