@@ -12,7 +12,7 @@ Arrays from `gpu.put` can also go straight into gpuconv's functions. The virtual
 gives another.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -36,6 +36,7 @@ class Host:
         return array
 
     get = put
+    installed = nullcontext
 
     def call(self, function, *args, **kwargs):
         return function(*args, **{"backend": "cpu", **kwargs})
