@@ -14,6 +14,7 @@ from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.cpu.tiles.axes import tile_axis
 from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of, phase_stride
 from gpuconv.geometry.boxes import dense_strides, pieces
+from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
@@ -93,8 +94,8 @@ def _width(window: Window, columns: Shape, lanes: int, fmas: float) -> tuple[int
 
 
 @lru_cache(maxsize=256)
-def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient: bool, channels_last: bool) -> Blocking:
-    room, lanes = blocks.PRODUCT_BYTES // itemsize, CACHE_LINE // itemsize
+def blocking(weight: Shape, window: Window, batch: int, dtype: DType, gradient: bool, channels_last: bool) -> Blocking:
+    room, lanes = blocks.PRODUCT_BYTES // dtype.itemsize, CACHE_LINE // dtype.itemsize
     (all_groups, filters, channels), axis, later = weight[:3], window[0], prod(positions(window[1:]))
     stride, depth, count = phase_stride(axis), channels * prod(weight[4:]), ceil_div(axis.positions, _interleave(axis))
 
@@ -110,6 +111,8 @@ def blocking(weight: Shape, window: Window, batch: int, itemsize: int, gradient:
 
     # Bands. A sum may be twice as long as usual, unless BLAS would then have to pack the product.
     height = min(_band_height(axis, filters, images * later / lanes, gradient), count)
+    if gradient and filters == 1 and dtype.kind == "c":
+        height = 1  # small complex matrix products are slow, and this makes them matrix-vector products
     banded_size = height * filters * k(height)
     unpacked = ceil_div(banded_size * _GOOD_VECTORS * lanes, SMALL_PRODUCT)
     parts = max(ceil_div(k(1), 2 * MAX_SERIAL_K), min(unpacked, ceil_div(k(1), MAX_SERIAL_K)))

@@ -71,7 +71,7 @@ def _correlate_blocks(x: Operand, banded: np.ndarray, y: Output, block: Blocking
 
 
 def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
-    block = blocking(w.array.shape, window, len(y.array), y.dtype.itemsize, False, has_channels_last(x.array))
+    block = blocking(w.array.shape, window, len(y.array), y.dtype, False, has_channels_last(x.array))
     for groups in chunks(range(len(w.array)), block.banded_groups):
         key = (slice(None), *at(groups))
         inputs, outputs, banded = x.part(*key), y.part(*key), _banded(w.block(groups), block)

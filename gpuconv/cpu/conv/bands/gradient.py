@@ -65,7 +65,7 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, block: Blocking, a
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     shape = w.array.shape
-    block = blocking(shape, window, len(y.array), w.dtype.itemsize, True, has_channels_last(x.array))
+    block = blocking(shape, window, len(y.array), w.dtype, True, has_channels_last(x.array))
     for groups in at(*chunks(range(shape[0]), block.banded_groups)):
         target, grads, inputs = w.part(groups), y.part(slice(None), groups), x.part(slice(None), groups)
         total = scratch.zeros((len(target.array), shape[1], prod(shape[2:])), widened(w.dtype))
