@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Algorithm
+from gpuconv.gpu import cost
 from gpuconv.gpu.tensor_map import TensorMap
 
 SCRATCH_BYTES = 256 << 20  # for one call, apart from one repacked copy of an operand
@@ -51,9 +52,13 @@ class Launch:
     threads: int
     buffers: tuple[str | None, ...]
     params: Mapping[str, Any]
-    seconds: float  # an estimate, good only for ranking
+    work: cost.Work | float  # or seconds, from a family that does not count its work yet
     shared_bytes: int = 0
     maps: tuple[TensorMap, ...] = ()  # each of one of the `buffers`
+
+    @property
+    def seconds(self) -> float:
+        return cost.seconds(self.work) if isinstance(self.work, cost.Work) else self.work
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,12 +12,11 @@ from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.copy import copy
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import Matrix
-from gpuconv.gpu.common.split_k import split_k_reduce
+from gpuconv.gpu.common.split_k import PARTIAL_BYTES, split_k_reduce
 from gpuconv.gpu.device import MOST_BLOCKS, Device
 from gpuconv.gpu.plan import Launch, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
-PARTIAL_BYTES = 64 << 20
 COLUMN_BYTES = 96 << 20
 _SMALLEST_TILE = 16  # rows or columns that a block takes
 

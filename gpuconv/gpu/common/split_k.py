@@ -1,5 +1,6 @@
-"""How long one sum may be, and the launches of split_k_reduce.cu that add up the slots of a longer one."""
+"""Split-K: into how many slices a sum is cut, and the launches of split_k_reduce.cu that add them up."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from gpuconv.geometry.dtypes import FLOAT32, DType
@@ -7,11 +8,14 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import Matrix, whole
+from gpuconv.gpu.cost import Work, seconds
 from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type
 
+PARTIAL_BYTES = 64 << 20  # of scratch, for the slices' partial sums
 _THREADS = 256
+_MOST_WAVES = 4  # beyond those that the fewest slices take
 
 
 def longest_chain(dtype: DType, on_tensor_cores: bool) -> int:
@@ -21,6 +25,28 @@ def longest_chain(dtype: DType, on_tensor_cores: bool) -> int:
         return 16384
     # n additions lose about 0.3 * sqrt(n) roundings, and the bounds allow 33. A complex term is two additions.
     return 4608 // (2 if dtype.kind == "c" else 1)
+
+
+def slice_count(work: Callable[[int], Work], *, steps: int, chain: int, slice_bytes: int) -> int:
+    """The number of split-K slices that finishes soonest, among those that fill whole waves of blocks.
+
+    `work(n)` describes the launch with n slices. K has `steps` indivisible steps, of which one slice may take `chain`
+    (see `longest_chain`). Each slice writes `slice_bytes`. Only the chain limit can take them past PARTIAL_BYTES.
+    """
+    fewest, most = ceil_div(steps, chain), min(steps, PARTIAL_BYTES // slice_bytes)
+    if most <= fewest:
+        return fewest
+    least_split = work(fewest)
+    device, occupancy, tiles = least_split.device, least_split.occupancy, ceil_div(least_split.blocks, fewest)
+    first_wave = ceil_div(least_split.blocks, device.sm_count * occupancy)
+    blocks_per_sm = {1, 2, occupancy // 2, *(occupancy * (first_wave + i) for i in range(_MOST_WAVES))}
+    counts = {fewest, *(max(fewest, min(most, blocks * device.sm_count // tiles)) for blocks in blocks_per_sm)}
+
+    def total_seconds(slices: int) -> float:
+        launch = least_split if slices == fewest else work(slices)
+        return seconds(launch) + slices * slice_bytes / device.bandwidth
+
+    return min(sorted(counts), key=total_seconds)
 
 
 def split_k_reduce(to: Destination, partials: Matrix, slots: int, slot_stride: int, device: Device) -> Launch:

@@ -1,0 +1,79 @@
+"""The one cost model: a family counts the work of a launch, and `seconds` prices it.
+
+Counts say what the kernel does, and carry no weights of their own. All weights are in `Rates`.
+"""
+
+from typing import NamedTuple
+
+from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.device import CLOCK, Device, Unit
+
+
+class Phase(NamedTuple):
+    """A stretch of one block's life whose work overlaps, such as a pipelined loop. Counts are for the whole block.
+
+    A block that loads, computes and stores in turn has three phases, however often it repeats them.
+    """
+
+    instructions: float = 0  # issued by warps, of every kind
+    multiply_adds: float = 0  # of single elements, on the launch's unit
+    wavefronts: float = 0  # passes through shared memory or the L1 cache: 128 bytes each, without bank conflicts
+    l2_bytes: float = 0  # to and from the L2 cache, in whole sectors
+    round_trips: float = 0  # to global memory, of which each waits for the one before
+
+    def times(self, count: float) -> "Phase":
+        return Phase(*(amount * count for amount in self))
+
+
+class Work(NamedTuple):
+    """What a launch does."""
+
+    device: Device
+    blocks: int
+    threads: int  # of a block
+    occupancy: int  # blocks that an SM runs at a time
+    dram_bytes: float  # of the whole launch
+    phases: tuple[Phase, ...] = ()
+    unit: Unit = Unit.fma32
+
+
+class Rates(NamedTuple):
+    """Clocks of one SM for one of each thing, unless said otherwise."""
+
+    launch: float = 3000
+    instruction: float = 0.28
+    lone_instruction: float = 2.5  # in one warp, which waits for its own results
+    wavefront: float = 1.05
+    l2_byte: float = 0.028
+    round_trip: float = 700
+    math: float = 1.05  # times what the unit's peak rate allows
+    dram: float = 1.07  # times what the peak bandwidth allows
+    overlap: float = 3  # work on several units takes the p-norm of its parts: 1 adds them, infinity takes the largest
+
+
+RATES = Rates()
+
+
+def seconds(work: Work, rates: Rates = RATES) -> float:
+    """The estimated device time, which is good only for ranking plans."""
+    device, p = work.device, rates.overlap
+    multiply_add = rates.math * CLOCK / device.multiply_adds(work.unit)
+    lone_instruction = rates.lone_instruction * 32 / work.threads
+
+    # One block takes `alone` clocks by itself, and keeps each of the SM's units busy for a part of them.
+    alone = issue = math = shared = l2 = 0.0
+    for instructions, multiply_adds, wavefronts, l2_bytes, round_trips in work.phases:
+        a, b = instructions * max(rates.instruction, lone_instruction), multiply_adds * multiply_add
+        c, d = wavefronts * rates.wavefront, l2_bytes * rates.l2_byte
+        alone += (a**p + b**p + c**p + d**p + (round_trips * rates.round_trip) ** p) ** (1 / p)
+        issue, math, shared, l2 = issue + instructions * rates.instruction, math + b, shared + c, l2 + d
+    busy = issue**p + math**p + shared**p + l2**p
+
+    def wave(blocks: int) -> float:
+        """Blocks that run together fill each other's gaps, until a unit is saturated."""
+        return (alone**p + (blocks**p - 1) * busy) ** (1 / p) if blocks else 0
+
+    waves, rest = divmod(ceil_div(work.blocks, device.sm_count), work.occupancy)
+    on_sm = waves * wave(work.occupancy) + wave(rest)
+    on_dram = rates.dram * work.dram_bytes / device.bandwidth * CLOCK
+    return (rates.launch + (on_sm**p + on_dram**p) ** (1 / p)) / CLOCK
