@@ -132,7 +132,7 @@ def _fused_call(
         if spec is not None and spec.dtype.kind == "c" and dtype.kind != "c":
             raise TypeError(f"{name} is {spec.dtype}, but the result is {dtype}; make x or weight complex")
     inputs = (
-        layout.operand(problem.factors[0]),
+        layout.operand(problem.operands[0]),
         weight,
         None if bias is None else in_order("bias", 1),
         None if residual is None else layout.operand("residual"),

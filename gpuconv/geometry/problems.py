@@ -67,7 +67,7 @@ class Conv:
     algorithm: Algorithm = Algorithm.auto
 
     @property
-    def factors(self) -> tuple[str, str]:
+    def operands(self) -> tuple[str, str]:
         return _ROLES[self.direction][:2]
 
     @property

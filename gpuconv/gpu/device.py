@@ -6,11 +6,11 @@ from enum import Enum, auto
 
 from gpuconv.geometry.window import ceil_div
 
-MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every card
+MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every device
 CLOCK = 1.7e9
 LAUNCH_SECONDS = 2.5e-6
 ROUND_TRIP = 700  # clocks, to memory and back
-CACHE_BYTES_PER_CLOCK = 32  # from the L2 cache into one multiprocessor
+CACHE_BYTES_PER_CLOCK = 32  # from the L2 cache into one SM
 
 
 class Unit(Enum):
@@ -21,7 +21,7 @@ class Unit(Enum):
     mma64 = auto()
 
 
-# Per multiprocessor and clock: multiply-adds in Unit's order, then bytes of device memory.
+# Per SM and clock: multiply-adds in Unit's order, then bytes of device memory.
 # From datasheets, with mma.sync at 62% of Hopper's peak. Not fitted to measurements.
 _RATES = {
     75: (64, 2, 0, 0, 0, 5.0),
@@ -59,20 +59,20 @@ class Device:
         return _RATES[max((arch for arch in _RATES if arch <= self.arch), default=75)]
 
     def multiply_adds(self, unit: Unit) -> float:
-        """Per second, on one multiprocessor."""
+        """Per second, on one SM."""
         return self._rates[unit.value - 1] * CLOCK
 
     @property
     def bandwidth(self) -> float:
-        """Bytes per second, for the whole card."""
+        """Bytes per second, for the whole device."""
         return self._rates[-1] * self.sm_count * CLOCK
 
     def occupancy(self, threads: int, shared_bytes: int, registers: int) -> int:
-        """Blocks that one multiprocessor runs at a time."""
+        """Blocks that one SM runs at a time."""
         by_memory = (self.shared_bytes + 1024) // (shared_bytes + 1024)
         return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
 
     def seconds(self, blocks: int, block_seconds: float, memory_bytes: float) -> float:
-        """A launch's estimated time, when each block keeps a multiprocessor busy for `block_seconds`."""
+        """A launch's estimated time, when each block keeps a SM busy for `block_seconds`."""
         busy, moving = ceil_div(blocks, self.sm_count) * block_seconds, memory_bytes / self.bandwidth
         return LAUNCH_SECONDS + max(busy, moving) + 0.15 * min(busy, moving)

@@ -26,7 +26,7 @@ def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Pla
 
 
 def _plans(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
-    """Those that the card can launch."""
+    """Those that the device can launch."""
     plans = [
         plan
         for plan in _offered(problem, tensors, device)
@@ -45,7 +45,7 @@ def candidates(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]
     return sorted(_plans(problem, tensors, device), key=_cost)
 
 
-def plain(problem: Problem, tensors: Tensors, device: Device) -> Plan:
+def reference(problem: Problem, tensors: Tensors, device: Device) -> Plan:
     """The plan that the others are checked against."""
     if isinstance(problem, Conv):
         problem = replace(problem, algorithm=Algorithm.direct)

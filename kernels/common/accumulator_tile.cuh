@@ -9,7 +9,7 @@ struct SuccessiveRows {
   INLINE index_t count() const { return dimension.size - first; }
 
   INLINE bool find(unsigned m, Index& row) const {
-    row = digits<M_ORDER>(first + m, dimension);
+    row = coordinates<M_ORDER>(first + m, dimension);
     return true;
   }
 };
@@ -66,7 +66,7 @@ struct AccumulatorTile {
       const int m = OUT_ALONG_N ? number / N : number % M, n = OUT_ALONG_N ? number % N : number / M;
       Index row;
       if (!is_finite(*at(m, n)) && m < rows.count() && n0 + n < columns.size && rows.find(m, row))
-        *at(m, n) = recompute(row, digits<N_ORDER>(n0 + n, columns));
+        *at(m, n) = recompute(row, coordinates<N_ORDER>(n0 + n, columns));
     }
   }
 

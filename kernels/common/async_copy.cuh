@@ -7,7 +7,7 @@ constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 template <int N, class T>
 INLINE void start_copy(T* shared, const T* global, bool real) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (N * sizeof(T) >= 4) ptx::copy_async<N * sizeof(T)>(shared, global, real);
+  if constexpr (N * sizeof(T) >= 4) ptx::cp_async<N * sizeof(T)>(shared, global, real);
   else
 #endif
     store(shared, real ? load<N>(global) : Vector<T, N>{});
@@ -15,7 +15,7 @@ INLINE void start_copy(T* shared, const T* global, bool real) {
 
 INLINE void end_copy_group() {
 #if __CUDA_ARCH__ >= 800
-  ptx::commit_copies();
+  ptx::cp_async_commit();
 #endif
 }
 
@@ -23,7 +23,7 @@ INLINE void end_copy_group() {
 template <int PENDING>
 INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
-  ptx::wait_for_copies<PENDING>();
+  ptx::cp_async_wait<PENDING>();
 #endif
   __syncthreads();
 }

@@ -1,25 +1,25 @@
 // sum[group, m, n] = the sum over k of A[group, m, k] B[group, n, k]: every pass of a convolution is one.
 #include "common/destination.cuh"
 
-// Slot s sums `slot_terms` values of k from s * slot_terms. With `to_partials` the sums go to scratch unfinished.
-struct Contraction { Destination to; Dimension k; View a, b; Partials partials; index_t slot_terms, to_partials; };
+// Slice s sums `slice_k` values of k from s * slice_k. With `to_partials` the sums go to scratch unfinished.
+struct Contraction { Destination to; Dimension k; MatrixMap a, b; Partials partials; index_t slice_k, to_partials; };
 
-// Which slot of which M x N tile a kernel's job is. Columns vary fastest.
+// Which slice of which M x N tile a kernel's job is. Columns vary fastest.
 template <int M, int N>
 struct TileJob {
-  index_t slot, group, m0, n0;
+  index_t slice, group, m0, n0;
 
-  INLINE TileJob(index_t number, const FastDivmod& tiles_m, const FastDivmod& tiles_n, const FastDivmod& groups) : slot(number) {
-    n0 = pop_coordinate(slot, tiles_n) * N, m0 = pop_coordinate(slot, tiles_m) * M;
-    group = pop_coordinate(slot, groups);
+  INLINE TileJob(index_t number, const FastDivmod& tiles_m, const FastDivmod& tiles_n, const FastDivmod& groups) : slice(number) {
+    n0 = pop_coordinate(slice, tiles_n) * N, m0 = pop_coordinate(slice, tiles_m) * M;
+    group = pop_coordinate(slice, groups);
   }
 };
 
 template <class To, class From>
-INLINE To factor(From x) { return convert<To>(convert<OperandType>(x)); }
+INLINE To as_operand(From x) { return convert<To>(convert<OperandType>(x)); }
 
 // One sum, term by term, in blocks so that rounding errors stay small.
-INLINE Acc plain_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
+INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
                      const Index& column, index_t k, index_t end) {
   constexpr index_t BLOCK = 128;
   const Place a_row = advance(origin(c.a, group), row, c.a.row), b_row = advance(origin(c.b, group), column, c.b.row);
@@ -28,14 +28,14 @@ INLINE Acc plain_sum(const A::Element* a, const B::Element* b, const Contraction
     const index_t block_end = least(end, k + BLOCK);
     Acc sum = {};
     while (k < block_end) {
-      const Index term = digits<K_ORDER>(k, c.k);
-      // Terms that differ only in the plain digit share their cells, and so their range check.
+      const Index term = coordinates<K_ORDER>(k, c.k);
+      // Terms that differ only in the plain coordinate share their cells, and so their range check.
       const index_t run = K_ORDER == IndexOrder::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);
       Place in_a = advance(a_row, term, c.a.column), in_b = advance(b_row, term, c.b.column);
       if (A::resolve(in_a, c.a) && B::resolve(in_b, c.b))
         for (index_t i = 0; i < run; i++)
-          sum = multiply_add(factor<Acc>(a[in_a.offset + i * c.a.column.plain]),
-                             conjugate_if<CONJUGATE>(factor<Acc>(b[in_b.offset + i * c.b.column.plain])), sum);
+          sum = multiply_add(as_operand<Acc>(a[in_a.offset + i * c.a.column.plain]),
+                             conjugate_if<CONJUGATE>(as_operand<Acc>(b[in_b.offset + i * c.b.column.plain])), sum);
       k += run;
     }
     total = add(total, sum);

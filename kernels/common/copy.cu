@@ -4,7 +4,7 @@
 #include "common/matrix.cuh"
 #include "common/vector.cuh"
 
-struct Params { Dimension m, n; View from, to; FastDivmod tiles_m, tiles_n; index_t from_vectors, to_vectors; };
+struct Params { Dimension m, n; MatrixMap from, to; FastDivmod tiles_m, tiles_n; index_t from_vectors, to_vectors; };
 
 using From = Source::Element;
 constexpr int PITCH = TILE_N + greatest<int>(1, 4 / sizeof(To));
@@ -24,7 +24,7 @@ INLINE void read_tile(To* tile, const From* from, const Params& p, index_t group
   // All loads are issued before the first is used.
   Vector<From, N> values[greatest(1, TILE_M * TILE_N / N / THREADS)] = {};
   each_vector<FROM_ALONG_N, N>([&](int step, int m, int n) {
-    Place place = place_of(p.from, group, digits<M_ORDER>(m0 + m, p.m), digits<N_ORDER>(n0 + n, p.n));
+    Place place = place_of(p.from, group, coordinates<M_ORDER>(m0 + m, p.m), coordinates<N_ORDER>(n0 + n, p.n));
     if (m0 + m < p.m.size && n0 + n < p.n.size && Source::resolve(place, p.from))
       values[step] = load<N>(from + place.offset);
   });
@@ -40,7 +40,7 @@ INLINE void write_tile(const To* tile, To* to, const Params& p, index_t group, i
     Vector<To, N> values;
     UNROLL for (int i = 0; i < N; i++) values[i] = tile[m * PITCH + n + i];
     if (m0 + m < p.m.size && n0 + n < p.n.size)
-      store(to + place_of(p.to, group, digits<M_ORDER>(m0 + m, p.m), digits<N_ORDER>(n0 + n, p.n)).offset, values);
+      store(to + place_of(p.to, group, coordinates<M_ORDER>(m0 + m, p.m), coordinates<N_ORDER>(n0 + n, p.n)).offset, values);
   });
 }
 

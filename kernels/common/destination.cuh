@@ -3,20 +3,20 @@
 #include "common/matrix.cuh"
 
 // The bias depends on the column alone.
-struct Destination { Dimension m, n; View out, residual, bias; };
+struct Destination { Dimension m, n; MatrixMap out, residual, bias; };
 
-// Sums over parts of a reduction wait in scratch, each at offset + slot, group, row and column times these.
-struct Partials { index_t offset, slot, group, row, column; };
+// Accumulators over parts of a reduction wait in scratch, each at offset + slice, group, row and column times these.
+struct Partials { index_t offset, slice, group, row, column; };
 
-INLINE index_t partial_offset(const Partials& partials, index_t slot, index_t group, index_t m, index_t n) {
-  return partials.offset + slot * partials.slot + group * partials.group + m * partials.row + n * partials.column;
+INLINE index_t partial_offset(const Partials& partials, index_t slice, index_t group, index_t m, index_t n) {
+  return partials.offset + slice * partials.slice + group * partials.group + m * partials.row + n * partials.column;
 }
 
 // The row and column of the element numbered `number`, counting along the result's memory; then its group.
-struct Cell { index_t m, n, rest; };
+struct ResultElement { index_t m, n, rest; };
 
-INLINE Cell cell_of(index_t number, const FastDivmod& rows, const FastDivmod& columns) {
-  Cell cell;
+INLINE ResultElement element_of(index_t number, const FastDivmod& rows, const FastDivmod& columns) {
+  ResultElement cell;
   if (OUT_ALONG_N) cell.n = pop_coordinate(number, columns);
   cell.m = pop_coordinate(number, rows);
   if (!OUT_ALONG_N) cell.n = pop_coordinate(number, columns);
@@ -32,23 +32,23 @@ struct Writer {
   index_t group;
 
   // Where one cell lies in each array, and whether it is inside the result.
-  struct Spot { bool real; index_t out, residual, bias; };
+  struct Offsets { bool real; index_t out, residual, bias; };
 
-  INLINE Spot spot_of(const Index& row, const Index& column) const {
+  INLINE Offsets offsets_of(const Index& row, const Index& column) const {
     Place place = place_of(to.out, group, row, column);
     return {OutMatrix::resolve(place, to.out), place.offset, place_of(to.residual, group, row, column).offset,
             advance(origin(to.bias, group), column, to.bias.column).offset};
   }
 
   INLINE Bias bias_of(const Index& column) const {
-    return gather_if<HAS_BIAS, 1>(bias + spot_of({}, column).bias, 0)[0];
+    return gather_if<HAS_BIAS, 1>(bias + offsets_of({}, column).bias, 0)[0];
   }
 
-  // Adds to the column's plain digit.
-  INLINE void move(Spot& spot, index_t channels) const {
-    spot.out += channels * to.out.column.plain;
-    spot.residual += channels * to.residual.column.plain;
-    spot.bias += channels * to.bias.column.plain;
+  // Adds to the column's plain coordinate.
+  INLINE void move(Offsets& offsets, index_t channels) const {
+    offsets.out += channels * to.out.column.plain;
+    offsets.residual += channels * to.residual.column.plain;
+    offsets.bias += channels * to.bias.column.plain;
   }
 
   // N cells that are adjacent in the result and in the residual, with what is added to their sums.
@@ -57,11 +57,11 @@ struct Writer {
 
   // With the first cell's bias for all.
   template <int N>
-  INLINE Run<N> run_from(const Spot& spot, bool wanted) const {
-    Run<N> run = {wanted && spot.real, out + spot.out};
+  INLINE Run<N> run_from(const Offsets& offsets, bool wanted) const {
+    Run<N> run = {wanted && offsets.real, out + offsets.out};
     if (run.real) {
-      run.added = load_if<HAS_RESIDUAL, N>(residual + spot.residual);
-      run.biases = gather_if<HAS_BIAS, N>(bias + spot.bias, 0);
+      run.added = load_if<HAS_RESIDUAL, N>(residual + offsets.residual);
+      run.biases = gather_if<HAS_BIAS, N>(bias + offsets.bias, 0);
     }
     return run;
   }
@@ -73,6 +73,6 @@ struct Writer {
   }
 
   INLINE void write(const Index& row, const Index& column, Acc sum) const {
-    write(run_from<1>(spot_of(row, column), true), {sum});
+    write(run_from<1>(offsets_of(row, column), true), {sum});
   }
 };

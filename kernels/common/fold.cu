@@ -24,9 +24,9 @@ struct Readers {
     const Padding mode = Padding(MODES[axis]);
     const index_t last = p.size[axis] - 1;
     if (mode == Padding::zeros || mode == Padding::replicate) {
-      const bool spreads = mode == Padding::replicate;
-      first[0] = spreads && cell == 0 ? p.first[axis] : greatest(cell, p.first[axis]);
-      const index_t end = spreads && cell == last ? p.end[axis] : least(cell + 1, p.end[axis]);
+      const bool replicates = mode == Padding::replicate;
+      first[0] = replicates && cell == 0 ? p.first[axis] : greatest(cell, p.first[axis]);
+      const index_t end = replicates && cell == last ? p.end[axis] : least(cell + 1, p.end[axis]);
       count[0] = greatest<index_t>(0, end - first[0]);
       return;
     }

@@ -11,11 +11,11 @@ INLINE index_t divide(index_t n, const FastDivmod& by) {
   return (high + uindex_t(n)) >> by.shift;
 }
 
-// Takes the lowest digit off n and returns it.
+// Takes the lowest coordinate off n and returns it.
 INLINE index_t pop_coordinate(index_t& n, const FastDivmod& base) {
-  const index_t rest = divide(n, base), digit = n - rest * base.value;
+  const index_t rest = divide(n, base), coordinate = n - rest * base.value;
   n = rest;
-  return digit;
+  return coordinate;
 }
 
 INLINE bool inside(index_t cell, index_t size) { return uindex_t(cell) < uindex_t(size); }

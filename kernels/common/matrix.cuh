@@ -1,21 +1,21 @@
-// Arrays seen as matrices. A row or column number is a plain digit (batch or channel) and RANK spatial digits
+// Arrays seen as matrices. A row or column number is a plain coordinate (batch or channel) and RANK spatial coordinates
 // (positions or taps). An element's offset, and its cell on each axis, is a row's part plus a column's part.
 #include "common/index.cuh"
 
 struct Dimension { index_t size; FastDivmod count, extent[RANK]; };
 
-// What one unit of each digit adds to the offset and to the cells.
+// What one unit of each coordinate adds to the offset and to the cells.
 struct Steps { index_t plain, stride[RANK], cell[RANK]; };
 
 // `offset` and `start` are those of element (0, 0); `size` and `stride` describe the array's spatial axes.
-struct View { index_t offset, group; Steps row, column; index_t start[RANK], size[RANK], stride[RANK]; };
+struct MatrixMap { index_t offset, group; Steps row, column; index_t start[RANK], size[RANK], stride[RANK]; };
 
 struct Index { index_t plain, spatial[RANK]; };
 
 struct Place { index_t offset, cell[RANK]; };
 
 template <IndexOrder ORDER>
-INLINE Index digits(index_t n, const Dimension& dimension) {
+INLINE Index coordinates(index_t n, const Dimension& dimension) {
   Index index = {};
   if constexpr (ORDER == IndexOrder::plain) {
     index.plain = n;
@@ -28,7 +28,7 @@ INLINE Index digits(index_t n, const Dimension& dimension) {
   return index;
 }
 
-INLINE Place origin(const View& view, index_t group) {
+INLINE Place origin(const MatrixMap& view, index_t group) {
   Place place;
   place.offset = view.offset + group * view.group;
   UNROLL for (int axis = 0; axis < RANK; axis++) place.cell[axis] = view.start[axis];
@@ -50,7 +50,7 @@ INLINE Place operator+(Place a, const Place& b) {
   return a;
 }
 
-INLINE Place place_of(const View& view, index_t group, const Index& row, const Index& column) {
+INLINE Place place_of(const MatrixMap& view, index_t group, const Index& row, const Index& column) {
   return advance(advance(origin(view, group), row, view.row), column, view.column);
 }
 
@@ -59,7 +59,7 @@ struct Matrix {
   using Element = T;
 
   // Whether `place` is an element rather than zero padding. Other padding moves it onto the element it repeats.
-  static INLINE bool resolve(Place& place, const View& view) {
+  static INLINE bool resolve(Place& place, const MatrixMap& view) {
     bool real = true;
     if constexpr (sizeof...(MODES) > 0) {
       int axis = 0;
@@ -69,7 +69,7 @@ struct Matrix {
   }
 
   template <Padding MODE>
-  static INLINE bool resolve_axis(Place& place, const View& view, int axis) {
+  static INLINE bool resolve_axis(Place& place, const MatrixMap& view, int axis) {
     const index_t cell = place.cell[axis];
     if constexpr (MODE == Padding::zeros) {
       return inside(cell, view.size[axis]);

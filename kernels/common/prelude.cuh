@@ -5,11 +5,11 @@ enum class Padding { zeros, reflect, symmetric, replicate, circular };
 enum class Activation { none, relu, relu6, gelu, silu };
 enum class Reduction { max, avg };
 
-// Where a matrix dimension's plain digit (batch or channel) stands among its spatial digits.
+// Where a matrix dimension's plain coordinate (batch or channel) stands among its spatial coordinates.
 enum class IndexOrder { plain, plain_first, plain_last };
 
 // Which unit multiplies a tile.
-enum class Multiplier { fma, mma, tf32x3 };
+enum class MathOp { fma, mma, tf32x3 };
 
 // How cells of 16 bytes reach a patch. A full gather is one whose channels fill every plane.
 enum class Loading { copy, full_gather, gather };

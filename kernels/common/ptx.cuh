@@ -123,7 +123,7 @@ __device__ inline unsigned float_to_tf32(float x) {
 
 // Copies BYTES (4, 8 or 16) to shared memory, or fills them with zeros and reads nothing if not `valid`.
 template <int BYTES>
-__device__ inline void copy_async(void* shared, const void* global, bool valid) {
+__device__ inline void cp_async(void* shared, const void* global, bool valid) {
   const unsigned address = __cvta_generic_to_shared(shared), bytes = valid ? BYTES : 0;
   if constexpr (BYTES == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
@@ -132,18 +132,18 @@ __device__ inline void copy_async(void* shared, const void* global, bool valid) 
                  : "memory");
 }
 
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Returns when at most PENDING of this thread's latest groups are incomplete.
 template <int PENDING>
-__device__ inline void wait_for_copies() {
+__device__ inline void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 // Lane 8i + r names the 16-byte row r of matrix i. Lane 4r + c receives word c of each matrix's row r or,
 // TRANSPOSED, the 16-bit elements [2c][r] and [2c + 1][r].
 template <bool TRANSPOSED>
-__device__ inline void load_matrices(unsigned (&m)[4], const void* shared) {
+__device__ inline void ldmatrix(unsigned (&m)[4], const void* shared) {
   const unsigned address = __cvta_generic_to_shared(shared);
   if constexpr (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -155,7 +155,7 @@ __device__ inline void load_matrices(unsigned (&m)[4], const void* shared) {
 
 // Two matrices; only lanes 0 to 15 name rows.
 template <bool TRANSPOSED>
-__device__ inline void load_matrices(unsigned (&m)[2], const void* shared) {
+__device__ inline void ldmatrix(unsigned (&m)[2], const void* shared) {
   const unsigned address = __cvta_generic_to_shared(shared);
   if constexpr (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"

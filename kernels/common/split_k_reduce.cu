@@ -1,12 +1,12 @@
-// result = epilogue(sum over slots of the partial sums), in a fixed order. With no slots it writes the
-// epilogue of zero. A block owns THREADS / team elements; the `team` threads of an element share its slots.
+// result = epilogue(sum over slices of the partial sums), in a fixed order. With no slices it writes the
+// epilogue of zero. A block owns THREADS / team elements; the `team` threads of an element share its slices.
 #include "common/destination.cuh"
 
 struct Params {
   Destination to;
-  View partials;
+  MatrixMap partials;
   FastDivmod rows, columns;
-  index_t slots, slot_stride, elements, team_bits;
+  index_t slices, slice_stride, elements, team_bits;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -16,16 +16,16 @@ split_k_reduce(const Acc* __restrict__ partials, Out* __restrict__ out, const Bi
   const int team = 1 << p.team_bits, width = THREADS >> p.team_bits;
   const int member = int(threadIdx.x << p.team_bits) / THREADS;
   const index_t element = index_t(blockIdx.x) * width + (threadIdx.x & (width - 1));
-  const auto [m, n, group] = cell_of(least(element, p.elements - 1), p.rows, p.columns);
-  const Index row = digits<M_ORDER>(m, p.to.m), column = digits<N_ORDER>(n, p.to.n);
+  const auto [m, n, group] = element_of(least(element, p.elements - 1), p.rows, p.columns);
+  const Index row = coordinates<M_ORDER>(m, p.to.m), column = coordinates<N_ORDER>(n, p.to.n);
   const index_t offset = place_of(p.partials, group, row, column).offset;
 
   Acc total = {};
-  for (index_t first = member; first < p.slots; first += BLOCK * team) {
+  for (index_t first = member; first < p.slices; first += BLOCK * team) {
     Acc sum = {};
-    const index_t end = least<index_t>(p.slots, first + BLOCK * team);
-    _Pragma("unroll 4") for (index_t slot = first; slot < end; slot += team)
-      sum = add(sum, partials[offset + slot * p.slot_stride]);
+    const index_t end = least<index_t>(p.slices, first + BLOCK * team);
+    _Pragma("unroll 4") for (index_t slice = first; slice < end; slice += team)
+      sum = add(sum, partials[offset + slice * p.slice_stride]);
     total = add(total, sum);
   }
 

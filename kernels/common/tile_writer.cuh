@@ -40,11 +40,11 @@ struct TileWriter {
 
   // For lines that differ only in their channel, by `channels` each time.
   template <int RUN>
-  INLINE void write_channels(Writer::Spot spot, index_t channels, unsigned minor, unsigned first, unsigned step,
+  INLINE void write_channels(Writer::Offsets offsets, index_t channels, unsigned minor, unsigned first, unsigned step,
                              unsigned lines) const {
     write_lines<RUN>(minor, first, step, lines, [&](unsigned, bool wanted) {
-      const auto run = writer.run_from<RUN>(spot, wanted);
-      writer.move(spot, channels);
+      const auto run = writer.run_from<RUN>(offsets, wanted);
+      writer.move(offsets, channels);
       return run;
     });
   }
@@ -55,20 +55,20 @@ struct TileWriter {
     each_run<RUN>(rows.count(), columns.size - n0, [&](unsigned minor, unsigned first, unsigned step, unsigned lines) {
       Index row;
       if constexpr (OUT_ALONG_N) {
-        const Index column = digits<N_ORDER>(n0 + minor, columns);
+        const Index column = coordinates<N_ORDER>(n0 + minor, columns);
         Vector<Bias, RUN> biases;
-        UNROLL for (int i = 0; i < RUN; i++) biases[i] = writer.bias_of(digits<N_ORDER>(n0 + minor + i, columns));
+        UNROLL for (int i = 0; i < RUN; i++) biases[i] = writer.bias_of(coordinates<N_ORDER>(n0 + minor + i, columns));
         write_lines<RUN>(minor, first, step, lines, [&](unsigned line, bool wanted) {
           wanted &= rows.find(line, row);
-          auto run = writer.run_from<RUN>(writer.spot_of(row, column), wanted);
+          auto run = writer.run_from<RUN>(writer.offsets_of(row, column), wanted);
           run.biases = biases;
           return run;
         });
       } else if (rows.find(minor, row)) {
-        const auto spot = [&](unsigned line) { return writer.spot_of(row, digits<N_ORDER>(n0 + line, columns)); };
-        const auto run = [&](unsigned line, bool wanted) { return writer.run_from<RUN>(spot(line), wanted); };
+        const auto offsets = [&](unsigned line) { return writer.offsets_of(row, coordinates<N_ORDER>(n0 + line, columns)); };
+        const auto run = [&](unsigned line, bool wanted) { return writer.run_from<RUN>(offsets(line), wanted); };
         if constexpr (N_ORDER != IndexOrder::plain) write_lines<RUN>(minor, first, step, lines, run);
-        else write_channels<RUN>(spot(first), step, minor, first, step, lines);
+        else write_channels<RUN>(offsets(first), step, minor, first, step, lines);
       }
     });
   }
@@ -84,8 +84,8 @@ struct TileWriter {
       const unsigned m = (cell >> paired) % M, phase = (cell >> paired) / M << paired | (cell & paired);
       Index row;
       if (index_t(m) >= rows.count() || !rows.find(m, row)) continue;
-      const Writer::Spot spot = writer.spot_of(row, digits<N_ORDER>(n0 + phase, columns));
-      write_channels<1>(spot, 1, m, phase, phases, lines);
+      const Writer::Offsets offsets = writer.offsets_of(row, coordinates<N_ORDER>(n0 + phase, columns));
+      write_channels<1>(offsets, 1, m, phase, phases, lines);
     }
   }
 
@@ -98,11 +98,11 @@ struct TileWriter {
   }
 
   // To the result or to scratch, as the contraction says. Lines in scratch are padded to whole vectors.
-  INLINE void write(Acc* partials, const Contraction& c, bool whole_vectors, index_t slot, index_t m0,
+  INLINE void write(Acc* partials, const Contraction& c, bool whole_vectors, index_t slice, index_t m0,
                     index_t n0) const {
     if (!c.to_partials) return write_result(SuccessiveRows{c.to.m, m0}, n0, whole_vectors);
     constexpr int RUN = 16 / sizeof(Acc);
-    const index_t corner = partial_offset(c.partials, slot, writer.group, m0, n0);
+    const index_t corner = partial_offset(c.partials, slice, writer.group, m0, n0);
     const index_t pitch = OUT_ALONG_N ? c.partials.row : c.partials.column;
     const index_t rows_left = c.to.m.size - m0, columns_left = c.to.n.size - n0;
     each_run<RUN>(rows_left, columns_left, [&](unsigned minor, unsigned line, unsigned step, unsigned lines) {

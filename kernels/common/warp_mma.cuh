@@ -1,7 +1,7 @@
 // A warp's M x N sums on the tensor cores.
 //
-// SPLIT keeps float32 accuracy: each factor is split into two TF32 parts, and three products replace one.
-// Tensor cores round toward zero, so the high products are added up outside them. A non-finite factor spoils
+// TF32X3 keeps float32 accuracy: each operand is split into two TF32 parts, and three products replace one.
+// Tensor cores round toward zero, so the high products are added up outside them. A non-finite operand spoils
 // sums that plain arithmetic would keep infinite, so the kernel must redo non-finite sums.
 #include "common/mma.cuh"
 #include "common/tf32x3.cuh"
@@ -20,24 +20,24 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
   const auto k_of = [](unsigned i) { return HALF * (ROWS_FIRST ? i / 2 : i % 2); };
   if constexpr (Tile::ALONG_K && sizeof(T) <= 4) {
     const int first = Tile::offset(warp_row + row_of(lane / 8) + lane % 8, warp_k + k_of(lane / 8));
-    ptx::load_matrices<false>(parts, tile.at(first, row0, k0));
+    ptx::ldmatrix<false>(parts, tile.at(first, row0, k0));
   } else if constexpr (is_half<T>) {
     const int first = Tile::offset(warp_row + row_of(lane / 8), warp_k + k_of(lane / 8) + lane % 8);
-    ptx::load_matrices<true>(parts, tile.at(first, row0, k0));
+    ptx::ldmatrix<true>(parts, tile.at(first, row0, k0));
   } else {
     const int first = Tile::offset(warp_row + lane / 4, warp_k + lane % 4);
     UNROLL for (int i = 0; i < 4; i++) parts[i] = bit_cast<Part<T>>(*tile.at(first, row0 + row_of(i), k0 + k_of(i)));
   }
 }
 
-template <class T, int M, int N, bool SPLIT>
+template <class T, int M, int N, bool TF32X3>
 struct WarpMma {
   static constexpr int STEP = MMA_DEPTH<T>;
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 
   unsigned m0, n0, warp_k = 0;  // where its part of a tile begins
   Acc sums[M / 16][N / 8][4] = {};
-  Acc corrections[SPLIT ? M / 16 : 1][SPLIT ? N / 8 : 1][4] = {};
+  Acc corrections[TF32X3 ? M / 16 : 1][TF32X3 ? N / 8 : 1][4] = {};
 
   template <class TileA, class TileB>
   INLINE void read(Fragments& into, TileA a, TileB b, int k0) const {
@@ -52,7 +52,7 @@ struct WarpMma {
     INLINE Operand(const Part<T>* parts) {
       UNROLL for (int i = 0; i < COUNT; i++) {
         high[i] = parts[i];
-        if constexpr (SPLIT) {
+        if constexpr (TF32X3) {
           high[i] = high_part(parts[i]);
           low[i] = low_part(parts[i]);
         } else if constexpr (same<T, float>) {
@@ -69,7 +69,7 @@ struct WarpMma {
       const Operand<4> a(parts_a[i]);
       UNROLL for (int j = 0; j < N / 8; j++) {
         const Operand<2> b(&parts_b[j / 2][j % 2 * 2]);
-        if constexpr (SPLIT) {
+        if constexpr (TF32X3) {
           float products[4] = {};
           mma<T>(products, a.high, b.high);
           mma<T>(corrections[i][j], a.low, b.high);
@@ -83,7 +83,7 @@ struct WarpMma {
   }
 
   INLINE Acc total(int i, int j, int e) const {
-    if constexpr (SPLIT) return multiply_add(corrections[i][j][e], 1 / SPLIT_SCALE, sums[i][j][e]);
+    if constexpr (TF32X3) return multiply_add(corrections[i][j][e], 1 / LOW_PART_SCALE, sums[i][j][e]);
     else return sums[i][j][e];
   }
 
@@ -95,8 +95,8 @@ struct WarpMma {
     return is_finite(zero);
   }
 
-  template <class Sums>
-  INLINE void store_accumulators(Sums tile) const {
+  template <class Accumulators>
+  INLINE void store_accumulators(Accumulators tile) const {
     const unsigned lane = threadIdx.x % 32;
     UNROLL for (int i = 0; i < M / 16; i++)
       UNROLL for (int j = 0; j < N / 8; j++)
@@ -106,6 +106,6 @@ struct WarpMma {
 };
 
 #else
-template <class T, int M, int N, bool SPLIT>
+template <class T, int M, int N, bool TF32X3>
 struct WarpMma;
 #endif

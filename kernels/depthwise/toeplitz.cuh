@@ -40,7 +40,7 @@ struct Toeplitz {
     UNROLL for (int step = 0; step < (N + DIAGONALS) / 2; step++) {
       UNROLL for (int m = 0; m < M; m++) {
         u32 cells[4];
-        ptx::load_matrices<false>(cells, rows[m] + 16 * step);
+        ptx::ldmatrix<false>(cells, rows[m] + 16 * step);
         UNROLL for (int n = greatest(0, 2 * step + 1 - DIAGONALS); n < least(N, 2 * step + 2); n++) {
           const u32 band[2] = {diagonals[2 * step - n + 1], diagonals[2 * step - n + 2]};
           mma<T>(reinterpret_cast<float(&)[4]>(sums[(m * N + n) * 4]), cells, band);

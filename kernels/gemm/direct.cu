@@ -1,5 +1,5 @@
 // A contraction the plain way: right for every problem, and the yardstick for the other schedules.
-// A thread owns one slot of one sum. Neighbouring threads own neighbouring elements of the result.
+// A thread owns one slice of one sum. Neighbouring threads own neighbouring elements of the result.
 #include "common/contraction.cuh"
 
 struct Params { Contraction c; FastDivmod rows, columns, groups; index_t threads; };
@@ -10,10 +10,10 @@ direct(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* 
   const index_t thread = index_t(blockIdx.x) * THREADS + threadIdx.x;
   if (thread >= p.threads) return;
   const Contraction& c = p.c;
-  auto [m, n, slot] = cell_of(thread, p.rows, p.columns);
-  const index_t group = pop_coordinate(slot, p.groups), first = slot * c.slot_terms;
-  const Index row = digits<M_ORDER>(m, c.to.m), column = digits<N_ORDER>(n, c.to.n);
-  const Acc sum = plain_sum(a, b, c, group, row, column, first, least(c.k.size, first + c.slot_terms));
-  if (c.to_partials) partials[partial_offset(c.partials, slot, group, m, n)] = sum;
+  auto [m, n, slice] = element_of(thread, p.rows, p.columns);
+  const index_t group = pop_coordinate(slice, p.groups), first = slice * c.slice_k;
+  const Index row = coordinates<M_ORDER>(m, c.to.m), column = coordinates<N_ORDER>(n, c.to.n);
+  const Acc sum = direct_sum(a, b, c, group, row, column, first, least(c.k.size, first + c.slice_k));
+  if (c.to_partials) partials[partial_offset(c.partials, slice, group, m, n)] = sum;
   else Writer{out, bias, residual, c.to, group}.write(row, column, sum);
 }

@@ -1,11 +1,11 @@
 // A contraction as a tiled matrix product. Reading windows in place makes it the implicit GEMM; reading a matrix
 // that copy.cu laid out makes it the GEMM of im2col.
 //
-// A block owns one slot of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the factors pass
+// A block owns one slice of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the operands pass
 // through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
 // at its last product: by then the tile is in registers, so the next fetch may overwrite it.
-// With WARPS_K above 1 the warps share out a tile's terms instead, so a small result fills the card in one launch.
-// With REDO, for split floats and banded factors, non-finite sums are recomputed term by term.
+// With WARPS_K above 1 the warps share out a tile's terms instead, so a small result fills the device in one launch.
+// With REDO_NON_FINITE, for split floats and banded operands, non-finite sums are recomputed term by term.
 #include "gemm/warp_fma.cuh"
 #include "common/warp_mma.cuh"
 #include "gemm/shared_tile.cuh"
@@ -15,7 +15,7 @@
 // `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
 struct Params { Contraction c; FastDivmod tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
 
-constexpr bool ON_TENSOR_CORES = MULTIPLIER != Multiplier::fma;
+constexpr bool ON_TENSOR_CORES = MATH_OP != MathOp::fma;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
 
 using Stored = Select<ON_TENSOR_CORES, OperandType, Acc>;
@@ -24,9 +24,9 @@ template <int ROWS, bool ALONG_K>
 using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
 using TileA = Tile<TILE_M, A_ALONG_K>;
 using TileB = Tile<TILE_N, B_ALONG_K>;
-using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, MULTIPLIER == Multiplier::tf32x3>,
+using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, MATH_OP == MathOp::tf32x3>,
                     WarpFma<TileA, TileB, WARP_M, WARP_N>>;
-using Sums = AccumulatorTile<TILE_M, TILE_N, THREADS>;
+using Accumulators = AccumulatorTile<TILE_M, TILE_N, THREADS>;
 
 // A stage goes by its offset in shared memory.
 INLINE TileA tile_a(int stage) { return {stage}; }
@@ -44,7 +44,7 @@ struct Job : TileJob<TILE_M, TILE_N> {
   index_t first, end;
 
   INLINE Job(index_t block, const Params& p) : TileJob(block, p.tiles_m, p.tiles_n, p.groups) {
-    first = slot * p.c.slot_terms, end = least(p.c.k.size, first + p.c.slot_terms);
+    first = slice * p.c.slice_k, end = least(p.c.k.size, first + p.c.slice_k);
   }
 };
 
@@ -61,15 +61,15 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
     load_a.fetch(tile_a(stage), c.k, k0, end);
     load_b.fetch(tile_b(stage), c.k, k0, end);
   };
-  const auto deposit = [&](int stage) {
-    load_a.deposit(tile_a(stage));
-    load_b.deposit(tile_b(stage));
+  const auto store_shared = [&](int stage) {
+    load_a.store_shared(tile_a(stage));
+    load_b.store_shared(tile_b(stage));
     end_copy_group();
   };
 
   ROLLED for (int stage = 0; stage < STAGES - 1; stage++) {
     fetch(stage * p.stage_bytes, first + stage * TILE_K);
-    deposit(stage * p.stage_bytes);
+    store_shared(stage * p.stage_bytes);
   }
   await_copies<STAGES - 2>();
 
@@ -78,7 +78,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   const unsigned share = threadIdx.x / 32 % WARPS_K, part = threadIdx.x / 32 / WARPS_K;
   Warp warp{part % WARPS_M * WARP_M, part / WARPS_M * WARP_N, share * (TILE_K / WARPS_K)};
   // The other multipliers have no registers to spare, and products long enough for another warp to hide a read.
-  constexpr bool READS_AHEAD = MULTIPLIER == Multiplier::mma;
+  constexpr bool READS_AHEAD = MATH_OP == MathOp::mma;
   Warp::Fragments fragments[2];
   warp.read(fragments[0], tile_a(0), tile_b(0), 0);
   const int last_stage = (STAGES - 1) * p.stage_bytes;
@@ -91,7 +91,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
     unrolled<STEPS>([&](int step) {
       if (!READS_AHEAD) multiply(step, k0);
       if (step == STEPS - 1) {
-        deposit(writing);
+        store_shared(writing);
         await_copies<STAGES - 2>();
         writing = reading;
         reading = reading == last_stage ? 0 : reading + p.stage_bytes;
@@ -102,17 +102,17 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   }
   await_copies<0>();
 
-  // Planar kernels have no registers to keep the job in, so they find it again by a route the compiler cannot follow.
+  // NCHW kernels have no registers to keep the job in, so they find it again by a route the compiler cannot follow.
   const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
   const index_t m0 = done.m0, n0 = done.n0;
-  const Sums sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
+  const Accumulators sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
   warp.store_accumulators(sums.later(share));
   if constexpr (WARPS_K > 1) sums.absorb<WARPS_K>();
-  if constexpr (REDO)
+  if constexpr (REDO_NON_FINITE)
     sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
-      return plain_sum(a, b, c, done.group, row, column, done.first, done.end);
+      return direct_sum(a, b, c, done.group, row, column, done.first, done.end);
     });
   __syncthreads();
   const TileWriter writer(sums, Writer{out, bias, residual, c.to, done.group});
-  writer.write(partials, c, p.whole_vectors, done.slot, m0, n0);
+  writer.write(partials, c, p.whole_vectors, done.slice, m0, n0);
 }

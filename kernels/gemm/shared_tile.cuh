@@ -1,6 +1,6 @@
-// A ROWS x DEPTH tile of one factor in shared memory. The tile owns its swizzle, so writers and readers agree.
+// A ROWS x DEPTH tile of one operand in shared memory. The tile owns its swizzle, so writers and readers agree.
 
-// Lines run along k or along the rows, as the factor does in global memory. Their 16-byte chunks are permuted so
+// Lines run along k or along the rows, as the operand does in global memory. Their 16-byte chunks are permuted so
 // that one chunk of 8 successive lines, or if PAIRED two chunks of 4 lines, fall in different banks.
 template <class T, int ROWS_, int DEPTH_, bool ALONG_K_, bool PAIRED>
 struct SharedTile {

@@ -1,4 +1,4 @@
-// Moves tiles of one factor from global to shared memory, VECTOR elements at a time.
+// Moves tiles of one operand from global to shared memory, VECTOR elements at a time.
 // A thread keeps the places of its rows, and adds each k's part to them.
 #include "common/async_copy.cuh"
 #include "common/contraction.cuh"
@@ -20,12 +20,12 @@ struct TileLoader {
   static constexpr int ROWS = greatest(1, Tile::ROWS / ROW_STEP), KS = greatest(1, Tile::DEPTH / K_STEP);
 
   const From* source;
-  const View& view;
+  const MatrixMap& view;
   unsigned first_row, first_k;
   Place rows[ROWS];
   Vector<From, VECTOR> waiting[ASYNC ? 1 : KS][ASYNC ? 1 : ROWS];
 
-  INLINE TileLoader(const From* source, const View& view, const Dimension& dimension, index_t group, index_t row0)
+  INLINE TileLoader(const From* source, const MatrixMap& view, const Dimension& dimension, index_t group, index_t row0)
       : source(source), view(view) {
     const unsigned minor = threadIdx.x % ACROSS * VECTOR, major = threadIdx.x / ACROSS;
     first_row = Tile::ALONG_K ? major : minor;
@@ -34,7 +34,7 @@ struct TileLoader {
     const index_t last = dimension.size - (Tile::ALONG_K ? 1 : VECTOR);
     UNROLL for (int r = 0; r < ROWS; r++) {
       const index_t row = least<index_t>(row0 + first_row + r * ROW_STEP, last);
-      rows[r] = advance(origin(view, group), digits<ROW_ORDER>(row, dimension), view.row);
+      rows[r] = advance(origin(view, group), coordinates<ROW_ORDER>(row, dimension), view.row);
     }
   }
 
@@ -47,7 +47,7 @@ struct TileLoader {
     if (idle()) return;
     UNROLL for (int i = 0; i < KS; i++) {
       const index_t k = k0 + first_k + i * K_STEP;
-      const Place column = advance(Place{}, digits<K_ORDER>(k, terms), view.column);
+      const Place column = advance(Place{}, coordinates<K_ORDER>(k, terms), view.column);
       UNROLL for (int r = 0; r < ROWS; r++) {
         Place place = rows[r] + column;
         const bool real = Source::resolve(place, view) & (k < end);
@@ -55,22 +55,22 @@ struct TileLoader {
           waiting[i][r] = {};
           if (real) waiting[i][r] = load<VECTOR>(source + place.offset);
         } else {
-          start_copy<VECTOR>(slot(tile, r, i), source + place.offset, real);
+          start_copy<VECTOR>(shared_at(tile, r, i), source + place.offset, real);
         }
       }
     }
   }
 
-  INLINE void deposit(Tile tile) {
+  INLINE void store_shared(Tile tile) {
     if constexpr (!ASYNC) {
       if (idle()) return;
       UNROLL for (int i = 0; i < KS; i++)
         UNROLL for (int r = 0; r < ROWS; r++)
-          store(slot(tile, r, i), convert_each<To>(convert_each<OperandType>(waiting[i][r])));
+          store(shared_at(tile, r, i), convert_each<To>(convert_each<OperandType>(waiting[i][r])));
     }
   }
 
-  INLINE To* slot(Tile tile, int r, int i) const {
+  INLINE To* shared_at(Tile tile, int r, int i) const {
     return tile.at(Tile::offset(first_row, first_k), r * ROW_STEP, i * K_STEP);
   }
 };

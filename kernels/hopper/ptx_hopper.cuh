@@ -1,4 +1,4 @@
-// The inline PTX that needs sm_90a: mbarriers, tensor copies (TMA) and warpgroup products (wgmma).
+// The inline PTX that needs sm_90a: mbarriers, TMA copies (TMA) and wgmmas (wgmma).
 #ifndef GPUCONV_PTX_HOPPER_CUH
 #define GPUCONV_PTX_HOPPER_CUH
 
@@ -16,7 +16,7 @@ __device__ inline void init_barrier(Barrier* barrier, unsigned arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
-// Lets tensor copies use the barriers that this thread has made. Other threads still need a __syncthreads.
+// Lets TMA copies use the barriers that this thread has made. Other threads still need a __syncthreads.
 __device__ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -66,15 +66,15 @@ __device__ inline void prefetch_map(const TensorMap* map) {
 // Copies the map's box that starts at `at`, innermost coordinate first. What lies outside the array reads as zero,
 // and counts toward the barrier's bytes all the same.
 template <int N>
-__device__ inline void load_box(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N]) {
+__device__ inline void tma_load_tile(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N]) {
   if constexpr (N == 3) GPUCONV_TENSOR_COPY("3d", "tile", "%3, %4, %5", "");
   else if constexpr (N == 4) GPUCONV_TENSOR_COPY("4d", "tile", "%3, %4, %5, %6", "", "r"(at[3]));
   else GPUCONV_TENSOR_COPY("5d", "tile", "%3, %4, %5, %6, %7", "", "r"(at[3]), "r"(at[4]));
 }
 
-// The im2col mode: walks the map's window positions from `at`, and copies the pixel `tap` cells on from each.
+// The im2col mode: both the map's window positions from `at`, and copies the pixel `tap` cells on from each.
 template <int N>
-__device__ inline void load_pixels(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N],
+__device__ inline void tma_load_im2col(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N],
                                    const unsigned short (&tap)[N - 2]) {
   if constexpr (N == 3) GPUCONV_TENSOR_COPY("3d", "im2col", "%3, %4, %5", ", {%6}", "h"(tap[0]));
   else if constexpr (N == 4)
@@ -98,13 +98,13 @@ __device__ inline void grow_registers() {
 }
 
 // Must come between any other use of a product's registers and the product.
-__device__ inline void fence_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-__device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Returns when at most PENDING of this warp's latest groups are incomplete.
 template <int PENDING>
-__device__ inline void wait_for_products() {
+__device__ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
@@ -114,7 +114,7 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
 
 // d (64 x N) = a (64 x K) b (N x K)' + (adding ? d : 0), where K is 32 bytes and a and b are descriptors.
 // In lane 4r + t of warp w, d[i] is [16w + r + 8 (i / 2 % 2)][8 (i / 4) + 2t + i % 2].
-// TF32 factors must run along k. Its `a` may be in registers, where each warp holds it as for mma_tf32.
+// TF32 operands must run along k. Its `a` may be in registers, where each warp holds it as for mma_tf32.
 
 #define GPUCONV_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define GPUCONV_TEN(T) \

@@ -1,4 +1,4 @@
-// ROWS x TILE_K elements of a factor in shared memory, as tensor copies write them and warpgroup products read them.
+// ROWS x TILE_K elements of an operand in shared memory, as TMA copies write them and wgmmas read them.
 //
 // A tile is made of lines: LINE_BYTES of adjacent channels of one pixel, or of one tap of one filter. If the
 // channels run along k, the tile is one box of ROWS lines; otherwise it is several boxes of TILE_K lines.
@@ -25,7 +25,7 @@ struct TmaTile {
   }
 
   // Starts the copy of the box whose first element is (row, term).
-  INLINE void load(int box, const ptx::TensorMap& map, const Mapping& mapping, const View& view, index_t group,
+  INLINE void load(int box, const ptx::TensorMap& map, const Mapping& mapping, const MatrixMap& view, index_t group,
                    const Index& row, const Index& term, ptx::Barrier* barrier) const {
     const Index &line = ALONG_K ? row : term, &channel = ALONG_K ? term : row;
     const Steps &line_steps = ALONG_K ? view.row : view.column, &channel_steps = ALONG_K ? view.column : view.row;
@@ -40,8 +40,8 @@ struct TmaTile {
       taps[RANK - 1 - axis] = tap - mapping.lowest[axis];
     }
     u8* const to = data + box * BOX_ROWS * ROW_BYTES;
-    if constexpr (OF_PIXELS) ptx::load_pixels(to, &map, barrier, at, taps);
-    else ptx::load_box(to, &map, barrier, at);
+    if constexpr (OF_PIXELS) ptx::tma_load_im2col(to, &map, barrier, at, taps);
+    else ptx::tma_load_tile(to, &map, barrier, at);
   }
 
   // Of the tile from `row`, a multiple of 64. Its fields count 16 bytes: the start, the distance between boxes and
@@ -66,7 +66,7 @@ struct TmaTile {
   INLINE void read(u32 (&parts)[4], unsigned row, int product) const {
     const unsigned lane = threadIdx.x % 32;
     if constexpr (ALONG_K) {
-      ptx::load_matrices<false>(parts, data + swizzled(row + lane % 16, 32 * product + lane / 16 * 16));
+      ptx::ldmatrix<false>(parts, data + swizzled(row + lane % 16, 32 * product + lane / 16 * 16));
     } else {
       // The upper lanes take their two terms in the other order, or they would share banks with the lower.
       const bool upper = lane >= 16;

@@ -1,6 +1,6 @@
-// A contraction as a pipeline of tensor copies and warpgroup products, for Hopper.
+// A contraction as a pipeline of TMA copies and wgmmas, for Hopper.
 //
-// A job is one slot of a TILE_M x TILE_N tile of sums, and a block takes every gridDim.x-th job. Its first warp
+// A job is one slice of a TILE_M x TILE_N tile of sums, and a block takes every gridDim.x-th job. Its first warp
 // fills a ring of stages, each lane one box. CONSUMERS warpgroups after the first multiply them, each its own rows.
 // Both sides count the same jobs and steps, and meet only at the ring's barriers. So the next job's stages load
 // while each warp writes its sums out, through a AccumulatorTile of its own.
@@ -9,32 +9,32 @@
 #include "hopper/warpgroup_mma.cuh"
 
 // `padded_k` is k with each tap's channels rounded up to whole steps; the copies fill the rest with zeros.
-// A slot has `slot_steps` steps, and the first `long_slots` have one more.
-// With PLANAR_B, b's map has the terms in runs of `b_run`, and each run follows the last as further groups would.
+// A slice has `slice_steps` steps, and the first `long_slices` have one more.
+// With B_NCHW, b's map has the terms in runs of `b_run`, and each run follows the last as further groups would.
 struct Params {
   Contraction c;
   Dimension padded_k;
   Mapping a, b;
   FastDivmod tiles_m, tiles_n, groups, b_run;
-  index_t jobs, slot_steps, long_slots, whole_vectors, on_trial;
+  index_t jobs, slice_steps, long_slices, whole_vectors, on_trial;
 };
 
-constexpr int THREADS = 128 * (1 + CONSUMERS), SLABS = TILE_M / CONSUMERS / 64;
+constexpr int THREADS = 128 * (1 + CONSUMERS), MMAS_M = TILE_M / CONSUMERS / 64;
 // Between them the warpgroups may have no more registers than the block starts with.
 constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32, CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : 160;
 
 using TileA = TmaTile<TILE_M, A_LINE_BYTES, A_ALONG_K, true>;
 using TileB = TmaTile<TILE_N, B_LINE_BYTES, B_ALONG_K, B_OF_PIXELS>;
-using Ring = StageRing<TileA::BYTES + (SPLIT ? 2 : 1) * TileB::BYTES, 4 * CONSUMERS>;
-using Sums = AccumulatorTile<16, WRITE_N, 32>;
-constexpr int SUMS_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Sums::PITCH * sizeof(Acc);
+using Ring = StageRing<TileA::BYTES + (TF32X3 ? 2 : 1) * TileB::BYTES, 4 * CONSUMERS>;
+using Accumulators = AccumulatorTile<16, WRITE_N, 32>;
+constexpr int ACCUMULATOR_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Accumulators::PITCH * sizeof(Acc);
 
 struct Job : TileJob<TILE_M, TILE_N> {
   index_t first, end;  // in padded terms
 
   INLINE Job(const Params& p, index_t number) : TileJob(number, p.tiles_m, p.tiles_n, p.groups) {
-    first = (slot * p.slot_steps + least(slot, p.long_slots)) * TILE_K;
-    end = first + (p.slot_steps + (slot < p.long_slots)) * TILE_K;
+    first = (slice * p.slice_steps + least(slice, p.long_slices)) * TILE_K;
+    end = first + (p.slice_steps + (slice < p.long_slices)) * TILE_K;
   }
 };
 
@@ -44,19 +44,19 @@ INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b,
   const int box = threadIdx.x;
   ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
     const Job job(p, number);
-    const Index m = digits<M_ORDER>(TileA::box_row(job.m0, box % TileA::BOXES, c.to.m.size), c.to.m);
-    const Index n = digits<N_ORDER>(TileB::box_row(job.n0, box % TileB::BOXES, c.to.n.size), c.to.n);
+    const Index m = coordinates<M_ORDER>(TileA::box_row(job.m0, box % TileA::BOXES, c.to.m.size), c.to.m);
+    const Index n = coordinates<N_ORDER>(TileB::box_row(job.n0, box % TileB::BOXES, c.to.n.size), c.to.n);
     ROLLED for (index_t k = job.first; k < job.end; k += TILE_K) {
-      const Index term = digits<K_ORDER>(k, p.padded_k);
+      const Index term = coordinates<K_ORDER>(k, p.padded_k);
       u8* const b_data = ring.data() + TileA::BYTES;
       ring.claim();
       if (box < TileA::BOXES) TileA{ring.data()}.load(box, a, p.a, c.a, job.group, m, term, ring.full());
       if (box < TileB::BOXES) {
         index_t run = k;
-        const Index b_term = PLANAR_B ? Index{pop_coordinate(run, p.b_run)} : term;
-        const index_t group = job.group + (PLANAR_B ? run * p.groups.value : 0);
+        const Index b_term = B_NCHW ? Index{pop_coordinate(run, p.b_run)} : term;
+        const index_t group = job.group + (B_NCHW ? run * p.groups.value : 0);
         TileB{b_data}.load(box, b, p.b, c.b, group, n, b_term, ring.full());
-        if (SPLIT) TileB{b_data + TileB::BYTES}.load(box, b_low, p.b, c.b, group, n, b_term, ring.full());
+        if (TF32X3) TileB{b_data + TileB::BYTES}.load(box, b_low, p.b, c.b, group, n, b_term, ring.full());
       }
       ring.next();
     }
@@ -86,28 +86,28 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
     if (warp == 0) produce(ring, a_map, b_map, b_low_map, p);
   } else {
     ptx::grow_registers<CONSUMER_REGISTERS>();
-    const unsigned first_row = (warp / 4 - 1) * SLABS * 64;
-    const Sums sums{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * SUMS_BYTES), threadIdx.x % 32};
-    WarpgroupMma<TileA, TileB, SLABS> multiplier;
+    const unsigned first_row = (warp / 4 - 1) * MMAS_M * 64;
+    const Accumulators sums{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * ACCUMULATOR_BYTES), threadIdx.x % 32};
+    WarpgroupMma<TileA, TileB, MMAS_M> warpgroup;
     ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
       const Job job(p, number);
-      multiplier.multiply(ring, first_row, (job.end - job.first) / TILE_K);
+      warpgroup.multiply(ring, first_row, (job.end - job.first) / TILE_K);
 
       constexpr int ACROSS = TILE_N / WRITE_N;
-      ROLLED for (int part = 0; part < SLABS * ACROSS; part++) {
+      ROLLED for (int part = 0; part < MMAS_M * ACROSS; part++) {
         const index_t m0 = job.m0 + first_row + part / ACROSS * 64 + warp % 4 * 16;
         const index_t n0 = job.n0 + part % ACROSS * WRITE_N;
         if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;
-        multiplier.store_accumulators<WRITE_N>(sums, part);
+        warpgroup.store_accumulators<WRITE_N>(sums, part);
         __syncwarp();
-        if constexpr (SPLIT) {
+        if constexpr (TF32X3) {
           sums.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
-            return plain_sum(a, b, c, job.group, row, column, unpadded(job.first, p), unpadded(job.end, p));
+            return direct_sum(a, b, c, job.group, row, column, unpadded(job.first, p), unpadded(job.end, p));
           });
           __syncwarp();
         }
         const TileWriter writer(sums, Writer{out, bias, residual, c.to, job.group});
-        writer.write(partials, c, p.whole_vectors, job.slot, m0, n0);
+        writer.write(partials, c, p.whole_vectors, job.slice, m0, n0);
         __syncwarp();
       }
     }

@@ -1,8 +1,8 @@
-// A warpgroup's sums: SLABS of 64 rows by TILE_N, from the stages of a ring that hold a TileA and then a TileB.
+// A warpgroup's sums: MMAS_M of 64 rows by TILE_N, from the stages of a ring that hold a TileA and then a TileB.
 //
-// With SPLIT a third tile follows, and the two hold the high and low parts of b (see tf32x3.cuh), while a is
+// With TF32X3 a third tile follows, and the two hold the high and low parts of b (see tf32x3.cuh), while a is
 // split in registers. Tensor cores round toward zero, so each stage's products are added up outside them.
-// A non-finite factor spoils sums that plain arithmetic would keep infinite, so the kernel must redo those.
+// A non-finite operand spoils sums that plain arithmetic would keep infinite, so the kernel must redo those.
 #include "hopper/tma_tile.cuh"
 #include "common/tf32x3.cuh"
 
@@ -14,45 +14,45 @@ INLINE void pin_each(T (&registers)[N]) {
   }
 }
 
-template <class TileA, class TileB, int SLABS>
+template <class TileA, class TileB, int MMAS_M>
 struct WarpgroupMma {
-  static constexpr int PRODUCTS = TileA::ROW_BYTES / 32, COUNT = TILE_N / 2;
+  static constexpr int MMAS_K = TileA::ROW_BYTES / 32, COUNT = TILE_N / 2;
 
-  float sums[SLABS][COUNT] = {};
+  float sums[MMAS_M][COUNT] = {};
 
   // Replaces the sums by those of the next `steps` stages, of which there must be some. `m0` is a row of TileA.
   template <class Ring>
   INLINE void multiply(Ring& ring, unsigned m0, int steps) {
-    if constexpr (SPLIT) multiply_parts(ring, m0, steps);
-    else if constexpr (!is_half<OperandType> && !TileA::ALONG_K) multiply_turned(ring, m0, steps);
-    else multiply_whole(ring, m0, steps);
+    if constexpr (TF32X3) multiply_tf32x3(ring, m0, steps);
+    else if constexpr (!is_half<OperandType> && !TileA::ALONG_K) multiply_transposed(ring, m0, steps);
+    else multiply_from_shared(ring, m0, steps);
   }
 
   // One stage's products are queued before the last one's are awaited, so the tensor cores never drain.
   template <class Ring>
-  INLINE void multiply_whole(Ring& ring, unsigned m0, int steps) {
+  INLINE void multiply_from_shared(Ring& ring, unsigned m0, int steps) {
     Ring previous = ring;
     pin_each(sums);
     ROLLED for (int step = 0; step < steps; step++) {
       const u64 a0 = TileA{ring.data()}.descriptor(m0), b0 = TileB{ring.data() + TileA::BYTES}.descriptor(0);
       ring.await();
-      ptx::fence_products();
-      UNROLL for (int k = 0; k < PRODUCTS; k++) {
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-          const u64 a = TileA::moved(a0, 64 * slab, k), b = TileB::moved(b0, 0, k);
+      ptx::wgmma_fence();
+      UNROLL for (int k = 0; k < MMAS_K; k++) {
+        UNROLL for (int m = 0; m < MMAS_M; m++) {
+          const u64 a = TileA::moved(a0, 64 * m, k), b = TileB::moved(b0, 0, k);
           const bool adding = k > 0 || step > 0;
-          if constexpr (same<OperandType, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
-          else if constexpr (is_half<OperandType>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(sums[slab], a, b, adding);
-          else ptx::wgmma_tf32(sums[slab], a, b, adding);
+          if constexpr (same<OperandType, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(sums[m], a, b, adding);
+          else if constexpr (is_half<OperandType>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(sums[m], a, b, adding);
+          else ptx::wgmma_tf32(sums[m], a, b, adding);
         }
       }
-      ptx::commit_products();
-      ptx::wait_for_products<1>();
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<1>();
       if (step > 0) previous.release();
       previous = ring;
       ring.next();
     }
-    ptx::wait_for_products<0>();
+    ptx::wgmma_wait<0>();
     pin_each(sums);
     previous.release();
   }
@@ -61,18 +61,18 @@ struct WarpgroupMma {
 
   // Products cannot transpose floats, so a passes through registers. Other warpgroups multiply meanwhile.
   template <class Ring>
-  INLINE void multiply_turned(Ring& ring, unsigned m0, int steps) {
+  INLINE void multiply_transposed(Ring& ring, unsigned m0, int steps) {
     ROLLED for (int step = 0; step < steps; step++) {
       const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
-      u32 a[PRODUCTS][SLABS][4];
+      u32 a[MMAS_K][MMAS_M][4];
       ring.await();
-      UNROLL for (int k = 0; k < PRODUCTS; k++)
-        UNROLL for (int slab = 0; slab < SLABS; slab++)
-          TileA{ring.data()}.read(a[k][slab], m0 + 64 * slab + warp_row(), k);
+      UNROLL for (int k = 0; k < MMAS_K; k++)
+        UNROLL for (int m = 0; m < MMAS_M; m++)
+          TileA{ring.data()}.read(a[k][m], m0 + 64 * m + warp_row(), k);
       pin_each(a);
-      complete_products(sums, [&](int k) {
-        UNROLL for (int slab = 0; slab < SLABS; slab++)
-          ptx::wgmma_tf32(sums[slab], a[k][slab], TileB::moved(b, 0, k), k > 0 || step > 0);
+      run_wgmmas(sums, [&](int k) {
+        UNROLL for (int m = 0; m < MMAS_M; m++)
+          ptx::wgmma_tf32(sums[m], a[k][m], TileB::moved(b, 0, k), k > 0 || step > 0);
       });
       ring.release();
       ring.next();
@@ -81,36 +81,36 @@ struct WarpgroupMma {
 
   // Starts each of a stage's products into `results`, and waits for them.
   template <class Results, class Start>
-  static INLINE void complete_products(Results& results, Start start) {
+  static INLINE void run_wgmmas(Results& results, Start start) {
     pin_each(results);
-    ptx::fence_products();
-    UNROLL for (int k = 0; k < PRODUCTS; k++) start(k);
-    ptx::commit_products();
-    ptx::wait_for_products<0>();
+    ptx::wgmma_fence();
+    UNROLL for (int k = 0; k < MMAS_K; k++) start(k);
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<0>();
     pin_each(results);
   }
 
   // The tensor cores work for another warpgroup while this one splits and adds.
   template <class Ring>
-  INLINE void multiply_parts(Ring& ring, unsigned m0, int steps) {
-    static_assert(!SPLIT || SLABS == 1);
+  INLINE void multiply_tf32x3(Ring& ring, unsigned m0, int steps) {
+    static_assert(!TF32X3 || MMAS_M == 1);
     float products[COUNT] = {};
     const auto add_products = [&](float scale, auto start) {
-      complete_products(products, start);
+      run_wgmmas(products, start);
       UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = multiply_add(products[i], scale, sums[0][i]);
     };
     UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = 0;
     ROLLED for (int step = 0; step < steps; step++) {
       const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
-      u32 high[PRODUCTS][4], low[PRODUCTS][4];
+      u32 high[MMAS_K][4], low[MMAS_K][4];
       ring.await();
-      UNROLL for (int k = 0; k < PRODUCTS; k++) {
+      UNROLL for (int k = 0; k < MMAS_K; k++) {
         u32 whole[4];
         TileA{ring.data()}.read(whole, m0 + warp_row(), k);
         UNROLL for (int i = 0; i < 4; i++) high[k][i] = high_part(whole[i]), low[k][i] = low_part(whole[i]);
       }
       pin_each(high), pin_each(low);
-      add_products(1 / SPLIT_SCALE, [&](int k) {
+      add_products(1 / LOW_PART_SCALE, [&](int k) {
         ptx::wgmma_tf32(products, low[k], TileB::moved(b, 0, k), k > 0);
         ptx::wgmma_tf32(products, high[k], TileB::moved(b, TILE_N, k), true);
       });
@@ -120,12 +120,12 @@ struct WarpgroupMma {
     }
   }
 
-  // Puts part `wanted` of this warp's sums in a tile of 16 x WIDTH. Parts run along each slab in turn.
-  template <int WIDTH, class Sums>
-  INLINE void store_accumulators(Sums tile, int wanted) const {
+  // Puts part `wanted` of this warp's sums in a tile of 16 x WIDTH. Parts run along each m in turn.
+  template <int WIDTH, class Accumulators>
+  INLINE void store_accumulators(Accumulators tile, int wanted) const {
     constexpr int ACROSS = TILE_N / WIDTH;
     const unsigned lane = threadIdx.x % 32;
-    UNROLL for (int part = 0; part < SLABS * ACROSS; part++) {
+    UNROLL for (int part = 0; part < MMAS_M * ACROSS; part++) {
       if (part != wanted) continue;  // registers cannot be indexed at run time
       const float* const from = sums[part / ACROSS] + part % ACROSS * WIDTH / 2;
       UNROLL for (int i = 0; i < WIDTH / 2; i += 2)

@@ -57,16 +57,16 @@ struct PatchLoader {
   static constexpr int CHANNELS = CELL / PIXELS;
 
   const From* source;
-  const View& view;  // rows are positions and columns are channels
+  const MatrixMap& view;  // rows are positions and columns are channels
   const Patch& patch;
   int start;  // in shared memory
 
   static INLINE u32 bits_of(OperandType value) { return bit_cast<Select<is_half<OperandType>, u16, u32>>(value); }
 
-  struct Spot { Place place; bool real; int offset; };
+  struct Offsets { Place place; bool real; int offset; };
 
-  INLINE Spot find(index_t cell, const Place& corner, index_t sample) const {
-    Spot spot = {corner, cell < patch.cells, start};
+  INLINE Offsets find(index_t cell, const Place& corner, index_t sample) const {
+    Offsets spot = {corner, cell < patch.cells, start};
     cell = least<index_t>(cell, patch.cells - 1);
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--) {
       index_t digit = pop_coordinate(cell, patch.extent[axis + 1]);
@@ -90,7 +90,7 @@ struct PatchLoader {
     const int plane = threadIdx.x % PLANES;
     const index_t channel = channel0 + plane * CELL;
     _Pragma("unroll 2") for (int cell = threadIdx.x / PLANES; cell < patch.cells; cell += THREADS / PLANES) {
-      Spot spot = find(cell, corner, sample);
+      Offsets spot = find(cell, corner, sample);
       const bool real = Source::resolve(spot.place, view) & spot.real & (channel < patch.channels);
       start_copy<CELL>(cell_at(spot.offset, plane), source + spot.place.offset + channel, real);
     }
@@ -108,7 +108,7 @@ struct PatchLoader {
         u32 bits[WIDE][DEEP][CELL] = {};
         int offsets[WIDE];
         UNROLL for (int i = 0; i < WIDE; i++) {
-          const Spot spot = find(first + i * ROUND, corner, sample);
+          const Offsets spot = find(first + i * ROUND, corner, sample);
           offsets[i] = spot.offset;
           UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
             Place place = spot.place;

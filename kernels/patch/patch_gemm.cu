@@ -13,7 +13,7 @@
 // `c` is the problem as given; `source` and `to` see each bundle as one group.
 struct Params {
   Contraction c;
-  View source;
+  MatrixMap source;
   Destination to;
   Tiling tiling;
   Patch patch;
@@ -70,7 +70,7 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
           const int* units = p.unit_offset + 2 * (step + entry);
           const unsigned char* unit = shared_memory + (lane < 16 ? units[0] : units[1]);
           u32 parts[WARP_M / 16][4];
-          UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::load_matrices<false>(parts[i], unit + windows[i]);
+          UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::ldmatrix<false>(parts[i], unit + windows[i]);
           if (STREAMS) {
             // The compiler waits for every fetch at the loop's top, so the last starts a step before that. It would
             // sink them all to the loop's end but for this barrier, and past it if `fragments` were __restrict__.
@@ -89,7 +89,7 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
     if constexpr (PADDED)
       sums.redo_non_finite(warp, rows, p.to.n, tile_n * TILE_N, [&](const Index& row, Index column) {
         const index_t group = unbundle(p.terms, bundle, column.plain, p.terms.group_filters);
-        return plain_sum(a, b, p.c, group, row, column, 0, p.c.k.size);
+        return direct_sum(a, b, p.c, group, row, column, 0, p.c.k.size);
       });
     __syncthreads();
     const TileWriter writer(sums, Writer{out, bias, residual, p.to, bundle});

@@ -9,12 +9,12 @@
 #include "patch/patch.cuh"
 
 struct Params {
-  View x, y;
+  MatrixMap x, y;
   Tiling tiling;
   Patch x_patch, y_patch;
   Terms terms;
   FastDivmod strips, chunks, bundles;
-  index_t tiles, tile_step, chain, slot_stride, filter_stride, tap_stride[RANK];
+  index_t tiles, tile_step, chain, slice_stride, filter_stride, tap_stride[RANK];
   int x_start, y_start, unit_offset[UNITS];
 };
 
@@ -109,11 +109,11 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
         u32 filters[FILTERS / 16][4];
         UNROLL for (int i = 0; i < FILTERS / 16; i++) {
           const int cell = p.y_start + (2 * i + lane / 8 % 2) * p.y_patch.plane_pitch + m * 16;
-          ptx::load_matrices<true>(filters[i], shared_memory + (m < p.tiling.positions ? cell : cell & ZEROS));
+          ptx::ldmatrix<true>(filters[i], shared_memory + (m < p.tiling.positions ? cell : cell & ZEROS));
         }
         UNROLL for (int j = 0; j < READS; j++) {
           u32 cells[4];
-          ptx::load_matrices<true>(cells, shared_memory + ((window + units[j]) & mask));
+          ptx::ldmatrix<true>(cells, shared_memory + ((window + units[j]) & mask));
           UNROLL for (int i = 0; i < FILTERS / 16; i++) {
             mma<OperandType>(sums[i][2 * j], filters[i], {cells[0], cells[1]});
             if (2 * j + 1 < WARP_UNITS) mma<OperandType>(sums[i][2 * j + 1], filters[i], {cells[2], cells[3]});
@@ -123,7 +123,7 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
       __syncthreads();
     }
     join_shares(sums, share);
-    if (share == 0) write_sums(sums, partials + first_tile * p.slot_stride, adding, p, bundle, chunk, filter0, unit0);
+    if (share == 0) write_sums(sums, partials + first_tile * p.slice_stride, adding, p, bundle, chunk, filter0, unit0);
     if (!FLUSHES) break;
   }
 }

@@ -4,7 +4,7 @@
 #include "patch/k_order.cuh"
 #include "common/vector.cuh"
 
-struct Params { View w; Dimension n; Terms terms; FastDivmod steps, chunks, strips; index_t threads; };
+struct Params { MatrixMap w; Dimension n; Terms terms; FastDivmod steps, chunks, strips; index_t threads; };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 patch_weights(const B::Element* __restrict__ w, OperandType* __restrict__ fragments, const Params p) {
@@ -19,7 +19,7 @@ patch_weights(const B::Element* __restrict__ w, OperandType* __restrict__ fragme
   Vector<OperandType, CELL> values = {};
   UNROLL for (int i = 0; i < CELL; i++) {
     const index_t n = n0 + i / (2 * WORD) * 8;
-    Index column = digits<N_ORDER>(n, p.n), term;
+    Index column = coordinates<N_ORDER>(n, p.n), term;
     const bool is_term = find_term(p.terms, chunk, 2 * step + i / WORD % 2, lane % 4 * WORD + i % WORD, term);
     const index_t group = unbundle(p.terms, bundle, column.plain, p.terms.group_filters);
     const bool joined = group == unbundle(p.terms, bundle, term.plain, p.terms.group_channels);

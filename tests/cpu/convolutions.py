@@ -22,7 +22,7 @@ def check(problem, rng):
     shapes = conv_shapes(problem)
     shape = shapes[problem.result]
     inputs = {
-        role: small_integers(rng, shapes[role], pick(rng, [problem.dtype] * 3 + [np.int8])) for role in problem.factors
+        role: small_integers(rng, shapes[role], pick(rng, [problem.dtype] * 3 + [np.int8])) for role in problem.operands
     }
     expected = plain_conv(problem, inputs)
     if problem.direction is not Pass.backward_weight:
@@ -39,7 +39,7 @@ def check(problem, rng):
 def check_non_finite(problem, dtype, rng):
     problem = replace(problem, dtype=np.dtype(dtype), activation=Activation.none)
     shapes = conv_shapes(problem)
-    inputs = {role: rng.standard_normal(shapes[role]).astype(dtype) for role in problem.factors}
+    inputs = {role: rng.standard_normal(shapes[role]).astype(dtype) for role in problem.operands}
     result = {problem.result: (shapes[problem.result], dtype)}
     (clean,) = run(problem, inputs, result)
     data = inputs["y" if problem.direction is Pass.backward_input else "x"]

@@ -67,7 +67,7 @@ def test_cells_past_the_last_window_get_their_bias_once(direction, block_size, s
 
 def test_a_weight_is_not_rounded_to_a_narrow_type_before_it_multiplies(direction):
     problem = Conv(direction, 1, 1, 1, 1, (axis(3, 2), axis(1, 1)), np.dtype(np.float16))
-    shapes, (first, second) = conv_shapes(problem), problem.factors
+    shapes, (first, second) = conv_shapes(problem), problem.operands
     inputs = {first: np.full(shapes[first], 3, np.float16), second: np.full(shapes[second], 2049)}
     (found,) = run(problem, inputs, {problem.result: (shapes[problem.result], np.float16)})
     np.testing.assert_array_equal(found, plain_conv(problem, inputs).astype(np.float16))

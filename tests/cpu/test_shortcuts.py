@@ -74,7 +74,7 @@ def test_extreme_values_meet_the_activation_as_they_are(draw, value):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         problem = replace(draw(rng), dtype=FLOAT32, conjugate=False)
-        shapes, (data, other) = conv_shapes(problem), problem.factors
+        shapes, (data, other) = conv_shapes(problem), problem.operands
         inputs = {data: np.full(shapes[data], value, FLOAT32), other: np.full(shapes[other], 2**-20, FLOAT32)}
         inputs[data][..., ::2] = 1
         if problem.direction is Pass.backward_weight and value == -np.inf:

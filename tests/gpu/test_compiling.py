@@ -34,7 +34,7 @@ def test_chosen_kernels_use_the_tensor_cores_and_neither_spill_nor_flush_subnorm
             assert ("LDGSTS" in compiled.sass) == (
                 card.has_tensor_cores and not (half and kernel["A_VECTOR"] == kernel["B_VECTOR"] == 1)
             )
-            on_tensor_cores = kernel["MULTIPLIER"].name != "fma"
+            on_tensor_cores = kernel["MATH_OP"].name != "fma"
             assert bool(re.search("[HD]MMA", compiled.sass)) == on_tensor_cores
             assert on_tensor_cores or not (half and card.has_tensor_cores)
             assert "LDSM" in compiled.sass or not (half and on_tensor_cores)

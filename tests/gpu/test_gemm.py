@@ -16,7 +16,7 @@ def general(plan):
 
 
 def multipliers(plans):
-    return {x.kernel["MULTIPLIER"].name for plan in plans for x in plan.launches if x.kernel.name == "gemm"}
+    return {x.kernel["MATH_OP"].name for plan in plans for x in plan.launches if x.kernel.name == "gemm"}
 
 
 def fused(direction):
@@ -111,10 +111,10 @@ def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(gpu):
     layer = Layer((1, 256, 14, 14), (256, 256, 3, 3), padding=1)
     case = layer.case("forward", "float16", last="xwy", values="normal")
     assert relative_error(case.run(gpu), case.expected()) < 2.0**-11
-    assert gpu.launched[0]["MULTIPLIER"].name == "mma"
+    assert gpu.launched[0]["MATH_OP"].name == "mma"
     counters = gpu.counters[0]
     assert counters.mmas * 16 * 8 * 16 >= 14 * 14 * 256 * 256 * 9
-    main_loop = [counts for line, counts in counters.by_line().items() if "sum_tile" not in line]
+    main_loop = [counts for line, counts in counters.by_line().items() if "accumulator_tile" not in line]
     assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
 
 

@@ -144,7 +144,7 @@ def benchmark_kernels():
     """One for each tile, dtype and orientation that the timed cases may use."""
     found = [plan for key in hopper.CASES for plan in plan_case(CASES[key]).plans]
     kernels = [launch.kernel for plan in found for launch in plan.launches if launch.maps]
-    choices = "TILE_M", "TILE_N", "OperandType", "SPLIT", "A_ALONG_K"
+    choices = "TILE_M", "TILE_N", "OperandType", "TF32X3", "A_ALONG_K"
     return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
 
 

@@ -179,7 +179,7 @@ def test_every_kernel_has_a_miniature_under_1_mb(kernels):
 
 
 def test_right_kernels_pass(new_process, kernels):
-    kinds = "SPLIT", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N"
+    kinds = "TF32X3", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N"
     narrowest_last = sorted(kernels, key=lambda kernel: -kernel["TILE_N"])
     for kernel in {tuple(kernel[name] for name in kinds): kernel for kernel in narrowest_last}.values():
         assert probation._fault(new_process.runtime, kernel) is None, kernel

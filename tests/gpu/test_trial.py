@@ -49,7 +49,7 @@ def test_a_plan_that_misses_the_end_of_a_large_result_is_caught_on_the_gpu(gpu, 
 
     for name in "upload", "download":
         monkeypatch.setattr(gpu.runtime, name, watched(getattr(gpu.runtime, name)))
-    trial = Trial(gpu.runtime, tensors, ["y"], planner.plain(problem, tensors, card))
+    trial = Trial(gpu.runtime, tensors, ["y"], planner.reference(problem, tensors, card))
     (launch,) = plans[0].launches
     short = replace(plans[0], launches=(replace(launch, blocks=launch.blocks - 1),))
     assert [trial.is_right(trial.runner(plan)) for plan in (plans[0], short, plans[0])] == [True, False, True]

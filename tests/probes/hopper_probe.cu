@@ -19,11 +19,11 @@ INLINE void give_sums(float* out, const u32* registers, u64 start, const Params&
   u32 held[2][4];
   UNROLL for (int i = 0; i < COUNT; i++) d[i] = 1000, ptx::pin(d[i]);
   UNROLL for (int i = 0; i < 8; i++) held[i / 4][i % 4] = registers[i], ptx::pin(held[i / 4][i % 4]);
-  ptx::fence_products();
+  ptx::wgmma_fence();
   product(d, start + p.a, held[0], start + p.b, false);
   product(d, start + p.next_a, held[1], start + p.next_b, true);
-  ptx::commit_products();
-  ptx::wait_for_products<0>();
+  ptx::wgmma_commit();
+  ptx::wgmma_wait<0>();
   UNROLL for (int i = 0; i < COUNT; i++) ptx::pin(d[i]), out[i] = d[i];
 }
 
@@ -47,8 +47,8 @@ hopper_probe(const __grid_constant__ ptx::TensorMap map, const u8*, const u32* r
       UNROLL for (int i = 0; i < RANK - 2; i++) tap[i] = p.tap[i];
       ptx::wait_for_phase(empty, lap ^ 1);
       ptx::arrive_expecting(full, p.bytes);
-      if constexpr (IM2COL) ptx::load_pixels(data, &map, full, at, tap);
-      else ptx::load_box(data, &map, full, at);
+      if constexpr (IM2COL) ptx::tma_load_im2col(data, &map, full, at, tap);
+      else ptx::tma_load_tile(data, &map, full, at);
     }
   } else {
     ptx::grow_registers<232>();

@@ -33,7 +33,7 @@ INLINE void probe_matrices(const u32* in, u32* out) {
   store(rows + 4 * threadIdx.x, load<4>(in));
   __syncwarp();
   u32 matrices[COUNT];
-  ptx::load_matrices<TRANSPOSED>(matrices, rows + 4 * in[4]);
+  ptx::ldmatrix<TRANSPOSED>(matrices, rows + 4 * in[4]);
   give(out, matrices);
 }
 
@@ -41,15 +41,15 @@ INLINE void probe_matrices(const u32* in, u32* out) {
 INLINE void probe_copies(const u32* in, u32* out) {
   u32* const own = reinterpret_cast<u32*>(shared_memory) + 8 * threadIdx.x;
   for (int i = 0; i < 8; i++) own[i] = 7;
-  ptx::copy_async<16>(own, in, in[8]);
-  ptx::commit_copies();
-  ptx::copy_async<8>(own + 4, in + 4, in[9]);
-  ptx::commit_copies();
-  ptx::copy_async<4>(own + 6, in + 6, in[10]);
-  ptx::commit_copies();
-  ptx::wait_for_copies<1>();
+  ptx::cp_async<16>(own, in, in[8]);
+  ptx::cp_async_commit();
+  ptx::cp_async<8>(own + 4, in + 4, in[9]);
+  ptx::cp_async_commit();
+  ptx::cp_async<4>(own + 6, in + 6, in[10]);
+  ptx::cp_async_commit();
+  ptx::cp_async_wait<1>();
   for (int i = 0; i < 6; i++) out[i] = own[i];
-  ptx::wait_for_copies<0>();
+  ptx::cp_async_wait<0>();
   for (int i = 6; i < 8; i++) out[i] = own[i];
 }
 
@@ -79,9 +79,9 @@ extern "C" __global__ void __launch_bounds__(32) probe(const u32* inputs, u32* o
     case FLOATS_TO_F16X2: return give(out, {ptx::floats_to_f16x2(x, y)});
     case FLOATS_TO_BF16X2: return give(out, {ptx::floats_to_bf16x2(x, y)});
     case FLOAT_TO_TF32: return give(out, {ptx::float_to_tf32(x)});
-    case COPY_ASYNC: return probe_copies(in, out);
-    case LOAD_MATRICES: return probe_matrices<false, 4>(in, out);
-    case LOAD_MATRICES_TRANSPOSED: return probe_matrices<true, 4>(in, out);
+    case CP_ASYNC: return probe_copies(in, out);
+    case LDMATRIX: return probe_matrices<false, 4>(in, out);
+    case LDMATRIX_TRANSPOSED: return probe_matrices<true, 4>(in, out);
     case LOAD_TWO_MATRICES: return probe_matrices<false, 2>(in, out);
     case LOAD_TWO_MATRICES_TRANSPOSED: return probe_matrices<true, 2>(in, out);
     case MMA_F16:

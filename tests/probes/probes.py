@@ -82,10 +82,10 @@ def _conversions(rng):
 def _movements(rng):
     words, valid = rng.integers(8, 2**32, (32, 8), np.uint32), rng.integers(0, 2, (32, 3), np.uint32)
     landed = np.column_stack([words[:, :7] * valid.repeat([4, 2, 1], 1), np.full(32, 7, np.uint32)])
-    yield "copy_async", Probe([words, valid], landed, 80)
+    yield "cp_async", Probe([words, valid], landed, 80)
 
     rows, named = np.arange(256, dtype=np.uint16).reshape(32, 8), rng.permutation(32).astype(np.uint32)
-    for name, count in (("load_matrices", 4), ("load_two_matrices", 2)):
+    for name, count in (("ldmatrix", 4), ("load_two_matrices", 2)):
         matrices = rows[named].reshape(4, 8, 8)[:count]
         for suffix, dealt in (("", matrices), ("_transposed", matrices.swapaxes(1, 2))):
             # Four consecutive lanes share each row.

@@ -45,8 +45,8 @@ def count(gpu, case, most_blocks=None):
     small, plan, main = _reduced(case)
     before = plan.launches[: [launch is main for launch in plan.launches].index(True)]
     main, scratch = _tile_by_tile(main), dict(plan.scratch)
-    if "slot_stride" in main.params:  # each tile now has partial sums of its own
-        scratch["partials"] = 4 * main.params["slot_stride"] * main.params["tiles"]
+    if "slice_stride" in main.params:  # each tile now has partial sums of its own
+        scratch["partials"] = 4 * main.params["slice_stride"] * main.params["tiles"]
     launches = (*before, replace(main, blocks=min(main.blocks, most_blocks or main.blocks)))
     call = small.call(small.arrays(np.ones))
     with planning_with(lambda *problem: [replace(plan, launches=launches, scratch=scratch)]):

@@ -1,4 +1,4 @@
-"""Runs a contraction in pieces, so that long sums stay accurate, the card stays full and scratch stays bounded."""
+"""Runs a contraction in pieces, so that long sums stay accurate, the device stays full and scratch stays bounded."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,14 +27,14 @@ class Engine(Protocol):
     @property
     def label(self) -> str: ...
 
-    def slot_terms(self, c: Contraction, fill_card: bool) -> int:
-        """The terms that one block sums: as many as stay accurate, or fewer to `fill_card`."""
+    def slice_k(self, c: Contraction, split_k: bool) -> int:
+        """The terms that one block sums: as many as stay accurate, or fewer to `split_k`."""
 
-    def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch: ...
+    def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch: ...
 
 
-def _all(digits: Shape) -> Box:
-    return tuple(map(range, digits))
+def _all(coordinates: Shape) -> Box:
+    return tuple(map(range, coordinates))
 
 
 def _windows_are_b(c: Contraction) -> bool:
@@ -55,31 +55,33 @@ def lowered(c: Contraction) -> Contraction:
 
 def _result_boxes(c: Contraction, most_cells: int) -> Iterator[tuple[range, Box, Box]]:
     """Boxes of groups, rows and columns that cut the windows' dimension before the other."""
-    m, n = c.to.m.digits, c.to.n.digits
+    m, n = c.to.m.shape, c.to.n.shape
     for groups, *rest in boxes((c.groups, *(n + m if _windows_are_b(c) else m + n)), most_cells):
         outer, inner = tuple(rest[: len(m)]), tuple(rest[len(m) :])
         yield (groups, inner, outer) if _windows_are_b(c) else (groups, outer, inner)
 
 
-def in_blocks(c: Contraction, engine: Engine, device: Device, *, fill_card: bool, im2col: bool = False) -> Plan:
-    to, everything = c.to, (range(c.groups), _all(c.to.m.digits), _all(c.to.n.digits))
-    most_cells, k_boxes = to.out.size, [_all(c.k.digits)]
+def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, im2col: bool = False) -> Plan:
+    to, everything = c.to, (range(c.groups), _all(c.to.m.shape), _all(c.to.n.shape))
+    most_cells, k_boxes = to.out.size, [_all(c.k.shape)]
     if im2col:
         # Half the budget is left for padding lines to whole vectors.
         room = COLUMN_BYTES // 2 // to.problem.dtype.itemsize
         windows, other = (to.n, to.m) if _windows_are_b(c) else (to.m, to.n)
         # A long sum leaves room for the partial sums of only a few windows, whose chunks can then be longer.
-        summable = PARTIAL_BYTES // (WIDEST_ACCESS * c.slots(engine.slot_terms(c, False)) * other.size)
+        summable = PARTIAL_BYTES // (WIDEST_ACCESS * c.slices(engine.slice_k(c, False)) * other.size)
         most_terms = min(c.k.size, room // min(c.groups * windows.size, 1024, max(summable, 1)))
-        most_cells, k_boxes = room // most_terms * other.size, list(boxes(c.k.digits, most_terms))
+        most_cells, k_boxes = room // most_terms * other.size, list(boxes(c.k.shape, most_terms))
     parts = [c.cut(*everything, box) for box in k_boxes] if len(k_boxes) > 1 else [c]
-    slot_terms = engine.slot_terms(parts[0], fill_card and len(parts) == 1)
-    first_slots = [0, *accumulate(part.slots(slot_terms) for part in parts)]
-    slots = first_slots.pop()
-    if slots > 1 and Partials.of(to, slots).nbytes > PARTIAL_BYTES:
-        most_cells = min(most_cells, PARTIAL_BYTES // (slots * to.sum_type.itemsize))
+    slice_k = engine.slice_k(parts[0], split_k and len(parts) == 1)
+    first_slices = [0, *accumulate(part.slices(slice_k) for part in parts)]
+    slices = first_slices.pop()
+    if slices > 1 and Partials.of(to, slices).nbytes > PARTIAL_BYTES:
+        most_cells = min(most_cells, PARTIAL_BYTES // (slices * to.accumulator_type.itemsize))
         # Lines are padded to whole vectors. The first box is the largest.
-        while most_cells > 1 and Partials.of(to.cut(*next(_result_boxes(c, most_cells))), slots).nbytes > PARTIAL_BYTES:
+        while (
+            most_cells > 1 and Partials.of(to.cut(*next(_result_boxes(c, most_cells))), slices).nbytes > PARTIAL_BYTES
+        ):
             most_cells //= 2
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
         most_cells = min(most_cells, MOST_BLOCKS)
@@ -88,15 +90,15 @@ def in_blocks(c: Contraction, engine: Engine, device: Device, *, fill_card: bool
     whole = most_cells >= to.out.size
     for box in [everything] if whole else _result_boxes(c, most_cells):
         destination = to if whole else to.cut(*box)
-        partials = Partials.of(destination, slots) if slots > 1 else None
-        for k_box, part, first_slot in zip(k_boxes, parts, first_slots):
+        partials = Partials.of(destination, slices) if slices > 1 else None
+        for k_box, part, first_slice in zip(k_boxes, parts, first_slices):
             piece = part if whole else c.cut(*box, k_box)
             if im2col:
                 source, piece = piece, lowered(piece)
                 original, packed = (source.b, piece.b) if _windows_are_b(c) else (source.a, piece.a)
                 plans.append(Plan("", (copy(original, packed, device),), {"columns": packed.tensor.nbytes}))
-            plans.append(Plan("", (engine.launch(piece, slot_terms, partials and partials.starting_at(first_slot)),)))
+            plans.append(Plan("", (engine.launch(piece, slice_k, partials and partials.starting_at(first_slice)),)))
         if partials:
-            finish = split_k_reduce(destination, partials.matrix, slots, partials.params["slot"], device)
+            finish = split_k_reduce(destination, partials.matrix, slices, partials.params["slice"], device)
             plans.append(Plan("", (finish,), {partials.BUFFER: partials.nbytes}))
     return Plan(engine.label, ()).then(*plans)

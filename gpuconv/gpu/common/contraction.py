@@ -15,11 +15,11 @@ from gpuconv.geometry.phases import Phases, phases
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, Shape, Window, ceil_div, positions, taps
 from gpuconv.gpu.common.destination import Destination, Partials
-from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Walk
+from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Steps
 from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.tensor import Tensor, Tensors
 
-_NO_PARTIALS = dict.fromkeys(("offset", "slot", "group", "row", "column"), 0)
+_NO_PARTIALS = dict.fromkeys(("offset", "slice", "group", "row", "column"), 0)
 
 
 @dataclass(frozen=True)
@@ -69,17 +69,17 @@ class Contraction:
             "K_ORDER": self.k.order,
         }
 
-    def slots(self, slot_terms: int) -> int:
-        return ceil_div(self.k.size, slot_terms)
+    def slices(self, slice_k: int) -> int:
+        return ceil_div(self.k.size, slice_k)
 
-    def params(self, slot_terms: int, partials: Partials | None) -> dict[str, Any]:
+    def params(self, slice_k: int, partials: Partials | None) -> dict[str, Any]:
         return {
             "to": self.to.params(),
             "k": self.k.params(),
             "a": self.a.params(),
             "b": self.b.params(),
             "partials": partials.params if partials else _NO_PARTIALS,
-            "slot_terms": slot_terms,
+            "slice_k": slice_k,
             "to_partials": partials is not None,
         }
 
@@ -88,8 +88,8 @@ def _activation(
     tensor: Tensor, groups: int, rows: Dimension, columns: Dimension, start: Shape, strides: Shape, dilations: Shape
 ) -> Matrix:
     """Rows are (batch, position) and columns (tap, channel): cell = start + position * stride + tap * dilation."""
-    walks = Walk.over(tensor, rows, 0, strides), Walk.over(tensor, columns, 1, dilations)
-    return Matrix(tensor, *walks, groups, columns.count * tensor.strides[1], start)
+    sides = Steps.over(tensor, rows, 0, strides), Steps.over(tensor, columns, 1, dilations)
+    return Matrix(tensor, *sides, groups, columns.count * tensor.strides[1], start)
 
 
 def windows(x: Tensor, groups: int, window: Window, channel_last: bool) -> Matrix:
@@ -115,8 +115,8 @@ def _cells(tensor: Tensor, groups: int) -> Matrix:
 
 def _weights(w: Tensor, groups: int, filters: Dimension, channels: Dimension, start: Shape, steps: Shape) -> Matrix:
     """Rows are (step, filter) and columns (tap, channel): the tap read is start + tap + step * steps."""
-    walks = Walk.over(w, filters, 0, steps), Walk.over(w, channels, 1, (1,) * len(start))
-    return Matrix(w, *walks, groups, filters.count * w.strides[0], start)
+    sides = Steps.over(w, filters, 0, steps), Steps.over(w, channels, 1, (1,) * len(start))
+    return Matrix(w, *sides, groups, filters.count * w.strides[0], start)
 
 
 def _destination(problem: Conv, tensors: Tensors, out: Matrix) -> Destination:

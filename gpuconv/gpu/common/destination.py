@@ -29,7 +29,7 @@ class Destination:
         return self.out.columns.dimension
 
     @property
-    def sum_type(self) -> DType:
+    def accumulator_type(self) -> DType:
         return accumulator(self.problem.dtype)
 
     @property
@@ -61,10 +61,10 @@ class Destination:
         # Sectors written in parts are mostly completed in the cache, unless other launches have the other phases.
         waste = 0.5 if self.n.extents[-1] > 1 else 1
         written = (matrix for matrix in (self.out, self.residual) if matrix)
-        return sum(x.size * x.dtype.itemsize * max(x.spread(self.along_n), 1) ** waste for x in written)
+        return sum(x.size * x.dtype.itemsize * max(x.overfetch(self.along_n), 1) ** waste for x in written)
 
-    def written(self, slots: int, to_partials: bool) -> float:
-        return slots * self.out.size * self.sum_type.itemsize if to_partials else self.traffic
+    def written(self, slices: int, to_partials: bool) -> float:
+        return slices * self.out.size * self.accumulator_type.itemsize if to_partials else self.traffic
 
     def cut(self, groups: range, m: Box, n: Box) -> "Destination":
         bias, residual = (matrix and matrix.cut(groups, m, n) for matrix in (self.bias, self.residual))
@@ -90,30 +90,30 @@ class Destination:
 
 @dataclass(frozen=True)
 class Partials:
-    """Scratch for sums over parts of a reduction: `slots` matrices shaped and oriented like the result."""
+    """Scratch for sums over parts of a reduction: `slices` matrices shaped and oriented like the result."""
 
     BUFFER = "partials"
 
     matrix: Matrix
-    slots: int
+    slices: int
     params: dict[str, int]  # for the kernels that write them
 
     @staticmethod
-    def of(to: Destination, slots: int) -> "Partials":
+    def of(to: Destination, slices: int) -> "Partials":
         like = to.out if to.along_n else to.out.transposed
-        pitch = round_up(like.columns.dimension.size, WIDEST_ACCESS // to.sum_type.itemsize)
-        matrix = Matrix.packed(Partials.BUFFER, to.sum_type, like, pitch)
+        pitch = round_up(like.columns.dimension.size, WIDEST_ACCESS // to.accumulator_type.itemsize)
+        matrix = Matrix.packed(Partials.BUFFER, to.accumulator_type, like, pitch)
         row, column = (pitch, 1) if to.along_n else (1, pitch)
-        params = {"offset": 0, "slot": matrix.tensor.size, "group": matrix.group_stride, "row": row, "column": column}
-        return Partials(matrix if to.along_n else matrix.transposed, slots, params)
+        params = {"offset": 0, "slice": matrix.tensor.size, "group": matrix.group_stride, "row": row, "column": column}
+        return Partials(matrix if to.along_n else matrix.transposed, slices, params)
 
     @property
     def size(self) -> int:
-        return self.slots * self.params["slot"]
+        return self.slices * self.params["slice"]
 
     @property
     def nbytes(self) -> int:
         return self.size * self.matrix.dtype.itemsize
 
-    def starting_at(self, slot: int) -> "Partials":
-        return replace(self, params=self.params | {"offset": slot * self.params["slot"]})
+    def starting_at(self, index: int) -> "Partials":
+        return replace(self, params=self.params | {"offset": index * self.params["slice"]})

@@ -111,9 +111,9 @@ def _box_plans(problem: Conv, tensors: Tensors, device: Device, box: Box, planne
         for axis, part in zip(problem.window, cells)
     )
     inner = replace(problem, batch=len(batch), groups=len(groups), channels=len(channels), window=window)
-    factors = {"y": tensors["y"].cut((batch, filters)), "w": tensors["w"].cut((filters, channels))}
+    operands = {"y": tensors["y"].cut((batch, filters)), "w": tensors["w"].cut((filters, channels))}
     launch = _fold(problem, padded, x, cells, any(part.start for part in spatial), device)
-    for plan in planner(inner, factors | {"x": padded}, device):
+    for plan in planner(inner, operands | {"x": padded}, device):
         yield plan.then(Plan("", (launch,), {padded.buffer: padded.nbytes}))
 
 

@@ -24,7 +24,7 @@ class IndexOrder(Enum):
 
 @dataclass(frozen=True)
 class Dimension:
-    """Rows or columns, numbered by a plain digit (batch or channel) and one spatial digit for each axis."""
+    """Rows or columns, numbered by a plain coordinate (batch or channel) and one spatial coordinate for each axis."""
 
     order: IndexOrder
     count: int
@@ -42,23 +42,27 @@ class Dimension:
         return self.count * prod(self.extents)
 
     @property
-    def digits(self) -> Shape:
+    def shape(self) -> Shape:
         return self.slowest_first(self.count, self.extents)
 
     def slowest_first(self, plain: Any, spatial: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*spatial, plain) if self.order is IndexOrder.plain_last else (plain, *spatial)
 
-    def apart(self, digits: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    def apart(self, coordinates: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
         """Undoes `slowest_first`."""
-        return (digits[-1], digits[:-1]) if self.order is IndexOrder.plain_last else (digits[0], digits[1:])
+        return (
+            (coordinates[-1], coordinates[:-1])
+            if self.order is IndexOrder.plain_last
+            else (coordinates[0], coordinates[1:])
+        )
 
     def params(self) -> dict[str, Any]:
         return {"size": self.size, "count": self.count, "extent": self.extents}
 
 
 @dataclass(frozen=True)
-class Walk:
-    """A dimension, and what one unit of each digit adds to the offset and to the cell of its axis."""
+class Steps:
+    """A dimension, and what one unit of each coordinate adds to the offset and to the cell of its axis."""
 
     dimension: Dimension
     plain: int
@@ -66,35 +70,35 @@ class Walk:
     cells: Shape
 
     @staticmethod
-    def over(tensor: Tensor, dimension: Dimension, plain_axis: int, cells: Shape = ()) -> "Walk":
+    def over(tensor: Tensor, dimension: Dimension, plain_axis: int, cells: Shape = ()) -> "Steps":
         cells = cells or (0,) * len(dimension.extents)
         strides = tuple(step * stride for step, stride in zip(cells, tensor.strides[2:]))
-        return Walk(dimension, tensor.strides[plain_axis], strides, cells)
+        return Steps(dimension, tensor.strides[plain_axis], strides, cells)
 
     @staticmethod
-    def evenly(dimension: Dimension, step: int) -> "Walk":
+    def evenly(dimension: Dimension, step: int) -> "Steps":
         """Each row or column lies `step` after the one before."""
-        digits = dimension.digits
-        plain, strides = dimension.apart(dense_strides(digits, range(len(digits)), step))
-        return Walk(dimension, plain, strides, (0,) * len(strides))
+        coordinates = dimension.shape
+        plain, strides = dimension.apart(dense_strides(coordinates, range(len(coordinates)), step))
+        return Steps(dimension, plain, strides, (0,) * len(strides))
 
     @cached_property
     def moves(self) -> tuple[tuple[int, int, int | None], ...]:
-        """The extent, stride and axis of each digit that varies, fastest first."""
+        """The extent, stride and axis of each coordinate that varies, fastest first."""
         dimension = self.dimension
         spatial = tuple(zip(dimension.extents, self.strides, range(len(self.strides))))
-        digits = dimension.slowest_first((dimension.count, self.plain, None), spatial)
-        return tuple(digit for digit in reversed(digits) if digit[0] > 1)
+        coordinates = dimension.slowest_first((dimension.count, self.plain, None), spatial)
+        return tuple(coordinate for coordinate in reversed(coordinates) if coordinate[0] > 1)
 
     def params(self) -> dict[str, Any]:
-        # Counting past the end overflows into digits that never vary, which must not misalign the address.
+        # Counting past the end overflows into coordinates that never vary, which must not misalign the address.
         strides = [stride * (extent > 1) for stride, extent in zip(self.strides, self.dimension.extents)]
         return {"plain": self.plain * (self.dimension.count > 1), "stride": strides, "cell": self.cells}
 
 
 @lru_cache(maxsize=1024)
-def _spread(moves: tuple[tuple[int, int, int | None], ...], itemsize: int) -> float:
-    steps = [[digit * stride for digit in range(min(extent, 32))] for extent, stride, _ in reversed(moves)]
+def _overfetch(moves: tuple[tuple[int, int, int | None], ...], itemsize: int) -> float:
+    steps = [[coordinate * stride for coordinate in range(min(extent, 32))] for extent, stride, _ in reversed(moves)]
     offsets = [sum(parts) * itemsize for parts in islice(product(*steps), 32)]
     return len({offset // SECTOR for offset in offsets}) * SECTOR / (len(offsets) * itemsize)
 
@@ -104,8 +108,8 @@ class Matrix:
     """One matrix for each group, within `tensor`, whose axes after the first two are the spatial ones."""
 
     tensor: Tensor
-    rows: Walk
-    columns: Walk
+    rows: Steps
+    columns: Steps
     groups: int
     group_stride: int
     start: Shape  # the cells of element (0, 0)
@@ -117,8 +121,8 @@ class Matrix:
         """A matrix of the same shape with nothing left out: each row is contiguous, and they lie `pitch` apart."""
         rows, rank = like.rows.dimension, len(like.start)
         tensor = Tensor(buffer, dtype, (like.groups * rows.size, pitch, *(1,) * rank), (pitch, 1, *(0,) * rank))
-        walks = Walk.evenly(rows, pitch), Walk.evenly(like.columns.dimension, 1)
-        return Matrix(tensor, *walks, like.groups, rows.size * pitch, (0,) * rank)
+        sides = Steps.evenly(rows, pitch), Steps.evenly(like.columns.dimension, 1)
+        return Matrix(tensor, *sides, like.groups, rows.size * pitch, (0,) * rank)
 
     @property
     def dtype(self) -> DType:
@@ -141,7 +145,7 @@ class Matrix:
     def _cell_ranges(self) -> list[tuple[int, int]]:
         ranges = []
         for axis, start in enumerate(self.start):
-            ends = [(walk.dimension.extents[axis] - 1) * walk.cells[axis] for walk in (self.rows, self.columns)]
+            ends = [(steps.dimension.extents[axis] - 1) * steps.cells[axis] for steps in (self.rows, self.columns)]
             ranges.append((start + sum(min(end, 0) for end in ends), start + sum(max(end, 0) for end in ends)))
         return ranges
 
@@ -185,30 +189,30 @@ class Matrix:
             aligned = wanted
         return gcd(aligned, wanted, run, self.offset, *steps)
 
-    def spread(self, along_columns: bool) -> float:
+    def overfetch(self, along_columns: bool) -> float:
         """Bytes moved for each byte used, when a warp takes successive elements."""
-        return _spread((self.columns if along_columns else self.rows).moves, self.dtype.itemsize)
+        return _overfetch((self.columns if along_columns else self.rows).moves, self.dtype.itemsize)
 
     @cached_property
     def along_columns(self) -> bool:
         """Whether successive columns lie closer in memory than successive rows."""
         if self.read_along_columns is not None:
             return self.read_along_columns
-        rank = [(max(self.spread(along), 1), -self.vector(along)) for along in (True, False)]
+        rank = [(max(self.overfetch(along), 1), -self.vector(along)) for along in (True, False)]
         return rank[0] <= rank[1]
 
     def cut(self, groups: range, rows: Box, columns: Box) -> "Matrix":
-        """Each box has a range for every digit, slowest first. Not for packed matrices, which have no cells."""
-        shift, start, walks = groups.start * self.group_stride, list(self.start), []
-        for walk, box in ((self.rows, rows), (self.columns, columns)):
-            plain, spatial = walk.dimension.apart(box)
-            shift += plain.start * walk.plain
+        """Each box has a range for every coordinate, slowest first. Not for packed matrices, which have no cells."""
+        shift, start, sides = groups.start * self.group_stride, list(self.start), []
+        for steps, box in ((self.rows, rows), (self.columns, columns)):
+            plain, spatial = steps.dimension.apart(box)
+            shift += plain.start * steps.plain
             for axis, part in enumerate(spatial):
-                start[axis] += part.start * walk.cells[axis]
-            dimension = replace(walk.dimension, count=len(plain), extents=tuple(map(len, spatial)))
-            walks.append(replace(walk, dimension=dimension))
+                start[axis] += part.start * steps.cells[axis]
+            dimension = replace(steps.dimension, count=len(plain), extents=tuple(map(len, spatial)))
+            sides.append(replace(steps, dimension=dimension))
         tensor = replace(self.tensor, offset=self.tensor.offset + shift)
-        return replace(self, tensor=tensor, rows=walks[0], columns=walks[1], groups=len(groups), start=tuple(start))
+        return replace(self, tensor=tensor, rows=sides[0], columns=sides[1], groups=len(groups), start=tuple(start))
 
     def params(self) -> dict[str, Any]:
         return {
@@ -227,5 +231,5 @@ def whole(tensor: Tensor, channels_last: bool = True) -> Matrix:
     (first, second, *sizes), ones = tensor.shape, (1,) * (len(tensor.shape) - 2)
     rows = Dimension.of(first, tuple(sizes) if channels_last else ones, plain_last=False)
     columns = Dimension.of(second, ones if channels_last else tuple(sizes), plain_last=False)
-    walks = Walk.over(tensor, rows, 0, ones), Walk.over(tensor, columns, 1, ones)
-    return Matrix(tensor, *walks, 1, 0, (0,) * len(ones))
+    sides = Steps.over(tensor, rows, 0, ones), Steps.over(tensor, columns, 1, ones)
+    return Matrix(tensor, *sides, 1, 0, (0,) * len(ones))

@@ -1,4 +1,4 @@
-"""Copies of a convolution's factors in the layout and dtype that load fastest."""
+"""Copies of a convolution's operands in the layout and dtype that load fastest."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -22,12 +22,12 @@ def _gains(problem: Conv, tensor: Tensor) -> bool:
 
 
 def layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, Tensors]]:
-    """The factors as they are, and with each worthwhile set of them copied first by the plan."""
-    roles = [role for role in problem.factors if _gains(problem, tensors[role])]
-    # Taps shift planar 16-bit rows off the words that cp.async moves. Otherwise an activation is best read in place.
+    """The operands as they are, and with each worthwhile set of them copied first by the plan."""
+    roles = [role for role in problem.operands if _gains(problem, tensors[role])]
+    # Taps shift NCHW 16-bit rows off the words that cp.async moves. Otherwise an activation is best read in place.
     unaligned = problem.dtype.itemsize == 2 and any(axis.taps > 1 for axis in problem.window)
-    planar = [role for role in roles if role != "w" and tensors[role].dtype == problem.dtype and not unaligned]
-    usual = [roles] if unaligned else [[], [role for role in roles if role not in planar]]
+    nchw = [role for role in roles if role != "w" and tensors[role].dtype == problem.dtype and not unaligned]
+    usual = [roles] if unaligned else [[], [role for role in roles if role not in nchw]]
     for count in range(len(roles) + 1):
         for chosen in combinations(roles, count):
             copies = {role: channels_last(_PREFIX + role, problem.dtype, tensors[role].shape) for role in chosen}

@@ -49,32 +49,32 @@ def slice_count(work: Callable[[int], Work], *, steps: int, chain: int, slice_by
     return min(sorted(counts), key=total_seconds)
 
 
-def split_k_reduce(to: Destination, partials: Matrix, slots: int, slot_stride: int, device: Device) -> Launch:
+def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride: int, device: Device) -> Launch:
     elements = to.out.size
-    # Threads share an element only while the card has room for them, and each has several slots left.
-    team = min(_THREADS, max(1, slots // 4), max(1, device.sm_count * 2048 // elements, slots // 4096))
+    # Threads share an element only while the device has room for them, and each has several slices left.
+    team = min(_THREADS, max(1, slices // 4), max(1, device.sm_count * 2048 // elements, slices // 4096))
     team_bits = team.bit_length() - 1
     blocks = ceil_div(elements, _THREADS >> team_bits)
-    index = index_type(to.reach, partials.reach + slots * abs(slot_stride))
+    index = index_type(to.reach, partials.reach + slices * abs(slice_stride))
     params = {
         "to": to.params(),
         "partials": partials.params(),
         "rows": to.m.size,
         "columns": to.n.size,
-        "slots": slots,
-        "slot_stride": slot_stride,
+        "slices": slices,
+        "slice_stride": slice_stride,
         "elements": elements,
         "team_bits": team_bits,
     }
-    itemsize = to.sum_type.itemsize
-    block_clocks = 120 + 10 * ceil_div(slots, 1 << team_bits)
+    itemsize = to.accumulator_type.itemsize
+    block_clocks = 120 + 10 * ceil_div(slices, 1 << team_bits)
     return Launch(
         Kernel.of("split_k_reduce", index_t=index, THREADS=_THREADS, **to.constants()),
         blocks,
         _THREADS,
-        (partials.tensor.buffer if slots else None, *to.buffers()),
+        (partials.tensor.buffer if slices else None, *to.buffers()),
         params,
-        device.seconds(blocks, block_clocks / CLOCK, slots * elements * itemsize + to.traffic),
+        device.seconds(blocks, block_clocks / CLOCK, slices * elements * itemsize + to.traffic),
         _THREADS * itemsize,
     )
 
@@ -85,7 +85,7 @@ def fill(to: Destination, device: Device) -> Launch:
 
 
 def sum_partials(problem: Conv, partials: Tensor, w: Tensor, device: Device) -> Launch:
-    """Finishes a weight gradient from `partials` (slots, *w.shape)."""
+    """Finishes a weight gradient from `partials` (slices, *w.shape)."""
     first = replace(partials, shape=partials.shape[1:], strides=partials.strides[1:])
     to = Destination(problem, whole(w, channels_last=False))
     return split_k_reduce(to, whole(first, channels_last=False), partials.shape[0], partials.strides[0], device)

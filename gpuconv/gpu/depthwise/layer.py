@@ -140,7 +140,7 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
         or problem.dtype.kind == "c"
         or not problem.channels * problem.filters
         or any(axis.stride > _LONGEST_STRIDE for axis in window)
-        or any(tensors[role].dtype != problem.dtype for role in problem.factors if role != "w")
+        or any(tensors[role].dtype != problem.dtype for role in problem.operands if role != "w")
     ):
         return None
     sources, filters = (problem.filters, problem.channels) if transposed else (problem.channels, problem.filters)

@@ -36,17 +36,17 @@ def _merges(problem: Conv) -> bool:
 def with_engine(
     start: Plan, parts: Sequence[Contraction], engine: Engine, algorithm: Algorithm, device: Device
 ) -> Iterator[Plan]:
-    """`start`, then the contractions: with their reductions as whole as may be, and split to fill the card."""
-    splits = any(engine.slot_terms(c, True) < min(engine.slot_terms(c, False), c.k.size) for c in parts)
-    for fill_card in (False, True)[: 1 + splits]:
+    """`start`, then the contractions: with their reductions as whole as may be, and split to fill the device."""
+    splits = any(engine.slice_k(c, True) < min(engine.slice_k(c, False), c.k.size) for c in parts)
+    for split_k in (False, True)[: 1 + splits]:
         im2col = algorithm is Algorithm.im2col
-        plan = start.then(*(in_blocks(c, engine, device, fill_card=fill_card, im2col=im2col) for c in parts))
-        label = "im2col, " * im2col + engine.label + ", split" * fill_card + start.label
+        plan = start.then(*(in_blocks(c, engine, device, split_k=split_k, im2col=im2col) for c in parts))
+        label = "im2col, " * im2col + engine.label + ", split" * split_k + start.label
         yield replace(plan, label=label, algorithm=algorithm)
 
 
 def tiled_inputs(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, list[Contraction]]]:
-    """For each layout of the factors: what must run first, and the contractions."""
+    """For each layout of the operands: what must run first, and the contractions."""
     start = unreached(problem, tensors, device)
     for copies, repacked in layouts(problem, tensors, device):
         yield copies.then(start), contractions(problem, repacked, merge_phases=_merges(problem))
@@ -69,6 +69,6 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
         for start, parts in tiled_inputs(problem, tensors, device):
             longest = max(parts, key=lambda c: c.k.size)
             for engine in tiles.engines(lowered(longest) if wanted is Algorithm.im2col else longest, device):
-                # A problem that repays copying both factors mostly fills large tiles.
+                # A problem that repays copying both operands mostly fills large tiles.
                 spare = start.spare or engine.n > 128 or (len(start.scratch) > 1 and max(engine.m, engine.n) < 128)
                 yield from with_engine(replace(start, spare=spare), parts, engine, algorithm, device)

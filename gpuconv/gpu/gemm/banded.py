@@ -11,7 +11,7 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.destination import Destination
-from gpuconv.gpu.common.matrix import Dimension, Matrix, Walk
+from gpuconv.gpu.common.matrix import Dimension, Matrix, Steps
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
@@ -21,17 +21,17 @@ from gpuconv.gpu.tensor import Tensors
 _FEWEST_TAPS, _MOST_COLUMNS = 32, 8
 
 
-def _with_last(walk: Walk, matrix: Matrix, extent: int, cells: int) -> Walk:
-    """`walk` with a new last spatial digit."""
-    old = walk.dimension
+def _with_last(steps: Steps, matrix: Matrix, extent: int, cells: int) -> Steps:
+    """`steps` with a new last spatial coordinate."""
+    old = steps.dimension
     dimension = Dimension.of(old.count, (*old.extents[:-1], extent), plain_last=False)
-    return Walk(
-        dimension, walk.plain, (*walk.strides[:-1], cells * matrix.tensor.strides[-1]), (*walk.cells[:-1], cells)
+    return Steps(
+        dimension, steps.plain, (*steps.strides[:-1], cells * matrix.tensor.strides[-1]), (*steps.cells[:-1], cells)
     )
 
 
 def _redrawn(matrix: Matrix, rows: tuple[int, int], columns: tuple[int, int], shift: int = 0) -> Matrix:
-    """With each side's last digit given as (extent, cells), and `shift` added to the last cell."""
+    """With each side's last coordinate given as (extent, cells), and `shift` added to the last cell."""
     return replace(
         matrix,
         rows=_with_last(matrix.rows, matrix, *rows),
@@ -43,8 +43,8 @@ def _redrawn(matrix: Matrix, rows: tuple[int, int], columns: tuple[int, int], sh
 
 def _banded(c: Contraction, width: int) -> Contraction:
     stride, forwards, tap_step = c.a.rows.cells[-1], c.a.columns.cells[-1], c.b.columns.cells[-1]
-    rows, spread = ceil_div(c.to.m.extents[-1], width), (width - 1) * stride
-    terms, shift = c.k.extents[-1] + spread, spread if forwards < 0 else 0
+    rows, lag = ceil_div(c.to.m.extents[-1], width), (width - 1) * stride
+    terms, shift = c.k.extents[-1] + lag, lag if forwards < 0 else 0
 
     def result(matrix: Matrix) -> Matrix:
         cells = matrix.rows.cells[-1]

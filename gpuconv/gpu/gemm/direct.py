@@ -25,30 +25,30 @@ class Direct:
     def label(self) -> str:
         return "direct"
 
-    def slot_terms(self, c: Contraction, fill_card: bool) -> int:
-        slots = ceil_div(self.device.sm_count * 1024, c.to.out.size) if fill_card else 1
-        return min(max(ceil_div(c.k.size, slots), _FEWEST_TERMS), _MOST_TERMS)
+    def slice_k(self, c: Contraction, split_k: bool) -> int:
+        slices = ceil_div(self.device.sm_count * 1024, c.to.out.size) if split_k else 1
+        return min(max(ceil_div(c.k.size, slices), _FEWEST_TERMS), _MOST_TERMS)
 
-    def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
-        threads = c.to.out.size * c.slots(slot_terms)
+    def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch:
+        threads = c.to.out.size * c.slices(slice_k)
         blocks = ceil_div(threads, _THREADS)
         index = index_type(c.reach(partials), threads)
         params = {
-            "c": c.params(slot_terms, partials),
+            "c": c.params(slice_k, partials),
             "rows": c.to.m.size,
             "columns": c.to.n.size,
             "groups": c.groups,
             "threads": threads,
         }
         kernel = Kernel.of("direct", index_t=index, THREADS=_THREADS, **c.constants())
-        return Launch(kernel, blocks, _THREADS, c.buffers(partials), params, self._seconds(c, blocks, slot_terms))
+        return Launch(kernel, blocks, _THREADS, c.buffers(partials), params, self._seconds(c, blocks, slice_k))
 
-    def _seconds(self, c: Contraction, blocks: int, slot_terms: int) -> float:
-        terms = min(slot_terms, c.k.size)
+    def _seconds(self, c: Contraction, blocks: int, slice_k: int) -> float:
+        terms = min(slice_k, c.k.size)
         run = 1 if c.k.order is IndexOrder.plain_first else c.k.count
         varying = c.b if c.to.along_n else c.a
-        clocks = 10 + 45 / run + varying.spread(False) * varying.dtype.itemsize
-        unit = Unit.fma64 if c.to.sum_type.char in "dD" else Unit.fma32
+        clocks = 10 + 45 / run + varying.overfetch(False) * varying.dtype.itemsize
+        unit = Unit.fma64 if c.to.accumulator_type.char in "dD" else Unit.fma32
         block = terms * max(clocks / CLOCK, _THREADS / self.device.multiply_adds(unit))
         waiting = terms * (25 + 100 / run) / CLOCK  # one thread's loads, little overlapped
         return self.device.seconds(blocks, block, c.operand_bytes + c.to.traffic) + waiting

@@ -16,37 +16,35 @@ from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device,
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
-# From here on an FMA chain loses more than splitting does, even if each factor spreads over twelve decades.
-SPLIT_FROM_TERMS = 512
+# From here on an FMA chain loses more than splitting does, even if each operand replicates over twelve decades.
+TF32X3_FROM_K = 512
 
 
-class Multiplier(Enum):
+class MathOp(Enum):
     fma = auto()
     mma = auto()
     tf32x3 = auto()
 
 
-def has_narrow_factors(problem: Conv) -> bool:
+def has_narrow_operands(problem: Conv) -> bool:
     """Whether they are 16-bit or may be rounded to TF32."""
     return problem.dtype.itemsize == 2 or (problem.dtype == FLOAT32 and problem.precision is Precision.tf32)
 
 
-def _multipliers(problem: Conv, terms: int, device: Device) -> list[Multiplier]:
+def _math_ops(problem: Conv, terms: int, device: Device) -> list[MathOp]:
     dtype = problem.dtype
     if not device.has_tensor_cores or dtype.kind == "c":
-        return [Multiplier.fma]
-    if has_narrow_factors(problem):
-        return [Multiplier.mma]
+        return [MathOp.fma]
+    if has_narrow_operands(problem):
+        return [MathOp.mma]
     if dtype == FLOAT64:
-        return [
-            Multiplier.mma if device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64) else Multiplier.fma
-        ]
-    return [Multiplier.fma] + [Multiplier.tf32x3] * (terms >= SPLIT_FROM_TERMS)
+        return [MathOp.mma if device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64) else MathOp.fma]
+    return [MathOp.fma] + [MathOp.tf32x3] * (terms >= TF32X3_FROM_K)
 
 
-def _stored(dtype: DType, multiplier: Multiplier) -> DType:
+def _stored(dtype: DType, math_op: MathOp) -> DType:
     """What tiles hold in shared memory."""
-    return accumulator(dtype) if multiplier is Multiplier.fma else dtype
+    return accumulator(dtype) if math_op is MathOp.fma else dtype
 
 
 def _vector(matrix: Matrix, stored: DType) -> int:
@@ -65,32 +63,32 @@ def fitting(size: int, lengths: Iterable[int]) -> int:
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
 
 
-def math_clocks(dtype: DType, multiplier: Multiplier, device: Device) -> float:
-    """For one product, on one multiprocessor."""
+def math_clocks(dtype: DType, math_op: MathOp, device: Device) -> float:
+    """For one product, on one SM."""
     wide = dtype.char in "dD"
-    if multiplier is Multiplier.fma:
+    if math_op is MathOp.fma:
         unit, products = Unit.fma64 if wide else Unit.fma32, 4 if dtype.kind == "c" else 1
     else:
         unit = Unit.mma64 if wide else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
-        products = 3 if multiplier is Multiplier.tf32x3 else 1
+        products = 3 if math_op is MathOp.tf32x3 else 1
     return products * CLOCK / device.multiply_adds(unit)
 
 
-def rounding_clocks(dtype: DType, multiplier: Multiplier, warp_m: int, warp_n: int) -> float:
-    """For one product, to issue what rounds or splits float32 factors and adds split sums."""
-    if dtype != FLOAT32 or multiplier is Multiplier.fma:
+def rounding_clocks(dtype: DType, math_op: MathOp, warp_m: int, warp_n: int) -> float:
+    """For one product, to issue what rounds or splits float32 operands and adds split sums."""
+    if dtype != FLOAT32 or math_op is MathOp.fma:
         return 0
-    factors = 1 / warp_m + 1 / warp_n
-    return (4 * factors + 1 / 8 if multiplier is Multiplier.tf32x3 else 2 * factors) / 128
+    operands = 1 / warp_m + 1 / warp_n
+    return (4 * operands + 1 / 8 if math_op is MathOp.tf32x3 else 2 * operands) / 128
 
 
-def fewest_slots(c: Contraction, on_tensor_cores: bool = True) -> int:
+def fewest_slices(c: Contraction, on_tensor_cores: bool = True) -> int:
     return ceil_div(c.k.size, longest_chain(c.to.problem.dtype, on_tensor_cores))
 
 
-def sum_tile_bytes(m: int, n: int, sum_type: DType) -> int:
+def accumulator_tile_bytes(m: int, n: int, accumulator_type: DType) -> int:
     """For kernels/common/accumulator_tile.cuh, whichever way its lines run."""
-    return max(m * (n + 8), n * (m + 4)) * sum_type.itemsize
+    return max(m * (n + 8), n * (m + 4)) * accumulator_type.itemsize
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Gemm:
 
     device: Device
     dtype: DType
-    multiplier: Multiplier
+    math_op: MathOp
     m: int
     n: int
     k: int
@@ -110,7 +108,7 @@ class Gemm:
 
     @property
     def label(self) -> str:
-        return f"gemm {self.multiplier.name} {self.m}x{self.n}x{self.k}"
+        return f"gemm {self.math_op.name} {self.m}x{self.n}x{self.k}"
 
     @property
     def threads(self) -> int:
@@ -118,7 +116,7 @@ class Gemm:
 
     @property
     def stored(self) -> DType:
-        return _stored(self.dtype, self.multiplier)
+        return _stored(self.dtype, self.math_op)
 
     @property
     def stage_bytes(self) -> int:
@@ -126,34 +124,34 @@ class Gemm:
 
     @property
     def shared_bytes(self) -> int:
-        sums = self.warps_k * sum_tile_bytes(self.m, self.n, accumulator(self.dtype))
+        sums = self.warps_k * accumulator_tile_bytes(self.m, self.n, accumulator(self.dtype))
         return max(self.stages * self.stage_bytes, sums)
 
     @property
-    def _resident(self) -> int:
+    def _occupancy(self) -> int:
         sums = self.m * self.n * self.warps_k // self.threads * accumulator(self.dtype).itemsize // 4
-        registers = min(255, 100 + sums * (1 if self.multiplier is Multiplier.mma else 2))
+        registers = min(255, 100 + sums * (1 if self.math_op is MathOp.mma else 2))
         return self.device.occupancy(self.threads, self.shared_bytes, registers)
 
     def _tiles(self, c: Contraction) -> tuple[int, int]:
         return ceil_div(c.to.m.size, self.m), ceil_div(c.to.n.size, self.n)
 
-    def slot_terms(self, c: Contraction, fill_card: bool) -> int:
+    def slice_k(self, c: Contraction, split_k: bool) -> int:
         tiles_m, tiles_n = self._tiles(c)
-        wanted = self.device.sm_count * min(self._resident, 2) // (tiles_m * tiles_n * c.groups)
-        fewest = fewest_slots(c, self.multiplier is not Multiplier.fma)
-        slots = max(fewest, min(wanted, c.k.size // (4 * self.k)) if fill_card and self.warps_k == 1 else 1)
-        return round_up(ceil_div(c.k.size, slots), self.k)
+        wanted = self.device.sm_count * min(self._occupancy, 2) // (tiles_m * tiles_n * c.groups)
+        fewest = fewest_slices(c, self.math_op is not MathOp.fma)
+        slices = max(fewest, min(wanted, c.k.size // (4 * self.k)) if split_k and self.warps_k == 1 else 1)
+        return round_up(ceil_div(c.k.size, slices), self.k)
 
-    def launch(self, c: Contraction, slot_terms: int, partials: Partials | None) -> Launch:
+    def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch:
         tiles_m, tiles_n = self._tiles(c)
-        blocks = tiles_m * tiles_n * c.groups * c.slots(slot_terms)
+        blocks = tiles_m * tiles_n * c.groups * c.slices(slice_k)
         kernel = Kernel.of(
             "gemm",
             index_t=index_type(c.reach(partials)),
             THREADS=self.threads,
-            MULTIPLIER=self.multiplier,
-            REDO=c.banded or self.multiplier is Multiplier.tf32x3,
+            MATH_OP=self.math_op,
+            REDO_NON_FINITE=c.banded or self.math_op is MathOp.tf32x3,
             TILE_M=self.m,
             TILE_N=self.n,
             TILE_K=self.k,
@@ -167,38 +165,38 @@ class Gemm:
             **c.constants(),
         )
         params = {
-            "c": c.params(slot_terms, partials),
+            "c": c.params(slice_k, partials),
             "tiles_m": tiles_m,
             "tiles_n": tiles_n,
             "groups": c.groups,
             "stage_bytes": self.stage_bytes,
             "whole_vectors": c.to.whole_vectors,
         }
-        written = c.to.written(c.slots(slot_terms), bool(partials))
-        block = self._block_clocks(c, blocks, slot_terms, bool(partials) or c.to.whole_vectors) / CLOCK
+        written = c.to.written(c.slices(slice_k), bool(partials))
+        block = self._block_clocks(c, blocks, slice_k, bool(partials) or c.to.whole_vectors) / CLOCK
         seconds = self.device.seconds(blocks, block, c.operand_bytes + written)
         return Launch(kernel, blocks, self.threads, c.buffers(partials), params, seconds, self.shared_bytes)
 
-    def _block_clocks(self, c: Contraction, blocks: int, slot_terms: int, whole_vectors: bool) -> float:
+    def _block_clocks(self, c: Contraction, blocks: int, slice_k: int, whole_vectors: bool) -> float:
         issue = cache = 0.0
         waits = ROUND_TRIP / (self.stages - 1)
         for matrix, rows in ((c.a, self.m), (c.b, self.n)):
             vector = _vector(matrix, self.stored)
             issue += rows * self.k / vector * (10 if self.warps_k == 1 else 18) / 128
-            cache += rows * self.k * matrix.dtype.itemsize * matrix.spread(matrix.along_columns) ** 0.75
+            cache += rows * self.k * matrix.dtype.itemsize * matrix.overfetch(matrix.along_columns) ** 0.75
             if not _is_async(matrix, self.dtype, self.stored, self.device):
                 waits = ROUND_TRIP
         fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
         products = self.m * self.n * self.k
-        issue += products * rounding_clocks(self.dtype, self.multiplier, self.m // self.warps_m, self.n // self.warps_n)
-        math = products * math_clocks(self.dtype, self.multiplier, self.device)
+        issue += products * rounding_clocks(self.dtype, self.math_op, self.m // self.warps_m, self.n // self.warps_n)
+        math = products * math_clocks(self.dtype, self.math_op, self.device)
         limits = [math, issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
-        if self.multiplier is Multiplier.fma:
+        if self.math_op is MathOp.fma:
             limits[1] += limits[0] + fragments
-        sharing = min(self._resident, ceil_div(blocks, self.device.sm_count))
+        sharing = min(self._occupancy, ceil_div(blocks, self.device.sm_count))
         step = max(overlapped(limits), waits / sharing)
         writing = self.m * self.n * (0.04 if whole_vectors else 0.2)
-        return ceil_div(min(slot_terms, c.k.size), self.k) * step + writing + 2000 / sharing
+        return ceil_div(min(slice_k, c.k.size), self.k) * step + writing + 2000 / sharing
 
 
 def _is_async(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bool:
@@ -206,21 +204,21 @@ def _is_async(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bo
     return device.has_tensor_cores and matrix.dtype == dtype == stored and whole_words
 
 
-def _depth(line_bytes: int, stored: DType, multiplier: Multiplier) -> int:
+def _depth(line_bytes: int, stored: DType, math_op: MathOp) -> int:
     """The terms that a warp takes from one stage: a line's worth, or two steps if that is more."""
-    return max(line_bytes // stored.itemsize, 8 if multiplier is Multiplier.fma else 16)
+    return max(line_bytes // stored.itemsize, 8 if math_op is MathOp.fma else 16)
 
 
-def _fitted(c: Contraction, device: Device, multiplier: Multiplier, m: int, n: int) -> Gemm | None:
+def _fitted(c: Contraction, device: Device, math_op: MathOp, m: int, n: int) -> Gemm | None:
     """The warps, depth and stages for an m x n tile, if registers and shared memory allow any."""
     dtype = c.to.problem.dtype
-    stored = _stored(dtype, multiplier)
+    stored = _stored(dtype, math_op)
     narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
     # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
-    room = 16384 if multiplier is Multiplier.mma and dtype.itemsize <= 4 and not narrow else 8192
-    if narrow and m > n and (multiplier is Multiplier.tf32x3 or stored.itemsize == 2):
+    room = 16384 if math_op is MathOp.mma and dtype.itemsize <= 4 and not narrow else 8192
+    if narrow and m > n and (math_op is MathOp.tf32x3 or stored.itemsize == 2):
         room = 4096
-    warps = max(m * n * c.to.sum_type.itemsize // room, min(4, m * n // 256))
+    warps = max(m * n * c.to.accumulator_type.itemsize // room, min(4, m * n // 256))
     if warps > 8:
         return None
     shapes = [
@@ -229,38 +227,38 @@ def _fitted(c: Contraction, device: Device, multiplier: Multiplier, m: int, n: i
     warps_m, warps_n = min(shapes, key=lambda shape: m // shape[0] + n // shape[1])
     asynchronous = all(_is_async(matrix, dtype, stored, device) for matrix in (c.a, c.b))
     # A deeper tile means more rows for each thread to keep the places of, beside its sums.
-    crowded = m * n // warps >= 2048 if multiplier is Multiplier.tf32x3 else m * n // warps == 4096 and warps <= 4
-    line = 64 if narrow or crowded or multiplier is Multiplier.fma else 128
-    depth = _depth(line, stored, multiplier)
+    crowded = m * n // warps >= 2048 if math_op is MathOp.tf32x3 else m * n // warps == 4096 and warps <= 4
+    line = 64 if narrow or crowded or math_op is MathOp.fma else 128
+    depth = _depth(line, stored, math_op)
     for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):
-        gemm = Gemm(device, dtype, multiplier, m, n, depth, warps_m, warps_n, stages)
+        gemm = Gemm(device, dtype, math_op, m, n, depth, warps_m, warps_n, stages)
         if gemm.shared_bytes <= device.shared_bytes:
             return gemm
     return None
 
 
-def _deep(c: Contraction, device: Device, multiplier: Multiplier) -> Gemm:
+def _deep(c: Contraction, device: Device, math_op: MathOp) -> Gemm:
     """A small tile whose eight warps share out the terms."""
     dtype = c.to.problem.dtype
-    stored = _stored(dtype, multiplier)
-    depth = 8 * _depth(64, stored, multiplier)
+    stored = _stored(dtype, math_op)
+    depth = 8 * _depth(64, stored, math_op)
     stages = 3 if all(_is_async(matrix, dtype, stored, device) for matrix in (c.a, c.b)) else 2
-    return Gemm(device, dtype, multiplier, 16, 32, depth, 1, 1, stages, warps_k=8)
+    return Gemm(device, dtype, math_op, 16, 32, depth, 1, 1, stages, warps_k=8)
 
 
 def engines(c: Contraction, device: Device) -> Iterator[Gemm]:
-    """Up to four tiles for each multiplier. They depend on the layer, not on batch or image size."""
+    """Up to four tiles for each math_op. They depend on the layer, not on batch or image size."""
     problem = c.to.problem
     weights = problem.direction is Pass.backward_weight
-    for multiplier in _multipliers(problem, c.k.size, device):
+    for math_op in _math_ops(problem, c.k.size, device):
         found = {}
         for most_m, most_n in ((128, 256), (128, 128), (64, 64)):
             n = fitting(c.to.n.size, [n for n in (16, 32, 64, 128, 256) if n <= most_n])
             m = fitting(c.to.m.size, [m for m in (32, 64, 128) if m <= most_m]) if weights else most_m
-            while not (gemm := _fitted(c, device, multiplier, m, n)):
+            while not (gemm := _fitted(c, device, math_op, m, n)):
                 m, n = (m, n // 2) if n >= m else (m // 2, n)
             found[gemm.label] = gemm
         yield from found.values()
-        deep = _deep(c, device, multiplier)
+        deep = _deep(c, device, math_op)
         if not weights and c.k.size >= 2 * deep.k and deep.shared_bytes <= device.shared_bytes:
             yield deep

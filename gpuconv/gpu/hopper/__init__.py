@@ -1,4 +1,4 @@
-"""Dense layers on Hopper's copy engine and warpgroup products.
+"""Dense layers on Hopper's copy engine and wgmmas.
 
 A process checks each kernel before relying on it (see gpu/probation.py, and docs/hopper.md).
 """
@@ -13,9 +13,9 @@ from gpuconv.gpu.common.contraction import contractions
 from gpuconv.gpu.common.repack import layouts
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
-from gpuconv.gpu.gemm.tiles import SPLIT_FROM_TERMS
+from gpuconv.gpu.gemm.tiles import TF32X3_FROM_K
 from gpuconv.gpu.hopper.operand import Unaddressable, require
-from gpuconv.gpu.hopper.pipeline import LEAST_NVRTC, engines, splits_floats
+from gpuconv.gpu.hopper.pipeline import LEAST_NVRTC, engines, uses_tf32x3
 from gpuconv.gpu.hopper.prepared import prepared
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
@@ -38,10 +38,10 @@ def _applies(problem: Conv, device: Device) -> bool:
 
 
 def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device) -> Iterator[Plan]:
-    require(all(tensors[role].dtype == problem.dtype for role in problem.factors))
+    require(all(tensors[role].dtype == problem.dtype for role in problem.operands))
     parts = contractions(problem, tensors, merge_phases=False)
     longest = max(parts, key=lambda c: c.k.size, default=None)
-    if not longest or (splits_floats(problem) and longest.k.size < SPLIT_FROM_TERMS):
+    if not longest or (uses_tf32x3(problem) and longest.k.size < TF32X3_FROM_K):
         return
     # Tiles are at least 128 rows high, but may be narrow. Float windows must be a, which alone can be in registers.
     narrow = problem.filters % 128 and longest.to.n.size > problem.filters
@@ -58,7 +58,7 @@ def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[
         yield from layouts(problem, tensors, device)
         return
     role = "y" if problem.direction is Pass.backward_weight else "w"
-    as_it_lies = [] if splits_floats(problem) else [(Plan("", ()), tensors[role])]
+    as_it_lies = [] if uses_tf32x3(problem) else [(Plan("", ()), tensors[role])]
     for first, b in (*as_it_lies, prepared(problem, tensors[role], role, device)):
         for copies, repacked in layouts(problem, {**tensors, role: b}, device):
             if repacked[role] is b:
@@ -66,7 +66,7 @@ def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[
 
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
-    """On the first layout of the factors that the copy engine can read."""
+    """On the first layout of the operands that TMA can read."""
     if not _applies(problem, device):
         return []
     start = unreached(problem, tensors, device)

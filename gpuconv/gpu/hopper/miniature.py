@@ -43,17 +43,17 @@ def _window(rank: int, pixels: int, *, has_taps: bool, has_positions: bool, padd
     return ceil_div(pixels, prod(counts)), tuple(axes)
 
 
-def _channels(kernel: Kernel, factor: str, rows: int) -> int:
-    """Enough to fill so many rows of a factor's tile, in lines of the length that the kernel has."""
-    if kernel[f"{factor}_ALONG_K"]:
+def _channels(kernel: Kernel, operand: str, rows: int) -> int:
+    """Enough to fill so many rows of an operand's tile, in lines of the length that the kernel has."""
+    if kernel[f"{operand}_ALONG_K"]:
         return rows
-    line = kernel[f"{factor}_LINE_BYTES"]
+    line = kernel[f"{operand}_LINE_BYTES"]
     lines = ceil_div(rows * kernel["OperandType"].itemsize, line)
     return (lines if line == 128 else min(lines | 1, _MOST_SHORT_LINES)) * line // kernel["OperandType"].itemsize
 
 
 def _problem(kernel: Kernel, direction: Pass, batch: int, channels: int, filters: int, window: Window) -> Conv:
-    precision = Precision.full if kernel["SPLIT"] else Precision.tf32
+    precision = Precision.full if kernel["TF32X3"] else Precision.tf32
     options = {"activation": kernel["ACTIVATION"], "precision": precision, "algorithm": Algorithm.implicit_gemm}
     return Conv(direction, batch, 1, channels, filters, window, kernel["OperandType"], **options)
 
@@ -88,8 +88,8 @@ def _forward(kernel: Kernel) -> tuple[Conv, Tensors]:
 
 
 def _windows_are_a(kernel: Kernel) -> bool:
-    """In a weight gradient. Windows of one tap without padding look like the other factor, and either will do."""
-    return kernel["PLANAR_B"] or kernel["M_ORDER"] is not IndexOrder.plain or _has_padding(kernel, "A")
+    """In a weight gradient. Windows of one tap without padding look like the other operand, and either will do."""
+    return kernel["B_NCHW"] or kernel["M_ORDER"] is not IndexOrder.plain or _has_padding(kernel, "A")
 
 
 def _weight_gradient(kernel: Kernel) -> tuple[Conv, Tensors]:
@@ -115,16 +115,16 @@ def _on_trial(kernel: Kernel, launch: Launch) -> Launch:
 
 
 def miniature(kernel: Kernel, device: Device) -> Miniature:
-    sums_pixels = kernel["B_OF_PIXELS"] or kernel["PLANAR_B"]
+    sums_pixels = kernel["B_OF_PIXELS"] or kernel["B_NCHW"]
     problem, tensors = _weight_gradient(kernel) if sums_pixels else _forward(kernel)
     device = replace(device, sm_count=1)  # so that one block takes tile after tile
-    plan, factors = Plan("", ()), dict(tensors)
-    if kernel["SPLIT"] or kernel["PLANAR_B"]:
+    plan, operands = Plan("", ()), dict(tensors)
+    if kernel["TF32X3"] or kernel["B_NCHW"]:
         role = "y" if sums_pixels else "w"
-        plan, factors[role] = prepared(problem, tensors[role], role, device)
-    (c,) = contractions(problem, factors)
+        plan, operands[role] = prepared(problem, tensors[role], role, device)
+    (c,) = contractions(problem, operands)
     c = _written_as(kernel, c.swapped if sums_pixels and _windows_are_a(kernel) else c)
     engine = Pipeline(device, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
-    plan = plan.then(in_blocks(c, engine, device, fill_card=False))
+    plan = plan.then(in_blocks(c, engine, device, split_k=False))
     launches = tuple(_on_trial(kernel, launch) if launch.maps else launch for launch in plan.launches)
     return Miniature(problem, tensors, replace(plan, launches=launches))

@@ -1,10 +1,10 @@
-"""A matrix as the copy engine reads it: the planning side of kernels/hopper/tma_tile.cuh."""
+"""A matrix as TMA reads it: the planning side of kernels/hopper/tma_tile.cuh."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuconv.geometry.window import Padding, Shape, round_up
-from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Walk
+from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Steps
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 from gpuconv.gpu.tensor_map import Element, Positions, TensorMap
 
@@ -29,8 +29,8 @@ def line_bytes(channels: Dimension, itemsize: int, *, exact: bool) -> int:
     return min(lengths, key=lambda length: round_up(used, length) * (1 + 16 / length))
 
 
-def planes(matrix: Matrix, depth: int) -> Matrix:
-    """A planar y as filters of one tap, whose channels are a run of adjacent terms. Later runs are further groups."""
+def pixel_runs(matrix: Matrix, depth: int) -> Matrix:
+    """A NCHW y as filters of one tap, whose channels are a run of adjacent terms. Later runs are further groups."""
     run, moves, ones = 1, list(matrix.columns.moves), (1,) * len(matrix.start)
     while moves and moves[0][1] == run:
         run *= moves.pop(0)[0]
@@ -40,7 +40,7 @@ def planes(matrix: Matrix, depth: int) -> Matrix:
     return replace(
         matrix,
         tensor=replace(matrix.tensor, shape=(*matrix.tensor.shape[:2], *ones)),
-        columns=Walk.evenly(Dimension.of(run, ones, plain_last=True), 1),
+        columns=Steps.evenly(Dimension.of(run, ones, plain_last=True), 1),
         groups=matrix.groups * runs,
     )
 
@@ -57,11 +57,11 @@ class Operand:
         return self.matrix.columns.plain == 1
 
     @property
-    def _channels(self) -> Walk:
+    def _channels(self) -> Steps:
         return self.matrix.columns if self.along_k else self.matrix.rows
 
     @property
-    def _lines(self) -> Walk:
+    def _lines(self) -> Steps:
         return self.matrix.rows if self.along_k else self.matrix.columns
 
     def line_bytes(self, depth: int) -> int:

@@ -1,4 +1,4 @@
-"""Copies of a float32 factor b in the form that warpgroup products need: with the summed axes innermost."""
+"""Copies of a float32 operand b in the form that wgmmas need: with the summed axes innermost."""
 
 from dataclasses import replace
 from math import prod
@@ -8,7 +8,7 @@ from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.copy import copy
 from gpuconv.gpu.common.matrix import whole
 from gpuconv.gpu.device import CLOCK, Device
-from gpuconv.gpu.hopper.pipeline import span, splits_floats
+from gpuconv.gpu.hopper.pipeline import span, uses_tf32x3
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, channels_last, dense, index_type
 
@@ -41,7 +41,7 @@ def _summed_innermost(buffer: str, problem: Conv, b: Tensor) -> Tensor:
 
 def prepared(problem: Conv, b: Tensor, role: str, device: Device) -> tuple[Plan, Tensor]:
     """Where floats are split, the copy is followed by its parts, and so counts toward the scratch bound."""
-    split = splits_floats(problem)
+    split = uses_tf32x3(problem)
     made = _summed_innermost(f"{'parts of' if split else 'repacked'} {role}", problem, b)
     source, target = (whole(_swapped(x) if problem.direction is Pass.backward_input else x) for x in (b, made))
     launches = (copy(source, target, device), *[_split(made, device)] * split)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.gemm.tiles import has_narrow_factors
+from gpuconv.gpu.gemm.tiles import has_narrow_operands
 from gpuconv.gpu.patch import correlation, gradient
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
@@ -12,7 +12,7 @@ from gpuconv.gpu.tensor import Tensors
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
     depthwise = problem.channels == problem.filters == 1
-    if not device.has_tensor_cores or not has_narrow_factors(problem) or len(problem.window) > 3 or depthwise:
+    if not device.has_tensor_cores or not has_narrow_operands(problem) or len(problem.window) > 3 or depthwise:
         return ()
     schedule = gradient if problem.direction is Pass.backward_weight else correlation
     return schedule.plans(problem, tensors, device)

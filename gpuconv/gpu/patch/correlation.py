@@ -14,12 +14,12 @@ from gpuconv.gpu.common.contraction import Contraction, contractions, phase_cont
 from gpuconv.gpu.common.matrix import SECTOR
 from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device
 from gpuconv.gpu.gemm.tiles import (
-    Multiplier,
-    fewest_slots,
+    MathOp,
+    accumulator_tile_bytes,
+    fewest_slices,
     fitting,
     math_clocks,
     rounding_clocks,
-    sum_tile_bytes,
 )
 from gpuconv.gpu.patch import k_order
 from gpuconv.gpu.patch.layout import Patch, tilings
@@ -90,7 +90,7 @@ class _Schedule:
 
     @property
     def shared_bytes(self) -> int:
-        return max(self.patch.nbytes, sum_tile_bytes(self.m, self.n, self.given.to.sum_type))
+        return max(self.patch.nbytes, accumulator_tile_bytes(self.m, self.n, self.given.to.accumulator_type))
 
     @property
     def registers(self) -> int:
@@ -107,7 +107,7 @@ class _Schedule:
             return to.whole_vectors
         # Runs of positions must not cross a gap in the tile, nor start between two vectors.
         run = 1
-        for length, limit in zip(reversed(self.patch.tile), reversed(to.m.digits)):
+        for length, limit in zip(reversed(self.patch.tile), reversed(to.m.shape)):
             if length != limit:
                 vector = WIDEST_ACCESS // to.out.dtype.itemsize
                 return run * length % vector == 0 and run * limit % vector == 0
@@ -130,9 +130,9 @@ class _Schedule:
         warp_m = self.m * self.warps_n * 32 // _THREADS
         outputs = self.m * self.n * (4 if self.whole_vectors else 12 * prod(patch.tile) / self.m) + self.m * 30
         feeding = self.m * self.n * self.steps / 128 / 3  # clocks that issue the products and their reads
-        rounding = products * rounding_clocks(patch.dtype, Multiplier.mma, warp_m, self.strip)
+        rounding = products * rounding_clocks(patch.dtype, MathOp.mma, warp_m, self.strip)
         limits = [
-            self.chunks * products * math_clocks(patch.dtype, Multiplier.mma, device),
+            self.chunks * products * math_clocks(patch.dtype, MathOp.mma, device),
             self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
             + self.m * self.n / 12,
             self.chunks * (patch.instructions / 128 + feeding + rounding) + outputs / 128,
@@ -254,7 +254,7 @@ def _schedule(given: Contraction, bundles: Contraction, device: Device, halved: 
     patch = k_order.untiled_patch(bundles.a, given.to.problem.dtype, most_planes)
     while patch.planes > 1 and prod(patch.taps) * patch.planes > k_order.MOST_UNITS:
         patch = replace(patch, planes=patch.planes // 2)
-    if fewest_slots(given) > 1 or prod(patch.taps) > k_order.MOST_UNITS or (halved and m <= 128):
+    if fewest_slices(given) > 1 or prod(patch.taps) > k_order.MOST_UNITS or (halved and m <= 128):
         return None
     m = 128 if halved else m
     options = (_Schedule(given, bundles, tiled, m, n, device) for tiled in tilings(patch, m))

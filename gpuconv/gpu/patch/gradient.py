@@ -152,7 +152,7 @@ class _Schedule:
             "tiles": prod(x.tiles),
             "tile_step": self.walkers,
             "chain": chain,
-            "slot_stride": partials.strides[0],
+            "slice_stride": partials.strides[0],
             "filter_stride": partials.strides[1],
             "tap_stride": partials.strides[3:],
             "x_start": self.x_start,

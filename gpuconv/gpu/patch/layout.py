@@ -131,7 +131,7 @@ class Patch:
 
     @property
     def tiles(self) -> Shape:
-        return tuple(map(ceil_div, self.windows.rows.dimension.digits, self.tile))
+        return tuple(map(ceil_div, self.windows.rows.dimension.shape, self.tile))
 
     @property
     def source(self) -> Template:
@@ -195,7 +195,7 @@ class Patch:
         return {
             "tiles": self.tiles,
             "extent": self.tile,
-            "limit": self.windows.rows.dimension.digits,
+            "limit": self.windows.rows.dimension.shape,
             "pitch": [step * pitch * CELL for step, pitch in zip(steps, self._pitches[1])],
             "positions": prod(self.tile),
         }
@@ -228,7 +228,7 @@ def _tile_shapes(limits: Shape, room: int, multiple: int) -> Iterator[Shape]:
 
 def tilings(patch: Patch, positions: int) -> Iterator[Patch]:
     """`patch` with various tiles of at most so many positions."""
-    limits = patch.windows.rows.dimension.digits
+    limits = patch.windows.rows.dimension.shape
     for tile in sorted(set(_tile_shapes(limits, positions, 8))):
         if tile[0] == 1 or all(map(ge, tile[1:], limits[1:])):
             yield replace(patch, tile=tile)

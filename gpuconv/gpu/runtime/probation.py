@@ -17,7 +17,7 @@ from gpuconv.gpu.runtime.trial import Trial
 
 def _fault(runtime: Runtime, kernel: Kernel) -> str | None:
     problem, tensors, plan = miniature(kernel, runtime.device())
-    trial = Trial(runtime, tensors, [problem.result], planner.plain(problem, tensors, runtime.device()))
+    trial = Trial(runtime, tensors, [problem.result], planner.reference(problem, tensors, runtime.device()))
     run = trial.runner(plan)
     try:
         return None if trial.is_right(run) else "a kernel gave a wrong result on a small problem"

@@ -89,7 +89,7 @@ def fastest(
         return {plan.label: plan for plan in contenders}[entry.read_text()]
     if runtime.capturing():
         raise RuntimeError("autotune() cannot time a new problem during graph capture; make the call once before")
-    plain = planner.plain(problem, tensors, runtime.device())
+    plain = planner.reference(problem, tensors, runtime.device())
     load_kernels(runtime, plain.then(*contenders))
     winner = _race(runtime, Trial(runtime, tensors, written, plain), contenders)
     if winner is None:

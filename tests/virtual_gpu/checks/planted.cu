@@ -149,17 +149,17 @@ planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
     }
     case wait_leaves_a_copy:
     case copy_never_committed:
-      ptx::copy_async<4>(shared + t, in + (t ^ 1), true);
-      if (!bug || p.routine == wait_leaves_a_copy) ptx::commit_copies();
-      if (bug && p.routine == wait_leaves_a_copy) ptx::wait_for_copies<1>();
-      else ptx::wait_for_copies<0>();
+      ptx::cp_async<4>(shared + t, in + (t ^ 1), true);
+      if (!bug || p.routine == wait_leaves_a_copy) ptx::cp_async_commit();
+      if (bug && p.routine == wait_leaves_a_copy) ptx::cp_async_wait<1>();
+      else ptx::cp_async_wait<0>();
       value = shared[t];  // wait_leaves_a_copy copy_never_committed
       break;
     case barrier_before_the_wait:
-      ptx::copy_async<4>(shared + t, in + t, true);
-      ptx::commit_copies();
+      ptx::cp_async<4>(shared + t, in + t, true);
+      ptx::cp_async_commit();
       __syncthreads();
-      ptx::wait_for_copies<0>();
+      ptx::cp_async_wait<0>();
       if (bug) shuffle_xor(t, 1);
       else __syncthreads();
       value = shared[t ^ 1];  // barrier_before_the_wait
@@ -169,16 +169,16 @@ planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
       __syncthreads();
       if (t >= 32) seen = shared[t - 32];
       if (!bug) __syncthreads();
-      if (t < 32) ptx::copy_async<4>(shared + t, in + t, true);  // copy_over_a_read
+      if (t < 32) ptx::cp_async<4>(shared + t, in + t, true);  // copy_over_a_read
       break;
     case copy_past_the_end:
-      ptx::copy_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug);  // copy_past_the_end
+      ptx::cp_async<16>(shared + 4 * t, in + 4 * t + 4, t < 63 + bug);  // copy_past_the_end
       break;
     case copy_of_too_much:
       asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
                    ::"r"(unsigned(__cvta_generic_to_shared(shared + t))), "l"(in), "r"(4 + bug));  // copy_of_too_much
       break;
-    case misaligned_copy: ptx::copy_async<8>(shared + 2 * t, in + bug, true); break;  // misaligned_copy
+    case misaligned_copy: ptx::cp_async<8>(shared + 2 * t, in + bug, true); break;  // misaligned_copy
     case misaligned_matrix:
     case uninitialised_matrix: {
       store(shared + 4 * t, load<4>(in));
@@ -186,14 +186,14 @@ planted(const int* in, int* out, int* spare, const __grid_constant__ Params p) {
       else __syncthreads();
       unsigned m[4];
       const int skew = p.routine == misaligned_matrix && bug;
-      ptx::load_matrices<false>(m, shared + 128 + skew);  // misaligned_matrix uninitialised_matrix
+      ptx::ldmatrix<false>(m, shared + 128 + skew);  // misaligned_matrix uninitialised_matrix
       break;
     }
     case matrix_of_other_lanes: {
       store(shared + 4 * t, load<4>(in));
       if (!bug) __syncwarp();
       unsigned m[4];
-      ptx::load_matrices<false>(m, shared + 4 * (t ^ 1));  // matrix_of_other_lanes
+      ptx::ldmatrix<false>(m, shared + 4 * (t ^ 1));  // matrix_of_other_lanes
       break;
     }
   }

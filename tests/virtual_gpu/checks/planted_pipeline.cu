@@ -19,8 +19,8 @@ INLINE void produce(const ptx::TensorMap& map, u8* data, ptx::Barrier* full, ptx
     if (bug == too_many_bytes_to_count) ptx::arrive_expecting(empty, 1 << 20);
     if (bug == too_many_arrivals) ptx::arrive(full);
     const int at[] = {0, 0, 64 * step};
-    if (bug == map_of_another_rank) ptx::load_box(data, &map, full, {0, 0, 0, 0});
-    for (int i = 0; i <= (bug == copy_repeated); i++) ptx::load_box(data, &map, full, at);
+    if (bug == map_of_another_rank) ptx::tma_load_tile(data, &map, full, {0, 0, 0, 0});
+    for (int i = 0; i <= (bug == copy_repeated); i++) ptx::tma_load_tile(data, &map, full, at);
   }
 }
 
@@ -60,18 +60,18 @@ planted_pipeline(const __grid_constant__ ptx::TensorMap map, float* out, const i
     asm volatile("bar.sync 1, 128;" ::: "memory");
 
     UNROLL for (float& sum : d) ptx::pin(sum);
-    if (bug != no_fence || step == 0) ptx::fence_products();
+    if (bug != no_fence || step == 0) ptx::wgmma_fence();
     const u64 b = tile + (bug == descriptor_past_the_tile ? 320 : 0) + (bug == lanes_differ && t == 129);
     const bool skips = bug == warp_skips_a_product && t >= 224;
     if (!skips) ptx::wgmma_f16<true, true>(d, tile, b, true);
-    ptx::commit_products();
+    ptx::wgmma_commit();
     if (bug == sums_read_early) asm volatile("add.f32 %0, %0, %1;" : "+f"(seen) : "f"(d[3]));
     if (bug == sums_written_early) asm volatile("mov.f32 %0, 0f00000000;" : "+f"(d[3]));
     if (bug == stage_written_early && t == 128) data[16] = 0;
     if (bug == released_before_the_wait) release();
     if (bug == product_left_behind && step == STEPS - 1) return;
-    if (bug == wait_leaves_a_product) ptx::wait_for_products<1>();
-    else ptx::wait_for_products<0>();
+    if (bug == wait_leaves_a_product) ptx::wgmma_wait<1>();
+    else ptx::wgmma_wait<0>();
     UNROLL for (float& sum : d) ptx::pin(sum);
 
     if (bug == released_before_a_read) release();

@@ -11,7 +11,7 @@ planted_pixels(const __grid_constant__ ptx::TensorMap map, float* out, const int
     ptx::arrive_expecting(full, 4096);
     const int at[] = {0, bug == window_outside_the_box ? 8 : 0, 0, 0};
     const unsigned short tap[] = {u16(bug == tap_too_far ? 256 : 0), 0};
-    ptx::load_pixels(data, &map, full, at, tap);
+    ptx::tma_load_im2col(data, &map, full, at, tap);
   }
   __syncthreads();
   ptx::wait_for_phase(full, 0);
@@ -24,12 +24,12 @@ planted_pixels(const __grid_constant__ ptx::TensorMap map, float* out, const int
   // A guard within the statement keeps the compiler from giving the new value another register.
 #define REWRITE_IF(CONDITION) \
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mov.u32 %0, 0; }" : "+r"(a[0]) : "r"(int(CONDITION)))
-  ptx::fence_products();
+  ptx::wgmma_fence();
   REWRITE_IF(bug == factor_written_after_the_fence);
   ptx::wgmma_tf32(d, a, ptx::shared_address(data) / 16 | 64ull << 32 | 1ull << 62, false);
-  ptx::commit_products();
+  ptx::wgmma_commit();
   REWRITE_IF(bug == factor_written_early);
-  ptx::wait_for_products<0>();
+  ptx::wgmma_wait<0>();
   ptx::pin(d[0]);
   out[threadIdx.x] = d[0];
 }

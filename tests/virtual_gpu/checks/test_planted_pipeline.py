@@ -82,8 +82,8 @@ def test_a_map_that_overhangs_its_array_is_found():
 
 
 PIXEL_FAULTS = {
-    "window_outside_the_box": ("outside its bounding box", "load_pixels"),
-    "tap_too_far": ("offset of 256 is too large", "load_pixels"),
+    "window_outside_the_box": ("outside its bounding box", "tma_load_im2col"),
+    "tap_too_far": ("offset of 256 is too large", "tma_load_im2col"),
     "factor_written_early": ("write of a register that the wgmma", "bug == factor_written_early"),
     "factor_written_after_the_fence": ("no wgmma.fence", "wgmma_tf32"),
 }
