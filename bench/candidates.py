@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 
-from bench.cases import Case
-from bench.planning import plan_case, precompile
 from bench.race import Contender
 from bench.records import Record
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.runtime.protocol import Runtime
+from workloads.cases import Case
+from workloads.planning import plan_case, precompile
 
 
 class Candidates:

@@ -7,8 +7,8 @@ from operator import matmul
 
 import torch
 
-from bench.cases import Case
 from bench.machines import Gpu, Machine
+from workloads.cases import Case
 
 
 def _least_seconds(work: Callable[[], object], machine: Machine) -> float:

@@ -14,9 +14,9 @@ from threading import TIMEOUT_MAX, Timer
 
 import gpuconv
 from bench import records
-from bench.cases import CPU_CASES, FAMILIES, GPU_CASES, TEXTBOOK, Case
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
 from bench.tables import report
+from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, TEXTBOOK, Case
 
 _GPU_SECONDS = 520  # with the start and the report, under ten minutes
 UNFINISHED = 3  # an exit status

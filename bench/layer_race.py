@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from bench import peers
-from bench.cases import TEXTBOOK, Case
 from bench.machines import Calls, Gpu, Machine
 from bench.race import Contender
 from bench.textbook import four_loops
 from gpuconv.geometry.dtypes import Array
+from workloads.cases import TEXTBOOK, Case
 
 
 class LayerSetup:

@@ -12,9 +12,9 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import gpuconv
-from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.runtime import gpu_status
 
 Calls = Sequence[Callable[[], Array]]
 

@@ -13,16 +13,16 @@ from tqdm import tqdm
 import gpuconv
 from bench import records
 from bench.candidates import Candidates
-from bench.cases import TEXTBOOK, Case
 from bench.ceilings import floor_seconds, measure_ceilings
 from bench.layer_race import LayerSetup
 from bench.machines import Gpu, Machine
 from bench.network_race import NetworkSetup
 from bench.networks import NetworkCase
-from bench.planning import plan_case, precompile
 from bench.race import TOLERANCES, Contender, Race, run_race
 from bench.records import OURS, TUNED, Record
 from gpuconv.gpu.runtime import tuner
+from workloads.cases import TEXTBOOK, Case
+from workloads.planning import plan_case, precompile
 
 _DEPTH_ALLOWANCE = 10  # rounding adds up over a network's layers
 _CASES_COMPILED_TOGETHER = 24  # enough to keep every core busy, and few enough that a run cut short has results

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 import gpuconv.nn
-from bench.cases import NCHW, NHWC
 from bench.machines import Calls, Gpu, Machine
 from bench.networks import Convolution, Library, NetworkCase, alexnet
 from bench.peers import compiled, cudnn, for_reference, laid_out, reference_settings
 from bench.race import Contender
 from bench.records import EAGER
 from gpuconv.geometry.dtypes import Array
+from workloads.cases import NCHW, NHWC
 
 Parameters = list[tuple[Tensor, Tensor]]
 

@@ -5,13 +5,13 @@ import time
 import timeit
 from collections.abc import Sequence
 
-from bench.cases import GPU_CASES, ONE_PER_FAMILY, Case
-from bench.null_device import H100, null_device
-from bench.nvrtc import compile_text
-from bench.planning import plan_case
 from bench.tables import microseconds, table
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime.source import source
+from workloads.cases import GPU_CASES, ONE_PER_FAMILY, Case
+from workloads.null_device import H100, null_device
+from workloads.nvrtc import compile_text
+from workloads.planning import plan_case
 
 
 def warm_seconds(case: Case) -> float:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.cases import NCHW, NHWC, Case
 from bench.race import Contender
 from bench.records import EAGER
 from gpuconv.geometry.problems import Pass
+from workloads.cases import NCHW, NHWC, Case
 
 Inputs = dict[str, Tensor]  # by role
 Function = Callable[[Inputs], Tensor]

@@ -10,13 +10,13 @@ from unittest.mock import patch
 
 import torch
 
-from bench.cases import Case
 from bench.machines import Gpu, SharedGpu
 from bench.measure import Options, measure
 from bench.networks import NetworkCase
 from bench.outcomes import record_all
 from bench.records import OURS, TUNED, Record
 from gpuconv.gpu.runtime import tuner
+from workloads.cases import Case
 
 _CELLS = 50_000
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from bench.cases import CPU_ROWS, GPU_ROWS, TEXTBOOK
 from bench.records import EAGER, OURS, TUNED, Record
+from workloads.cases import CPU_ROWS, GPU_ROWS, TEXTBOOK
 
 AIMS = {row.name: row.aim for row in (*GPU_ROWS, *CPU_ROWS)}
 _JUDGED_BY_WALL_TIME = ("latency", "network_batch1")

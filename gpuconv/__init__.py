@@ -1,11 +1,8 @@
 """Convolution and pooling for CuPy and NumPy arrays."""
 
 from gpuconv import nn
-from gpuconv.dispatch.explain import explain
-from gpuconv.dispatch.gpu_status import FallbackWarning, gpu_available
-from gpuconv.dispatch.settings import autotune, use_backend
-from gpuconv.functions.columns import col2im, im2col
-from gpuconv.functions.convolution import (
+from gpuconv.api.columns import col2im, im2col
+from gpuconv.api.convolution import (
     conv,
     conv1d,
     conv2d,
@@ -17,7 +14,7 @@ from gpuconv.functions.convolution import (
     conv_transpose2d,
     conv_transpose3d,
 )
-from gpuconv.functions.pooling import (
+from gpuconv.api.pooling import (
     adaptive_avg_pool,
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -43,7 +40,10 @@ from gpuconv.functions.pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from gpuconv.functions.sizes import output_size
+from gpuconv.api.sizes import output_size
+from gpuconv.dispatch.explain import explain
+from gpuconv.dispatch.settings import autotune, use_backend
+from gpuconv.gpu.runtime.gpu_status import FallbackWarning, gpu_available
 
 __version__ = "0.1.0"
 

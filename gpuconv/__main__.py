@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 import gpuconv
-from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.problems import Algorithm
+from gpuconv.gpu.runtime import gpu_status
 
 
 def _checks(backend: str) -> Iterator[tuple[str, bool]]:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from math import inf
 from pathlib import Path
 
-from bench.cases import FAMILIES
 from bench.hardware_check.runner import Check, run_stages, this_run
 from bench.hardware_check.stages import STAGES
 from bench.records import Record
 from bench.tables import report
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
+from workloads.cases import FAMILIES
 
 _FAULTS_SHOWN = 15
 _SECONDS = 525

@@ -11,8 +11,8 @@ from typing import Any
 
 from bench.hardware_check.runner import Check, Job, Stage, module
 from bench.outcomes import record_all
-from gpuconv.dispatch import gpu_status
 from gpuconv.gpu import hopper
+from gpuconv.gpu.runtime import gpu_status
 
 CASES = (
     "dense_nhwc/vgg_3x3_128/float16/nhwc/backward_weight",

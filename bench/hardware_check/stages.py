@@ -2,9 +2,9 @@
 
 import sys
 
-from bench.cases import ONE_PER_FAMILY
 from bench.hardware_check.hopper import HOPPER_STAGES
 from bench.hardware_check.runner import Check, Job, Stage, module
+from workloads.cases import ONE_PER_FAMILY
 
 FACT_GROUPS = ("launching", "compiling", "memory", "streams")
 SANITIZERS = ("memcheck", "racecheck", "synccheck")

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 import gpuconv
-from bench.cases import FAMILIES, GPU_CASES, Case
-from bench.null_device import H100
 from bench.overhead import compile_seconds
-from bench.planning import Maker, Planned, plan_call, plan_case
-from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import FLOAT32, INT64
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import Tensors
+from workloads.cases import FAMILIES, GPU_CASES, Case
+from workloads.null_device import H100
+from workloads.planning import Maker, Planned, plan_call, plan_case
 
 _CELLS = 200_000
 _X, _Y, _W = (2, 3, 7, 9), (2, 3, 3, 4), (3, 3, 3, 3)

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from gpuconv.arguments.call import Axes, Operand, Result, Spec
-from gpuconv.arguments.spellings import MAX_RANK, flag
+from gpuconv.arguments.normalisation import MAX_RANK, flag
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape
 

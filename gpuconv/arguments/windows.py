@@ -3,7 +3,7 @@
 from enum import StrEnum, auto
 from typing import Any
 
-from gpuconv.arguments.spellings import choice, entries, integer, integers, per_axis
+from gpuconv.arguments.normalisation import choice, entries, integer, integers, per_axis
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, count_positions, span
 
 

@@ -6,8 +6,8 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from gpuconv.arguments.call import Call, Operand, Request, Spec
+from gpuconv.arguments.checks import check_indices, check_one_gpu, check_out
 from gpuconv.arguments.promotion import check_dtype
-from gpuconv.dispatch.checks import check_indices, check_one_gpu, check_out
 from gpuconv.dispatch.explain import Explanation, describe_plan
 from gpuconv.dispatch.settings import Settings
 from gpuconv.geometry.boxes import slowest_first

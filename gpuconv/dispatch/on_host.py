@@ -8,15 +8,15 @@ import numpy as np
 
 from gpuconv import cpu
 from gpuconv.arguments.call import Call, Request, Spec
+from gpuconv.arguments.checks import check_indices
 from gpuconv.arguments.promotion import check_dtype
 from gpuconv.cpu.blocks import Method
-from gpuconv.dispatch.adoption import spec
-from gpuconv.dispatch.checks import check_indices
 from gpuconv.dispatch.isolation import quiet
 from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import Shape
+from gpuconv.interop.adoption import spec
 
 
 @quiet

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from gpuconv.dispatch.kinds import is_tensor
+from gpuconv.interop.kinds import is_tensor
 
 _WORTH_ASKING = 1 << 22  # bytes; a smaller array is copied sooner than the system lists its mappings
 

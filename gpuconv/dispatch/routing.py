@@ -8,20 +8,20 @@ import numpy as np
 
 from gpuconv import cpu
 from gpuconv.arguments.call import Call, Request, Spec
-from gpuconv.dispatch import gpu_status
-from gpuconv.dispatch.adoption import adopt, adopt_all, spec
-from gpuconv.dispatch.checks import check_one_gpu, check_out
+from gpuconv.arguments.checks import check_one_gpu, check_out
 from gpuconv.dispatch.explain import Explanation
-from gpuconv.dispatch.foreign import adapter, untraced
-from gpuconv.dispatch.foreign.streams import in_order
-from gpuconv.dispatch.kinds import gpu_of, is_foreign, on_device
 from gpuconv.dispatch.on_device import run_on_device
 from gpuconv.dispatch.on_host import run_on_host
 from gpuconv.dispatch.overlap import is_private
 from gpuconv.dispatch.settings import Backend, Settings
 from gpuconv.dispatch.weights import for_upload, noting_lists
 from gpuconv.geometry.dtypes import Array
+from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.protocol import Runtime
+from gpuconv.interop.adapters import adapter, untraced
+from gpuconv.interop.adoption import adopt, adopt_all, spec
+from gpuconv.interop.kinds import gpu_of, is_foreign, on_device
+from gpuconv.interop.streams import in_order
 
 
 def _adopt_out(out: Any, first: Array, call: Call) -> Array:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.call import Operation, Request, freeze
-from gpuconv.dispatch import gpu_status
-from gpuconv.dispatch.kinds import is_dask_array
 from gpuconv.dispatch.on_device import run_on_device
 from gpuconv.dispatch.on_host import run_plainly
 from gpuconv.dispatch.routing import route
 from gpuconv.dispatch.settings import Backend, choose_backend, settings
+from gpuconv.gpu.runtime import gpu_status
+from gpuconv.interop.kinds import is_dask_array
 
 
 class Pinned(tuple[Any, int]):
@@ -33,7 +33,7 @@ def run(operation: Operation, arrays: tuple[Any, ...], options: tuple[Any, ...],
     elif out is None and chosen is not Backend.gpu and not current.explaining and _all_are(np.ndarray, arrays, out):
         results = run_plainly(request, arrays)
     elif any(map(is_dask_array, arrays)):
-        from gpuconv.dispatch.chunked import run_chunked
+        from gpuconv.interop.dask import run_chunked
 
         return run_chunked(request, arrays, out, chosen, current)
     else:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from gpuconv.arguments.spellings import choice
+from gpuconv.arguments.normalisation import choice
 
 
 class Backend(StrEnum):

@@ -9,14 +9,14 @@ from math import gcd
 
 import numpy as np
 
-from gpuconv.dispatch import gpu_status
-from gpuconv.dispatch.adoption import spec
-from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
+from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.protocol import Runtime
+from gpuconv.interop.adoption import spec
+from gpuconv.interop.kinds import is_dask_array, on_device
 
 
 def runtime() -> Runtime:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuconv.arguments import convolution as describe
-from gpuconv.arguments.spellings import LARGEST, Ints, PaddingLike, integer, integers
+from gpuconv.api import convolution_checks as describe
+from gpuconv.api.convolution import conv1d, conv2d, conv3d, conv_backward_input, conv_backward_weight
+from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike, integer, integers
 from gpuconv.arguments.windows import sliding_window
-from gpuconv.functions.convolution import conv1d, conv2d, conv3d, conv_backward_input, conv_backward_weight
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import batched

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any, ClassVar, SupportsIndex
 
-from gpuconv.arguments.spellings import LARGEST, integer
+from gpuconv.arguments.normalisation import LARGEST, integer
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import result_reshaped

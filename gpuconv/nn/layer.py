@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from gpuconv.arguments.call import Spec
 from gpuconv.arguments.layout import expect_shape
-from gpuconv.arguments.spellings import choice, whole_shape
-from gpuconv.dispatch.foreign import untraced
+from gpuconv.arguments.normalisation import choice, whole_shape
 from gpuconv.dispatch.isolation import isolated
-from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.dispatch.settings import Backend
 from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import FLOAT32, Array
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
+from gpuconv.interop.adapters import untraced
+from gpuconv.interop.kinds import is_dask_array, on_device
 from gpuconv.nn import passes, state
 from gpuconv.nn.placement import fit_for, gpu_is_usable, run_placed, stays_put
 

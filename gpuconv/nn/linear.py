@@ -7,8 +7,8 @@ from typing import Any, ClassVar, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuconv.arguments.spellings import integer
-from gpuconv.functions.convolution import conv, conv_backward_input, conv_backward_weight
+from gpuconv.api.convolution import conv, conv_backward_input, conv_backward_weight
+from gpuconv.arguments.normalisation import integer
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import reshaped

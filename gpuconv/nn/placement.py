@@ -6,15 +6,15 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from gpuconv.arguments.checks import check_one_gpu
 from gpuconv.arguments.layout import Layout
-from gpuconv.dispatch import gpu_status
-from gpuconv.dispatch.adoption import adopt, spec
-from gpuconv.dispatch.checks import check_one_gpu
-from gpuconv.dispatch.foreign import adapter
-from gpuconv.dispatch.foreign.streams import in_order
-from gpuconv.dispatch.kinds import gpu_of, is_dask_array, is_foreign, is_tensor, on_device
 from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
 from gpuconv.geometry.dtypes import Array
+from gpuconv.gpu.runtime import gpu_status
+from gpuconv.interop.adapters import adapter
+from gpuconv.interop.adoption import adopt, spec
+from gpuconv.interop.kinds import gpu_of, is_dask_array, is_foreign, is_tensor, on_device
+from gpuconv.interop.streams import in_order
 from gpuconv.nn.arrays import runtime
 
 

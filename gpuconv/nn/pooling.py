@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, SupportsIndex
 
-from gpuconv.arguments import pooling as describe
+from gpuconv.api import pooling
+from gpuconv.api import pooling_checks as describe
 from gpuconv.arguments.call import Call
-from gpuconv.arguments.spellings import LARGEST, Ints, PaddingLike
-from gpuconv.functions import pooling
+from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuconv.dispatch.isolation import quiet
-from gpuconv.dispatch.kinds import is_dask_array, on_device
 from gpuconv.geometry.dtypes import FLOAT32, Array
 from gpuconv.geometry.window import Shape
+from gpuconv.interop.kinds import is_dask_array, on_device
 from gpuconv.nn.arrays import aligned, empty_like, temporaries
 from gpuconv.nn.layer import Leaf, Trace
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from textwrap import indent
 from typing import SupportsIndex, overload
 
-from gpuconv.arguments.spellings import whole_shape
+from gpuconv.arguments.normalisation import whole_shape
 from gpuconv.geometry.window import Shape
 from gpuconv.nn import passes
 from gpuconv.nn.layer import Layer, Leaf, Trace

@@ -9,13 +9,13 @@ import numpy as np
 
 from gpuconv.arguments.layout import expect_shape
 from gpuconv.arguments.promotion import check_dtype
-from gpuconv.dispatch.adoption import adopt
-from gpuconv.dispatch.foreign.streams import in_order
 from gpuconv.dispatch.isolation import isolated, quiet
-from gpuconv.dispatch.kinds import gpu_of, is_tensor, on_device
 from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
+from gpuconv.interop.adoption import adopt
+from gpuconv.interop.kinds import gpu_of, is_tensor, on_device
+from gpuconv.interop.streams import in_order
 from gpuconv.nn.arrays import runtime
 from gpuconv.nn.placement import moved
 

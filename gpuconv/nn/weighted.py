@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuconv.arguments.spellings import flag
-from gpuconv.functions.convolution import conv_backward_weight
+from gpuconv.api.convolution import conv_backward_weight
+from gpuconv.arguments.normalisation import flag
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Shape
 from gpuconv.nn import passes, state

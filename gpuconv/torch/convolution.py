@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from gpuconv.arguments.spellings import Ints, PaddingLike, integer, integers, per_axis
+from gpuconv.arguments.normalisation import Ints, PaddingLike, integer, integers, per_axis
 from gpuconv.torch import convolution_operators as operators
 from gpuconv.torch.operators import check_tensors
 from gpuconv.torch.spellings import layout_flag, steps, with_rank, word

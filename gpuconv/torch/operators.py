@@ -10,10 +10,10 @@ from torch.autograd.forward_ad import unpack_dual
 import gpuconv
 from gpuconv.arguments.call import Spec
 from gpuconv.arguments.layout import Layout, find_layout
-from gpuconv.dispatch.foreign.tensors import allocate, numpy_dtype
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.window import Shape
+from gpuconv.interop.tensors import allocate, numpy_dtype
 from gpuconv.torch.spellings import keywords
 
 _LIBRARY = torch.library.Library("gpuconv", "IMPL")

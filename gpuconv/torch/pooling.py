@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 from torch import Tensor
 
 from gpuconv.arguments.layout import find_layout
-from gpuconv.arguments.spellings import LARGEST, Ints, PaddingLike, entries, flag, integer, integers, per_axis
+from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike, entries, flag, integer, integers, per_axis
 from gpuconv.arguments.windows import pool_strides
 from gpuconv.torch import pooling_operators as operators
 from gpuconv.torch.operators import check_tensors

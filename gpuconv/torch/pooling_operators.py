@@ -6,7 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gpuconv.arguments.spellings import per_axis
+from gpuconv.arguments.normalisation import per_axis
 from gpuconv.arguments.windows import sliding_window, transposed_window
 from gpuconv.geometry.window import Shape, positions, sizes
 from gpuconv.torch.operators import Arguments, define

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
-from gpuconv.arguments.spellings import flag, integer, integers
+from gpuconv.arguments.normalisation import flag, integer, integers
 from gpuconv.arguments.windows import padding_pairs
 
 Parameters = ParamSpec("Parameters")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
 from tests.api.common import ALGORITHMS, OPERATIONS, a, assert_values, example_calls, with_arrays
 
 X, W, Y = a(1, 2, 3), a(1, 10), [21, 32]

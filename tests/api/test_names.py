@@ -57,7 +57,7 @@ def test_mypy_sees_the_full_signature_of_suffixed_names(tmp_path):
     code = "\n".join(["import gpuconv", *(f"reveal_type(gpuconv.{name})" for name in names)])
     # Only the modules that define the names are read, which keeps this quick.
     config = tmp_path / "mypy.ini"
-    followed = "gpuconv,gpuconv.functions.*,gpuconv.arguments.spellings"
+    followed = "gpuconv,gpuconv.api.*,gpuconv.arguments.normalisation"
     config.write_text(f"[mypy]\nfollow_imports = skip\n[mypy-{followed}]\nfollow_imports = silent\n")
     command = [sys.executable, "-m", "mypy", "--config-file", config, "--cache-dir", tmp_path, "-c", code]
     done = subprocess.run(command, cwd=Path(gpuconv.__file__).parents[1], capture_output=True, text=True)

@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.cases import CPU_CASES, FAMILIES, GPU_CASES, GPU_ROWS, NHWC, ONE_PER_FAMILY
-from bench.layers import LAYERS
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS
 from bench.overhead import main as overhead
-from bench.planning import plan_case
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
+from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, GPU_ROWS, NHWC, ONE_PER_FAMILY
+from workloads.layers import LAYERS
+from workloads.planning import plan_case
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_each_layer_has_the_shapes_of_its_line():
-    lines = csv.DictReader((ROOT / "bench/shapes.csv").read_text().splitlines())
+    lines = csv.DictReader((ROOT / "workloads/shapes.csv").read_text().splitlines())
     for line, layer in zip(lines, LAYERS, strict=True):
         given = layer.y if layer.op == "conv_transpose" else layer.x
         assert "x".join(map(str, given)) == line["input"]
@@ -63,5 +63,5 @@ def test_the_overhead_table_has_a_time_for_each_family(capsys):
 
 
 def test_listing_and_planning_cases_needs_neither_torch_nor_cupy():
-    code = "import sys, bench.command, bench.planning; sys.exit('torch' in sys.modules or 'cupy' in sys.modules)"
+    code = "import sys, bench.command, workloads.planning; sys.exit('torch' in sys.modules or 'cupy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

@@ -9,13 +9,13 @@ from importlib import import_module
 import pytest
 
 from bench import records
-from bench.cases import FAMILIES, GPU_CASES
 from bench.hardware_check import hopper, probes, stages, tiny_plans
 from bench.hardware_check.runner import ROOT, Check, Job, Stage, run_stages
-from bench.null_device import H100
-from bench.nvrtc import compile_text
 from bench.outcomes import record_all
-from bench.planning import plan_case
+from workloads.cases import FAMILIES, GPU_CASES
+from workloads.null_device import H100
+from workloads.nvrtc import compile_text
+from workloads.planning import plan_case
 
 
 def python(name, code):

@@ -7,12 +7,12 @@ import pytest
 
 import gpuconv
 from bench import records
-from bench.cases import GPU_CASES, NCHW, NHWC
 from bench.networks import NetworkCase, alexnet, mobilenet_v2, resnet50
-from bench.planning import plan_case
 from bench.records import EAGER, OURS, TUNED
 from gpuconv.gpu import planner
 from tests.support.planning import planning_with
+from workloads.cases import GPU_CASES, NCHW, NHWC
+from workloads.planning import plan_case
 
 torch = pytest.importorskip("torch")
 

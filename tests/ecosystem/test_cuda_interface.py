@@ -5,7 +5,7 @@ import pytest
 
 import gpuconv
 from gpuconv import nn
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
 from tests.nn.twins import SMALL_INPUT, assert_close, random, small_network, twins
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
 
 
 class Bare:

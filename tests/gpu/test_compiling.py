@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.cases import GPU_CASES
-from bench.planning import plan_case
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, plans
+from workloads.cases import GPU_CASES
+from workloads.planning import plan_case
 
 ON_EVERY_CARD = ("resnet50_3x3_256", "resnext_width4", "resnet_stem")
 ON_HOPPER = (*ON_EVERY_CARD, "resnet50_3x3_128_s2", "resnet50_1x1_expand", "unet3d_32", "regnet_width16_s2")

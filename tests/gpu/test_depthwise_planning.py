@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.cases import GPU_CASES
-from bench.planning import plan_case
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from tests.support.cards import A100, CARDS, H100, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, plans
+from workloads.cases import GPU_CASES
+from workloads.planning import plan_case
 
 CASES = {case.key: case for case in GPU_CASES}
 

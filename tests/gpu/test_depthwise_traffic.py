@@ -9,14 +9,14 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from bench.cases import GPU_CASES, NHWC
-from bench.planning import plan_case
 from gpuconv.gpu import depthwise
 from gpuconv.gpu.depthwise.launches import plan_for
 from gpuconv.gpu.depthwise.tiling import Tiling
 from tests.support.reduced import in_files
 from tests.support.sources import edited
 from tests.virtual_gpu.executor import total
+from workloads.cases import GPU_CASES, NHWC
+from workloads.planning import plan_case
 
 _STENCILS = ("gray_4k_15x15", "volume_5x5x5", "rgb_4k_5x5", "mobilenet_3x3")
 _STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")  # in 16 bits they go to the tensor cores

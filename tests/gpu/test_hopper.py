@@ -10,10 +10,8 @@ import pytest
 
 import gpuconv
 from bench import records
-from bench.cases import FAMILIES, GPU_CASES
 from bench.hardware_check import hopper
 from bench.hardware_check.runner import Check
-from bench.planning import plan_case
 from tests.support import targets
 from tests.support.cards import A100, H100
 from tests.support.convolutions import PASSES, Layer, channels_last
@@ -21,6 +19,8 @@ from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, planning_with, plans
 from tests.virtual_gpu.executor import total
+from workloads.cases import FAMILIES, GPU_CASES
+from workloads.planning import plan_case
 
 CASES = {case.key: case for case in GPU_CASES}
 
@@ -166,7 +166,7 @@ def test_the_times_of_a_case_are_this_schedules(key):
 
 @pytest.mark.parametrize(("card", "counts"), [(H100, [len(CHECKS), len(hopper.CASES) + 1]), (A100, [0, 0])])
 def test_the_hardware_check_gives_everything_its_own_process(gpu, tmp_path, card, counts):
-    with patch("gpuconv.dispatch.gpu_status.find", lambda: gpu.on(card)):
+    with patch("gpuconv.gpu.runtime.gpu_status.find", lambda: gpu.on(card)):
         assert [len(stage.jobs(Check(tmp_path, 1, FAMILIES, True))) for stage in hopper.HOPPER_STAGES] == counts
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import gpuconv
 from gpuconv import nn
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
 
 ARCHS = {12: (50, 52, 53, 61, 70, 75, 80, 90), 13: (75, 80, 90, 110)}
 

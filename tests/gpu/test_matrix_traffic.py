@@ -4,10 +4,10 @@ from math import prod
 
 import pytest
 
-from bench.cases import GPU_CASES
-from bench.planning import plan_case
 from tests.support.cards import H100_WITHOUT_WGMMA
 from tests.support.reduced import activation_bytes, count, in_files
+from workloads.cases import GPU_CASES
+from workloads.planning import plan_case
 
 _STEMS = ("resnet_stem", "alexnet_conv1", "mobilenet_stem")
 _MAIN_LOOPS = ("patch_gradient.cu", "patch_gemm.cu", "tile_loader.cuh", "warp_mma.cuh")

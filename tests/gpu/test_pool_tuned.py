@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.cases import GPU_CASES
-from bench.planning import plan_case
 from gpuconv.gpu.pool import sliding
 from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
 from tests.support.cards import A100, H100, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, plans
 from tests.support.reduced import in_files
+from workloads.cases import GPU_CASES
+from workloads.planning import plan_case
 
 BENCHMARKS = [case for case in GPU_CASES if case.layer.is_pool]
 OVERLAPPING = fixed(2, 3, 2, 1)

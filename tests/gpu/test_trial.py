@@ -7,9 +7,9 @@ import pytest
 from ml_dtypes import bfloat16
 
 import gpuconv
-from bench.planning import plan_call
 from gpuconv.gpu import planner
 from gpuconv.gpu.runtime.trial import Trial, agree
+from workloads.planning import plan_call
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64, np.complex64, np.int64, np.bool_])

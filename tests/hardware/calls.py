@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bench.cases import NCHW, NHWC, Case
-from bench.layers import Layer
-from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.problems import Pass
+from gpuconv.gpu.runtime import gpu_status
+from workloads.cases import NCHW, NHWC, Case
+from workloads.layers import Layer
 
 DENSE = Layer("dense", "dense", "conv", 2, 1, 16, 16, (10, 8), (3, 3), 1, 1, 1)
 DEPTHWISE = replace(DENSE, name="depthwise", groups=16, channels=1, filters=1)

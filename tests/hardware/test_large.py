@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.cases import NCHW
 from tests.hardware import calls
+from workloads.cases import NCHW
 
 pytestmark = pytest.mark.real_gpu("tens of gigabytes")
 

@@ -11,7 +11,7 @@ import torch
 
 import gpuconv
 from gpuconv import nn
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
 from tests.nn.twins import SMALL_INPUT, assert_close, random, small_network, twins
 
 X = random(SMALL_INPUT)

@@ -18,10 +18,10 @@ from pathlib import Path
 
 import pytest
 
-from bench.nvrtc import compile_text
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime.source import source
 from tests.support.disk_cache import cached
+from workloads.nvrtc import compile_text
 
 
 def _disassemble(cubin: Path) -> str:

@@ -9,11 +9,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from bench.null_device import Memory, NullArray, NullRuntime
-from gpuconv.dispatch import gpu_status, on_device
+from gpuconv.dispatch import on_device
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.gpu import planner
+from gpuconv.gpu.runtime import gpu_status
 from tests.support.cards import H100
+from workloads.null_device import Memory, NullArray, NullRuntime
 
 
 def meta_array(shape, dtype, channels_last=False):

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 import torch
 
-from gpuconv.dispatch.foreign import tensors
+from gpuconv.interop import tensors
 
 
 def _view(tensor):

@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from bench.planning import plan_case
 from tests.support.cards import H100_WITHOUT_WGMMA as CARD
 from tests.support.planning import planning_with
 from tests.virtual_gpu.executor import total
+from workloads.planning import plan_case
 
 
 def _main(plan):

@@ -7,10 +7,10 @@ from uuid import uuid4
 import cupy
 import numpy as np
 
-from bench.cases import ONE_PER_FAMILY
 from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
-from bench.planning import plan_case
 from gpuconv.gpu.runtime.source import source
+from workloads.cases import ONE_PER_FAMILY
+from workloads.planning import plan_case
 
 
 def operators_flush_subnormals_and_inline_ptx_does_not() -> None:

@@ -3,11 +3,11 @@
 from functools import cache
 from pathlib import Path
 
-from bench.nvrtc import compile_text
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime.source import source
 from tests.support.sources import kernels_from
 from tests.virtual_gpu.executor import Module
+from workloads.nvrtc import compile_text
 
 FOLDER = Path(__file__).parent
 

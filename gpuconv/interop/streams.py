@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from gpuconv.dispatch.checks import check_one_gpu
-from gpuconv.dispatch.foreign import adapter
-from gpuconv.dispatch.foreign.dlpack import device_for
-from gpuconv.dispatch.kinds import gpu_of, is_foreign, is_tensor
+from gpuconv.arguments.checks import check_one_gpu
+from gpuconv.interop.adapters import adapter
+from gpuconv.interop.dlpack import device_for
+from gpuconv.interop.kinds import gpu_of, is_foreign, is_tensor
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.call import Result
-from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.dtypes import Array, is_bfloat16
+from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.protocol import Runtime
 
 _HOST = (1, 3)  # kDLCPU, kDLCUDAHost

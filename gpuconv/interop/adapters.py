@@ -4,14 +4,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from gpuconv.dispatch.foreign import cuda_interface, dlpack
-from gpuconv.dispatch.kinds import is_tensor
+from gpuconv.interop import cuda_interface, dlpack
+from gpuconv.interop.kinds import is_tensor
 
 
 def adapter(value: Any) -> ModuleType:
     """The module whose `gpu_of`, `stream_of`, `share`, `allocate` and `give_back` suit this array."""
     if is_tensor(value):
-        from gpuconv.dispatch.foreign import tensors
+        from gpuconv.interop import tensors
 
         return tensors
     return dlpack if hasattr(value, "__dlpack__") else cuda_interface

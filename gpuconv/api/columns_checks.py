@@ -5,8 +5,8 @@ from typing import Any
 
 from gpuconv.arguments.call import Call, Result, Spec
 from gpuconv.arguments.layout import Layout, expect_shape, find_layout, in_order
+from gpuconv.arguments.normalisation import integers, whole_shape
 from gpuconv.arguments.promotion import inexact
-from gpuconv.arguments.spellings import integers, whole_shape
 from gpuconv.arguments.windows import sliding_window
 from gpuconv.geometry.problems import Columns
 from gpuconv.geometry.window import Shape, positions

@@ -6,12 +6,12 @@ from itertools import count
 from typing import Any, NamedTuple, cast
 from unittest.mock import patch
 
-from gpuconv.dispatch import gpu_status
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.probation import Probation
 from gpuconv.gpu.runtime.protocol import LoadedKernel, Runtime
 

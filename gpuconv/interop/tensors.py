@@ -14,8 +14,8 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from gpuconv.arguments.call import Result
-from gpuconv.dispatch.foreign.dlpack import device_for
 from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.interop.dlpack import device_for
 
 
 @cache

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.call import Spec
+from gpuconv.arguments.normalisation import is_masked
 from gpuconv.arguments.promotion import check_dtype
-from gpuconv.arguments.spellings import is_masked
-from gpuconv.dispatch.foreign import adapter
-from gpuconv.dispatch.kinds import is_dask_array, is_foreign, is_image, on_device
 from gpuconv.geometry.dtypes import Array
+from gpuconv.interop.adapters import adapter
+from gpuconv.interop.kinds import is_dask_array, is_foreign, is_image, on_device
 
 _SCALARS = (int, float, complex, str, bytes, np.generic)
 _PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__dlpack__", "__cuda_array_interface__")

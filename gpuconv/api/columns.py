@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import SupportsIndex
 
-from gpuconv.arguments import columns as describe
+from gpuconv.api import columns_checks as describe
 from gpuconv.arguments.call import Operation
-from gpuconv.arguments.spellings import Ints, PaddingLike
+from gpuconv.arguments.normalisation import Ints, PaddingLike
 from gpuconv.dispatch.run import run
 from gpuconv.geometry.dtypes import Array
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.dispatch import gpu_status
+from gpuconv.gpu.runtime import gpu_status
 
 
 def _is_from(module: str, name: str, value: Any) -> bool:

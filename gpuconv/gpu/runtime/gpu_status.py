@@ -3,6 +3,7 @@
 import inspect
 import os
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 from gpuconv.gpu.runtime.protocol import Runtime
@@ -41,7 +42,7 @@ def gpu_available() -> bool:
 
 def warn_of_fallback(obstacle: str) -> None:
     """Attributes the warning to the first caller outside gpuconv."""
-    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    package = str(Path(__file__).parents[2]) + os.sep
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.call import Result
-from gpuconv.dispatch.foreign.dlpack import device_for
 from gpuconv.geometry.dtypes import Array
+from gpuconv.interop.dlpack import device_for
 
 _LEGACY_STREAM = 1  # the interface's name for stream 0
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpuconv
-from bench.layers import LAYERS, Layer
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Pass
 from gpuconv.geometry.window import Shape
+from workloads.layers import LAYERS, Layer
 
 NCHW, NHWC = "nchw", "nhwc"  # at any rank; weights have the layout too, as in a converted PyTorch model
 CPU_BATCH, CPU_CELLS = 4, 12_000_000

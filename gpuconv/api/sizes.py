@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import isqrt
 from typing import SupportsIndex, overload
 
-from gpuconv.arguments.spellings import Ints, PaddingLike, entries, flag, integers
+from gpuconv.arguments.normalisation import Ints, PaddingLike, entries, flag, integers
 from gpuconv.arguments.windows import sliding_window
 from gpuconv.geometry.window import Axis, Shape, positions
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from gpuconv.arguments.call import Call, Spec
 from gpuconv.arguments.layout import Layout, expect_shape, find_layout
+from gpuconv.arguments.normalisation import LARGEST, entries, flag, integer, integers, per_axis, whole_shape
 from gpuconv.arguments.promotion import inexact
-from gpuconv.arguments.spellings import LARGEST, entries, flag, integer, integers, per_axis, whole_shape
 from gpuconv.arguments.windows import padding_pairs, pool_strides, sliding_window
 from gpuconv.geometry.dtypes import INT64
 from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction, Unpool

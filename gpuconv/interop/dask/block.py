@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gpuconv.api import convolution, pooling
 from gpuconv.arguments.call import Operand
-from gpuconv.dispatch.chunked.cuts import part
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import Backend, changed
-from gpuconv.functions import convolution, pooling
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Conv, Pool, Reduction
 from gpuconv.geometry.window import Window, taps
+from gpuconv.interop.dask.cuts import part
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,11 @@ from __future__ import annotations  # help() then shows Ints, not the union it s
 from collections.abc import Sequence
 from typing import SupportsIndex
 
-from gpuconv.arguments import convolution as describe
+from gpuconv.api import convolution_checks as describe
+from gpuconv.api.ranks import with_rank
 from gpuconv.arguments.call import Operation
-from gpuconv.arguments.spellings import Ints, PaddingLike
+from gpuconv.arguments.normalisation import Ints, PaddingLike
 from gpuconv.dispatch.run import run
-from gpuconv.functions.ranks import with_rank
 from gpuconv.geometry.dtypes import Array
 
 _CONV = Operation("conv", ("x", "weight", "bias", "residual"), describe.conv)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import SupportsIndex
 
-from gpuconv.arguments import pooling as describe
+from gpuconv.api import pooling_checks as describe
+from gpuconv.api.ranks import with_rank
 from gpuconv.arguments.call import Operation
-from gpuconv.arguments.spellings import Ints, PaddingLike
+from gpuconv.arguments.normalisation import Ints, PaddingLike
 from gpuconv.dispatch.run import run
-from gpuconv.functions.ranks import with_rank
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Reduction
 

@@ -7,8 +7,6 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import gpuconv
-from bench.cases import Case
-from bench.null_device import H100, null_device
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
@@ -17,6 +15,8 @@ from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import Tensors
+from workloads.cases import Case
+from workloads.null_device import H100, null_device
 
 Maker = Callable[[Shape, DType], Array]
 

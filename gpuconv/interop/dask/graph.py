@@ -13,16 +13,16 @@ from dask.utils import parse_bytes
 
 from gpuconv.arguments.call import Call, Request, Result, Spec
 from gpuconv.arguments.promotion import is_weak
-from gpuconv.dispatch.adoption import adopt, adopt_all, spec
-from gpuconv.dispatch.chunked.block import BlockCall
-from gpuconv.dispatch.chunked.cuts import Cuts, cut_channels, cut_space, split
 from gpuconv.dispatch.explain import Explanation, explain
-from gpuconv.dispatch.kinds import is_dask_array
 from gpuconv.dispatch.settings import Backend, Settings
 from gpuconv.dispatch.weights import noting_lists
 from gpuconv.geometry.dtypes import Array, is_inexact
 from gpuconv.geometry.problems import Conv, Pool
 from gpuconv.geometry.window import Axis, Padding, ceil_div
+from gpuconv.interop.adoption import adopt, adopt_all, spec
+from gpuconv.interop.dask.block import BlockCall
+from gpuconv.interop.dask.cuts import Cuts, cut_channels, cut_space, split
+from gpuconv.interop.kinds import is_dask_array
 
 
 def _lazy(name: str, value: Any, sample: Array) -> Array:

@@ -4,8 +4,8 @@ from typing import Any
 
 from gpuconv.arguments.call import Call, Operand, Result, Spec
 from gpuconv.arguments.layout import Layout, expect_shape, find_layout, has_suffixed_names, in_order
+from gpuconv.arguments.normalisation import choice, integer, whole_shape
 from gpuconv.arguments.promotion import promote, promote_with_weight
-from gpuconv.arguments.spellings import choice, integer, whole_shape
 from gpuconv.arguments.windows import sliding_window, transposed_window
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass, Precision
