@@ -78,7 +78,7 @@ def operands(problem: Conv, arrays: Arrays) -> list[Operand]:
     dtype = accumulator(problem.dtype)
     return [
         Operand(by_group(arrays[role], problem.groups, int(role != "w")), dtype, problem.conjugate and role != "y")
-        for role in problem.factors
+        for role in problem.operands
     ]
 
 
