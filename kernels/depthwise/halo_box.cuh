@@ -1,45 +1,45 @@
-// Moves a box of cells between an array and shared memory. Cells outside the array read zero and are not written.
+// Copies a box of cells between an array and shared memory. Cells outside the array read zero and are not written.
 //
-// A box has four axes. A thread decodes a position once and then runs along one axis, which the plan picks, so each
-// further access costs a few additions. All sizes are run-time, the width of an access too.
+// A box has four axes. A thread works out one cell's coordinates and then makes a run of accesses along one axis, which
+// the plan picks, so each further access costs a few additions. All sizes are run-time, the width of an access too.
 #include "common/async_copy.cuh"
 #include "common/index.cuh"
 
 constexpr int CHANNEL = 0, DEPTH = 1, ROW = 2, COLUMN = 3;
 
-struct View { index_t offset, image_step, step[4]; };
+struct Strides { index_t offset, image_step, step[4]; };
 
 struct Box {
-  View view;
+  Strides strides;
   index_t size[4];               // of the array
   index_t start[4], advance[4];  // tile t begins at cell start + t * advance
   int extent[4];
-  int slot, pitch[4];  // in shared memory
+  int shared_offset, pitch[4];  // in shared memory
   int width;           // elements in one access, which lies wholly inside the array or wholly outside
-  int skewed;          // instead, each access takes an aligned 16 bytes, wherever that falls in its row
-  int runs;            // the product of `digits`
-  FastDivmod digits[4];
+  int realigned;          // for unaligned 16-bit rows: access aligned 16 bytes anyway, and shift them into place
+  int runs;            // the product of `starts`
+  FastDivmod starts[4];  // how many runs start along each axis
   int leap[4];  // from one access of a run to the next; zero but for one axis
-  int slot_leap;
-  index_t view_leap;
+  int shared_leap;
+  index_t global_leap;
 };
 
 // Which tile a block is working on.
-struct Place {
+struct TileIndex {
   index_t image, tile[4];
 
   INLINE index_t origin(const Box& box, int axis) const { return box.start[axis] + tile[axis] * box.advance[axis]; }
 };
 
-INLINE index_t locate(const View& view, index_t image, const index_t (&cell)[4]) {
-  index_t at = view.offset + image * view.image_step;
-  UNROLL for (int axis = 0; axis < 4; axis++) at += cell[axis] * view.step[axis];
+INLINE index_t locate(const Strides& strides, index_t image, const index_t (&cell)[4]) {
+  index_t at = strides.offset + image * strides.image_step;
+  UNROLL for (int axis = 0; axis < 4; axis++) at += cell[axis] * strides.step[axis];
   return at;
 }
 
 struct Run {
   index_t cell[4], at;
-  int slot;
+  int shared_offset;
   index_t along, stop, size;  // on the axis of the run; `size` is 0 if another axis has left the array
 
   INLINE bool in_box() const { return along < stop; }
@@ -48,35 +48,35 @@ struct Run {
   INLINE void next(const Box& box) {
     UNROLL for (int axis = 0; axis < 4; axis++) cell[axis] += box.leap[axis];
     along += box.leap[0] + box.leap[1] + box.leap[2] + box.leap[3];
-    at += box.view_leap;
-    slot += box.slot_leap;
+    at += box.global_leap;
+    shared_offset += box.shared_leap;
   }
 };
 
 // INNER, which is CHANNEL or COLUMN, is the axis that neighbouring threads follow.
 template <int INNER, class Visit>
-INLINE void for_each_run(const Box& box, const Place& place, Visit visit) {
+INLINE void for_each_run(const Box& box, const TileIndex& tile_index, Visit visit) {
   ROLLED for (int number = threadIdx.x; number < box.runs; number += blockDim.x) {
     Run run = {};
-    run.slot = box.slot;
+    run.shared_offset = box.shared_offset;
     index_t rest = number;
     bool real = true;
     UNROLL for (int i = 0; i < 4; i++) {
       const int axis = (INNER + 4 - i) % 4;
-      const int local = (i < 3 ? pop_coordinate(rest, box.digits[axis]) : rest) * (i ? 1 : box.width);
-      const index_t origin = place.origin(box, axis);
+      const int local = (i < 3 ? pop_coordinate(rest, box.starts[axis]) : rest) * (i ? 1 : box.width);
+      const index_t origin = tile_index.origin(box, axis);
       run.cell[axis] = origin + local;
-      run.slot += local * box.pitch[axis];
+      run.shared_offset += local * box.pitch[axis];
       if (i && box.leap[axis]) {
         run.along = run.cell[axis];
         run.stop = origin + box.extent[axis];
         run.size = box.size[axis];
       } else {
-        real &= inside(run.cell[axis], box.size[axis]) || (axis == COLUMN && box.skewed);
+        real &= inside(run.cell[axis], box.size[axis]) || (axis == COLUMN && box.realigned);
       }
     }
     if (!real) run.size = 0;
-    run.at = locate(box.view, place.image, run.cell);
+    run.at = locate(box.strides, tile_index.image, run.cell);
     visit(run);
   }
 }
@@ -92,30 +92,30 @@ INLINE void with_width(int width, Use use) {
 }
 
 template <class T> constexpr int WIDEST = 16 / sizeof(T);
-template <class T, int INNER> constexpr bool CAN_SKEW = INNER == COLUMN && sizeof(T) == 2;
+template <class T, int INNER> constexpr bool CAN_REALIGN = INNER == COLUMN && sizeof(T) == 2;
 
 // Elements from the last 16-byte boundary to `at`.
 template <class T>
-INLINE int skew_of(const T* array, index_t at) {
+INLINE int misalignment(const T* array, index_t at) {
   return (u32(reinterpret_cast<u64>(array)) / u32(sizeof(T)) + u32(at)) % WIDEST<T>;
 }
 
-// Loads come in batches, so that several are in flight before the first is needed. They stay packed until then.
-// An access goes to the tile whole, or else element by element, `pitch` apart.
-template <int N, bool WHOLE, bool SKEWED = false, class T>
+// For what cp.async cannot copy. Loads come in batches, so that several are in flight before the first is needed.
+// Each is stored as one vector if WHOLE, or else element by element, `pitch` apart.
+template <int N, bool WHOLE, bool REALIGNED = false, class T>
 INLINE void load_through_registers(T* tile, int pitch, const T* array, const Box& box, Run run) {
   using Packed = Raw<N * sizeof(T)>;
   constexpr int BATCH = N == 1 ? 8 : 4;
-  const auto skew = [&](const Run& at) { return SKEWED ? skew_of(array, at.at) : 0; };
+  const auto shift = [&](const Run& at) { return REALIGNED ? misalignment(array, at.at) : 0; };
   run.size = greatest<index_t>(0, least(run.size, run.stop));
   ROLLED while (run.in_box()) {
     Packed batch[BATCH] = {};
     Run ahead = run;
     UNROLL for (int i = 0; i < BATCH; i++, ahead.next(box))
-      if (ahead.in_array()) batch[i] = *reinterpret_cast<const Packed*>(array + (ahead.at - skew(ahead)));
+      if (ahead.in_array()) batch[i] = *reinterpret_cast<const Packed*>(array + (ahead.at - shift(ahead)));
     UNROLL for (int i = 0; i < BATCH && run.in_box(); i++, run.next(box)) {
       const auto values = bit_cast<Vector<T, N>>(batch[i]);
-      T* first = tile + (run.slot - skew(run));
+      T* first = tile + (run.shared_offset - shift(run));
       if constexpr (WHOLE) store(first, values);
       else UNROLL for (int j = 0; j < N; j++) first[j * pitch] = values[j];
     }
@@ -124,34 +124,34 @@ INLINE void load_through_registers(T* tile, int pitch, const T* array, const Box
 
 // `origin` is the box's first column.
 template <class T>
-INLINE void load_skewed(T* tile, const T* array, const Box& box, index_t origin, Run run) {
+INLINE void load_realigned(T* tile, const T* array, const Box& box, index_t origin, Run run) {
   constexpr int N = WIDEST<T>;
   const index_t size = box.size[COLUMN], column = run.cell[COLUMN];
   const int local = column - origin, extent = box.extent[COLUMN];
-  // Whatever its skew, such an access stays inside both the box and the row.
+  // Far enough from the ends of the box and of the row that no shift takes the access outside them.
   if (local >= N - 1 && local + N <= extent && column >= N - 1 && column + N <= size)
     return load_through_registers<N, false, true>(tile, 1, array, box, run);
   ROLLED for (; run.in_box(); run.next(box)) {
-    const int skew = skew_of(array, run.at);
+    const int shift = misalignment(array, run.at);
     Vector<T, N> values = {};
     UNROLL for (int j = 0; j < N; j++)
-      if (run.in_array() && inside(column - skew + j, size)) values[j] = array[run.at - skew + j];
+      if (run.in_array() && inside(column - shift + j, size)) values[j] = array[run.at - shift + j];
     UNROLL for (int j = 0; j < N; j++)
-      if (inside(local - skew + j, extent)) tile[run.slot - skew + j] = values[j];
+      if (inside(local - shift + j, extent)) tile[run.shared_offset - shift + j] = values[j];
   }
 }
 
 // ADJACENT says that neighbours along INNER are neighbours in the tile too. Follow with `await_tiles`.
 template <int INNER, bool ADJACENT, class T>
-INLINE void load_box(T* tile, const T* array, const Box& box, const Place& place) {
-  for_each_run<INNER>(box, place, [&](Run run) {
-    if constexpr (CAN_SKEW<T, INNER> && ADJACENT) {
-      if (box.skewed) return load_skewed(tile, array, box, place.origin(box, COLUMN), run);
+INLINE void load_box(T* tile, const T* array, const Box& box, const TileIndex& tile_index) {
+  for_each_run<INNER>(box, tile_index, [&](Run run) {
+    if constexpr (CAN_REALIGN<T, INNER> && ADJACENT) {
+      if (box.realigned) return load_realigned(tile, array, box, tile_index.origin(box, COLUMN), run);
     }
     with_width<WIDEST<T>>(box.width, [&](auto width) {
       constexpr int N = width.value;
       if constexpr (HAS_ASYNC_COPY && (ADJACENT || N == 1) && N * sizeof(T) >= 4) {
-        ROLLED for (; run.in_box(); run.next(box)) start_copy<N>(tile + run.slot, array + run.at, run.in_array());
+        ROLLED for (; run.in_box(); run.next(box)) start_copy<N>(tile + run.shared_offset, array + run.at, run.in_array());
       } else {
         load_through_registers<N, ADJACENT>(tile, box.pitch[INNER], array, box, run);
       }
@@ -161,16 +161,16 @@ INLINE void load_box(T* tile, const T* array, const Box& box, const Place& place
 
 // Like `load_box`, for an array with padding modes. Only boxes that leave the array go cell by cell.
 template <int INNER, bool ADJACENT, Padding DEPTH_MODE, Padding ROW_MODE, Padding COLUMN_MODE, class T>
-INLINE void load_padded_box(T* tile, const T* array, const Box& box, const Place& place) {
+INLINE void load_padded_box(T* tile, const T* array, const Box& box, const TileIndex& tile_index) {
   constexpr Padding MODES[] = {Padding::zeros, DEPTH_MODE, ROW_MODE, COLUMN_MODE};
   bool leaves = false;
   UNROLL for (int axis = DEPTH; axis < 4; axis++) {
-    const index_t origin = place.origin(box, axis);
+    const index_t origin = tile_index.origin(box, axis);
     leaves |= MODES[axis] != Padding::zeros && (origin < 0 || origin + box.extent[axis] > box.size[axis]);
   }
-  if (!leaves) return load_box<INNER, ADJACENT>(tile, array, box, place);
-  for_each_run<INNER>(box, place, [&](Run run) {
-    const int width = least<index_t>(box.width, place.origin(box, INNER) + box.extent[INNER] - run.cell[INNER]);
+  if (!leaves) return load_box<INNER, ADJACENT>(tile, array, box, tile_index);
+  for_each_run<INNER>(box, tile_index, [&](Run run) {
+    const int width = least<index_t>(box.width, tile_index.origin(box, INNER) + box.extent[INNER] - run.cell[INNER]);
     ROLLED for (; run.in_box(); run.next(box)) {
       ROLLED for (int j = 0; j < width; j++) {
         index_t cell[4];
@@ -179,7 +179,7 @@ INLINE void load_padded_box(T* tile, const T* array, const Box& box, const Place
           cell[axis] = source_cell(MODES[axis], run.cell[axis] + (axis == INNER ? j : 0), box.size[axis]);
           real &= inside(cell[axis], box.size[axis]);
         }
-        tile[run.slot + j * box.pitch[INNER]] = real ? array[locate(box.view, place.image, cell)] : T();
+        tile[run.shared_offset + j * box.pitch[INNER]] = real ? array[locate(box.strides, tile_index.image, cell)] : T();
       }
     }
   });
@@ -190,29 +190,29 @@ INLINE void await_tiles() {
   await_copies<0>();
 }
 
-// Stores `convert(values, cell)` for each access. A skewed box must not need `cell`'s column.
+// Stores `convert(values, cell)` for each access. A realigned box must not need `cell`'s column.
 template <int INNER, bool ADJACENT, class To, class From, class Convert>
-INLINE void store_box(To* array, const From* tile, const Box& box, const Place& place, Convert convert) {
-  for_each_run<INNER>(box, place, [&](Run run) {
+INLINE void store_box(To* array, const From* tile, const Box& box, const TileIndex& tile_index, Convert convert) {
+  for_each_run<INNER>(box, tile_index, [&](Run run) {
     run.stop = least(run.stop, run.size);
-    const auto gather = [&](auto width, int slot) {
+    const auto gather = [&](auto width, int shared_offset) {
       Vector<From, width.value> values;
-      UNROLL for (int j = 0; j < width.value; j++) values[j] = tile[slot + j * (ADJACENT ? 1 : box.pitch[INNER])];
+      UNROLL for (int j = 0; j < width.value; j++) values[j] = tile[shared_offset + j * (ADJACENT ? 1 : box.pitch[INNER])];
       return values;
     };
-    if constexpr (CAN_SKEW<To, INNER> && ADJACENT && same<To, From>) {
-      if (box.skewed) {
+    if constexpr (CAN_REALIGN<To, INNER> && ADJACENT && same<To, From>) {
+      if (box.realigned) {
         constexpr int N = WIDEST<To>;
-        const index_t origin = place.origin(box, COLUMN);
+        const index_t origin = tile_index.origin(box, COLUMN);
         const int extent = least<index_t>(box.extent[COLUMN], box.size[COLUMN] - origin);
         ROLLED for (; run.in_box(); run.next(box)) {
-          const int skew = skew_of(array, run.at), first = run.cell[COLUMN] - origin - skew;
+          const int shift = misalignment(array, run.at), first = run.cell[COLUMN] - origin - shift;
           if (first >= 0 && first + N <= extent) {
-            store(array + (run.at - skew), convert(gather(Count<N>(), run.slot - skew), run.cell));
+            store(array + (run.at - shift), convert(gather(Count<N>(), run.shared_offset - shift), run.cell));
           } else {
             UNROLL for (int j = 0; j < N; j++)
               if (inside(first + j, extent))
-                store(array + (run.at - skew + j), convert(gather(Count<1>(), run.slot - skew + j), run.cell));
+                store(array + (run.at - shift + j), convert(gather(Count<1>(), run.shared_offset - shift + j), run.cell));
           }
         }
         return;
@@ -220,8 +220,8 @@ INLINE void store_box(To* array, const From* tile, const Box& box, const Place& 
     }
     with_width<least(WIDEST<To>, WIDEST<From>)>(box.width, [&](auto width) {
       ROLLED for (; run.in_box(); run.next(box)) {
-        if constexpr (ADJACENT) store(array + run.at, convert(load<width.value>(tile + run.slot), run.cell));
-        else store(array + run.at, convert(gather(width, run.slot), run.cell));
+        if constexpr (ADJACENT) store(array + run.at, convert(load<width.value>(tile + run.shared_offset), run.cell));
+        else store(array + run.at, convert(gather(width, run.shared_offset), run.cell));
       }
     });
   });

@@ -1,9 +1,9 @@
 // Correlation of many rows with one short sequence, as a product with that sequence's Toeplitz matrix:
 //
-//   sums[m][n] += sum over i < LENGTH of rows[m][n + i + LEAD] * sequence[i]
+//   acc[m][n] += sum over i < LENGTH of rows[m][n + i + LEAD] * sequence[i]
 //
-// One warp holds 16 * M rows and 8 * N columns of sums. The matrix is never stored: its 8 x 8 blocks are equal along
-// each diagonal, so a lane needs one register for each diagonal that is not all zero.
+// One warp holds 16 * M rows and 8 * N columns of accumulators. The matrix is never stored: its 8 x 8 blocks are equal
+// along each diagonal, so a lane needs one register for each diagonal that is not all zero.
 #include "depthwise/halo.cuh"
 #include "common/mma.cuh"
 
@@ -13,17 +13,17 @@ template <int M, int N, int LENGTH>
 struct Toeplitz {
   static constexpr int SKIP = LEAD[2], DIAGONALS = (LENGTH + 6 + SKIP) / 8 + 1, COUNT = M * N * 4;
 
-  float sums[COUNT] = {};
+  float acc[COUNT] = {};
 
-  // Where a lane's sum i belongs. Sums 2j and 2j + 1 are neighbours in a row.
+  // Where a lane's accumulator i belongs. Numbers 2j and 2j + 1 are neighbours in a row.
   static INLINE int row(int i) { return i / (4 * N) * 16 + i / 2 % 2 * 8 + lane() / 4; }
   static INLINE int column(int i) { return i / 4 % N * 8 + lane() % 4 * 2 + i % 2; }
 
-  // The row and the column at which a lane points ldmatrix.
+  // The row and the column whose address a lane gives to ldmatrix.
   static INLINE int pointed_row(int m) { return 16 * m + lane() % 16; }
   static INLINE int pointed_column() { return lane() / 16 * 8; }
 
-  // `rows[m]` points there, and is aligned to 16 bytes.
+  // `rows[m]` is that address, and is aligned to 16 bytes.
   INLINE void add(const T* const (&rows)[M], const T* sequence) {
     u32 diagonals[DIAGONALS + 2] = {};  // with a zero at each end
     const int shift = lane() % 4 * 2 - lane() / 4;
@@ -43,7 +43,7 @@ struct Toeplitz {
         ptx::ldmatrix<false>(cells, rows[m] + 16 * step);
         UNROLL for (int n = greatest(0, 2 * step + 1 - DIAGONALS); n < least(N, 2 * step + 2); n++) {
           const u32 band[2] = {diagonals[2 * step - n + 1], diagonals[2 * step - n + 2]};
-          mma<T>(reinterpret_cast<float(&)[4]>(sums[(m * N + n) * 4]), cells, band);
+          mma<T>(reinterpret_cast<float(&)[4]>(acc[(m * N + n) * 4]), cells, band);
         }
       }
     }
@@ -51,12 +51,12 @@ struct Toeplitz {
 
   // The matrix's zeros spread a NaN or an infinity, so a lane that holds one takes `plain(row, column)` instead.
   template <class Plain>
-  INLINE void repair(Plain plain) {
-    if (any_nonfinite(sums)) {
+  INLINE void redo_non_finite(Plain plain) {
+    if (any_non_finite(acc)) {
       ROLLED for (int i = 0; i < COUNT; i++) {
         const float sum = plain(row(i), column(i));
-        // An index that is not constant would move the sums out of registers.
-        UNROLL for (int j = 0; j < COUNT; j++) sums[j] = i == j ? sum : sums[j];
+        // An index that is not constant would move the accumulators out of registers.
+        UNROLL for (int j = 0; j < COUNT; j++) acc[j] = i == j ? sum : acc[j];
       }
     }
     __syncwarp();

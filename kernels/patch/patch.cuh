@@ -1,19 +1,22 @@
-// The input that a box of positions needs, held in shared memory so that every tap reads it from there.
+// A patch is the input that a tile of positions needs, held in shared memory so that every tap reads it from there.
 //
-// A patch is PLANES planes of 16-byte cells. A cell is CELL channels of one pixel or, where PIXELS is 2, half as many
-// of two. A window's cell lies at its position's offset plus its tap's, whatever layout the array has in global
-// memory. Along the last axis cells are dealt into `interleave` runs, so strided positions are adjacent too.
+// Whatever the array's layout, the patch is [CHANNEL_VECTORS][image][spatial axes...] of 16-byte vectors (k_order.cuh).
+// A window's cell lies at its position's offset plus its tap's. With a stride on the last axis, each row is stored as
+// that many phases (even cells, then odd cells), so that successive positions still read successive banks.
+//
+// Given, beside the constants of k_order.cuh:
+//   AXES  RANK + 1, as arrays of that length have the batch first
 #include "common/async_copy.cuh"
 #include "patch/k_order.cuh"
 
-// Arrays of AXES have the batch first. Pitches count bytes of shared memory.
+// The result's positions, cut into `tiles` of `extent` up to `limit`. Pitches count bytes of shared memory.
 struct Tiling { FastDivmod tiles[AXES], extent[AXES]; index_t limit[AXES]; int pitch[AXES], positions; };
 
 struct Patch {
-  FastDivmod extent[AXES], interleave;
+  FastDivmod extent[AXES], phases;
   index_t batch, channels, first[RANK];  // `first` is the first cell, counted from the first window's first tap
-  int pitch[AXES], run_pitch, plane_pitch, cells;
-  int pair_pitch;  // if not 0, each even cell shares the array's words with the next, which lies this far on
+  int pitch[AXES], phase_pitch, vector_pitch, cells;
+  int pair_pitch;  // if not 0, one 32-bit load takes two cells of a 16-bit NCHW row, which go this far apart
 };
 
 // The positions of one tile, as rows of the matrix.
@@ -33,10 +36,10 @@ struct TileRows {
     bool found = m < tiling.positions;
     patch_offset = 0;
     UNROLL for (int axis = RANK; axis > 0; axis--) {
-      const index_t digit = pop_coordinate(m, tiling.extent[axis]);
-      row.spatial[axis - 1] = corner.spatial[axis - 1] + digit;
+      const index_t coordinate = pop_coordinate(m, tiling.extent[axis]);
+      row.spatial[axis - 1] = corner.spatial[axis - 1] + coordinate;
       found &= row.spatial[axis - 1] < tiling.limit[axis];
-      patch_offset += digit * tiling.pitch[axis];
+      patch_offset += coordinate * tiling.pitch[axis];
     }
     row.plain = corner.plain + m;
     patch_offset += m * tiling.pitch[0];
@@ -49,12 +52,12 @@ struct TileRows {
   }
 };
 
-// A cell is copied where it is 16 adjacent bytes of the array too. Otherwise it is gathered channel by channel, by
-// threads side by side on successive pixels or pairs of them, which is how a planar array is transposed.
-template <class Source, int PLANES, int PIXELS, Loading LOADING>
+// Loading::copy takes each vector with one cp.async, which needs aligned NHWC. A gather builds vectors channel by
+// channel, with neighbouring threads on neighbouring cells, and so transposes NCHW as it loads.
+template <class Source, int CHANNEL_VECTORS, int PIXELS, Loading LOADING>
 struct PatchLoader {
   using From = typename Source::Element;
-  static constexpr int CHANNELS = CELL / PIXELS;
+  static constexpr int CHANNELS = VECTOR / PIXELS;
 
   const From* source;
   const MatrixMap& view;  // rows are positions and columns are channels
@@ -63,60 +66,61 @@ struct PatchLoader {
 
   static INLINE u32 bits_of(OperandType value) { return bit_cast<Select<is_half<OperandType>, u16, u32>>(value); }
 
-  struct Offsets { Place place; bool real; int offset; };
+  struct Cell { Place place; bool real; int offset; };
 
-  INLINE Offsets find(index_t cell, const Place& corner, index_t sample) const {
-    Offsets spot = {corner, cell < patch.cells, start};
+  INLINE Cell find(index_t cell, const Place& corner, index_t sample) const {
+    Cell found = {corner, cell < patch.cells, start};
     cell = least<index_t>(cell, patch.cells - 1);
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--) {
-      index_t digit = pop_coordinate(cell, patch.extent[axis + 1]);
-      const index_t step = patch.first[axis] + digit * (axis == RANK - 1 ? PIXELS : 1);
-      spot.place.cell[axis] += step;
-      spot.place.offset += step * view.stride[axis];
-      if (axis == RANK - 1) spot.offset += pop_coordinate(digit, patch.interleave) * patch.run_pitch;
-      spot.offset += digit * patch.pitch[axis + 1];
+      index_t coordinate = pop_coordinate(cell, patch.extent[axis + 1]);
+      const index_t step = patch.first[axis] + coordinate * (axis == RANK - 1 ? PIXELS : 1);
+      found.place.cell[axis] += step;
+      found.place.offset += step * view.stride[axis];
+      if (axis == RANK - 1) found.offset += pop_coordinate(coordinate, patch.phases) * patch.phase_pitch;
+      found.offset += coordinate * patch.pitch[axis + 1];
     }
-    spot.place.offset += cell * view.row.plain;
-    spot.offset += cell * patch.pitch[0];
-    spot.real &= sample + cell < patch.batch;
-    return spot;
+    found.place.offset += cell * view.row.plain;
+    found.offset += cell * patch.pitch[0];
+    found.real &= sample + cell < patch.batch;
+    return found;
   }
 
-  INLINE OperandType* cell_at(int offset, int plane) const {
-    return reinterpret_cast<OperandType*>(shared_memory + offset + plane * patch.plane_pitch);
+  INLINE OperandType* vector_at(int offset, int vector) const {
+    return reinterpret_cast<OperandType*>(shared_memory + offset + vector * patch.vector_pitch);
   }
 
   INLINE void copy_cells(const Place& corner, index_t sample, index_t channel0) const {
-    const int plane = threadIdx.x % PLANES;
-    const index_t channel = channel0 + plane * CELL;
-    _Pragma("unroll 2") for (int cell = threadIdx.x / PLANES; cell < patch.cells; cell += THREADS / PLANES) {
-      Offsets spot = find(cell, corner, sample);
-      const bool real = Source::resolve(spot.place, view) & spot.real & (channel < patch.channels);
-      start_copy<CELL>(cell_at(spot.offset, plane), source + spot.place.offset + channel, real);
+    const int vector = threadIdx.x % CHANNEL_VECTORS;
+    const index_t channel = channel0 + vector * VECTOR;
+    _Pragma("unroll 2") for (int cell = threadIdx.x / CHANNEL_VECTORS; cell < patch.cells; cell += THREADS / CHANNEL_VECTORS) {
+      Cell found = find(cell, corner, sample);
+      const bool real = Source::resolve(found.place, view) & found.real & (channel < patch.channels);
+      start_copy<VECTOR>(vector_at(found.offset, vector), source + found.place.offset + channel, real);
     }
   }
 
   template <bool PAIRS>
   INLINE void gather_cells(const Place& corner, index_t sample, index_t channel0) const {
-    // A thread has 32 loads under way: DEEP planes of WIDE cells or pairs.
-    constexpr int DEEP = least(PLANES, 4), WIDE = 32 / CELL / DEEP, SIDE = 1 + PAIRS, ROUND = SIDE * THREADS;
-    // Where a pair's cells are adjacent, every other four threads store the second first, to use all banks.
+    // A thread has 32 loads in flight: BATCH_VECTORS vectors of BATCH_CELLS cells, or of that many PAIRS of cells.
+    constexpr int BATCH_VECTORS = least(CHANNEL_VECTORS, 4), BATCH_CELLS = 32 / VECTOR / BATCH_VECTORS, SIDES = 1 + PAIRS, ROUND = SIDES * THREADS;
+    // Eight threads store at once. If each stored the first of two adjacent cells they would reach half the banks, so
+    // threads 4 to 7 start with the second.
     const int turn = PAIRS && patch.pair_pitch == 16 ? threadIdx.x / 4 % 2 : 0;
-    ROLLED for (int first = SIDE * threadIdx.x; first < patch.cells; first += WIDE * ROUND)
-      ROLLED for (int plane0 = 0; plane0 < PLANES; plane0 += DEEP) {
-        const index_t channel = channel0 + plane0 * CELL, channels_left = patch.channels - channel;
-        u32 bits[WIDE][DEEP][CELL] = {};
-        int offsets[WIDE];
-        UNROLL for (int i = 0; i < WIDE; i++) {
-          const Offsets spot = find(first + i * ROUND, corner, sample);
-          offsets[i] = spot.offset;
+    ROLLED for (int first = SIDES * threadIdx.x; first < patch.cells; first += BATCH_CELLS * ROUND)
+      ROLLED for (int vector0 = 0; vector0 < CHANNEL_VECTORS; vector0 += BATCH_VECTORS) {
+        const index_t channel = channel0 + vector0 * VECTOR, channels_left = patch.channels - channel;
+        u32 bits[BATCH_CELLS][BATCH_VECTORS][VECTOR] = {};
+        int offsets[BATCH_CELLS];
+        UNROLL for (int i = 0; i < BATCH_CELLS; i++) {
+          const Cell found = find(first + i * ROUND, corner, sample);
+          offsets[i] = found.offset;
           UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
-            Place place = spot.place;
+            Place place = found.place;
             place.cell[RANK - 1] += pixel;
             place.offset += pixel * view.stride[RANK - 1];
-            const bool real = Source::resolve(place, view) & spot.real;
+            const bool real = Source::resolve(place, view) & found.real;
             const From* at = source + (place.offset + channel * view.column.plain);
-            UNROLL for (int c = 0; c < DEEP * CHANNELS; c++)
+            UNROLL for (int c = 0; c < BATCH_VECTORS * CHANNELS; c++)
               if (real && (LOADING == Loading::full_gather || c < channels_left)) {
                 const From* element = at + c * view.column.plain;
                 bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
@@ -124,18 +128,18 @@ struct PatchLoader {
               }
           }
         }
-        UNROLL for (int i = 0; i < WIDE; i++)
+        UNROLL for (int i = 0; i < BATCH_CELLS; i++)
           if (first + i * ROUND < patch.cells) {
-            UNROLL for (int side = 0; side < SIDE; side++)
-              UNROLL for (int plane = 0; plane < DEEP; plane++) {
-                const u32* channels = bits[i][plane];
+            UNROLL for (int side = 0; side < SIDES; side++)
+              UNROLL for (int vector = 0; vector < BATCH_VECTORS; vector++) {
+                const u32* channels = bits[i][vector];
                 Vector<u32, 4> words;
                 UNROLL for (int j = 0; j < 4; j++) {
-                  if constexpr (CELL == 4) words[j] = channels[j];
+                  if constexpr (VECTOR == 4) words[j] = channels[j];
                   else words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
                 }
                 const int offset = offsets[i] + (side ^ turn) * patch.pair_pitch;
-                store(reinterpret_cast<u32*>(cell_at(offset, plane0 + plane)), words);
+                store(reinterpret_cast<u32*>(vector_at(offset, vector0 + vector)), words);
               }
           }
       }

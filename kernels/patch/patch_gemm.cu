@@ -1,30 +1,40 @@
 // A forward convolution or an input gradient in 16 bits or TF32, with each input cell loaded once for all taps.
-// It suits narrow groups, few channels, and planar arrays, which the patch transposes as it loads.
+// It suits narrow groups, few channels, and NCHW arrays, which the patch transposes as it loads.
 //
-// A block owns up to TILE_M positions by TILE_N columns of one bundle of groups. It loads a patch, and its warps
-// run through the taps with no barrier: `ldmatrix` takes windows from the patch, and weights stream from global
-// memory into a ring of registers. If they all fit the ring they stay there. With one chunk of channels the block
-// takes several tiles. Other blocks on the multiprocessor cover the wait for a patch.
-// With PADDED weights, zeros meet real inputs, so sums that come out non-finite are redone term by term.
+// A block owns a tile of positions by a range of columns of one merged group. For each chunk of channels it loads a
+// patch, and its warps run through the taps with no barrier: ldmatrix takes windows from the patch, and the fragments
+// that patch_weights.cu packed stream from global memory into a ring of registers. If they all fit, they stay there.
+// With one chunk the block is persistent. Other blocks on the SM cover the wait for a patch.
+//
+// Given, beside the constants of patch.cuh and common/contraction.cuh:
+//   Source, LOADING  the input as a matrix of merged groups, and how its patches are loaded
+//   TILE_M, TILE_N   a block's most positions, and its columns
+//   WARPS_M          the warps that share out the positions; the rest share out the columns
+//   CHUNKS           of channels
+//   K_VECTORS        in a chunk, padding included. One MMA step takes two.
+//   RING             the steps whose weights are in registers
+//   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into NaN,
+//                    so non-finite accumulators are then recomputed without them.
+//   BLOCKS_PER_SM    for the launch bounds
 #include "common/warp_mma.cuh"
 #include "patch/patch.cuh"
 #include "common/tile_writer.cuh"
 
-// `c` is the problem as given; `source` and `to` see each bundle as one group.
+// `c` is the problem as given; `source` and `to` have its groups merged.
 struct Params {
   Contraction c;
   MatrixMap source;
   Destination to;
   Tiling tiling;
   Patch patch;
-  Terms terms;
-  FastDivmod tiles_n, bundles;
+  KOrder k_order;
+  FastDivmod tiles_n, merged_groups;
   index_t tiles, tile_step;
-  int whole_vectors, unit_offset[UNITS];
+  int whole_vectors, k_offset[K_VECTORS];
 };
 
 constexpr int WARPS_N = THREADS / 32 / WARPS_M, WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
-constexpr int STEPS = UNITS / 2, STEP_ELEMENTS = WARP_N * 2 * CELL;
+constexpr int STEPS = K_VECTORS / 2, STEP_ELEMENTS = WARP_N * 2 * VECTOR;
 constexpr bool STREAMS = CHUNKS * STEPS > RING;
 static_assert(STEPS % RING == 0, "each chunk must start at the ring's first entry");
 
@@ -34,20 +44,20 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
            const __grid_constant__ Params p) {
   const unsigned lane = threadIdx.x % 32, warp_m = threadIdx.x / 32 % WARPS_M, warp_n = threadIdx.x / 32 / WARPS_M;
   index_t first_tile = blockIdx.x;
-  const index_t tile_n = pop_coordinate(first_tile, p.tiles_n), bundle = pop_coordinate(first_tile, p.bundles);
+  const index_t tile_n = pop_coordinate(first_tile, p.tiles_n), merged_group = pop_coordinate(first_tile, p.merged_groups);
 
-  const index_t strip = (bundle * p.tiles_n.value + tile_n) * WARPS_N + warp_n;
-  const OperandType* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * CELL;
+  const index_t strip = (merged_group * p.tiles_n.value + tile_n) * WARPS_N + warp_n;
+  const OperandType* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * VECTOR;
   u32 ring[RING][WARP_N / 16][4];
   const auto fetch_weights = [&](const OperandType* weights, int entry) {
     UNROLL for (int j = 0; j < WARP_N / 16; j++) {
-      const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 32 * CELL));
+      const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 32 * VECTOR));
       UNROLL for (int i = 0; i < 4; i++) ring[entry][j][i] = parts[i];
     }
   };
   UNROLL for (int entry = 0; entry < RING - STREAMS; entry++) fetch_weights(first_weights, entry);
 
-  // Rows past the tile repeat the first ones; their sums are never written.
+  // Rows past the tile repeat the first ones; their accumulators are never written.
   int windows[WARP_M / 16];
   UNROLL for (int i = 0; i < WARP_M / 16; i++) {
     const int m = warp_m * WARP_M + i * 16 + lane % 16, rows = p.tiling.positions;
@@ -55,25 +65,25 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
     TileRows(p.tiling, 0).find(m < rows ? m : m % 8 * (rows >= 8), unused, windows[i]);
   }
 
-  const PatchLoader<Source, PLANES, PIXELS, LOADING> loader{a, p.source, p.patch, 0};
+  const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.source, p.patch, 0};
   ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
     const OperandType* weights = first_weights;
     WarpMma<OperandType, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
-      loader.load(bundle, rows.corner, index_t(chunk) * PLANES * CELL);
+      loader.load(merged_group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
       await_copies<0>();
       ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;
         const OperandType* const next_weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
         UNROLL for (int entry = 0; entry < RING; entry++) {
-          const int* units = p.unit_offset + 2 * (step + entry);
-          const unsigned char* unit = shared_memory + (lane < 16 ? units[0] : units[1]);
+          const int* k_vectors = p.k_offset + 2 * (step + entry);
+          const unsigned char* k_vector = shared_memory + (lane < 16 ? k_vectors[0] : k_vectors[1]);
           u32 parts[WARP_M / 16][4];
-          UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::ldmatrix<false>(parts[i], unit + windows[i]);
+          UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::ldmatrix<false>(parts[i], k_vector + windows[i]);
           if (STREAMS) {
-            // The compiler waits for every fetch at the loop's top, so the last starts a step before that. It would
-            // sink them all to the loop's end but for this barrier, and past it if `fragments` were __restrict__.
+            // Refills the entry that the previous step used. The compiler would move all fetches to the loop's end, where
+            // nothing hides their latency, if __syncwarp were missing or `fragments` were __restrict__.
             fetch_weights(entry ? next_weights : weights, (entry + RING - 1) % RING);
             __syncwarp();
           }
@@ -84,15 +94,15 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
       __syncthreads();
     }
 
-    const AccumulatorTile<TILE_M, TILE_N, THREADS> sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
-    warp.store_accumulators(sums);
+    const AccumulatorTile<TILE_M, TILE_N, THREADS> acc{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
+    warp.store_accumulators(acc);
     if constexpr (PADDED)
-      sums.redo_non_finite(warp, rows, p.to.n, tile_n * TILE_N, [&](const Index& row, Index column) {
-        const index_t group = unbundle(p.terms, bundle, column.plain, p.terms.group_filters);
+      acc.redo_non_finite(warp, rows, p.to.n, tile_n * TILE_N, [&](const Index& row, Index column) {
+        const index_t group = unmerge(p.k_order, merged_group, column.plain, p.k_order.group_filters);
         return direct_sum(a, b, p.c, group, row, column, 0, p.c.k.size);
       });
     __syncthreads();
-    const TileWriter writer(sums, Writer{out, bias, residual, p.to, bundle});
+    const TileWriter writer(acc, Writer{out, bias, residual, p.to, merged_group});
     writer.write_result(rows, tile_n * TILE_N, p.whole_vectors);
     if (CHUNKS > 1) break;
     __syncthreads();

@@ -1,10 +1,18 @@
-// A weight gradient on the tensor cores, with each input cell loaded once for all taps:
-// partial[slot, filter, tap, channel] = the sum over some positions of y[position, filter] x[position + tap, channel].
+// A 16-bit weight gradient on the tensor cores, with each input cell loaded once for all taps:
+// partials[slice, filter, tap, channel] = sum over the slice's positions of y[position, filter] x[position + tap, channel].
 //
-// A block owns FILTERS filters by one chunk of channels of one bundle, and walks over tiles of positions. Its warps
-// share out the units (taps and planes) and then the positions. A block is one slot. If it FLUSHES, it adds its sums
-// to the slot after every `chain` tiles, since tensor cores round toward zero. Positions outside the result read
-// zeros on both sides, and products across groups are dropped, so no NaN spreads.
+// A persistent block is one split-K slice. It owns FILTERS filters by one chunk of channels of one merged group, and
+// takes many tiles of positions. Positions outside the result read zeros on both sides, and products across groups are
+// dropped, so no NaN spreads. "K vector" keeps its meaning from k_order.cuh, though here those are the MMA's columns.
+//
+// Given, beside the constants of patch.cuh:
+//   X, Y, X_LOADING, Y_LOADING  the two arrays as matrices, and how their patches are loaded
+//   FILTERS        in a block
+//   K_VECTORS      in a chunk, padding included
+//   WARPS_N        the warps that share out the K vectors; the rest share out the positions
+//   FLUSHES        whether accumulators are added to the slice and cleared after every `chain` tiles, since tensor cores
+//                  round toward zero and a longer chain would drift
+//   BLOCKS_PER_SM  for the launch bounds
 #include "common/mma.cuh"
 #include "patch/patch.cuh"
 
@@ -12,29 +20,29 @@ struct Params {
   MatrixMap x, y;
   Tiling tiling;
   Patch x_patch, y_patch;
-  Terms terms;
-  FastDivmod strips, chunks, bundles;
+  KOrder k_order;
+  FastDivmod strips, chunks, merged_groups;
   index_t tiles, tile_step, chain, slice_stride, filter_stride, tap_stride[RANK];
-  int x_start, y_start, unit_offset[UNITS];
+  int x_start, y_start, k_offset[K_VECTORS];
 };
 
-constexpr int WARP_UNITS = UNITS / WARPS_U, WARPS_P = THREADS / 32 / WARPS_U;
-constexpr int ZEROS = 0x70;  // masks an offset down to the cell of zeros in its bank
+constexpr int WARP_K_VECTORS = K_VECTORS / WARPS_N, WARPS_POSITIONS = THREADS / 32 / WARPS_N;
+constexpr int ZEROS = 0x70;  // masks an offset down to the vector of zeros in the same banks
 
-using Sums = float[FILTERS / 16][WARP_UNITS][4];
+using Accumulators = float[FILTERS / 16][WARP_K_VECTORS][4];
 
-// The first share takes the others' sums, one after another, through the start of shared memory.
-INLINE void join_shares(Sums& sums, int share) {
-  float* const handed = reinterpret_cast<float*>(shared_memory) + threadIdx.x % (32 * WARPS_U) * 4;
-  ROLLED for (int turn = 1; turn < WARPS_P; turn++) {
+// The warps with the first share of the positions add the others' accumulators to theirs, through shared memory.
+INLINE void sum_across_warps(Accumulators& acc, int warp_p) {
+  float* const exchange = reinterpret_cast<float*>(shared_memory) + threadIdx.x % (32 * WARPS_N) * 4;
+  ROLLED for (int turn = 1; turn < WARPS_POSITIONS; turn++) {
     const auto each_fragment = [&](auto visit) {
       UNROLL for (int i = 0; i < FILTERS / 16; i++)
-        UNROLL for (int j = 0; j < WARP_UNITS; j++) visit(sums[i][j], handed + (i * WARP_UNITS + j) * 128 * WARPS_U);
+        UNROLL for (int j = 0; j < WARP_K_VECTORS; j++) visit(acc[i][j], exchange + (i * WARP_K_VECTORS + j) * 128 * WARPS_N);
     };
-    if (share == turn)
+    if (warp_p == turn)
       each_fragment([](float (&sum)[4], float* at) { store<4>(at, {sum[0], sum[1], sum[2], sum[3]}); });
     __syncthreads();
-    if (share == 0)
+    if (warp_p == 0)
       each_fragment([](float (&sum)[4], float* at) {
         const auto other = load<4>(at);
         UNROLL for (int e = 0; e < 4; e++) sum[e] = add(sum[e], other[e]);
@@ -43,22 +51,22 @@ INLINE void join_shares(Sums& sums, int share) {
   }
 }
 
-INLINE void write_sums(const Sums& sums, float* slot, bool adding, const Params& p, index_t bundle, index_t chunk,
-                       index_t filter0, int unit0) {
+INLINE void write_partials(const Accumulators& acc, float* slice, bool adding, const Params& p, index_t merged_group, index_t chunk,
+                       index_t filter0, int k_vector0) {
   const int lane = threadIdx.x % 32;
-  UNROLL for (int j = 0; j < WARP_UNITS; j++)
+  UNROLL for (int j = 0; j < WARP_K_VECTORS; j++)
     UNROLL for (int e = 0; e < 2; e++) {
-      Index term;
-      if (!find_term(p.terms, chunk, unit0 + j, lane % 4 * 2 + e, term)) continue;
-      const index_t group = unbundle(p.terms, bundle, term.plain, p.terms.group_channels);
-      const index_t filters = p.terms.group_filters.value;
-      index_t offset = group * filters * p.filter_stride + term.plain;
-      UNROLL for (int axis = 0; axis < RANK; axis++) offset += term.spatial[axis] * p.tap_stride[axis];
+      Index k;
+      if (!find_k(p.k_order, chunk, k_vector0 + j, lane % 4 * 2 + e, k)) continue;
+      const index_t group = unmerge(p.k_order, merged_group, k.plain, p.k_order.group_channels);
+      const index_t filters = p.k_order.group_filters.value;
+      index_t offset = group * filters * p.filter_stride + k.plain;
+      UNROLL for (int axis = 0; axis < RANK; axis++) offset += k.spatial[axis] * p.tap_stride[axis];
       UNROLL for (int i = 0; i < FILTERS / 8; i++) {
-        const index_t filter = filter0 + 8 * i + lane / 4 - (group - bundle * p.terms.groups) * filters;
+        const index_t filter = filter0 + 8 * i + lane / 4 - (group - merged_group * p.k_order.groups) * filters;
         if (!inside(filter, filters)) continue;
-        float& total = slot[offset + filter * p.filter_stride];
-        const float sum = sums[i / 2][j][i % 2 * 2 + e];
+        float& total = slice[offset + filter * p.filter_stride];
+        const float sum = acc[i / 2][j][i % 2 * 2 + e];
         total = adding ? add(total, sum) : sum;
       }
     }
@@ -67,32 +75,32 @@ INLINE void write_sums(const Sums& sums, float* slot, bool adding, const Params&
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ y, float* __restrict__ partials,
                const __grid_constant__ Params p) {
-  const int lane = threadIdx.x % 32, unit0 = threadIdx.x / 32 % WARPS_U * WARP_UNITS;
-  const int share = threadIdx.x / 32 / WARPS_U;
+  const int lane = threadIdx.x % 32, k_vector0 = threadIdx.x / 32 % WARPS_N * WARP_K_VECTORS;
+  const int warp_p = threadIdx.x / 32 / WARPS_N;
   index_t first_tile = blockIdx.x;
   const index_t filter0 = pop_coordinate(first_tile, p.strips) * FILTERS, chunk = pop_coordinate(first_tile, p.chunks);
-  const index_t bundle = pop_coordinate(first_tile, p.bundles);
+  const index_t merged_group = pop_coordinate(first_tile, p.merged_groups);
 
-  // Shared memory starts with a cell of zeros in each bank, then each position's offset in the patch. For one outside
-  // the result that is negative, and only picks the bank.
+  // Shared memory starts with 128 bytes of zeros, then each position's offset in the patch. A position outside the
+  // result has a negative offset, and reads zeros from the banks that it would have used, which avoids conflicts.
   int* windows = reinterpret_cast<int*>(shared_memory + 128);
   const int padded_positions = (p.tiling.positions + 15) / 16 * 16;
 
-  // Units are read two at a time. An odd one out is read twice and used once.
-  constexpr int READS = (WARP_UNITS + 1) / 2;
-  int units[READS];
-  UNROLL for (int j = 0; j < READS; j++) units[j] = p.unit_offset[unit0 + least(2 * j + lane / 16, WARP_UNITS - 1)];
+  // One ldmatrix reads two K vectors. An odd one out is read twice and used once.
+  constexpr int READS = (WARP_K_VECTORS + 1) / 2;
+  int k_vectors[READS];
+  UNROLL for (int j = 0; j < READS; j++) k_vectors[j] = p.k_offset[k_vector0 + least(2 * j + lane / 16, WARP_K_VECTORS - 1)];
 
-  const PatchLoader<X, PLANES, PIXELS, X_LOADING> load_x{x, p.x, p.x_patch, p.x_start};
+  const PatchLoader<X, CHANNEL_VECTORS, PIXELS, X_LOADING> load_x{x, p.x, p.x_patch, p.x_start};
   const PatchLoader<Y, FILTERS / 8, 1, Y_LOADING> load_y{y, p.y, p.y_patch, p.y_start};
   ROLLED for (index_t tile = first_tile; tile < p.tiles;) {
     const bool adding = FLUSHES && tile > first_tile;
     if (threadIdx.x < 32) reinterpret_cast<u32*>(shared_memory)[threadIdx.x] = 0;
-    Sums sums = {};
+    Accumulators acc = {};
     ROLLED for (index_t left = p.chain; (!FLUSHES || left > 0) && tile < p.tiles; left--, tile += p.tile_step) {
       const TileRows rows(p.tiling, tile);
-      load_x.load(bundle, rows.corner, chunk * PLANES * CELL);
-      load_y.load(bundle, rows.corner, filter0);
+      load_x.load(merged_group, rows.corner, chunk * CHANNEL_VECTORS * VECTOR);
+      load_y.load(merged_group, rows.corner, filter0);
       for (int m = threadIdx.x; m < padded_positions; m += THREADS) {
         Index unused;
         int offset;
@@ -102,28 +110,28 @@ patch_gradient(const X::Element* __restrict__ x, const Y::Element* __restrict__ 
 
       // Each step reads the next one's offset, so that it never waits for two reads in a row.
       const auto window_at = [&](int m0) { return windows[least(m0, padded_positions - 16) + lane % 16]; };
-      int next_window = window_at(share * 16);
-      ROLLED for (int m0 = share * 16; m0 < padded_positions; m0 += WARPS_P * 16) {
+      int next_window = window_at(warp_p * 16);
+      ROLLED for (int m0 = warp_p * 16; m0 < padded_positions; m0 += WARPS_POSITIONS * 16) {
         const int m = m0 + lane / 16 * 8 + lane % 8, window = next_window, mask = window < 0 ? ZEROS : -1;
-        next_window = window_at(m0 + WARPS_P * 16);
+        next_window = window_at(m0 + WARPS_POSITIONS * 16);
         u32 filters[FILTERS / 16][4];
         UNROLL for (int i = 0; i < FILTERS / 16; i++) {
-          const int cell = p.y_start + (2 * i + lane / 8 % 2) * p.y_patch.plane_pitch + m * 16;
+          const int cell = p.y_start + (2 * i + lane / 8 % 2) * p.y_patch.vector_pitch + m * 16;
           ptx::ldmatrix<true>(filters[i], shared_memory + (m < p.tiling.positions ? cell : cell & ZEROS));
         }
         UNROLL for (int j = 0; j < READS; j++) {
           u32 cells[4];
-          ptx::ldmatrix<true>(cells, shared_memory + ((window + units[j]) & mask));
+          ptx::ldmatrix<true>(cells, shared_memory + ((window + k_vectors[j]) & mask));
           UNROLL for (int i = 0; i < FILTERS / 16; i++) {
-            mma<OperandType>(sums[i][2 * j], filters[i], {cells[0], cells[1]});
-            if (2 * j + 1 < WARP_UNITS) mma<OperandType>(sums[i][2 * j + 1], filters[i], {cells[2], cells[3]});
+            mma<OperandType>(acc[i][2 * j], filters[i], {cells[0], cells[1]});
+            if (2 * j + 1 < WARP_K_VECTORS) mma<OperandType>(acc[i][2 * j + 1], filters[i], {cells[2], cells[3]});
           }
         }
       }
       __syncthreads();
     }
-    join_shares(sums, share);
-    if (share == 0) write_sums(sums, partials + first_tile * p.slice_stride, adding, p, bundle, chunk, filter0, unit0);
+    sum_across_warps(acc, warp_p);
+    if (warp_p == 0) write_partials(acc, partials + first_tile * p.slice_stride, adding, p, merged_group, chunk, filter0, k_vector0);
     if (!FLUSHES) break;
   }
 }

@@ -1,10 +1,16 @@
-// What the tuned pools share: reads that may fall outside, and division by a count without a division instruction.
+// What the sliding-window and global pools share: masked reads, and division by a count without a division instruction.
+//
+// Given, to all of those kernels:
+//   index_t    the integer type of offsets
+//   T          the element type of every array but the indices
+//   Sum        the accumulators' type
+//   REDUCTION  max or avg
 #include "pool/order.cuh"
 #include "common/vector.cuh"
 
 constexpr bool IS_MAX = REDUCTION == Reduction::max;
 
-// Of minus infinity, which displaces nothing.
+// The bits of minus infinity, which never replaces a maximum.
 constexpr u64 LOWEST_BITS =
     same<T, f16> ? 0xfc00 : same<T, bf16> ? 0xff80 : same<T, float> ? 0xff800000 : 0xfffull << 52;
 
@@ -13,7 +19,7 @@ INLINE T filler() {
   return bit_cast<T>(Select<is_half<T>, u16, Select<same<T, float>, u32, u64>>(LOWEST ? LOWEST_BITS : 0));
 }
 
-// Chooses between whole words: a choice between elements would unpack and repack 16-bit ones.
+// If not `real`, zeros or minus infinities. It selects whole words, as selecting elements would repack 16-bit ones.
 template <int N, bool LOWEST = false>
 INLINE Vector<T, N> load_or_filler(const T* array, index_t offset, bool real) {
   Vector<T, N> fillers;
@@ -29,8 +35,8 @@ INLINE Vector<Sum, N> add(Vector<Sum, N> a, const Vector<Sum, N>& b) {
   return a;
 }
 
-// One correction makes the product as good as a division, so a constant image keeps its value. A 16-bit result
-// has no use for it, and an infinity would turn into NaN.
+// sum / count. One Newton step makes the product as exact as a division, so a constant image keeps its value. The step
+// is dropped where it turns an infinity into NaN, and a 16-bit result does not need it.
 INLINE Sum mean(Sum sum, Sum count, Sum reciprocal) {
   const Sum rough = multiply(sum, reciprocal);
   if constexpr (is_half<T>) return rough;

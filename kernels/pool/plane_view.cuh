@@ -1,18 +1,18 @@
-// A thread's way into one plane of an array, in global memory or in a block's shared tile, a piece of a row at a time.
+// Reads and writes pieces of rows of one plane (one image's channel), in global memory or in a block's staged tile.
 #include "common/index.cuh"
 #include "pool/mean.cuh"
 
-enum { SLICE, ROW, COLUMN };
+enum { DEPTH, ROW, COLUMN };
 
 // What a read outside the plane gives. For a maximum, minus infinity and the nearest cell serve equally well.
 enum class Outside { lowest, zero };
 
-// Whether a strip's cells are adjacent, and all within reach of one pointer.
+// Whether the cells of a row are adjacent, so that constant offsets from one pointer reach them.
 constexpr bool DENSE_ROWS = STAGED || ROW_VECTORS;
 
 // A cell is CHANNELS adjacent elements. With ROW_VECTORS, the CORE cells from `column` on are inside and aligned.
 template <class Element>
-struct View {
+struct PlaneView {
   Element* array;
   uindex_t origin;  // of cell 0; unsigned, since a tile need not hold that cell, and offsets may be out of range
   index_t sizes[3], steps[3];
@@ -22,24 +22,24 @@ struct View {
   INLINE uindex_t offset(int axis, index_t at) const { return uindex_t(at) * steps[axis]; }
 
   // With DENSE_ROWS it points to `column`, and otherwise to the row's start.
-  INLINE Element* line_at(index_t slice, index_t row, index_t column) const {
-    return array + index_t(origin + offset(SLICE, slice) + (DENSE_ROWS ? column : 0) + offset(ROW, row));
+  INLINE Element* line_at(index_t frame, index_t row, index_t column) const {
+    return array + index_t(origin + offset(DEPTH, frame) + (DENSE_ROWS ? column : 0) + offset(ROW, row));
   }
 
   // Cells column + FROM to column + FROM + COUNT - 1. Those outside the row may be anything, unless they are USED.
   template <int CORE, int FROM, int COUNT, Outside OUTSIDE, bool USED = true>
-  INLINE auto read(index_t slice, index_t row, index_t column) const {
+  INLINE auto read(index_t frame, index_t row, index_t column) const {
     constexpr bool LOWEST = OUTSIDE == Outside::lowest;
-    const bool real = LOWEST || (has(SLICE, slice) & has(ROW, row));
-    if (LOWEST || STAGED) slice = nearest(SLICE, slice), row = nearest(ROW, row);
-    const Element* line = line_at(slice, row, column);
+    const bool real = LOWEST || (has(DEPTH, frame) & has(ROW, row));
+    if (LOWEST || STAGED) frame = nearest(DEPTH, frame), row = nearest(ROW, row);
+    const Element* line = line_at(frame, row, column);
     Vector<Vector<T, CHANNELS>, COUNT> cells;
     [[maybe_unused]] Vector<T, CORE> core;
     if constexpr (ROW_VECTORS) core = load_or_filler<CORE>(line, 0, real);
     UNROLL for (int i = 0; i < COUNT; i++) {
       const index_t wanted = column + FROM + i, at = LOWEST ? nearest(COLUMN, wanted) : wanted;
       if constexpr (STAGED) {
-        // A tile has margins, so every lane can read at the same distance and keep to its own bank.
+        // Not clamped: the tile has margins, and lanes that all read at one offset stay in different banks.
         const T cell = line[FROM + i];
         cells[i][0] = real & (!USED || has(COLUMN, wanted)) ? cell : filler<LOWEST>();
       } else if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
@@ -53,14 +53,13 @@ struct View {
 
   // The row must be inside. Cells past its end are dropped.
   template <int CORE, int I = 0>
-  INLINE void write(index_t slice, index_t row, index_t column,
+  INLINE void write(index_t frame, index_t row, index_t column,
                     const Vector<Vector<Element, CHANNELS>, CORE>& cells) const {
-    Element* line = line_at(slice, row, column);
+    Element* line = line_at(frame, row, column);
     if constexpr (ROW_VECTORS) store(line, bit_cast<Vector<Element, CORE>>(cells));
     else {
       if (I == 0 || has(COLUMN, column + I)) store(line + index_t(STAGED ? I : offset(COLUMN, column + I)), cells[I]);
-      // Not a loop: the emulator would take its stores for one instruction, and miscount bank conflicts.
-      if constexpr (I + 1 < CORE) write<CORE, I + 1>(slice, row, column, cells);
+      if constexpr (I + 1 < CORE) write<CORE, I + 1>(frame, row, column, cells);
     }
   }
 };

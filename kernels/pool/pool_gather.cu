@@ -7,6 +7,13 @@
 // Only col2im's source depends on the tap. An output's terms are dealt out to `lanes` threads in each of `parts`
 // blocks. With several parts, each block leaves a partial result, and a second launch of this kernel merges them.
 // No term lies in the padding, and the order of every sum depends on the plan alone.
+//
+// Given:
+//   index_t              the integer type of offsets
+//   REDUCTION, BACKWARD  which formula
+//   RANK, THREADS        spatial axes, and threads in a block
+//   Source, Result       the arrays' element types
+//   Sum, Real            the accumulators' type, and that of its real part
 #include "pool/order.cuh"
 #include "pool/ranges.cuh"
 
@@ -20,14 +27,14 @@ struct GatherAxis {
 };
 
 // The offset is that of coordinate 0 on each spatial axis, and of this launch's first batch and channel.
-struct Steps { index_t offset, batch, channel, cell[RANK]; };
+struct Strides { index_t offset, batch, channel, cell[RANK]; };
 
 struct Params {
   GatherAxis axes[RANK];
-  Steps source, result, indices;
+  Strides source, result, indices;
   index_t outputs;
   FastDivmod inner_channels, outer_channels;  // channels vary fastest or slowest, as they do in memory
-  FastDivmod beside, lanes, parts;            // `beside` outputs have adjacent threads in each lane
+  FastDivmod interleaved, lanes, parts;            // `interleaved` outputs take adjacent threads, to coalesce NHWC
   index_t first_part;                      // where partial results go, or -1 to write the result
   index_t merged_parts;                    // if not 0, reduce this many partial results and not the source
   i64 divisor;                             // 0 to count cells
@@ -47,7 +54,7 @@ INLINE T divide_by(T x, Real divisor) {
 }
 
 // Unsigned, since a launch's offset and a coordinate's share may each be out of range while their sum is not.
-INLINE index_t offset(const Steps& steps, const Output& output, const index_t (&at)[RANK]) {
+INLINE index_t offset(const Strides& steps, const Output& output, const index_t (&at)[RANK]) {
   uindex_t sum = steps.offset + uindex_t(output.batch) * steps.batch + uindex_t(output.channel) * steps.channel;
   UNROLL for (int a = 0; a < RANK; a++) sum += uindex_t(at[a]) * steps.cell[a];
   return sum;
@@ -133,17 +140,17 @@ INLINE void finish(const Params& p, Result* result, i64* indices, const Output& 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 pool_gather(const Source* __restrict__ source, Result* result, i64* indices, Partial* partials, const Params p) {
   index_t block = blockIdx.x, thread = threadIdx.x;
-  const index_t part = pop_coordinate(block, p.parts), neighbour = pop_coordinate(thread, p.beside);
+  const index_t part = pop_coordinate(block, p.parts), neighbour = pop_coordinate(thread, p.interleaved);
   const index_t lane = pop_coordinate(thread, p.lanes);
-  const index_t number = block * divide(THREADS, p.lanes) + thread * p.beside.value + neighbour;
+  const index_t number = block * divide(THREADS, p.lanes) + thread * p.interleaved.value + neighbour;
 
   Output output;
-  index_t digits = number;
-  output.channel = pop_coordinate(digits, p.inner_channels);
+  index_t rest = number;
+  output.channel = pop_coordinate(rest, p.inner_channels);
   UNROLL for (int a = RANK - 1; a >= 0; a--)
-    output.at[a] = p.axes[a].first_output + pop_coordinate(digits, p.axes[a].outputs);
-  output.channel += pop_coordinate(digits, p.outer_channels);
-  output.batch = digits;
+    output.at[a] = p.axes[a].first_output + pop_coordinate(rest, p.axes[a].outputs);
+  output.channel += pop_coordinate(rest, p.outer_channels);
+  output.batch = rest;
 
   Partial partial;
   if (number < p.outputs) {
@@ -156,7 +163,7 @@ pool_gather(const Source* __restrict__ source, Result* result, i64* indices, Par
   for (int half = p.lanes.value / 2; half; half /= 2) {
     if (lane >= half && lane < 2 * half) *mine = partial;
     __syncthreads();
-    if (lane < half) partial.join(mine[half * p.beside.value]);
+    if (lane < half) partial.join(mine[half * p.interleaved.value]);
   }
 
   if (lane || number >= p.outputs) return;

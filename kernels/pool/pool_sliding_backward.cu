@@ -4,19 +4,22 @@
 // maxima again from x. The sums of rows that later windows still reach stay in registers, so each cell is written
 // once, by one thread. Step s owns the cells from s * STRIDE - before, but across a row those from s * STRIDE,
 // which keeps its writes aligned.
+//
+// Its constants are listed in strips.cuh.
 #include "pool/strips.cuh"
 
-// Of a strip's windows, counted from its own first step: where they begin on each axis, and how many there are.
-constexpr int SLICES = (TAPS[SLICE] - 1) / STRIDE[SLICE] + 1;
+// The windows that touch a strip's CELLS columns lie in FRAMES frames, start ROWS_ABOVE rows above it, and are COUNT
+// across, from FROM steps past the strip's first (0 or less).
+constexpr int FRAMES = (TAPS[DEPTH] - 1) / STRIDE[DEPTH] + 1;
 constexpr int ROWS_ABOVE = (TAPS[ROW] - 1) / STRIDE[ROW];
-constexpr int CELLS = WIDE * STRIDE[COLUMN];
-constexpr int FROM = -((TAPS[COLUMN] - 1 - LEFT) / STRIDE[COLUMN]);
-constexpr int COUNT = (CELLS - 1 + LEFT) / STRIDE[COLUMN] + 1 - FROM;
+constexpr int CELLS = STRIP_WIDTH * STRIDE[COLUMN];
+constexpr int FROM = -((TAPS[COLUMN] - 1 - LEFT_PADDING) / STRIDE[COLUMN]);
+constexpr int COUNT = (CELLS - 1 + LEFT_PADDING) / STRIDE[COLUMN] + 1 - FROM;
 
-// One row of windows in one slice.
-struct Shares {
+// One row of windows in one frame.
+struct WindowRow {
   Sums amounts[COUNT];
-  Vector<Reduced, COUNT> winners;
+  Vector<Reduced, COUNT> argmax;
 };
 
 // `started` is known at compile time, and saves adding to zero.
@@ -31,11 +34,11 @@ struct Gradient {
   INLINE void gather(const Row& shares, int line, int cell) {
     Gradient across;  // of an average, the same on every line, so it is summed only once
     UNROLL for (int i = 0; i < COUNT; i++) {
-      const int w = cell + LEFT - (FROM + i) * STRIDE[COLUMN];
+      const int w = cell + LEFT_PADDING - (FROM + i) * STRIDE[COLUMN];
       if (w < 0 || w >= TAPS[COLUMN]) continue;
       if constexpr (IS_MAX) {
         UNROLL for (int c = 0; c < CHANNELS; c++)
-          if (shares.winners[i].tap(c) == line * TAPS[COLUMN] + w)
+          if (shares.argmax[i].tap(c) == line * TAPS[COLUMN] + w)
             sums[c] = started ? add(sums[c], shares.amounts[i][c]) : shares.amounts[i][c];
         started = true;
       } else across.join(shares.amounts[i]);
@@ -44,40 +47,40 @@ struct Gradient {
   }
 };
 
-INLINE void walk(const Params& p, const Strip& strip, const View<const T>& dy, const View<const T>& x,
-                 const View<T>& dx) {
-  const index_t front = strip.slice * STRIDE[SLICE] - p.before[SLICE];
+INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& dy, const PlaneView<const T>& x,
+                 const PlaneView<T>& dx) {
+  const index_t front = strip.frame * STRIDE[DEPTH] - p.before[DEPTH];
   index_t top = (strip.row - ROWS_ABOVE) * STRIDE[ROW] - p.before[ROW];
-  SlidingWindows<FROM, COUNT> sliding[SLICES];
+  SlidingWindows<FROM, COUNT> sliding[FRAMES];
   if constexpr (IS_MAX)
-    UNROLL for (int s = 0; s < SLICES; s++) sliding[s].start(x, front - s * STRIDE[SLICE], top, strip.column);
+    UNROLL for (int s = 0; s < FRAMES; s++) sliding[s].start(x, front - s * STRIDE[DEPTH], top, strip.column);
 
-  Sums kept[STRIDE[SLICE]][greatest(KEPT_ROWS, 1)][CELLS] = {};
+  Sums kept[STRIDE[DEPTH]][greatest(KEPT_ROWS, 1)][CELLS] = {};
   ROLLED for (index_t row = strip.row - ROWS_ABOVE; row < strip.end_row; row++, top += STRIDE[ROW]) {
-    Shares shares[SLICES];
-    UNROLL for (int s = 0; s < SLICES; s++) {
-      const auto grads = dy.read<WIDE, FROM, COUNT, Outside::zero>(strip.slice - s, row, strip.column);
-      if constexpr (IS_MAX) shares[s].winners = sliding[s].next(x, front - s * STRIDE[SLICE], top, strip.column);
+    WindowRow shares[FRAMES];
+    UNROLL for (int s = 0; s < FRAMES; s++) {
+      const auto grads = dy.read<STRIP_WIDTH, FROM, COUNT, Outside::zero>(strip.frame - s, row, strip.column);
+      if constexpr (IS_MAX) shares[s].argmax = sliding[s].next(x, front - s * STRIDE[DEPTH], top, strip.column);
       UNROLL for (int i = 0; i < COUNT; i++) {
         const Sums grad = convert_each<Sum>(grads[i]);
-        shares[s].amounts[i] = IS_MAX ? grad : window_mean(p, grad, strip.slice - s, row, strip.column + FROM + i);
+        shares[s].amounts[i] = IS_MAX ? grad : window_mean(p, grad, strip.frame - s, row, strip.column + FROM + i);
       }
     }
 
-    UNROLL for (int d = 0; d < STRIDE[SLICE]; d++) {
+    UNROLL for (int d = 0; d < STRIDE[DEPTH]; d++) {
       UNROLL for (int h = 0; h < greatest(TAPS[ROW], STRIDE[ROW]); h++) {
         Vector<Sum, CELLS * CHANNELS> line;
         UNROLL for (int i = 0; i < CELLS; i++) {
           Gradient cell;
           if (h < KEPT_ROWS) cell.join(kept[d][h][i]);
-          UNROLL for (int s = 0; s < SLICES; s++) {
-            const int tap = d + s * STRIDE[SLICE];
-            if (tap < TAPS[SLICE] && h < TAPS[ROW]) cell.gather(shares[s], tap * TAPS[ROW] + h, i);
+          UNROLL for (int s = 0; s < FRAMES; s++) {
+            const int tap = d + s * STRIDE[DEPTH];
+            if (tap < TAPS[DEPTH] && h < TAPS[ROW]) cell.gather(shares[s], tap * TAPS[ROW] + h, i);
           }
           if (h >= STRIDE[ROW]) kept[d][h - STRIDE[ROW]][i] = cell.sums;
           UNROLL for (int c = 0; c < CHANNELS; c++) line[i * CHANNELS + c] = cell.sums[c];
         }
-        if (h < STRIDE[ROW] && row >= strip.row && dx.has(SLICE, front + d) && dx.has(ROW, top + h))
+        if (h < STRIDE[ROW] && row >= strip.row && dx.has(DEPTH, front + d) && dx.has(ROW, top + h))
           dx.write(front + d, top + h, strip.column * STRIDE[COLUMN],
                    bit_cast<Vector<Cell, CELLS>>(convert_each<T>(line)));
       }
@@ -95,7 +98,7 @@ pool_sliding_backward(const T* __restrict__ dy, const T* __restrict__ x, T* __re
     await_copies<0>();
   }
   if (strip.exists())
-    walk(p, strip, strip.view(dy, p.source), IS_MAX ? strip.view(x, p.other) : View<const T>{},
+    walk(p, strip, strip.view(dy, p.source), IS_MAX ? strip.view(x, p.other) : PlaneView<const T>{},
          strip.view(dx, p.result));
   if constexpr (STAGED) {
     __syncthreads();

@@ -3,6 +3,11 @@
 // Three launches handle some cells of some planes. They clear each cell's owner, let each position claim its cell,
 // and copy from the owners. A thread has one cell or position. An integer maximum settles the claims in any order.
 // An index outside this launch's cells is skipped, so a bad one is never followed.
+//
+// Given:
+//   index_t        the integer type of offsets
+//   T, Index       the types of the elements and of the indices
+//   RANK, THREADS  spatial axes, and threads in a block
 #include "common/index.cuh"
 
 // A tensor whose planes are numbered across batch and channels, and whose cells are numbered in C order.

@@ -20,18 +20,19 @@ INLINE u32 displaces_pair(u32 challenger, u32 holder) {
   return ptx::displaces_f16x2(challenger, holder);
 }
 
-// The largest value so far in each channel, and its tap in C order. PAIRED channels share a word of each.
-struct Winners {
+// The largest value so far in each channel, and its tap in C order. If PAIRED, two 16-bit channels share a
+// register of values and a register of taps.
+struct Argmax {
   static constexpr int WORDS = PAIRED ? CHANNELS / 2 : CHANNELS;
   Vector<Select<PAIRED, u32, T>, WORDS> values;
   u32 taps[WORDS];
 
-  INLINE static Winners of(const Cell& cell) { return {bit_cast<decltype(values)>(cell)}; }
+  INLINE static Argmax of(const Cell& cell) { return {bit_cast<decltype(values)>(cell)}; }
   INLINE Cell cell() const { return bit_cast<Cell>(values); }
   INLINE u32 tap(int channel) const { return PAIRED ? taps[channel / 2] >> channel % 2 * 16 & 0xffff : taps[channel]; }
 
-  INLINE Winners later_by(u32 count) const {
-    Winners moved = *this;
+  INLINE Argmax later_by(u32 count) const {
+    Argmax moved = *this;
     UNROLL for (int i = 0; i < WORDS; i++) moved.taps[i] += count * (PAIRED ? 0x10001 : 1);
     return moved;
   }
@@ -47,7 +48,7 @@ struct Winners {
     }
   }
 
-  INLINE void join(const Winners& later) {
+  INLINE void join(const Argmax& later) {
     UNROLL for (int i = 0; i < WORDS; i++) challenge(values[i], taps[i], later.values[i], later.taps[i]);
   }
 };
@@ -60,28 +61,29 @@ struct Totals {
   INLINE void join(const Totals& later) { sums = add(sums, later.sums); }
 };
 
-using Reduced = Select<IS_MAX, Winners, Totals>;
+using Reduced = Select<IS_MAX, Argmax, Totals>;
 
-// The padding never beats the edge cell, so when tap 0 wins, it stands for the window's first real tap.
+// Padding reads as minus infinity or as the edge cell, and ties go to the first tap. So tap 0 can be the argmax though
+// it lies in the padding, and then the window's first real tap is meant.
 INLINE int real_tap(int tap, index_t start) { return tap || !PADDED ? tap : greatest<index_t>(-start, 0); }
 
-// Windows column + FROM to column + FROM + COUNT - 1. `slice` and `row` are the cells under their first taps.
+// Windows column + FROM to column + FROM + COUNT - 1. `frame` and `row` are the cells under their first taps.
 template <int FROM, int COUNT>
 struct SlidingWindows {
-  Reduced rows[TAPS[SLICE]][TAPS[ROW]][COUNT];
+  Reduced rows[TAPS[DEPTH]][TAPS[ROW]][COUNT];
 
-  INLINE void start(const View<const T>& x, index_t slice, index_t row, index_t column) {
-    UNROLL for (int d = 0; d < TAPS[SLICE]; d++)
-      UNROLL for (int h = 0; h < KEPT_ROWS; h++) reduce_row(rows[d][h], x, slice + d, row + h, column);
+  INLINE void start(const PlaneView<const T>& x, index_t frame, index_t row, index_t column) {
+    UNROLL for (int d = 0; d < TAPS[DEPTH]; d++)
+      UNROLL for (int h = 0; h < KEPT_ROWS; h++) reduce_row(rows[d][h], x, frame + d, row + h, column);
   }
 
   // `row` is that of `start` at first, and then one stride further each time.
-  INLINE Vector<Reduced, COUNT> next(const View<const T>& x, index_t slice, index_t row, index_t column) {
+  INLINE Vector<Reduced, COUNT> next(const PlaneView<const T>& x, index_t frame, index_t row, index_t column) {
     Vector<Reduced, COUNT> windows;
-    UNROLL for (int d = 0; d < TAPS[SLICE]; d++) {
+    UNROLL for (int d = 0; d < TAPS[DEPTH]; d++) {
       UNROLL for (int h = 0; h < TAPS[ROW]; h++) {
-        if (h >= KEPT_ROWS) reduce_row(rows[d][h], x, slice + d, row + h, column);
-        const int first_tap = (real_tap(d, slice) * TAPS[ROW] + real_tap(h, row)) * TAPS[COLUMN];
+        if (h >= KEPT_ROWS) reduce_row(rows[d][h], x, frame + d, row + h, column);
+        const int first_tap = (real_tap(d, frame) * TAPS[ROW] + real_tap(h, row)) * TAPS[COLUMN];
         UNROLL for (int i = 0; i < COUNT; i++) {
           const Reduced part = rows[d][h][i].later_by(first_tap);
           if (d || h) windows[i].join(part);
@@ -93,11 +95,11 @@ struct SlidingWindows {
     return windows;
   }
 
-  INLINE static void reduce_row(Reduced (&parts)[COUNT], const View<const T>& x, index_t slice, index_t row,
+  INLINE static void reduce_row(Reduced (&parts)[COUNT], const PlaneView<const T>& x, index_t frame, index_t row,
                                 index_t column) {
-    constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT, CELLS = (COUNT - 1) * STEP + TAPS[COLUMN];
+    constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT_PADDING, CELLS = (COUNT - 1) * STEP + TAPS[COLUMN];
     constexpr Outside OUTSIDE = IS_MAX ? Outside::lowest : Outside::zero;
-    const auto cells = x.read<WIDE * STEP, FIRST, CELLS, OUTSIDE, PADDED>(slice, row, column * STEP);
+    const auto cells = x.read<STRIP_WIDTH * STEP, FIRST, CELLS, OUTSIDE, PADDED>(frame, row, column * STEP);
     UNROLL for (int i = 0; i < COUNT; i++) {
       const int start = FIRST + i * STEP;
       parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(0, column * STEP + start) : 0);

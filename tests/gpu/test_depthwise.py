@@ -34,7 +34,7 @@ NARROWEST = labelled("stencil 4x8", "toeplitz 16x16", "toeplitz 14x16")
 
 @pytest.fixture
 def busy(gpu):
-    """A card so small that tiles are as large, and shares as long, as in real work."""
+    """A card so small that tiles are as large, and blocks take as many, as in real work."""
     return gpu.on(replace(H100, sm_count=1))
 
 
@@ -44,8 +44,8 @@ def test_rows_of_every_alignment(busy, direction):
     for shape in (2, 9, 24), (5, 6, 28), (9, 14, 14), (2, 11, 13), (1, 1, 1), (1, 70, 264), (2, 9, 2051):
         for plan in sized(SMALL, *shape).case(direction, np.float16).check_plans(busy, TUNED):
             source = plan.launches[0].params["tiling"]["source"]
-            widths.add("skewed" if source["skewed"] else source["width"])
-    assert widths == {1, 2, 4, 8, "skewed"}
+            widths.add("realigned" if source["realigned"] else source["width"])
+    assert widths == {1, 2, 4, 8, "realigned"}
 
 
 @pytest.mark.parametrize("direction", PASSES)
@@ -62,7 +62,7 @@ def test_large_filters_on_tensor_cores(busy, direction):
 
 
 @pytest.mark.parametrize("direction", PASSES)
-@pytest.mark.parametrize(("way", "dtype"), [("4x7, 12 lanes, ring", "float16"), ("12 lanes, carried", "float32")])
+@pytest.mark.parametrize(("way", "dtype"), [("4x7, 12 channels, ring", "float16"), ("12 channels, carried", "float32")])
 def test_a_block_walks_along_the_depth(busy, way, dtype, direction):
     steps = set()
     for shape in (1, 1, 3, 4), (2, 11, 9, 16), (1, 37, 5, 6):
@@ -77,7 +77,7 @@ def test_a_block_walks_along_the_depth(busy, way, dtype, direction):
     ("direction", "mode", "fused"),
     [("forward", "zeros", "relu"), ("forward", "circular", None), ("backward_weight", "zeros", None)],
 )
-def test_carried_planes_through_wide_padding(busy, direction, mode, fused):
+def test_carried_frames_through_wide_padding(busy, direction, mode, fused):
     layer = depthwise(2, (4, 2, 3), ((5, 6), (1, 0), (1, 1)), stride=(1, 1, 2), padding_mode=mode)
     for shape in (1, 1, 3, 5), (2, 2, 9, 16), (1, 31, 8, 13):
         case = sized(layer, *shape).case(direction, fused=fused)
@@ -86,11 +86,11 @@ def test_carried_planes_through_wide_padding(busy, direction, mode, fused):
 
 
 @pytest.mark.parametrize(("dtype", "label"), [("float32", "stencil 8x4, ring"), ("float16", "toeplitz 16x64, ring")])
-def test_a_lone_volume_loads_its_next_plane_ahead(busy, dtype, label):
+def test_a_lone_volume_prefetches_its_next_frame(busy, dtype, label):
     for shape in (1, 2, 3, 5), (1, 19, 21, 72), (2, 7, 9, 131):
         case = sized(depthwise(1, (5, 5, 5), 2), *shape).case("forward", dtype)
         case.arrays["x"][0, 0, 1, -1, 2] = np.inf
-        case.check_plans(busy, labelled(f"{label}, ahead"))
+        case.check_plans(busy, labelled(f"{label}, prefetch"))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_lone_volume_loads_its_next_plane_ahead(busy, dtype, label):
     [
         (sized(depthwise(5, (4,), 3), 6, 512), "forward", "float16", "", "stencil 1x"),
         (sized(depthwise(12, (4,), 1, dilation=2), 5, 61), "backward_weight", "bfloat16", "xy", "stencil 4x"),
-        (sized(depthwise(9, (3, 3, 3), 1), 2, 5, 9, 10), "forward", "float16", "x", "stencil 7x7, 16 lanes"),
+        (sized(depthwise(9, (3, 3, 3), 1), 2, 5, 9, 10), "forward", "float16", "x", "stencil 7x7, 16 channels"),
         (sized(depthwise(2, (3, 2, 3), 1, stride=(2, 3, 2)), 2, 7, 11, 10), "backward_input", "float64", "", "stencil"),
         (
             sized(depthwise(2, (3, 3), 4, stride=2, dilation=2), 2, 13, 16),
@@ -222,7 +222,7 @@ def test_a_block_takes_many_tiles_for_its_filters(busy, layer, last):
         case.arrays["x"][0, 0, 0, 1], case.arrays["x"][-1, 2, -1, -1] = np.nan, np.inf
         (plan,) = case.check_plans(busy, several_filters)
         tiling = plan.launches[0].params["tiling"]
-        most_tiles = max(most_tiles, tiling["tile_count"] / tiling["shares"])
+        most_tiles = max(most_tiles, tiling["tile_count"] / tiling["tile_step"])
     assert most_tiles > 1
 
 

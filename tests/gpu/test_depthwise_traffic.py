@@ -58,7 +58,7 @@ def counted(gpu, case, full):
     class Separate(Tiling):
         """The executor counts a sector once for each block, so a block must not take several tiles."""
 
-        shares = Tiling.tiles_per_channel
+        tile_step = Tiling.tiles_per_channel
 
     def same_tiles(layer, scheme, card):
         if scheme != full.scheme:

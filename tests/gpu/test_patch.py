@@ -1,4 +1,4 @@
-"""The patch schedules: narrow groups, network stems and planar arrays on the tensor cores."""
+"""The patch schedules: narrow groups, network stems and NCHW arrays on the tensor cores."""
 
 import re
 from dataclasses import replace
@@ -19,11 +19,11 @@ LAYERS = {
     "stem": Layer((2, 3, 23, 37), (88, 3, 7, 7), 2, 3),
     "two chunks": Layer((3, 72, 8, 8), (136, 72, 3, 3), padding=((1, 1), (2, 0))),
     "volume": Layer((2, 12, 5, 6, 7), (6, 4, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), groups=3),
-    "pairs": Layer((2, 32, 5, 150), (64, 32, 3, 3), padding=1),  # and an odd number of units for each warp
+    "pairs": Layer((2, 32, 5, 150), (64, 32, 3, 3), padding=1),  # and an odd number of K vectors for each warp
     "phases by row": Layer((2, 64, 9, 12), (16, 64, 3, 3), 2, 1),
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
 }
-FEW_MULTIPROCESSORS = replace(H100, sm_count=2)  # so that blocks take several tiles, as at full size
+FEW_SMS = replace(H100, sm_count=2)  # so that blocks take several tiles, as at full size
 
 
 def patch(plan):
@@ -36,7 +36,7 @@ def usual(plan):
 
 @pytest.fixture
 def tensor_cores(gpu):
-    return gpu.on(FEW_MULTIPROCESSORS)
+    return gpu.on(FEW_SMS)
 
 
 @pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("bfloat16", "xy")])
@@ -74,7 +74,7 @@ def test_full_precision_float32_is_never_rounded_to_tf32():
         (1, 1, "reflect", 0, False),
     ],
 )
-def test_planar_rows_load_in_pairs_where_words_are_aligned(tensor_cores, stride, before, mode, first_column, paired):
+def test_nchw_rows_load_in_pairs_where_words_are_aligned(tensor_cores, stride, before, mode, first_column, paired):
     layer = Layer((2, 16, 7, 600), (16, 16, 3, 3), (1, stride), ((1, 1), (before, 1)), padding_mode=("circular", mode))
     case = layer.case("forward", "float16")
     wider = np.pad(case.arrays["x"], ((0, 0),) * 3 + ((first_column, 4 - first_column),), constant_values=np.nan)
@@ -91,7 +91,7 @@ def test_padding_modes(tensor_cores, direction):
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("name", ["width 4", "strided groups", "stem"])
-def test_zeros_in_bundles_and_padded_taps_do_not_spread_nan_or_infinity(tensor_cores, name, direction):
+def test_zeros_in_merged_groups_and_padded_taps_do_not_spread_nan_or_infinity(tensor_cores, name, direction):
     case = LAYERS[name].case(direction, "float16", fused=None if "weight" in direction else "relu")
     data = case.arrays["y" if direction == "backward_input" else "x"]
     data[0, 1, -1, -1], data[1, 2, 3, 4] = np.nan, np.inf
@@ -107,10 +107,10 @@ def test_real_values_are_rounded_once(tensor_cores, direction):
 
 
 @pytest.mark.parametrize("name", ["width 4", "pairs"])
-def test_a_long_weight_gradient_adds_to_its_slot_in_parts(gpu, monkeypatch, name):
+def test_a_long_weight_gradient_adds_to_its_slice_in_parts(gpu, monkeypatch, name):
     monkeypatch.setattr(gradient, "longest_chain", lambda dtype, on_tensor_cores: 256)
     layer = replace(LAYERS[name], x=(24, *LAYERS[name].x[1:]))
-    (plan,) = layer.case("backward_weight", "float16").check_plans(gpu.on(FEW_MULTIPROCESSORS), usual)
+    (plan,) = layer.case("backward_weight", "float16").check_plans(gpu.on(FEW_SMS), usual)
     assert plan.launches[0].kernel["FLUSHES"]
 
 
@@ -118,7 +118,7 @@ def test_a_long_weight_gradient_adds_to_its_slot_in_parts(gpu, monkeypatch, name
 @pytest.mark.parametrize("direction", PASSES)
 def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank_conflicts(gpu, direction, last):
     case = Layer((2, 32, 56, 56), (32, 4, 3, 3), padding=1, groups=8).case(direction, "float16", last=last)
-    target = gpu.on(FEW_MULTIPROCESSORS)
+    target = gpu.on(FEW_SMS)
     case.check_plans(target, usual)
     counters = max(target.counters, key=lambda launch: launch.mmas)
     moved = 32 * (counters.block_sectors_read + counters.block_sectors_written)

@@ -133,12 +133,12 @@ def test_adaptive_windows_whose_products_need_64_bits(gpu):
 @pytest.mark.parametrize("pool", [fixed(2, 3, 2, 1), fixed(2, 2, 5), fixed(2, 9, 1, 8), Adaptive((4, 13))])
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
 def test_a_max_gradient_in_chunks(gpu, monkeypatch, pool, layout):
-    monkeypatch.setattr(general, "MOST_WINNERS", 7)
+    monkeypatch.setattr(general, "MOST_ARGMAX", 7)
     monkeypatch.setattr(general, "MOST_PARTIALS", 60)
     x = small_integers((2, 2, 9, 7) if pool != fixed(2, 9, 1, 8) else (1, 2, 2, 2), np.float32, layout=layout)
     (plan,) = check(gpu, "max", pool, x, passes="b", where=is_general, layout=layout)
     assert len(plan.launches) > 2
-    assert plan.scratch["winners"] <= 7 * 8
+    assert plan.scratch["argmax"] <= 7 * 8
 
 
 @pytest.mark.parametrize(

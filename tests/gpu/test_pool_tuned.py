@@ -1,4 +1,4 @@
-"""The streaming schedules for small windows, and global pooling."""
+"""Sliding-window pooling, and global pooling."""
 
 from dataclasses import replace
 
@@ -117,11 +117,11 @@ def test_global_averages(gpu, dtype, layout):
     for shape in (3, 24, 7, 7), (1, 8, 3, 3), (2, 8, 16), (1, 8, 9, 11, 13):
         x = small_integers(shape, dtype, layout=layout)
         x[0, 1, -1], x[0, 4, 0] = np.nan, np.inf  # in chunks that their neighbours read
-        where = labelled("pool whole")
+        where = labelled("pool global")
         check(gpu, "avg", Adaptive((1,) * (x.ndim - 2)), x, passes="f", where=where)
         dy = small_integers((*shape[:2], *[1] * (x.ndim - 2)), dtype)
         wanted = np.broadcast_to(dy.astype(np.float64) / x[0, 0].size, shape).astype(dtype)
-        options = {"out": np.empty_like(x), "where": labelled("spread")}
+        options = {"out": np.empty_like(x), "where": labelled("backward")}
         ((plan, dx),) = gpu.each_plan(gpuconv.adaptive_avg_pool_backward, dy, shape, **options)
         np.testing.assert_array_equal(dx, wanted, plan.label)
 
@@ -134,7 +134,7 @@ def test_global_maxima(gpu, dtype, layout):
         x[0, 0], x[0, 2] = -np.inf, small_integers(shape[2:], dtype)
         x[0, 5][np.isnan(x[0, 5]) | (x[0, 5] > 0)] = -0.0
         pool = Adaptive((1,) * (x.ndim - 2))
-        check(gpu, "max", pool, x, passes="fib", where=labelled("pool whole"), layout=layout)
+        check(gpu, "max", pool, x, passes="fib", where=labelled("pool global"), layout=layout)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
@@ -143,7 +143,7 @@ def test_a_large_plane_is_cut_into_parts(gpu, layout, size):
     x = small_integers((2, 8, *size), np.float16, layout=layout)
     x[0, 0], x[0, 1, [40, 60], [3, 1]], x[0, 2, -1, -1] = -np.inf, np.nan, 5
     for reduction, passes in ("max", "ib"), ("avg", "f"):
-        ran = check(gpu, reduction, Adaptive((1, 1)), x, passes=passes, where=labelled("pool whole"))
+        ran = check(gpu, reduction, Adaptive((1, 1)), x, passes=passes, where=labelled("pool global"))
         assert any(plan.scratch.keys() & {"maxima", "sums"} for plan in ran)
 
 

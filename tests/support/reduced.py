@@ -36,8 +36,10 @@ def _tile_by_tile(launch):
     """The executor counts a sector once for each block, so a block must not take several tiles."""
     if "tile_step" not in launch.params:
         return launch
-    tiles, walkers = launch.params["tiles"], launch.params["tile_step"]
-    return replace(launch, blocks=launch.blocks // walkers * tiles, params={**launch.params, "tile_step": tiles})
+    tiles, persistent_blocks = launch.params["tiles"], launch.params["tile_step"]
+    return replace(
+        launch, blocks=launch.blocks // persistent_blocks * tiles, params={**launch.params, "tile_step": tiles}
+    )
 
 
 def count(gpu, case, most_blocks=None):

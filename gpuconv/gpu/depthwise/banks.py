@@ -18,14 +18,19 @@ class Layout(NamedTuple):
 
     cells: Shape
     itemsize: int
-    lanes: int = 1  # from one column to the next
+    cell_channels: int = 1  # from one column to the next
     multiple: int = WIDEST_ACCESS  # of every pitch but the innermost, in bytes
 
     def pitches(self, pads: tuple[Any, ...] = (0, 0, 0)) -> Shape:
         """In elements, along each axis. `pads` are added to the channel's, the depth's and the row's."""
-        row = round_up(self.cells[COLUMN] * self.lanes, self.multiple // self.itemsize) + pads[ROW]
+        row = round_up(self.cells[COLUMN] * self.cell_channels, self.multiple // self.itemsize) + pads[ROW]
         depth = row * self.cells[ROW] + pads[DEPTH]
-        return (1 if self.lanes > 1 else depth * self.cells[DEPTH] + pads[CHANNEL], depth, row, self.lanes)
+        return (
+            1 if self.cell_channels > 1 else depth * self.cells[DEPTH] + pads[CHANNEL],
+            depth,
+            row,
+            self.cell_channels,
+        )
 
     def nbytes(self, pitch: Shape) -> int:
         return round_up(max(n * step for n, step in zip(self.cells, pitch)) * self.itemsize, WIDEST_ACCESS)
@@ -37,14 +42,14 @@ def padded(layout: Layout, corners: np.ndarray, width: int, paired: bool = False
     Thread i of whole warps accesses `width` elements at the cell `corners[i]`. If they read `paired`, each the same as
     its neighbour, twice as many are served at once.
     """
-    cells, itemsize, lanes, multiple = layout
+    cells, itemsize, cell_channels, multiple = layout
     unit = max(width * itemsize, _BANK_BYTES)
     banks = _ALL_BANKS_BYTES // unit
     corners = corners[:: 1 + (paired and banks < 32)]
     moving = np.ptp(corners.reshape(-1, banks, 4), axis=1).any(axis=0)
     choices = [
         range(0, _ALL_BANKS_BYTES // itemsize, max(multiple, _BANK_BYTES) // itemsize)
-        if moving[axis] and (axis != CHANNEL or lanes == 1)
+        if moving[axis] and (axis != CHANNEL or cell_channels == 1)
         else (0,)
         for axis in (CHANNEL, DEPTH, ROW)
     ]

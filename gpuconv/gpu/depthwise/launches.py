@@ -5,9 +5,9 @@ from typing import Any
 from gpuconv.geometry.problems import Algorithm
 from gpuconv.gpu.common import epilogue
 from gpuconv.gpu.common.split_k import sum_partials
+from gpuconv.gpu.depthwise.box_copy import strides_params
 from gpuconv.gpu.depthwise.estimate import seconds
 from gpuconv.gpu.depthwise.layer import inner_axis
-from gpuconv.gpu.depthwise.moves import view
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, column_multiple
 from gpuconv.gpu.depthwise.tiling import Tiling
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
@@ -18,8 +18,8 @@ def _launch(
     tiling: Tiling, name: str, constants: dict[str, Constant], buffers: tuple[str | None, ...], params: dict[str, Any]
 ) -> Launch:
     layer, scheme = tiling.layer, tiling.scheme
-    depth, down, across = layer.sweeps
-    weights = layer.tensors["w"].size * (tiling.slots if layer.is_gradient else 1)
+    depth, down, across = layer.axes
+    weights = layer.tensors["w"].size * (tiling.slices if layer.is_gradient else 1)
     reaches = [tensor.reach for tensor in layer.tensors.values()]
     reaches += [tiles * advance * tiling.steps for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
     kernel = Kernel.of(
@@ -33,23 +33,23 @@ def _launch(
         TAPS=layer.taps,
         STRIDE=(depth.stride, down.stride, across.stride),
         DILATION=(depth.dilation, down.dilation, across.dilation),
-        SPREAD=(depth.spread, down.spread, across.spread),
+        UPSAMPLE=(depth.upsample, down.upsample, across.upsample),
         LEAD=(depth.lead(1), down.lead(1), across.lead(column_multiple(layer))),
         DEPTH_MODE=depth.mode,
         ROW_MODE=down.mode,
         COLUMN_MODE=across.mode,
         SOURCE_INNER=inner_axis(layer.source),
         POSITIONS_INNER=inner_axis(layer.positions),
-        LANES=scheme.lanes,
-        PATCH_FILTERS=scheme.filters,
-        PATCH_ROWS=scheme.rows,
-        PATCH_COLUMNS=scheme.columns,
-        BAND=scheme.band,
+        CELL_CHANNELS=scheme.cell_channels,
+        SUBTILE_FILTERS=scheme.filters,
+        SUBTILE_ROWS=scheme.rows,
+        SUBTILE_COLUMNS=scheme.columns,
         RING=scheme.walk.ring,
         CARRIED=scheme.walk.carried,
-        AHEAD=int(scheme.walk.ahead),
+        PREFETCH=int(scheme.walk.prefetch),
         MOST_THREADS=MOST_THREADS,
-        BLOCKS_PER_SM=scheme.resident,
+        BLOCKS_PER_SM=scheme.blocks_per_sm,
+        **({} if scheme.on_tensor_cores else {"BAND": scheme.band}),
         **constants,
     )
     params = {"tiling": tiling.params(), **params}
@@ -65,7 +65,7 @@ def _filtering(tiling: Tiling) -> Launch:
         "filters": {"offset": offset, "step": steps},
         "filters_byte": tiling.filters_byte,
         "filter_count": tiling.filter_count,
-        "residual": view(layer.residual or layer.positions),
+        "residual": strides_params(layer.residual or layer.positions),
         "bias_offset": bias.offset if bias else 0,
         "bias_step": bias.strides[0] if bias else 0,
     }
@@ -75,17 +75,23 @@ def _filtering(tiling: Tiling) -> Launch:
 
 def plan_for(tiling: Tiling) -> Plan:
     layer, scheme = tiling.layer, tiling.scheme
-    label = f"{scheme.name} {scheme.rows}x{scheme.columns}" + (f", {scheme.lanes} lanes" if scheme.lanes > 1 else "")
+    label = f"{scheme.name} {scheme.rows}x{scheme.columns}" + (
+        f", {scheme.cell_channels} channels" if scheme.cell_channels > 1 else ""
+    )
     label += f", {scheme.filters} filters" if scheme.filters > 1 else ""
-    label += ", ring" * (scheme.walk.ring > 1) + ", carried" * (scheme.walk.carried > 1) + ", ahead" * scheme.walk.ahead
-    algorithm = Algorithm.implicit_gemm if scheme.by_warps else Algorithm.direct
+    label += (
+        ", ring" * (scheme.walk.ring > 1)
+        + ", carried" * (scheme.walk.carried > 1)
+        + ", prefetch" * scheme.walk.prefetch
+    )
+    algorithm = Algorithm.implicit_gemm if scheme.on_tensor_cores else Algorithm.direct
     if not layer.is_gradient:
         return Plan(label, (_filtering(tiling),), algorithm=algorithm)
     w = layer.tensors["w"]
-    partials = dense("partials", layer.sums, (tiling.slots, *w.shape))
+    partials = dense("partials", layer.accumulator, (tiling.slices, *w.shape))
     buffers = (layer.source.buffer, layer.positions.buffer, partials.buffer)
     launches = (
-        _launch(tiling, f"{scheme.name}_gradient", {"Acc": layer.sums}, buffers, {}),
+        _launch(tiling, f"{scheme.name}_gradient", {"Acc": layer.accumulator}, buffers, {}),
         sum_partials(layer.problem, partials, w, tiling.device),
     )
     return Plan(label, launches, {partials.buffer: partials.nbytes}, algorithm)

@@ -1,4 +1,4 @@
-"""Any pass with 1 to 3 spatial axes, as filters that sweep arrays of (image, channel, depth, row, column)."""
+"""Any pass with 1 to 3 spatial axes, as filters that slide over arrays of (image, channel, depth, row, column)."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,27 +17,31 @@ _LONGEST_STRIDE = 4
 _MOST_TAPS = 8192  # a thread adds them all in one chain, which then loses about 27 roundings of the 33 allowed
 
 
-class Sweep(NamedTuple):
-    """Tap t of position o meets source cell `(o * stride + t * dilation - before) / spread`, if that is whole."""
+class FilterAxis(NamedTuple):
+    """Tap t of position o meets source cell `(o * stride + t * dilation - before) / upsample`, if that is whole.
+
+    `upsample` is the stride of a transposed convolution: as if zeros stood between the source's cells.
+    """
 
     taps: int = 1
     stride: int = 1
     dilation: int = 1
-    spread: int = 1
+    upsample: int = 1
     before: int = 0
     mode: Padding = Padding.zeros
 
     def start(self, multiple: int) -> int:
-        """The first cell of the first tile, rounded down."""
-        return -self.before // (self.spread * multiple) * multiple
+        """The first source cell of the first tile, rounded down to a multiple."""
+        return -self.before // (self.upsample * multiple) * multiple
 
     def lead(self, multiple: int) -> int:
-        return -self.before - self.start(multiple) * self.spread
+        """LEAD in halo.cuh: how far the first tap lies into the tile, since `start` rounds down."""
+        return -self.before - self.start(multiple) * self.upsample
 
     def cells(self, positions: int, multiple: int = 1) -> int:
         """From the tile's first cell to the last one that these positions meet."""
         last = (positions - 1) * self.stride + span(self.taps, self.dilation) - 1
-        return (last + self.lead(multiple)) // self.spread + 1
+        return (last + self.lead(multiple)) // self.upsample + 1
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Layer:
 
     problem: Conv
     tensors: Tensors
-    sweeps: tuple[Sweep, ...]  # along depth, row and column
+    axes: tuple[FilterAxis, ...]  # along depth, row and column
     sources: int  # channels in a group
     filters: int
     source: Tensor
@@ -70,13 +74,13 @@ class Layer:
 
     @property
     def slides(self) -> bool:
-        """Whether neighbouring planes of positions share all their source planes but one."""
-        depth = self.sweeps[0]
-        return depth.taps > 1 and depth.stride * depth.dilation * depth.spread == 1
+        """Whether neighbouring frames of positions share all their source frames but one."""
+        depth = self.axes[0]
+        return depth.taps > 1 and depth.stride * depth.dilation * depth.upsample == 1
 
     @property
     def taps(self) -> Shape:
-        return tuple(sweep.taps for sweep in self.sweeps)
+        return tuple(along.taps for along in self.axes)
 
     @cached_property
     def filter_rows(self) -> int:
@@ -87,17 +91,18 @@ class Layer:
         return self.sources * prod(self.taps)
 
     @property
-    def sums(self) -> DType:
+    def accumulator(self) -> DType:
         return accumulator(self.problem.dtype)
 
     @property
     def finishes_early(self) -> bool:
+        """FINISH_EARLY in halo_filter.cuh."""
         return self.residual is None and self.problem.activation not in (Activation.gelu, Activation.silu)
 
     @cached_property
     def staged(self) -> DType:
-        """What the tile of positions holds."""
-        return self.positions.dtype if self.finishes_early else self.sums
+        """What the tile of positions holds in shared memory: results, or accumulators that await the epilogue."""
+        return self.positions.dtype if self.finishes_early else self.accumulator
 
     def filter_bank(self) -> tuple[int, Shape]:
         """The weights' offset, and their steps along group, filter, source channel, depth, row and column."""
@@ -126,10 +131,10 @@ def _five_axes(tensor: Tensor) -> Tensor:
     return replace(tensor, shape=arrange(tensor.shape, 1), strides=arrange(tensor.strides, 0))
 
 
-def _sweep(axis: Axis, transposed: bool) -> Sweep:
+def _filter_axis(axis: Axis, transposed: bool) -> FilterAxis:
     if transposed:
-        return Sweep(axis.taps, 1, axis.dilation, axis.stride, axis.span - 1 - axis.before)
-    return Sweep(axis.taps, axis.stride, axis.dilation, 1, axis.before, axis.mode)
+        return FilterAxis(axis.taps, 1, axis.dilation, axis.stride, axis.span - 1 - axis.before)
+    return FilterAxis(axis.taps, axis.stride, axis.dilation, 1, axis.before, axis.mode)
 
 
 def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
@@ -145,7 +150,7 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
         return None
     sources, filters = (problem.filters, problem.channels) if transposed else (problem.channels, problem.filters)
     source, positions = (_five_axes(tensors[role]) for role in ("yx" if transposed else "xy"))
-    sweeps = (Sweep(), Sweep(), *(_sweep(axis, transposed) for axis in window))[-3:]
+    axes = (FilterAxis(), FilterAxis(), *(_filter_axis(axis, transposed) for axis in window))[-3:]
     residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
-    layer = Layer(problem, tensors, sweeps, sources, filters, source, positions, residual)
+    layer = Layer(problem, tensors, axes, sources, filters, source, positions, residual)
     return layer if layer.filter_taps <= _MOST_TAPS and (layer.is_narrow or layer.is_stem) else None

@@ -1,4 +1,4 @@
-"""What a kernel over halo tiles fixes when it compiles, and what one patch costs it."""
+"""What a kernel over halo tiles fixes when it compiles, and what one subtile costs it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,53 +12,53 @@ MOST_THREADS = 256
 _MANY_ROWS = 25
 
 
-class Walk(NamedTuple):
-    """How a block goes along the depth, plane by plane; see kernels/depthwise/halo_walk.cuh."""
+class DepthWalk(NamedTuple):
+    """How a block goes along the depth, frame by frame; see kernels/depthwise/halo_walk.cuh."""
 
     ring: int = 1
     carried: int = 1
-    ahead: bool = False
+    prefetch: bool = False
 
     @property
     def lag(self) -> int:
-        """How many more source planes than tiles a walk has. 0 if there is no walk."""
+        """How many more source frames than tiles a walk has. 0 if there is no walk."""
         return self.ring + self.carried - 2
 
 
-NO_WALK = Walk()
+NO_WALK = DepthWalk()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Scheme:
-    """Work is counted for one warp: on one patch with tensor cores, and on a patch in each thread without."""
+    """Work is counted for one warp: on one subtile with tensor cores, and on a subtile in each thread without."""
 
     name: str  # of the kernel, before "_gradient"
-    rows: int  # of a patch
+    rows: int  # of a subtile
     columns: int
-    lanes: int  # channels in a cell of shared memory
+    cell_channels: int = 1  # channels in a cell of shared memory
     unit: Unit
     multiply_adds: float
     instructions: float
     wavefronts: float  # of shared memory, without bank conflicts
     registers: int
-    columns_read: int  # by one patch, from its corner
+    columns_read: int  # by one subtile, from its corner
     band: int  # filter rows that a thread or warp takes at once
-    filter_bytes: int  # in shared memory, for the filters of one patch
-    walk: Walk = NO_WALK
-    filters: int = 1  # of a patch
+    filter_bytes: int  # in shared memory, for the filters of one subtile
+    walk: DepthWalk = NO_WALK
+    filters: int = 1  # of a subtile
     saved_by_pairs: float = 0  # of the wavefronts, if neighbouring threads read the same cells
 
     def bands_at_once(self, layer: Layer) -> int:
-        """In a stencil's gradient, each band of a patch has a thread of its own."""
+        """In a stencil's gradient, each band of a subtile has a thread of its own."""
         return layer.filter_rows // (self.band * self.walk.carried) if layer.is_gradient else 1
 
     @property
-    def by_warps(self) -> bool:
+    def on_tensor_cores(self) -> bool:
         return self.unit is Unit.mma16
 
     @property
-    def resident(self) -> int:
-        """The largest blocks that share a multiprocessor's registers, which sets the compiler's limit."""
+    def blocks_per_sm(self) -> int:
+        """For __launch_bounds__: how many of the largest blocks fit in an SM's registers."""
         return min(3, max(1, 65536 // (MOST_THREADS * round_up(self.registers, 8))))
 
 
@@ -66,12 +66,12 @@ def column_multiple(layer: Layer) -> int:
     """A source tile's first column is a multiple of this, so that aligned accesses stay aligned in the tile."""
     if inner_axis(layer.source) != COLUMN:
         return 1
-    widest, across = WIDEST_ACCESS // layer.source.dtype.itemsize, layer.sweeps[2]
+    widest, across = WIDEST_ACCESS // layer.source.dtype.itemsize, layer.axes[2]
     # Where each cell is read very often, copies half as wide cost less than reading past a lead.
     halved = layer.filter_rows >= _MANY_ROWS and across.lead(widest) > across.lead(widest // 2) == 0
     return widest // (1 + halved)
 
 
-def chunk(step: int, itemsize: int, lanes: int) -> int:
-    """As `chunk_for` in stencil.cuh."""
-    return 1 if lanes > 1 else min(step & -step, WIDEST_ACCESS // itemsize)
+def vector_size(step: int, itemsize: int, cell_channels: int) -> int:
+    """As `vector_size` in stencil.cuh."""
+    return 1 if cell_channels > 1 else min(step & -step, WIDEST_ACCESS // itemsize)

@@ -12,7 +12,7 @@ from gpuconv.gpu.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.depthwise.tiling import Tiling
 from gpuconv.gpu.device import Device
 
-_MOST_WARP_PATCHES = 32
+_MOST_WARP_SUBTILES = 32
 _MOST_STEPS = 32
 _WALKED_SHAPES = 8  # of tiles, for which every length of a walk is tried
 _FINALISTS = 24  # whose bank conflicts are worked out
@@ -32,22 +32,26 @@ def _channel_counts(layer: Layer, scheme: Scheme) -> list[int]:
             return sorted(counts)
         # No tile may straddle two groups.
         return sorted({gcd(count, layer.filters // scheme.filters) for count in counts})
-    return [scheme.lanes] if scheme.lanes > 1 else sorted({min(2**i, groups) * layer.filters for i in range(6)})
+    return (
+        [scheme.cell_channels]
+        if scheme.cell_channels > 1
+        else sorted({min(2**i, groups) * layer.filters for i in range(6)})
+    )
 
 
 def _counts(layer: Layer, scheme: Scheme) -> Iterator[Shape]:
-    """Patches along each axis of a tile."""
+    """Subtiles along each axis of a tile."""
     _, _, depth, rows, columns = layer.positions.shape
-    most = max(_MOST_WARP_PATCHES if scheme.by_warps else MOST_THREADS // scheme.bands_at_once(layer), 1)
+    most = max(_MOST_WARP_SUBTILES if scheme.on_tensor_cores else MOST_THREADS // scheme.bands_at_once(layer), 1)
     choices = (
         _channel_counts(layer, scheme),
-        [1] if scheme.walk.lag else _even_cuts(depth, min(most, 8), layer.sweeps[0].spread),
+        [1] if scheme.walk.lag else _even_cuts(depth, min(most, 8), layer.axes[0].upsample),
         _even_cuts(ceil_div(rows, scheme.rows), min(most, 16)),
         _even_cuts(ceil_div(columns, scheme.columns), most),
     )
     fitting = [counts for counts in product(*choices) if prod(counts) <= most]
     # Small blocks never win where a layer can fill large ones, unless shared memory is short.
-    enough = max(map(prod, fitting), default=0) // (32 if scheme.by_warps else 5)
+    enough = max(map(prod, fitting), default=0) // (32 if scheme.on_tensor_cores else 5)
     return (counts for counts in fitting if prod(counts) >= enough)
 
 
@@ -61,7 +65,7 @@ def _finalists(layer: Layer, scheme: Scheme, device: Device) -> list[Tiling]:
     lengths = _even_cuts(layer.positions.shape[2], _MOST_STEPS)
 
     def likely(counts: Shape) -> Tiling:
-        """The longest walks that leave a block for about every multiprocessor."""
+        """The longest walks that leave a block for about every SM."""
         tiles = layer.positions.size / (prod(counts) * scheme.rows * scheme.columns)
         enough = (steps for steps in lengths if tiles / steps > 0.9 * device.sm_count)
         return Tiling(layer, scheme, device, counts, max(enough, default=1))

@@ -1,4 +1,4 @@
-"""Tensor-core schedules that load each input cell once for all taps: narrow groups, few channels, planar arrays."""
+"""Tensor-core schedules that load each input cell once for all taps: narrow groups, few channels, NCHW arrays."""
 
 from collections.abc import Iterable
 

@@ -28,7 +28,7 @@ from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
-_RING_REGISTERS, _SUM_AND_RING_REGISTERS = 48, 176
+_RING_REGISTERS, _ACCUMULATOR_AND_RING_REGISTERS = 48, 176
 _ROWS = {16: 256, 32: 256, 64: 256, 96: 192, 128: 128}  # of a tile with so many columns: what registers hold
 _CACHED_WEIGHTS = 80 << 10  # bytes that stay in the L1 cache from one tile to the next
 _FRAGMENTS = "weight fragments"
@@ -37,7 +37,7 @@ _FRAGMENTS = "weight fragments"
 @dataclass(frozen=True)
 class _Schedule:
     given: Contraction
-    bundles: Contraction
+    merged: Contraction  # the same, with narrow groups merged
     patch: Patch
     m: int
     n: int
@@ -48,15 +48,15 @@ class _Schedule:
         return ceil_div(self.n, 64)
 
     @property
-    def strip(self) -> int:
+    def warp_n(self) -> int:
         return self.n // self.warps_n
 
     @cached_property
     def _steps_and_ring(self) -> tuple[int, int]:
-        """Steps of two units in a chunk, padded to whole rings."""
-        steps = ceil_div(prod(self.patch.taps) * self.patch.planes, 2)
-        spare = min(_RING_REGISTERS, _SUM_AND_RING_REGISTERS - self.m * self.n // _THREADS)
-        rings = range(min(steps, spare * 4 // self.strip, 9), min(steps, 2) - 1, -1)
+        """The MMA steps of a chunk, padded to a multiple of the ring's length, and that length."""
+        steps = ceil_div(prod(self.patch.taps) * self.patch.vectors, 2)
+        spare = min(_RING_REGISTERS, _ACCUMULATOR_AND_RING_REGISTERS - self.m * self.n // _THREADS)
+        rings = range(min(steps, spare * 4 // self.warp_n, 9), min(steps, 2) - 1, -1)
         ring = min(rings, key=lambda ring: round_up(steps, ring) * (1 + 0.1 / ring))
         return round_up(steps, ring), ring
 
@@ -66,27 +66,27 @@ class _Schedule:
 
     @property
     def chunks(self) -> int:
-        return ceil_div(self.bundles.k.count, self.patch.depth)
+        return ceil_div(self.merged.k.count, self.patch.chunk_size)
 
     @property
     def tiles_n(self) -> int:
-        return ceil_div(self.bundles.to.n.size, self.n)
+        return ceil_div(self.merged.to.n.size, self.n)
 
     @cached_property
-    def walkers(self) -> int:
-        """Blocks that share out the tiles of one strip of columns."""
+    def persistent_blocks(self) -> int:
+        """Those that share out the tiles of one range of columns."""
         tiles = prod(self.patch.tiles)
         if self.chunks > 1:
             return tiles
-        return min(tiles, max(1, self.device.sm_count * self.resident // (self.bundles.groups * self.tiles_n)))
+        return min(tiles, max(1, self.device.sm_count * self.occupancy // (self.merged.groups * self.tiles_n)))
 
     @property
     def blocks(self) -> int:
-        return self.walkers * self.bundles.groups * self.tiles_n
+        return self.persistent_blocks * self.merged.groups * self.tiles_n
 
     @property
     def fragment_elements(self) -> int:
-        return self.bundles.groups * self.tiles_n * self.n * self.chunks * self.steps * 2 * self.patch.cell_elements
+        return self.merged.groups * self.tiles_n * self.n * self.chunks * self.steps * 2 * self.patch.vector_size
 
     @property
     def shared_bytes(self) -> int:
@@ -97,12 +97,12 @@ class _Schedule:
         return 168 if self.m * self.n <= 4096 else 255
 
     @property
-    def resident(self) -> int:
+    def occupancy(self) -> int:
         return self.device.occupancy(_THREADS, self.shared_bytes, self.registers)
 
     @cached_property
     def whole_vectors(self) -> bool:
-        to = self.bundles.to
+        to = self.merged.to
         if to.along_n or not to.whole_vectors:
             return to.whole_vectors
         # Runs of positions must not cross a gap in the tile, nor start between two vectors.
@@ -117,39 +117,39 @@ class _Schedule:
     @property
     def _written(self) -> int:
         """Bytes of the sectors that a tile's results touch."""
-        to, tile = self.bundles.to, self.patch.tile
+        to, tile = self.merged.to, self.patch.tile
         lines = 0 if to.along_n else prod(tile[:-1]) if tile[-1] < to.m.extents[-1] else 1
         return self.n * (prod(tile) * to.out.dtype.itemsize + lines * SECTOR // (2 if self.whole_vectors else 1))
 
     @cached_property
     def cost(self) -> TileCost:
         device, patch = self.device, self.patch
-        products = self.m * self.n * self.steps * 2 * patch.cell_elements
+        products = self.m * self.n * self.steps * 2 * patch.vector_size
         weights = self.chunks * self.n * self.steps * 32
         warp_steps = self.steps * _THREADS // 32
         warp_m = self.m * self.warps_n * 32 // _THREADS
         outputs = self.m * self.n * (4 if self.whole_vectors else 12 * prod(patch.tile) / self.m) + self.m * 30
         feeding = self.m * self.n * self.steps / 128 / 3  # clocks that issue the products and their reads
-        rounding = products * rounding_clocks(patch.dtype, MathOp.mma, warp_m, self.strip)
+        rounding = products * rounding_clocks(patch.dtype, MathOp.mma, warp_m, self.warp_n)
         limits = [
             self.chunks * products * math_clocks(patch.dtype, MathOp.mma, device),
-            self.chunks * (warp_steps * (warp_m + self.strip) / 4 + patch.cells * patch.planes / 8)
+            self.chunks * (warp_steps * (warp_m + self.warp_n) / 4 + patch.cells * patch.vectors / 8)
             + self.m * self.n / 12,
             self.chunks * (patch.instructions / 128 + feeding + rounding) + outputs / 128,
             (self.chunks * patch.traffic + weights * (weights > _CACHED_WEIGHTS) + self._written)
             / CACHE_BYTES_PER_CLOCK,
         ]
         round_trips = max(1, patch.round_trips(_THREADS))
-        return TileCost(patch, limits, (self.chunks * round_trips + 1) * ROUND_TRIP, self.resident)
+        return TileCost(patch, limits, (self.chunks * round_trips + 1) * ROUND_TRIP, self.occupancy)
 
     @property
-    def _members(self) -> int:
-        """Groups in a bundle."""
-        return self.given.groups // self.bundles.groups
+    def _merged_count(self) -> int:
+        """The groups that were merged into one."""
+        return self.given.groups // self.merged.groups
 
-    def _packing(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
-        given, bundles, patch, dtype = self.given, self.bundles, self.patch, self.given.to.problem.dtype
-        threads = self.fragment_elements // patch.cell_elements
+    def _packing(self, shared: dict[str, Constant], k_params: dict[str, Any]) -> Launch:
+        given, merged, patch, dtype = self.given, self.merged, self.patch, self.given.to.problem.dtype
+        threads = self.fragment_elements // patch.vector_size
         return Launch(
             Kernel.of(
                 "patch_weights",
@@ -157,16 +157,16 @@ class _Schedule:
                 RANK=len(patch.taps),
                 B=given.b.type,
                 OperandType=dtype,
-                N_ORDER=bundles.to.n.order,
-                STRIP=self.strip,
+                N_ORDER=merged.to.n.order,
+                WARP_N=self.warp_n,
             ),
             ceil_div(threads, _THREADS),
             _THREADS,
             (given.b.tensor.buffer, _FRAGMENTS),
             {
                 "w": given.b.params(),
-                "n": bundles.to.n.params(),
-                "terms": term_params,
+                "n": merged.to.n.params(),
+                "k_order": k_params,
                 "steps": self.steps,
                 "chunks": self.chunks,
                 "strips": self.tiles_n * self.warps_n,
@@ -175,11 +175,11 @@ class _Schedule:
             self.device.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 32 * threads),
         )
 
-    def _multiplying(self, shared: dict[str, Constant], term_params: dict[str, Any]) -> Launch:
-        given, bundles, patch = self.given, self.bundles, self.patch
-        ring, units = self._steps_and_ring[1], 2 * self.steps
-        spare_terms = patch.pixels > 1 or units > prod(patch.taps) * patch.planes or given.b.leaves_tensor
-        constants = given.constants() | bundles.to.constants() | shared
+    def _multiplying(self, shared: dict[str, Constant], k_params: dict[str, Any]) -> Launch:
+        given, merged, patch = self.given, self.merged, self.patch
+        ring, k_vectors = self._steps_and_ring[1], 2 * self.steps
+        pads_k = patch.pixels > 1 or k_vectors > prod(patch.taps) * patch.vectors or given.b.leaves_tensor
+        constants = given.constants() | merged.to.constants() | shared
         return Launch(
             Kernel.of(
                 "patch_gemm",
@@ -190,30 +190,32 @@ class _Schedule:
                 TILE_M=self.m,
                 TILE_N=self.n,
                 WARPS_M=_THREADS // 32 // self.warps_n,
-                UNITS=units,
+                K_VECTORS=k_vectors,
                 CHUNKS=self.chunks,
                 RING=ring,
                 BLOCKS_PER_SM=65536 // (_THREADS * self.registers),
-                PADDED=spare_terms or self._members > 1,
+                PADDED=pads_k or self._merged_count > 1,
             ),
             self.blocks,
             _THREADS,
             (given.a.tensor.buffer, given.b.tensor.buffer, _FRAGMENTS, *given.to.buffers()),
             {
                 "c": given.params(given.k.size, None),
-                "source": bundles.a.params(),
-                "to": bundles.to.params(),
+                "source": merged.a.params(),
+                "to": merged.to.params(),
                 "tiling": patch.tiling_params(),
                 "patch": patch.params(),
-                "terms": term_params,
+                "k_order": k_params,
                 "tiles_n": self.tiles_n,
-                "bundles": bundles.groups,
+                "merged_groups": merged.groups,
                 "tiles": prod(patch.tiles),
-                "tile_step": self.walkers,
+                "tile_step": self.persistent_blocks,
                 "whole_vectors": self.whole_vectors,
-                "unit_offset": patch.unit_offsets(units),
+                "k_offset": patch.k_offsets(k_vectors),
             },
-            self.cost.seconds(self.device, self.blocks, self.walkers, 600, given.operand_bytes + bundles.to.traffic),
+            self.cost.seconds(
+                self.device, self.blocks, self.persistent_blocks, 600, given.operand_bytes + merged.to.traffic
+            ),
             self.shared_bytes,
         )
 
@@ -222,13 +224,13 @@ class _Schedule:
         shared: dict[str, Constant] = {
             "index_t": index_type(self.given.reach(None), patch.reach, self.fragment_elements),
             "THREADS": _THREADS,
-            "PLANES": patch.planes,
+            "CHANNEL_VECTORS": patch.vectors,
             "PIXELS": patch.pixels,
         }
-        term_params = k_order.params(patch, self._members, self.bundles.to.n.count)
+        k_params = k_order.params(patch, self._merged_count, self.merged.to.n.count)
         return Plan(
-            f"patch {self.m}x{self.n}x{patch.depth}" + k_order.bundle_label(self._members),
-            (self._packing(shared, term_params), self._multiplying(shared, term_params)),
+            f"patch {self.m}x{self.n}x{patch.chunk_size}" + k_order.merged_label(self._merged_count),
+            (self._packing(shared, k_params), self._multiplying(shared, k_params)),
             {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
             Algorithm.implicit_gemm,
         )
@@ -239,25 +241,25 @@ def _contractions(problem: Conv, tensors: Tensors) -> list[Contraction]:
     if problem.direction is Pass.forward:
         return contractions(problem, tensors)
     *outer, last = problem.window
-    fill_tiles = problem.channels >= 64  # which bundles never have
+    fill_tiles = problem.channels >= 64  # which merged groups never do
     runs = [phases(axis, merged=True) if fill_tiles else [all_phases(axis)] for axis in outer]
     return [phase_contraction(problem, tensors, part) for part in product(*runs, [all_phases(last)])]
 
 
-def _schedule(given: Contraction, bundles: Contraction, device: Device, halved: bool) -> _Schedule | None:
+def _schedule(given: Contraction, merged: Contraction, device: Device, halved: bool) -> _Schedule | None:
     """With the best shape for the usual tile, or for one with half its positions."""
-    n = fitting(bundles.to.n.size, _ROWS)
+    n = fitting(merged.to.n.size, _ROWS)
     m = _ROWS[n]
-    # Fewer planes where a strided patch would otherwise crowd other blocks out.
-    spacing = prod(bundles.a.rows.cells)
-    most_planes = 8 if m * spacing <= 256 else 4 if m * spacing <= 512 else 2
-    patch = k_order.untiled_patch(bundles.a, given.to.problem.dtype, most_planes)
-    while patch.planes > 1 and prod(patch.taps) * patch.planes > k_order.MOST_UNITS:
-        patch = replace(patch, planes=patch.planes // 2)
-    if fewest_slices(given) > 1 or prod(patch.taps) > k_order.MOST_UNITS or (halved and m <= 128):
+    # Fewer vectors where a strided patch would otherwise crowd other blocks out.
+    spacing = prod(merged.a.rows.cells)
+    most_vectors = 8 if m * spacing <= 256 else 4 if m * spacing <= 512 else 2
+    patch = k_order.untiled_patch(merged.a, given.to.problem.dtype, most_vectors)
+    while patch.vectors > 1 and prod(patch.taps) * patch.vectors > k_order.MOST_K_VECTORS:
+        patch = replace(patch, vectors=patch.vectors // 2)
+    if fewest_slices(given) > 1 or prod(patch.taps) > k_order.MOST_K_VECTORS or (halved and m <= 128):
         return None
     m = 128 if halved else m
-    options = (_Schedule(given, bundles, tiled, m, n, device) for tiled in tilings(patch, m))
+    options = (_Schedule(given, merged, tiled, m, n, device) for tiled in tilings(patch, m))
     return min((x for x in options if x.shared_bytes <= device.shared_bytes), key=lambda x: x.cost.work, default=None)
 
 
@@ -265,8 +267,8 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
         return
     given = _contractions(problem, tensors)
-    for wider, merged in enumerate(dict.fromkeys(k_order.bundled(problem, width) for width in (16, 32))):
-        parts = list(zip(given, _contractions(merged, tensors)))
+    for wider, merged_problem in enumerate(dict.fromkeys(k_order.merge_groups(problem, width) for width in (16, 32))):
+        parts = list(zip(given, _contractions(merged_problem, tensors)))
         for halved in (False, True):
             found = [schedule.plan() for part in parts if (schedule := _schedule(*part, device, halved))]
             if len(found) == len(parts):

@@ -15,8 +15,8 @@ from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
 from gpuconv.gpu.common.matrix import SECTOR, Matrix
 from gpuconv.gpu.plan import Template
 
-CELL = 16  # bytes
-_BANK_CELLS = 8  # cells that cover the banks once
+VECTOR_BYTES = 16  # bytes
+_BANK_VECTORS = 8  # cells that cover the banks once
 
 
 class Loading(Enum):
@@ -27,7 +27,7 @@ class Loading(Enum):
 
 def _congruent(least: int, step: int, residue: int) -> int:
     """The first pitch from `least` at which `step` pitches advance through the banks as `residue` cells do."""
-    return next((n for n in range(least, least + _BANK_CELLS) if (n * step - residue) % _BANK_CELLS == 0), least)
+    return next((n for n in range(least, least + _BANK_VECTORS) if (n * step - residue) % _BANK_VECTORS == 0), least)
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,19 @@ class Patch:
     """For `tile` positions (batch first) of `windows`, whose rows are positions and columns (tap, channel)."""
 
     windows: Matrix
-    dtype: DType  # of its cells
+    dtype: DType  # in shared memory
     tile: Shape
-    planes: int
+    vectors: int  # CHANNEL_VECTORS in k_order.cuh
     pixels: int = 1
 
     @property
-    def cell_elements(self) -> int:
-        return CELL // self.dtype.itemsize
+    def vector_size(self) -> int:
+        return VECTOR_BYTES // self.dtype.itemsize
 
     @property
-    def depth(self) -> int:
-        """Elements in one cell of every plane."""
-        return self.planes * self.cell_elements
+    def chunk_size(self) -> int:
+        """Elements in one cell."""
+        return self.vectors * self.vector_size
 
     @property
     def taps(self) -> Shape:
@@ -63,7 +63,7 @@ class Patch:
 
     @cached_property
     def _pairs(self) -> bool:
-        """Whether each aligned word of the array holds one channel of two cells, at the same place in every tile."""
+        """Whether a 16-bit NCHW array can be read two cells at a time, as aligned 32-bit words, in every tile."""
         windows, tensor = self.windows, self.windows.tensor
         return (
             self.pixels == 1
@@ -100,34 +100,34 @@ class Patch:
 
     def _straddled(self, axis: int) -> int:
         """The banks that a step along `axis` must advance; 0 if no eight positions read together span a step."""
-        return prod(self.tile[axis + 1 :]) % _BANK_CELLS if self.tile[axis] > 1 else 0
+        return prod(self.tile[axis + 1 :]) % _BANK_VECTORS if self.tile[axis] > 1 else 0
 
     @cached_property
     def _pitches(self) -> tuple[int, Shape, int]:
-        """In cells: of a run, of each axis, and of a plane. Successive positions fall in successive banks."""
+        """In cells: of a run, of each axis, and of a vector. Successive positions fall in successive banks."""
         runs = self._strides[-1]
         run = ceil_div(self.extents[-1], runs)
         if runs > 1:
-            # Threads side by side store successive cells, or with channels innermost, each cell's planes first.
-            together = _BANK_CELLS // (self.planes if self.windows.tensor.strides[1] == 1 else 1)
+            # Threads side by side store successive cells, or with channels innermost, each cell's vectors first.
+            together = _BANK_VECTORS // (self.vectors if self.windows.tensor.strides[1] == 1 else 1)
             run = _congruent(run, 1, max(1, together // runs))
         pitches, filled = [1], run * runs
         for axis in reversed(range(len(self.tile) - 1)):
             inner = self._straddled(axis)
             pitches.insert(0, _congruent(filled, self._strides[axis], inner) if inner else filled)
             filled = pitches[0] * self.extents[axis]
-        return run, tuple(pitches), _congruent(filled, 1, _BANK_CELLS // self.planes)
+        return run, tuple(pitches), _congruent(filled, 1, _BANK_VECTORS // self.vectors)
 
     @property
     def conflicts(self) -> float:
         """The slowdown where no pitch keeps successive positions in different banks across a line's end."""
         steps = zip(map(self._straddled, range(len(self.tile) - 1)), self._strides, self._pitches[1])
-        misses = (inner and (step * pitch - inner) % _BANK_CELLS for inner, step, pitch in steps)
+        misses = (inner and (step * pitch - inner) % _BANK_VECTORS for inner, step, pitch in steps)
         return 1.3 if any(misses) else 1.0
 
     @property
     def nbytes(self) -> int:
-        return self._pitches[2] * self.planes * CELL
+        return self._pitches[2] * self.vectors * VECTOR_BYTES
 
     @property
     def tiles(self) -> Shape:
@@ -141,28 +141,28 @@ class Patch:
     @cached_property
     def loading(self) -> Loading:
         tensor, channels = self.windows.tensor, self.windows.columns.dimension.count
-        if self.pixels == 1 and tensor.dtype == self.dtype and gcd(channels, tensor.vector(1)) == self.cell_elements:
+        if self.pixels == 1 and tensor.dtype == self.dtype and gcd(channels, tensor.vector(1)) == self.vector_size:
             return Loading.copy
-        return Loading.gather if channels % (self.depth // self.pixels) else Loading.full_gather
+        return Loading.gather if channels % (self.chunk_size // self.pixels) else Loading.full_gather
 
     def round_trips(self, threads: int) -> int:
         """How many times loading it makes a thread wait for memory."""
         if self.loading is Loading.copy:
             return 0
-        return ceil_div(self.cells * self.depth, 32 * threads * (1 + self._pairs))
+        return ceil_div(self.cells * self.chunk_size, 32 * threads * (1 + self._pairs))
 
     @property
     def reach(self) -> int:
         """Like `Matrix.reach`, with the overhang of the last tiles."""
         strides = (self.windows.rows.plain, *self.windows.tensor.strides[2:])
         overhang = sum(2 * extent * abs(stride) for extent, stride in zip(self.extents, strides))
-        return self.windows.reach + overhang + self.depth * abs(self.windows.columns.plain)
+        return self.windows.reach + overhang + self.chunk_size * abs(self.windows.columns.plain)
 
     @property
     def traffic(self) -> float:
         """Bytes that loading it takes from the cache."""
         tensor = self.windows.tensor
-        channels = min(self.depth, self.windows.columns.dimension.count)
+        channels = min(self.chunk_size, self.windows.columns.dimension.count)
         *outer, last = map(
             min, (*self.extents[:-1], self.extents[-1] * self.pixels), (tensor.shape[0], *tensor.shape[2:])
         )
@@ -176,18 +176,18 @@ class Patch:
     def instructions(self) -> int:
         """Of all threads, to load it."""
         if self.loading is Loading.copy:
-            return self.cells * self.planes * 35
-        return self.cells * (18 + self.planes * 22 if self._pairs else 35 + self.planes * 6 + self.depth * 4)
+            return self.cells * self.vectors * 35
+        return self.cells * (18 + self.vectors * 22 if self._pairs else 35 + self.vectors * 6 + self.chunk_size * 4)
 
-    def unit_offsets(self, count: int) -> list[int]:
-        """In bytes, for each tap and plane. Units past the last repeat the first."""
-        run, pitches, plane = self._pitches
+    def k_offsets(self, count: int) -> list[int]:
+        """In bytes, for each K vector. Those past the last are padding, and repeat the first."""
+        run, pitches, vector = self._pitches
         offsets = []
         for tap in product(*map(range, self.taps)):
             *outer, last = (t * step - first for t, step, first in zip(tap, self.windows.columns.cells, self._first))
-            column, which_run = divmod(last, self._strides[-1])
-            start = sum(cell * pitch for cell, pitch in zip(outer, pitches[1:])) + which_run * run + column
-            offsets += [(start + index * plane) * CELL for index in range(self.planes)]
+            column, phase = divmod(last, self._strides[-1])
+            start = sum(cell * pitch for cell, pitch in zip(outer, pitches[1:])) + phase * run + column
+            offsets += [(start + index * vector) * VECTOR_BYTES for index in range(self.vectors)]
         return offsets + offsets[:1] * (count - len(offsets))
 
     def tiling_params(self) -> dict[str, Any]:
@@ -196,23 +196,23 @@ class Patch:
             "tiles": self.tiles,
             "extent": self.tile,
             "limit": self.windows.rows.dimension.shape,
-            "pitch": [step * pitch * CELL for step, pitch in zip(steps, self._pitches[1])],
+            "pitch": [step * pitch * VECTOR_BYTES for step, pitch in zip(steps, self._pitches[1])],
             "positions": prod(self.tile),
         }
 
     def params(self) -> dict[str, Any]:
-        run, pitches, plane = self._pitches
+        run, pitches, vector = self._pitches
         return {
             "extent": self.extents,
-            "interleave": self._strides[-1],
+            "phases": self._strides[-1],
             "batch": self.windows.rows.dimension.count,
             "channels": self.windows.columns.dimension.count,
             "first": self._first,
-            "pitch": [pitch * CELL for pitch in pitches],
-            "run_pitch": run * CELL,
-            "plane_pitch": plane * CELL,
+            "pitch": [pitch * VECTOR_BYTES for pitch in pitches],
+            "phase_pitch": run * VECTOR_BYTES,
+            "vector_pitch": vector * VECTOR_BYTES,
             "cells": self.cells,
-            "pair_pitch": self._pairs * (run if self._strides[-1] > 1 else 1) * CELL,
+            "pair_pitch": self._pairs * (run if self._strides[-1] > 1 else 1) * VECTOR_BYTES,
         }
 
 

@@ -20,7 +20,7 @@ THREADS = 256
 MOST_PARTIALS = 1 << 21
 _PARTIAL_BYTES = 16  # of the widest
 _FEWEST_TERMS, _MOST_TERMS = 16, 4096  # for one thread, where there is a choice
-_SETUP_CYCLES, _TERM_CYCLES = 2.0, 0.3  # of a multiprocessor, for one thread
+_SETUP_CYCLES, _TERM_CYCLES = 2.0, 0.3  # of a SM, for one thread
 
 
 def power_below(n: int) -> int:
@@ -67,7 +67,7 @@ class Gather:
 
     def merge(self, device: Device, outputs: Box, parts: int) -> Launch:
         """Joins each output's partial results, which are in the launch's last buffer."""
-        lanes = min(power_below(parts // 4), THREADS // self._beside)
+        lanes = min(power_below(parts // 4), THREADS // self._interleaved)
         sources = everything(self.source.shape[2:])
         return self._launch(device, outputs, sources, [1] * len(self.windows), lanes, merged_parts=parts)
 
@@ -80,16 +80,17 @@ class Gather:
         return (self.result if self.backward and self.result else self.source).channels_innermost
 
     @property
-    def _beside(self) -> int:
+    def _interleaved(self) -> int:
+        """Outputs that take neighbouring threads, so that NHWC reads are coalesced."""
         return min(power_below(self.source.shape[1]), 32) if self._channels_inner else 1
 
     def _share(self, device: Device, outputs: int, terms: int, row_terms: int) -> tuple[int, int]:
-        """Threads in one block, and blocks, for each output."""
+        """How many threads of a block, and how many blocks, share one output."""
         filling = device.sm_count * 2048 // outputs
         # Adjacent outputs of wide windows read far apart, so let adjacent threads read along one window.
         along = 1 if self.backward or self._channels_inner else min(row_terms, self.windows[-1].axis.stride, 32)
         workers = min(max(filling, along, terms // _MOST_TERMS), terms // _FEWEST_TERMS)
-        lanes = min(power_below(workers), THREADS // self._beside, power_below(MOST_BLOCKS * THREADS // outputs))
+        lanes = min(power_below(workers), THREADS // self._interleaved, power_below(MOST_BLOCKS * THREADS // outputs))
         return lanes, max(workers // lanes, 1)
 
     def _kernel(self, magnitude: int) -> Kernel:
@@ -154,7 +155,7 @@ class Gather:
             "outputs": count(outputs),
             "inner_channels": channels if self._channels_inner else 1,
             "outer_channels": 1 if self._channels_inner else channels,
-            "beside": self._beside,
+            "interleaved": self._interleaved,
             "lanes": lanes,
             "parts": parts,
             "first_part": first_part,

@@ -15,7 +15,7 @@ from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, count, every
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
-MOST_WINNERS = SCRATCH_BYTES // 2 // INT64.itemsize
+MOST_ARGMAX = SCRATCH_BYTES // 2 // INT64.itemsize
 
 
 def pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan:
@@ -46,35 +46,35 @@ def col2im(problem: Columns, tensors: Tensors, device: Device) -> Plan:
 
 
 def _max_gradient(windows: Sequence[Windows], tensors: Tensors, device: Device) -> Plan:
-    """Finds each window's winner once, in scratch, and then lets each cell look for itself among the winners."""
+    """Finds each window's argmax once, in scratch. Each cell then sums dy over the windows whose argmax it is."""
     x, dy, dx = tensors["x"], tensors["dy"], tensors["dx"]
     launches: list[Launch] = []
     most = 1
     for cells, groups in _chunks(windows, everything(dx.shape)):
         for nth, group in enumerate(groups):
             box = (*cells[:2], *group)
-            winners = _winners(box, dx.channels_innermost)
+            argmax = _argmax(box, dx.channels_innermost)
             most = max(most, count(box))
             if count(box):
-                launches += Gather(Reduction.max, False, windows, x, None, winners).launches(device, box)
-            gather = Gather(Reduction.max, True, windows, dy, dx, winners)
+                launches += Gather(Reduction.max, False, windows, x, None, argmax).launches(device, box)
+            gather = Gather(Reduction.max, True, windows, dy, dx, argmax)
             launches += gather.launches(device, cells, group, nth, len(groups))
-    return as_plan(launches, winners=most * INT64.itemsize)
+    return as_plan(launches, argmax=most * INT64.itemsize)
 
 
-def _winners(box: Box, last: bool) -> Tensor:
-    held = (channels_last if last else dense)("winners", INT64, tuple(map(len, box)))
+def _argmax(box: Box, last: bool) -> Tensor:
+    held = (channels_last if last else dense)("argmax", INT64, tuple(map(len, box)))
     return replace(held, offset=-held.cut(box).offset)
 
 
 def _chunks(windows: Sequence[Windows], cells: Box) -> Iterator[tuple[Box, list[Box]]]:
-    """Boxes of cells, each with its windows in groups whose winners fit in scratch.
+    """Boxes of cells, each with its windows in groups whose argmax fits in scratch.
 
     There are several groups only where very many windows share the same few cells.
     """
     needed = tuple(w.positions_over(part) for w, part in zip(windows, cells[2:]))
-    winners = count(cells[:2]) * count(needed)
-    if winners <= MOST_WINNERS:
+    argmax = count(cells[:2]) * count(needed)
+    if argmax <= MOST_ARGMAX:
         yield cells, [needed]
     elif count(cells[:2]) == 1 and count(cells) * len(groups := _groups(needed)) <= MOST_PARTIALS:
         yield cells, groups
@@ -86,5 +86,5 @@ def _chunks(windows: Sequence[Windows], cells: Box) -> Iterator[tuple[Box, list[
 
 
 def _groups(needed: Box) -> list[Box]:
-    cuts = boxes(tuple(map(len, needed)), MOST_WINNERS)
+    cuts = boxes(tuple(map(len, needed)), MOST_ARGMAX)
     return [tuple(whole[part.start : part.stop] for whole, part in zip(needed, cut)) for cut in cuts]

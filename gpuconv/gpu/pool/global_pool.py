@@ -11,14 +11,14 @@ from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import windows_of
 from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, everything, power_below
-from gpuconv.gpu.pool.general import MOST_WINNERS
+from gpuconv.gpu.pool.general import MOST_ARGMAX
 from gpuconv.gpu.pool.layouts import is_packed, with_rank
 from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, dense, index_type
 
 _THREADS = 128
-_DEPTH = 4  # accesses that a thread has under way
-_FEWEST_TERMS, _MOST_TERMS = 8, 64  # chunks that one thread takes from a part; more would add to rounding errors
+_IN_FLIGHT = 4  # accesses that a thread has under way
+_FEWEST_TERMS, _MOST_TERMS = 8, 64  # vectors that one thread takes from a part; more would add to rounding errors
 
 
 def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
@@ -31,36 +31,36 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
     dtype = pooled[0].dtype
     if dtype.kind == "c" or not is_inexact(dtype) or not all(map(is_packed, pooled)):
         return
-    if not all(image.dtype == dtype and _is_chunked(image) for image in images):
+    if not all(image.dtype == dtype and _is_vectorised(image) for image in images):
         return
     if not problem.backward:
         for label, launches in _Image(problem, tensors["x"], device).reductions(tensors["y"], tensors.get("indices")):
             yield as_plan(launches, label)
         return
-    spread = _Image(problem, tensors["dx"], device).spread(tensors["dy"])
-    winners = dense("winners", INT64, pooled[0].shape)
+    backward = _Image(problem, tensors["dx"], device).backward(tensors["dy"])
+    argmax = dense("argmax", INT64, pooled[0].shape)
     if problem.reduction is Reduction.avg:
-        yield Plan("pool whole, spread", (spread,))
-    elif winners.size <= MOST_WINNERS:
-        for label, launches in _Image(problem, tensors["x"], device).reductions(None, winners):
-            yield as_plan([*launches, spread], label, winners=winners.nbytes)
+        yield Plan("pool global, backward", (backward,))
+    elif argmax.size <= MOST_ARGMAX:
+        for label, launches in _Image(problem, tensors["x"], device).reductions(None, argmax):
+            yield as_plan([*launches, backward], label, argmax=argmax.nbytes)
 
 
-def _chunk(image: Tensor) -> int:
+def _vector(image: Tensor) -> int:
     return WIDEST_ACCESS // image.dtype.itemsize
 
 
-def _is_planar(image: Tensor) -> bool:
-    return is_packed(image) and image.size % _chunk(image) == 0 and prod(image.shape[2:]) >= _chunk(image)
+def _is_nchw(image: Tensor) -> bool:
+    return is_packed(image) and image.size % _vector(image) == 0 and prod(image.shape[2:]) >= _vector(image)
 
 
-def _is_chunked(image: Tensor) -> bool:
-    return _is_planar(image) or (is_packed(image, last=True) and image.shape[1] % _chunk(image) == 0)
+def _is_vectorised(image: Tensor) -> bool:
+    return _is_nchw(image) or (is_packed(image, last=True) and image.shape[1] % _vector(image) == 0)
 
 
 @dataclass(frozen=True, slots=True)
 class _Image:
-    """Launches that read or write every chunk of `tensor` once."""
+    """Launches that read or write every vector of `tensor` once."""
 
     problem: Pool
     tensor: Tensor
@@ -71,30 +71,32 @@ class _Image:
         return prod(self.tensor.shape[2:])
 
     @property
-    def _planar(self) -> bool:
-        return _is_planar(self.tensor)
+    def _nchw(self) -> bool:
+        return _is_nchw(self.tensor)
 
     @property
     def _outputs(self) -> int:
-        return prod(self.tensor.shape[:2]) // (1 if self._planar else _chunk(self.tensor))
+        return prod(self.tensor.shape[:2]) // (1 if self._nchw else _vector(self.tensor))
 
     @property
     def _is_max(self) -> bool:
         return self.problem.reduction is Reduction.max
 
-    def spread(self, dy: Tensor) -> Launch:
-        chunks = self.tensor.size // _chunk(self.tensor)
-        buffers = (dy.buffer, "winners" if self._is_max else None, self.tensor.buffer)
-        return self._launch("pool_global_backward", ceil_div(chunks, _DEPTH), 1, 200, buffers, {"chunks": chunks})
+    def backward(self, dy: Tensor) -> Launch:
+        vectors = self.tensor.size // _vector(self.tensor)
+        buffers = (dy.buffer, "argmax" if self._is_max else None, self.tensor.buffer)
+        return self._launch(
+            "pool_global_backward", ceil_div(vectors, _IN_FLIGHT), 1, 200, buffers, {"vectors": vectors}
+        )
 
     def reductions(self, y: Tensor | None, indices: Tensor | None) -> Iterator[tuple[str, list[Launch]]]:
-        """By label. Planes are cut into as few parts as may be, or into enough to fill the card."""
+        """With their labels. Planes are cut into as few parts as may be, or into enough to fill the device."""
         terms, planes = self._terms(self._cells), prod(self.tensor.shape[:2])
-        for lanes in {min(power_below(2 * terms - 1), most) for most in ((32, 8) if self._planar else (16, 4))}:
+        for lanes in {min(power_below(2 * terms - 1), most) for most in ((32, 8) if self._nchw else (16, 4))}:
             fewest, most = ceil_div(terms, lanes * _MOST_TERMS), terms // (lanes * _FEWEST_TERMS)
             filling = min(self.device.sm_count * 2048 // (self._outputs * lanes), most)
             for cells in {ceil_div(self._cells, parts) for parts in (fewest, max(fewest, filling))}:
-                label, parts = f"pool whole, {lanes} lanes, parts of {cells}", ceil_div(self._cells, cells)
+                label, parts = f"pool global, {lanes} lanes, parts of {cells}", ceil_div(self._cells, cells)
                 if parts == 1:
                     buffers = [tensor.buffer if tensor else None for tensor in (y, indices)]
                     yield label, [self._reduce(lanes, cells, (*buffers, None))]
@@ -104,21 +106,23 @@ class _Image:
                     yield label, [self._reduce(lanes, cells, (None, None, merge.buffers[-1]), index_t=index), merge]
 
     def _terms(self, cells: int) -> int:
-        """The most chunks that a part of so many cells meets. It may start anywhere in one."""
-        chunk = _chunk(self.tensor)
+        """The most vectors that a part of so many cells meets. It may start anywhere in one."""
+        vector = _vector(self.tensor)
         return (
-            ceil_div(cells + (chunk - 1) * bool(cells % chunk or self._cells % chunk), chunk) if self._planar else cells
+            ceil_div(cells + (vector - 1) * bool(cells % vector or self._cells % vector), vector)
+            if self._nchw
+            else cells
         )
 
     def _reduce(self, lanes: int, cells: int, results: tuple[str | None, ...], **more: Constant) -> Launch:
-        chunk, terms = _chunk(self.tensor), self._terms(cells)
-        each = _DEPTH if self._planar and terms <= lanes else 1
-        outputs, turns = self._outputs * ceil_div(self._cells, cells), ceil_div(terms * each, lanes * _DEPTH)
-        joins = (lanes.bit_length() - 1) * (each if self._planar else chunk)
-        instructions = 100 + (turns * _DEPTH * chunk + joins) * (9 if self._is_max else 4)
+        vector, terms = _vector(self.tensor), self._terms(cells)
+        each = _IN_FLIGHT if self._nchw and terms <= lanes else 1
+        outputs, turns = self._outputs * ceil_div(self._cells, cells), ceil_div(terms * each, lanes * _IN_FLIGHT)
+        joins = (lanes.bit_length() - 1) * (each if self._nchw else vector)
+        instructions = 100 + (turns * _IN_FLIGHT * vector + joins) * (9 if self._is_max else 4)
         threads, buffers = ceil_div(outputs, 32 // lanes * each) * 32, (self.tensor.buffer, *results)
         params = {"outputs": outputs, "part_outputs": self._outputs, "part_cells": cells}
-        params |= {"lanes": lanes, "slots": 32 // lanes}
+        params |= {"lanes": lanes, "warp_outputs": 32 // lanes}
         return self._launch("pool_global", threads, turns, instructions, buffers, params, OUTPUTS=each, **more)
 
     def _merge(self, y: Tensor | None, indices: Tensor | None, parts: int) -> Launch:
@@ -143,14 +147,14 @@ class _Image:
             "T": image.dtype,
             "Sum": accumulator(image.dtype),
             "REDUCTION": self.problem.reduction,
-            "PLANAR": self._planar,
+            "NCHW": self._nchw,
             "THREADS": _THREADS,
-            "DEPTH": _DEPTH,
-            "index_t": index_type(image.size, threads * _DEPTH),
+            "IN_FLIGHT": _IN_FLIGHT,
+            "index_t": index_type(image.size, threads * _IN_FLIGHT),
         }
         blocks, divisor = ceil_div(threads, _THREADS), self.problem.divisor or self._cells
         busy = instructions * _THREADS / INSTRUCTIONS_PER_CLOCK / CLOCK
         seconds = self.device.seconds(blocks, busy, image.nbytes * (1 + 1 / self._cells)) + turns * LOAD_SECONDS
-        units = max(self.problem.channels // _chunk(image), 1)
-        sizes = {"cells": self._cells, "units": units, "count": divisor, "reciprocal": 1 / divisor}
+        channel_vectors = max(self.problem.channels // _vector(image), 1)
+        sizes = {"cells": self._cells, "channel_vectors": channel_vectors, "count": divisor, "reciprocal": 1 / divisor}
         return Launch(Kernel.of(name, **constants | more), blocks, _THREADS, buffers, sizes | params, seconds)

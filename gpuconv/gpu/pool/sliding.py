@@ -11,29 +11,29 @@ from gpuconv.geometry.window import Shape, ceil_div, taps
 from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.layouts import by_planes, is_packed
-from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS, Streaming, Strip, streaming
-from gpuconv.gpu.pool.tiles import MOST_WARPS, NO_LAYOUT, Tile, best_warp, largest_tile
+from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS, SlidingPool, Strip, as_sliding
+from gpuconv.gpu.pool.tiles import MOST_WARPS, NO_LAYOUT, StagedTile, best_warp, largest_tile
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
 
 _THREADS = 128  # without staging
 _TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)
 _SMALLEST_TILE_BYTES = 8 << 10
-_BUSY_WARPS = 20  # fewer than these leave a multiprocessor waiting
+_BUSY_WARPS = 20  # fewer than these leave a SM waiting
 
 
 def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
-    work = streaming(problem, tensors)
+    work = as_sliding(problem, tensors)
     if not work:
         return
     direct = _direct_strips(work)
     long_rows = work.window[2].size * work.dtype.itemsize >= 96 and any(strip.row_vectors for strip in direct)
     staged = [] if long_rows else _staged_strips(work)
-    rows = work.whole[2]
+    rows = work.shape[2]
     for strip in direct:
         heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
         for plan in sorted((_direct(strip, height, device) for height in heights), key=lambda plan: plan.seconds)[:2]:
             yield replace(plan, spare=strip is not direct[0])
-    # A small problem gets small tiles, so that every multiprocessor has several.
+    # A small problem gets small tiles, so that every SM has several.
     share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * device.sm_count), _SMALLEST_TILE_BYTES)
     sizes = sorted({min(size, share, device.shared_bytes) for size in _TILE_BYTES})
     for warp in map(best_warp, staged):
@@ -41,34 +41,34 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
             yield _staged(tile, device)
 
 
-def _staged_strips(work: Streaming) -> list[Strip]:
+def _staged_strips(work: SlidingPool) -> list[Strip]:
     """Narrow strips need few planes in a tile. Wide ones repeat less work, and are an odd number of words across."""
     choices = (2, 1), (6,) if work.dtype.itemsize == 2 else (5, 3)
-    fitting = [[strip for wide in wides if (strip := Strip(work, wide, staged=True)).fits] for wides in choices]
+    fitting = [[strip for width in widths if (strip := Strip(work, width, staged=True)).fits] for widths in choices]
     return [strips[0] for strips in fitting if strips] if all(map(is_packed, work.tensors.values())) else []
 
 
-def _has_row_vectors(work: Streaming, wide: int) -> bool:
+def _has_row_vectors(work: SlidingPool, width: int) -> bool:
     row = work.window[2]
     for role, tensor in work.tensors.items():
-        vector = min(wide * work.reach[role][2].scale, WIDEST_ACCESS // tensor.dtype.itemsize)
+        vector = min(width * work.reach[role][2].scale, WIDEST_ACCESS // tensor.dtype.itemsize)
         if tensor.strides[-1] != 1 or tensor.vector(-1) < vector:
             return False
-    return row.size == row.positions * row.stride and row.positions % wide == 0
+    return row.size == row.positions * row.stride and row.positions % width == 0
 
 
-def _direct_strips(work: Streaming) -> list[Strip]:
+def _direct_strips(work: SlidingPool) -> list[Strip]:
     """The two widest that fit."""
     if work.tensors[work.roles[2]].channels_innermost:
         most = min(tensor.vector(1) for tensor in work.values.values())
         if "indices" in work.tensors and work.tensors["indices"].vector(1) < 2:
             most = 1
         overlap = work.window[2].taps > work.window[2].stride
-        strips = [Strip(work, wide, most >> i) for i in range(most.bit_length()) for wide in (2, 1)[1 - overlap :]]
+        strips = [Strip(work, width, most >> i) for i in range(most.bit_length()) for width in (2, 1)[1 - overlap :]]
     else:
-        chunk = WIDEST_ACCESS // work.dtype.itemsize
-        least = chunk // gcd(chunk, work.window[2].stride)
-        strips = [Strip(work, wide, row_vectors=True) for wide in (least, 2 * least) if _has_row_vectors(work, wide)]
+        vector = WIDEST_ACCESS // work.dtype.itemsize
+        least = vector // gcd(vector, work.window[2].stride)
+        strips = [Strip(work, width, row_vectors=True) for width in (least, 2 * least) if _has_row_vectors(work, width)]
         strips = [strip for strip in strips if strip.fits] or [Strip(work, 1)]
     return [strip for strip in strips if strip.fits][:2]
 
@@ -85,47 +85,47 @@ def _inner_channels(strip: Strip) -> int:
 def _direct(strip: Strip, height: int, device: Device) -> Plan:
     work = strip.work
     batch, channels = work.tensors[work.roles[0]].shape[:2]
-    strips = tuple(map(ceil_div, (batch, *work.whole[1:]), (1, 1, height, strip.wide)))
+    strips = tuple(map(ceil_div, (batch, *work.shape[1:]), (1, 1, height, strip.width)))
     blocks = ceil_div(prod(strips) * channels // strip.channels, _THREADS)
     rows = height + strip.lead_in
     # A warp's access takes a cycle or two for each 128 bytes that it spans, and wastes part of a short row's sectors.
     inner, size = _inner_channels(strip), work.dtype.itemsize * strip.channels
-    spanned = size * (1 if inner > 1 else strip.wide * work.window[2].stride)
+    spanned = size * (1 if inner > 1 else strip.width * work.window[2].stride)
     piece = inner * size if 1 < inner < channels // strip.channels else inner * spanned * strips[3]
     cycles = sum(map(strip.accesses, work.tensors)) * max(spanned / 4, 2) * (1 + 64 / piece) / 32
     busy = _THREADS * max((100 + rows * strip.instructions) / INSTRUCTIONS_PER_CLOCK, rows * cycles) / CLOCK
     waiting = rows * LOAD_SECONDS
-    resident = device.occupancy(_THREADS, 0, strip.registers)
+    occupancy = device.occupancy(_THREADS, 0, strip.registers)
     moved = sum(tensor.nbytes for tensor in work.tensors.values()) * (1 + strip.lead_in / height / 2)
-    written = strip.wide * work.reach[work.roles[2]][2].scale * size
+    written = strip.width * work.reach[work.roles[2]][2].scale * size
     if inner == 1 and written > (WIDEST_ACCESS if strip.row_vectors else size):
         moved += work.tensors[work.roles[2]].nbytes / 2  # each write fills only part of its sectors
-    # The last wave of blocks leaves part of the card idle.
-    idle = moved / device.bandwidth / 10 * min(1, resident * device.sm_count / blocks)
-    seconds = device.seconds(blocks, max(busy, waiting / resident), moved) + waiting / 2 + idle
+    # The last wave of blocks leaves part of the device idle.
+    idle = moved / device.bandwidth / 10 * min(1, occupancy * device.sm_count / blocks)
+    seconds = device.seconds(blocks, max(busy, waiting / occupancy), moved) + waiting / 2 + idle
     kind = "along rows" if strip.row_vectors else f"{strip.channels} channels"
     launch = _launch(strip, strips, height, None, blocks, _THREADS, seconds)
-    return Plan(f"pool stream, {kind}, strips of {height}x{strip.wide}", (launch,))
+    return Plan(f"pool sliding, {kind}, strips of {height}x{strip.width}", (launch,))
 
 
-def _staged(tile: Tile, device: Device) -> Plan:
+def _staged(tile: StagedTile, device: Device) -> Plan:
     strip, rows = tile.warp.strip, tile.steps[2]
-    blocks = prod(map(ceil_div, strip.work.whole, tile.steps))
+    blocks = prod(map(ceil_div, strip.work.shape, tile.steps))
     moved = blocks * sum(prod(tile.extents(role)) * t.dtype.itemsize for role, t in strip.work.tensors.items())
     copying = tile.shared_bytes / 2 + 32 * 50 * sum(prod(placed.runs) for placed in tile.placements.values())
 
     def seconds(height: int) -> float:
         warps, walked = prod(tile.warps(height)), height + strip.lead_in
         issuing = (32 * warps * (250 + walked * strip.instructions) + copying) / INSTRUCTIONS_PER_CLOCK
-        banks = warps * walked * tile.warp.passes + tile.shared_bytes / 128
-        resident = device.occupancy(32 * warps, tile.shared_bytes, strip.registers) * warps
-        busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / resident)
+        banks = warps * walked * tile.warp.wavefronts + tile.shared_bytes / 128
+        occupancy = device.occupancy(32 * warps, tile.shared_bytes, strip.registers) * warps
+        busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / occupancy)
         return device.seconds(blocks, busy / CLOCK, moved) + 2 * LOAD_SECONDS
 
     height = min((ceil_div(rows, n + 1) for n in range(MOST_WARPS // prod(tile.warps(rows)))), key=seconds)
     warps = tile.warps(height)
     launch = _launch(strip, warps, height, tile, blocks, 32 * prod(warps), seconds(height))
-    return Plan(f"pool stream, staged {'x'.join(map(str, tile.steps))}, strips of {height}x{strip.wide}", (launch,))
+    return Plan(f"pool sliding, staged {'x'.join(map(str, tile.steps))}, strips of {height}x{strip.width}", (launch,))
 
 
 def _operand(tensor: Tensor, layout: dict[str, Any]) -> dict[str, Any]:
@@ -150,9 +150,9 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
         COUNTED=strip.counts_taps,
         TAPS=taps(work.window),
         STRIDE=tuple(axis.stride for axis in work.window),
-        LEFT=work.window[2].before,
+        LEFT_PADDING=work.window[2].before,
         PADDED=strip.checks_cells,
-        WIDE=strip.wide,
+        STRIP_WIDTH=strip.width,
         CHANNELS=strip.channels,
         ROW_VECTORS=strip.row_vectors,
         STAGED=strip.staged,
@@ -162,24 +162,24 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
 
 
 def _launch(
-    strip: Strip, strips: Shape, height: int, tile: Tile | None, blocks: int, threads: int, seconds: float
+    strip: Strip, strips: Shape, height: int, tile: StagedTile | None, blocks: int, threads: int, seconds: float
 ) -> Launch:
     work = strip.work
     tensors = {role: by_planes(tensor) if tile else tensor for role, tensor in work.tensors.items()}
     source, inner, divisor = tensors[work.roles[0]], _inner_channels(strip), work.divisor or 1
-    whole, layouts = (source.shape[0], *work.whole[1:]), tile.layouts(threads // 32) if tile else {}
+    shape, layouts = (source.shape[0], *work.shape[1:]), tile.layouts(threads // 32) if tile else {}
     params = {
         name: _operand(tensors.get(role, source), layouts.get(role, NO_LAYOUT))
         for name, role in zip(("source", "other", "result"), work.roles)
     }
-    params["strips"] = dict(zip(("slices", "rows", "columns"), strips[1:])) | {
+    params["strips"] = dict(zip(("frames", "rows", "columns"), strips[1:])) | {
         "first": (0, *(steps.start for steps in work.steps)),
-        "end": (whole[0], *(steps.stop for steps in work.steps)),
-        "tile": tile.steps if tile else whole,
-        "tiles": tuple(map(ceil_div, whole, tile.steps if tile else whole)),
+        "end": (shape[0], *(steps.stop for steps in work.steps)),
+        "tile": tile.steps if tile else shape,
+        "tiles": tuple(map(ceil_div, shape, tile.steps if tile else shape)),
         "inner_channels": inner,
         "warp_columns": tile.warp.columns if tile else 1,
-        "planes_apart": tile.warp.apart if tile else 1,
+        "plane_step": tile.warp.plane_step if tile else 1,
         "warp_planes": tile.warp.planes if tile else 1,
         "outer_channels": source.shape[1] // strip.channels // inner,
         "height": height,

@@ -1,4 +1,4 @@
-"""A small fixed window as the streaming kernels see it, and what one thread's strip of it costs."""
+"""A small fixed window as the sliding-window kernels see it, and what one thread's strip of it costs."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
-INSTRUCTIONS_PER_CLOCK = 90  # of single threads, on one multiprocessor
+INSTRUCTIONS_PER_CLOCK = 90  # of single threads, on one SM
 LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
 _MOST_TAPS, _LONGEST_STRIDE = 16, 4  # on one axis
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
@@ -27,7 +27,7 @@ class Reach(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Streaming:
+class SlidingPool:
     """The problem with three spatial axes. Steps are as in strips.cuh."""
 
     problem: Pool
@@ -57,7 +57,7 @@ class Streaming:
         return [*shifted, range(ceil_div(row.size, row.stride))]
 
     @cached_property
-    def whole(self) -> Shape:
+    def shape(self) -> Shape:
         """How many planes there are, and steps on each axis."""
         return (prod(self.tensors[self.roles[0]].shape[:2]), *map(len, self.steps))
 
@@ -114,8 +114,8 @@ def _channels_as_rows(tensor: Tensor) -> Tensor:
     return replace(tensor, shape=(batch, 1, *rest), strides=(batch_step, 0, *steps))
 
 
-def streaming(problem: Pool, tensors: Tensors) -> Streaming | None:
-    """None if the streaming kernels cannot run the problem."""
+def as_sliding(problem: Pool, tensors: Tensors) -> SlidingPool | None:
+    """None if the sliding-window kernels cannot run the problem."""
     window = problem.window
     roles = ("dy", "x", "dx") if problem.backward else ("x", "indices", "y")
     dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
@@ -128,15 +128,15 @@ def streaming(problem: Pool, tensors: Tensors) -> Streaming | None:
         window = (replace(UNIT_AXIS, size=problem.channels, positions=problem.channels), *window)
         tensors = {role: _channels_as_rows(tensor) for role, tensor in tensors.items()}
     tensors = {role: with_rank(tensor, 3) for role, tensor in tensors.items()}
-    return Streaming(problem, (UNIT_AXIS,) * (3 - len(window)) + window, tensors, roles)
+    return SlidingPool(problem, (UNIT_AXIS,) * (3 - len(window)) + window, tensors, roles)
 
 
 @dataclass(frozen=True)
 class Strip:
     """What a thread does in one row of steps. The counts are estimates from the kernels' source."""
 
-    work: Streaming
-    wide: int
+    work: SlidingPool
+    width: int
     channels: int = 1
     row_vectors: bool = False
     staged: bool = False
@@ -144,7 +144,7 @@ class Strip:
     @cached_property
     def _windows(self) -> Shape:
         """Slices, rows and columns of them."""
-        return self.work.extents("dy" if self.work.problem.backward else "y", (1, 1, self.wide))
+        return self.work.extents("dy" if self.work.problem.backward else "y", (1, 1, self.width))
 
     @cached_property
     def lead_in(self) -> float:
@@ -155,19 +155,19 @@ class Strip:
 
     def lines(self, role: str) -> int:
         """Of an operand, that each row of steps reads or writes."""
-        slices, rows, _ = self.work.window
+        frames, rows, _ = self.work.window
         if role == "x":
-            return self._windows[0] * slices.taps * min(rows.taps, rows.stride)
-        return slices.stride * rows.stride if role == "dx" else self._windows[0]
+            return self._windows[0] * frames.taps * min(rows.taps, rows.stride)
+        return frames.stride * rows.stride if role == "dx" else self._windows[0]
 
     def line_cells(self, role: str) -> int:
-        return self.work.extents(role, (1, 1, self.wide))[2]
+        return self.work.extents(role, (1, 1, self.width))[2]
 
     def cells(self, role: str) -> int:
         return self.lines(role) * self.line_cells(role)
 
     def accesses(self, role: str) -> int:
-        merged = self.wide * self.work.reach[role][2].scale - 1 if self.row_vectors else 0
+        merged = self.width * self.work.reach[role][2].scale - 1 if self.row_vectors else 0
         return self.lines(role) * max(self.line_cells(role) - merged, 1)
 
     @property
@@ -192,31 +192,31 @@ class Strip:
 
     @cached_property
     def instructions(self) -> float:
-        work, (slices, _, across) = self.work, self._windows
+        work, (frames, _, across) = self.work, self._windows
         each = 3 if self.checks_cells else 1
         total = 15.0 + sum(6 * self.lines(role) + each * self.accesses(role) for role in work.tensors)
         if "x" in work.tensors:
             depth, height, width = taps(work.window)
-            joins = across * (self.lines("x") * (width - 1) + slices * (depth * height - 1))
+            joins = across * (self.lines("x") * (width - 1) + frames * (depth * height - 1))
             total += joins * self._words * (3.5 + 1.5 * self._tracks_taps if work.is_max else 1)
         if work.problem.backward:
             total += (
-                self.wide * self.channels * (2.5 * prod(taps(work.window)) if work.is_max else sum(taps(work.window)))
+                self.width * self.channels * (2.5 * prod(taps(work.window)) if work.is_max else sum(taps(work.window)))
             )
         converted = sum(map(self.cells, work.tensors)) - (self.cells("x") if work.is_max else 0)
         return total + converted * self.channels * (4 if "indices" in work.tensors else 1)
 
     @cached_property
     def registers(self) -> int:
-        work, (slices, _, across) = self.work, self._windows
+        work, (frames, _, across) = self.work, self._windows
         depth, rows, columns = work.window
         kept_rows = max(rows.taps - rows.stride, 0)
         loaded = sum(self.cells(role) for role in ("x", "dy") if role in work.tensors)
         total = 28 + loaded * ceil_div(self.channels * work.dtype.itemsize, 4) // 2
         if "x" in work.tensors:
-            total += slices * (depth.taps * kept_rows + 1) * across * self._words * (1 + self._tracks_taps)
+            total += frames * (depth.taps * kept_rows + 1) * across * self._words * (1 + self._tracks_taps)
         if work.problem.backward:
-            sums = (depth.stride * kept_rows * self.wide * columns.stride + slices * across) * self.channels
+            sums = (depth.stride * kept_rows * self.width * columns.stride + frames * across) * self.channels
             total += sums * accumulator(work.dtype).itemsize // 4
         return total
 

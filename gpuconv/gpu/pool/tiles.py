@@ -19,12 +19,12 @@ _BANK_BYTES = 128  # of all banks together
 _FEWEST_ROWS = 8  # of steps, before a tile grows wider
 _SHORTEST_RUN = 1024  # bytes; a smaller plane is not worth copying on its own
 NO_LAYOUT = dict.fromkeys((*Reach._fields, "pitches", "along"), (0,) * 4) | dict.fromkeys(
-    ("slices", "rows", "team", "teams", "runs", "margin", "start"), 1
+    ("frames", "rows", "team", "teams", "runs", "margin", "start"), 1
 )
 
 
 class Spacing(NamedTuple):
-    passes: int  # through the banks, for one access of a warp
+    wavefronts: int  # of shared memory, for one access of a warp
     gap: int  # elements between planes beyond those in the array, modulo the banks
 
 
@@ -35,49 +35,51 @@ class Warp:
     strip: Strip
     planes: int
     columns: int
-    apart: int  # of the planes; every other odd plane of 16-bit cells starts alike within a word
+    plane_step: int  # between its planes: 2 suits 16-bit planes of odd size, where every second one starts mid-word
 
     @property
     def box(self) -> Shape:
-        """The steps that `apart` warps cover in one row."""
-        return (self.planes * self.apart, 1, 1, self.columns * self.strip.wide)
+        """The steps that `plane_step` warps cover in one row."""
+        return (self.planes * self.plane_step, 1, 1, self.columns * self.strip.width)
 
     @cached_property
     def spacings(self) -> dict[str, Spacing]:
         return {role: self._spacing(role) for role in self.strip.work.values}
 
     def _spacing(self, role: str) -> Spacing:
-        """Planes can move only by whole chunks. Tries each way, with rows that start at each element of a word."""
+        """Planes can move only by whole vectors. Tries each way, with rows that start at each element of a word."""
         work = self.strip.work
         size, cells = work.dtype.itemsize, prod(work.tensors[role].shape[2:])
         gaps = np.arange(0, _BANK_BYTES if cells * size >= _SHORTEST_RUN else 1, WIDEST_ACCESS) // size
         planes, columns = np.indices((self.planes, self.columns)).reshape(2, -1)
-        elements = planes * self.apart * (cells + gaps[:, None]) + columns * self.strip.wide * work.reach[role][2].scale
+        elements = (
+            planes * self.plane_step * (cells + gaps[:, None]) + columns * self.strip.width * work.reach[role][2].scale
+        )
         words = np.sort((elements + np.arange(ceil_div(4, size))[:, None, None]) * size // 4)
         banks = np.where(np.diff(words, prepend=-1) > 0, words % 32, -1)  # lanes on one word share their access
-        passes = (banks[..., None] == np.arange(32)).sum(2).max((0, 2))
-        return Spacing(int(passes.min()), int(gaps[passes.argmin()]))
+        wavefronts = (banks[..., None] == np.arange(32)).sum(2).max((0, 2))
+        return Spacing(int(wavefronts.min()), int(gaps[wavefronts.argmin()]))
 
     @property
-    def passes(self) -> int:
+    def wavefronts(self) -> int:
         """For one row of steps."""
-        return sum(self.strip.accesses(role) * spacing.passes for role, spacing in self.spacings.items())
+        return sum(self.strip.accesses(role) * spacing.wavefronts for role, spacing in self.spacings.items())
 
 
 def best_warp(strip: Strip) -> Warp:
     work = strip.work
-    planes, columns = work.whole[0], ceil_div(work.whole[3], strip.wide)
+    planes, columns = work.shape[0], ceil_div(work.shape[3], strip.width)
 
     def cost(warp: Warp) -> float:
         """Each further plane leaves a tile fewer rows."""
-        clocks = strip.instructions * 32 / INSTRUCTIONS_PER_CLOCK + warp.passes
-        warps = prod(map(ceil_div, work.whole, warp.box)) * warp.apart
+        clocks = strip.instructions * 32 / INSTRUCTIONS_PER_CLOCK + warp.wavefronts
+        warps = prod(map(ceil_div, work.shape, warp.box)) * warp.plane_step
         return clocks * warps * (1 + warp.box[0] / 50)
 
     widths = {len(pieces(columns, most)[0]) for most in (32, 16, 10, 8, 6, 5, 4)}
     shapes = {
-        (min(max(32 // width - fewer, 1), planes), width, apart + 1)
-        for width, fewer, apart in product(widths, (0, 1), range(ceil_div(4, work.dtype.itemsize)))
+        (min(max(32 // width - fewer, 1), planes), width, plane_step + 1)
+        for width, fewer, plane_step in product(widths, (0, 1), range(ceil_div(4, work.dtype.itemsize)))
     }
     return min((Warp(strip, *shape) for shape in sorted(shapes)), key=cost)
 
@@ -90,8 +92,8 @@ class Placement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tile:
-    """`steps` counts planes, slices, rows and columns."""
+class StagedTile:
+    """`steps` counts planes, frames, rows and columns."""
 
     warp: Warp
     steps: Shape
@@ -102,18 +104,18 @@ class Tile:
 
     def _place(self, role: str) -> Placement:
         work, gap = self.warp.strip.work, self.warp.spacings[role].gap
-        chunk, extents = WIDEST_ACCESS // work.dtype.itemsize, self.extents(role)
+        vector, extents = WIDEST_ACCESS // work.dtype.itemsize, self.extents(role)
         steps = dense_strides((1, *work.tensors[role].shape[2:]), range(4))
-        cut = max((a for a in (1, 2, 3) if self.steps[a] < work.whole[a]), default=int(gap > 0))
-        # A strip at either end of a row reads past it. A run starts anywhere in a chunk, and a read fills its last.
+        cut = max((a for a in (1, 2, 3) if self.steps[a] < work.shape[a]), default=int(gap > 0))
+        # A strip at either end of a row reads past it. A run starts anywhere in a vector, and a read fills its last.
         margin = 0 if role == work.roles[2] else self.warp.strip.line_cells(role) + work.window[2].stride
-        room = 2 * (margin + chunk) + sum((n - 1) * step for n, step in zip(extents[cut:], steps[cut:]))
+        room = 2 * (margin + vector) + sum((n - 1) * step for n, step in zip(extents[cut:], steps[cut:]))
         pitches = list(steps)
         for a in reversed(range(cut)):
-            wanted, period = (steps[a], chunk) if a else (steps[0] + gap, _BANK_BYTES // work.dtype.itemsize)
+            wanted, period = (steps[a], vector) if a else (steps[0] + gap, _BANK_BYTES // work.dtype.itemsize)
             pitches[a] = room + (wanted - room) % period
             room += (extents[a] - 1) * pitches[a]
-        return Placement(extents[:cut], tuple(pitches), margin, round_up(room + chunk, chunk))
+        return Placement(extents[:cut], tuple(pitches), margin, round_up(room + vector, vector))
 
     @cached_property
     def placements(self) -> dict[str, Placement]:
@@ -126,11 +128,11 @@ class Tile:
     def layouts(self, warps: int) -> dict[str, dict[str, Any]]:
         found, start = {}, 0
         for role, (runs, pitches, margin, elements) in self.placements.items():
-            team, (_, slices, rows, *_) = max(warps // prod(runs), 1), (*runs, 1, 1, 1)
+            team, (_, frames, rows, *_) = max(warps // prod(runs), 1), (*runs, 1, 1, 1)
             found[role] = dict(zip(Reach._fields, zip(Reach(), *self.warp.strip.work.reach[role]))) | {
                 "pitches": pitches,
                 "along": (0,) * len(runs) + pitches[len(runs) :],
-                "slices": slices,
+                "frames": frames,
                 "rows": rows,
                 "team": 32 * team,
                 "teams": warps // team,
@@ -146,19 +148,19 @@ class Tile:
         return tuple(map(ceil_div, self.steps, (self.warp.planes, 1, height, self.warp.box[3])))
 
 
-def largest_tile(warp: Warp, shared_bytes: int) -> Tile | None:
+def largest_tile(warp: Warp, shared_bytes: int) -> StagedTile | None:
     """Grows along the last axes first, for as long as the threads and the memory suffice."""
-    whole, units = warp.strip.work.whole, warp.box
-    steps: Shape = (units[0], 1, min(whole[2], _FEWEST_ROWS), units[3])
+    shape, units = warp.strip.work.shape, warp.box
+    steps: Shape = (units[0], 1, min(shape[2], _FEWEST_ROWS), units[3])
     for a in 3, 2, 1, 0:
 
         def too_large(count: int, a: int = a, steps: Shape = steps) -> bool:
-            tile = Tile(warp, (*steps[:a], count * units[a], *steps[a + 1 :]))
-            return prod(tile.warps(whole[2])) > MOST_WARPS or tile.shared_bytes > shared_bytes
+            tile = StagedTile(warp, (*steps[:a], count * units[a], *steps[a + 1 :]))
+            return prod(tile.warps(shape[2])) > MOST_WARPS or tile.shared_bytes > shared_bytes
 
-        needed = ceil_div(whole[a], units[a])
+        needed = ceil_div(shape[a], units[a])
         choices = range(1, min(needed, shared_bytes if a == 2 else MOST_WARPS) + 1)
         most = max(bisect(choices, False, key=too_large), 1) if too_large(len(choices)) else len(choices)
         steps = (*steps[:a], len(pieces(needed, most)[0]) * units[a], *steps[a + 1 :])
-    tile = Tile(warp, steps)
+    tile = StagedTile(warp, steps)
     return tile if tile.shared_bytes <= shared_bytes else None

@@ -1,4 +1,4 @@
-"""The planning side of halo_box.cuh: how a block's threads move a box between an array and shared memory."""
+"""The planning side of halo_box.cuh: how a block's threads copy a box between an array and shared memory."""
 
 from math import gcd, prod
 from typing import Any, NamedTuple
@@ -9,14 +9,14 @@ from gpuconv.gpu.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, inner_axis
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 _RUN_INSTRUCTIONS = 90
-_SHORTEST_SKEWED = 128  # in a shorter row, most warps would hold one of its ragged ends
+_SHORTEST_REALIGNED = 128  # in a shorter row, most warps would hold one of its ragged ends
 
 
-def view(tensor: Tensor) -> dict[str, Any]:
+def strides_params(tensor: Tensor) -> dict[str, Any]:
     return {"offset": tensor.offset, "image_step": tensor.strides[0], "step": tensor.strides[1:]}
 
 
-class Move(NamedTuple):
+class BoxCopy(NamedTuple):
     """Tile t holds the cells from `start + t * advance`. The box begins `skip` cells into it."""
 
     tensor: Tensor
@@ -26,23 +26,25 @@ class Move(NamedTuple):
     extent: Shape
     width: int  # the widest access that alignment allows
     adjacent: bool  # whether an access is contiguous in the tile too
-    may_skew: bool
+    may_realign: bool
 
     @property
-    def skewed(self) -> bool:
+    def realigned(self) -> bool:
+        """Whether unaligned 16-bit rows are copied in aligned 16-byte accesses, and shifted into place."""
         unaligned = self.width == 1 and self.tensor.dtype.itemsize == 2 and self.tensor.strides[-1] == 1
-        long_rows = inner_axis(self.tensor) == COLUMN and self.extent[COLUMN] >= _SHORTEST_SKEWED
-        return unaligned and long_rows and self.adjacent and self.may_skew
+        long_rows = inner_axis(self.tensor) == COLUMN and self.extent[COLUMN] >= _SHORTEST_REALIGNED
+        return unaligned and long_rows and self.adjacent and self.may_realign
 
     @property
     def elements(self) -> int:
         """In one access."""
-        return WIDEST_ACCESS // self.tensor.dtype.itemsize if self.skewed else self.width
+        return WIDEST_ACCESS // self.tensor.dtype.itemsize if self.realigned else self.width
 
     @property
     def accesses(self) -> list[int]:
+        """Along each axis of one box."""
         counts, inner = list(self.extent), inner_axis(self.tensor)
-        counts[inner] = ceil_div(counts[inner], self.elements) + self.skewed
+        counts[inner] = ceil_div(counts[inner], self.elements) + self.realigned
         return counts
 
     @property
@@ -52,7 +54,7 @@ class Move(NamedTuple):
     @property
     def _access_cost(self) -> tuple[float, float]:
         """A warp's instructions and wavefronts."""
-        if self.skewed:
+        if self.realigned:
             return 40, 36
         if self.can_be_async:
             return 11, self.width * self.tensor.dtype.itemsize / 4
@@ -102,23 +104,23 @@ class Move(NamedTuple):
         return min(((axis, leap) for axis in order[1:] for leap in range(1, min(counts[axis], 64) + 1)), key=cost)
 
     def params(self, pitch: Shape, threads: int) -> dict[str, Any]:
-        (axis, leap), digits = self._run(threads), self.accesses
-        digits[axis] = leap
+        (axis, leap), starts = self._run(threads), self.accesses
+        starts[axis] = leap
         return {
-            "view": view(self.tensor),
+            "strides": strides_params(self.tensor),
             "size": self.tensor.shape[1:],
             "start": [start + skip for start, skip in zip(self.start, self.skip)],
             "advance": self.advance,
             "extent": self.extent,
-            "slot": sum(skip * step for skip, step in zip(self.skip, pitch)),
+            "shared_offset": sum(skip * step for skip, step in zip(self.skip, pitch)),
             "pitch": pitch,
             "width": self.elements,
-            "skewed": self.skewed,
-            "runs": prod(digits),
-            "digits": digits,
+            "realigned": self.realigned,
+            "runs": prod(starts),
+            "starts": starts,
             "leap": [leap * (other == axis) for other in range(4)],
-            "slot_leap": leap * pitch[axis],
-            "view_leap": leap * self.tensor.strides[1 + axis],
+            "shared_leap": leap * pitch[axis],
+            "global_leap": leap * self.tensor.strides[1 + axis],
         }
 
     @property
