@@ -30,9 +30,10 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def gpu():
-    """GPU 0, as a target."""
-    target = Gpu()
+def gpu(request):
+    """GPU 0, or the card that the test's `on_card` mark names, as a target."""
+    mark = request.node.get_closest_marker("on_card")
+    target = Gpu().on(*mark.args) if mark else Gpu()
     with target.installed():
         yield target
     target.runtime.synchronize()  # so that a fault in work that nothing waited for fails this test

@@ -12,6 +12,7 @@ from torch.nn import functional
 import gpuconv
 from tests import virtual_gpu
 from tests.api.common import ALGORITHMS
+from tests.support.cards import H100
 
 # docs/operations.md states these.
 BOUNDS = {"float16": 5e-4, "bfloat16": 4e-3, "float32": 2e-6, "complex64": 2e-6, "float64": 4e-15, "complex128": 4e-15}
@@ -155,6 +156,7 @@ def test_signals_are_within_twice_pytorchs_error_on_numpy(batch, channels, taps,
     assert np.linalg.norm(gpuconv.conv(x, w) - exact) <= 2 * np.linalg.norm(theirs - exact)
 
 
+@pytest.mark.on_card(H100)
 def test_tf32_is_used_only_when_permitted(gpu):
     problem = sums("forward", "float32", 2**10, 64, signed=True)
     full, tf32 = problem.errors(

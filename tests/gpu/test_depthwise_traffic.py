@@ -12,6 +12,7 @@ import pytest
 from gpuconv.gpu import depthwise
 from gpuconv.gpu.depthwise.launches import plan_for
 from gpuconv.gpu.depthwise.tiling import Tiling
+from tests.support.cards import H100
 from tests.support.reduced import in_files
 from tests.support.sources import edited
 from tests.virtual_gpu.executor import total
@@ -105,6 +106,7 @@ def test_benchmark_cases_get_tiles_without_conflicts_or_much_traffic(key):
         "latency/mobilenet_3x3/float16/nchw/forward",
     ],
 )
+@pytest.mark.on_card(H100)
 def test_the_kernels_confirm_the_planners_counts(gpu, key):
     tiling, counters = counted(gpu, CASES[key], chosen_tiling(CASES[key]))
     main = main_loop(counters)

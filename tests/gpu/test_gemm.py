@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.cards import A100, RTX3090, T4
+from tests.support.cards import A100, H100, RTX3090, T4
 from tests.support.convolutions import PASSES, Layer, relative_error, widened
 
 RAGGED = Layer((3, 24, 9, 7), (40, 24, 3, 2), (2, 1), ((1, 2), (0, 1)), (1, 2))
@@ -46,6 +46,7 @@ def test_every_plan_is_exact(gpu, direction, dtype, last, options, multiplier):
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.on_card(H100)
 def test_the_widest_tiles(gpu, direction, dtype):
     case = WIDE.case(direction, dtype, last="xwy")
     checked = case.check_plans(gpu, lambda plan: plan.label.startswith("gemm") and "128x" in plan.label)
@@ -54,6 +55,7 @@ def test_the_widest_tiles(gpu, direction, dtype):
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize(("dtype", "precision"), [("float16", "full"), ("float32", "tf32"), ("float64", "full")])
+@pytest.mark.on_card(H100)
 def test_planar_pointwise_layers_load_whole_vectors_in_place(gpu, direction, dtype, precision):
     case = POINTWISE.case(direction, dtype, fused=fused(direction), precision=precision)
     for plan in case.check_plans(gpu, lambda plan: plan.label.startswith("gemm") and "," not in plan.label):
@@ -107,6 +109,7 @@ def test_windows_that_do_not_overlap_need_one_launch_for_their_input_gradient(gp
     assert [kernel.name for kernel in gpu.launched] == ["gemm"]
 
 
+@pytest.mark.on_card(H100)
 def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(gpu):
     layer = Layer((1, 256, 14, 14), (256, 256, 3, 3), padding=1)
     case = layer.case("forward", "float16", last="xwy", values="normal")

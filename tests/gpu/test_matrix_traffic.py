@@ -4,7 +4,7 @@ from math import prod
 
 import pytest
 
-from tests.support.cards import H100_WITHOUT_WGMMA
+from tests.support.cards import H100, H100_WITHOUT_WGMMA
 from tests.support.reduced import activation_bytes, count, in_files
 from workloads.cases import GPU_CASES
 from workloads.planning import plan_case
@@ -34,6 +34,7 @@ def assert_no_conflicts(counters):
 
 
 @cases(lambda case: case.family == "grouped" or (case.layer.name in _STEMS and case.dtype == "float16"))
+@pytest.mark.on_card(H100)
 def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(gpu, case):
     assert plan_case(case).plans[0].label.startswith("patch")
     small, counters = count(gpu, case)
@@ -42,5 +43,6 @@ def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(gpu, cas
 
 
 @cases(lambda case: case.layer.name in ("resnet50_3x3_256", "resnet_3x3_256"))
+@pytest.mark.on_card(H100)
 def test_dense_main_loops_have_no_conflicts(gpu, case):
     assert_no_conflicts(count(gpu, case, most_blocks=1)[1])
