@@ -1,36 +1,45 @@
 """Times every plan of a case, so that the cost model can be fitted away from the GPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
+from os import cpu_count
 
 from bench.race import Contender
 from bench.records import Record
+from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.runtime.protocol import Runtime
 from workloads.cases import Case
-from workloads.planning import plan_case, precompile
+from workloads.planning import plan_case
+
+
+def precompile(runtime: Runtime, plans: Iterable[Plan]) -> None:
+    """Fills CuPy's cache on every core."""
+    kernels = {launch.kernel for plan in plans for launch in plan.launches}
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        list(pool.map(lambda kernel: runtime.load(kernel, 0), kernels))
 
 
 class Candidates:
-    def __init__(self, case: Case, device: Runtime, sets: Sequence[Mapping[str, Array]]) -> None:
-        self._device, self._sets, self._roles = device, sets, [*case.inputs, case.result]
-        _, tensors, self.plans = plan_case(case, device.device())
-        self._result = tensors[case.result]
-        precompile(device, self.plans)
+    def __init__(self, case: Case, runtime: Runtime, sets: Sequence[Mapping[str, Array]]) -> None:
+        self._runtime, self._sets, self._roles = runtime, sets, [*case.inputs, case.result]
+        prepared = plan_case(case, runtime.device())
+        self.plans, self._result = prepared.plans, prepared.tensors[case.result]
+        precompile(runtime, self.plans)
 
     def _run(self, program: Program, inputs: Mapping[str, Array]) -> Array:
-        shape, strides = self._result.shape, self._result.strides
-        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        memory = self._device.empty(tuple(shape[axis] for axis in order), self._result.dtype)
+        order, undo = slowest_first(self._result.strides)
+        memory = self._runtime.empty(tuple(self._result.shape[axis] for axis in order), self._result.dtype)
         program(*(inputs[role] for role in self._roles[:-1]), memory)
-        return memory.transpose(*map(order.index, range(len(shape))))
+        return memory.transpose(*undo)
 
     def contender(self, plan: Plan) -> Contender:
         def prepare() -> list[partial[Array]]:
-            program = Program(self._device, plan, self._roles)
+            program = Program(self._runtime, plan, self._roles)
             return [partial(self._run, program, inputs) for inputs in self._sets]
 
         return Contender(plan.label, prepare)
@@ -45,4 +54,4 @@ class Candidates:
 
     @property
     def device(self) -> Record:
-        return asdict(self._device.device())
+        return asdict(self._runtime.device())

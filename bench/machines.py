@@ -72,9 +72,9 @@ class Gpu:
     pause = 0.0
 
     def __init__(self) -> None:
-        device, obstacle = gpu_status.find()
-        if obstacle or not device:
-            raise SystemExit(f"cannot benchmark on the GPU: {obstacle}")
+        device, unavailable = gpu_status.find()
+        if unavailable or not device:
+            raise SystemExit(f"cannot benchmark on the GPU: {unavailable}")
         import cupy
 
         self._cupy, self.runtime = cupy, device

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import gpuconv
 from bench import records
-from bench.candidates import Candidates
+from bench.candidates import Candidates, precompile
 from bench.ceilings import floor_seconds, measure_ceilings
 from bench.layer_race import LayerSetup
 from bench.machines import Gpu, Machine
@@ -22,7 +22,7 @@ from bench.race import TOLERANCES, Contender, Race, run_race
 from bench.records import OURS, TUNED, Record
 from gpuconv.gpu.runtime import tuner
 from workloads.cases import TEXTBOOK, Case
-from workloads.planning import plan_case, precompile
+from workloads.planning import plan_case
 
 _DEPTH_ALLOWANCE = 10  # rounding adds up over a network's layers
 _CASES_COMPILED_TOGETHER = 24  # enough to keep every core busy, and few enough that a run cut short has results

@@ -1,24 +1,37 @@
-"""What a GPU call costs on the host: Python's time up to the launch, and NVRTC's on a first call. Needs no GPU."""
+"""What a GPU call costs on the host: Python's time up to the launch, and NVRTC's on a first call.
+
+Only the first needs a GPU, since it includes CuPy's allocation.
+"""
 
 import argparse
 import time
 import timeit
 from collections.abc import Sequence
+from unittest.mock import patch
 
 from bench.tables import microseconds, table
+from gpuconv.dispatch.explain import request_of
+from gpuconv.dispatch.loading import load_plan
+from gpuconv.dispatch.run import prepare_cached, signatures_of
 from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.source import source
 from workloads.cases import GPU_CASES, ONE_PER_FAMILY, Case
-from workloads.null_device import H100, null_device
 from workloads.nvrtc import compile_text
-from workloads.planning import plan_case
+from workloads.planning import H100, plan_case
+
+_CELLS = 1_000_000
 
 
 def warm_seconds(case: Case) -> float:
-    """A stand-in array's attributes and allocation replace CuPy's, and the launch itself is left out."""
-    with null_device() as device:
-        call = case.call(case.arrays(device.empty))
-        call()
+    """On few cells, and without the launch itself."""
+    case = case.shrunk(_CELLS)
+    call = case.call(case.arrays(gpu_status.runtime().empty))
+    request = request_of(call)
+    prepared = prepare_cached(request, signatures_of(request))
+    with patch.object(gpu_status.runtime(), "load", lambda *_: lambda *args, shared_mem: None):
+        idle = load_plan(prepared.call, prepared.plans[0])
+    with patch.object(prepared, "launch", idle):
         return min(timeit.repeat(call, number=200, repeat=10)) / 200
 
 
@@ -36,7 +49,7 @@ def _line(case: Case, compiling: bool) -> dict[str, str]:
     return {
         "case": case.key,
         "kernels": ", ".join(kernel.name for kernel in kernels),
-        "warm call us": microseconds(warm_seconds(case)),
+        "warm call us": microseconds(warm_seconds(case)) if gpu_status.gpu_available() else "",
         "planning ms": f"{planning * 1e3:.1f}",
         "NVRTC s": f"{sum(map(compile_seconds, kernels)):.2f}" if compiling else "",
     }

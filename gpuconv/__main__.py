@@ -28,17 +28,17 @@ def _checks(backend: str) -> Iterator[tuple[str, bool]]:
 
 
 def main() -> int:
-    runtime, obstacle = gpu_status.find()
+    runtime, unavailable = gpu_status.find()
     cupy = getattr(sys.modules.get("cupy"), "__version__", "absent")
     print(f"gpuconv {gpuconv.__version__}, Python {platform.python_version()}, NumPy {np.__version__}, CuPy {cupy}")
-    if runtime and not obstacle:
+    if runtime and not unavailable:
         device = runtime.device()
         nvrtc = ".".join(map(str, device.nvrtc))
         print(f"GPU: {device.name}, sm_{device.arch}, {device.memory_bytes / 2**30:.0f} GiB, NVRTC {nvrtc}")
     else:
-        print(f"GPU: none, because {obstacle}")
+        print(f"GPU: none, because {unavailable}")
     passed = True
-    for backend in ("cpu",) if obstacle else ("cpu", "gpu"):
+    for backend in ("cpu",) if unavailable else ("cpu", "gpu"):
         wrong = [name for name, right in _checks(backend) if not right]
         print(f"Self-check on {backend}:", f"WRONG results from {', '.join(wrong)}" if wrong else "passed")
         passed &= not wrong

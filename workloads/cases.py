@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpuconv
+from gpuconv.arguments.call import Request
+from gpuconv.dispatch.explain import request_of
+from gpuconv.dispatch.run import run
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Pass
 from gpuconv.geometry.window import Shape
@@ -133,7 +136,7 @@ class Case:
             if self.direction is Pass.forward:
                 return partial(getattr(gpuconv, layer.op), arrays["x"], *window)
             if self.layout == NHWC and layer.op == "avg_pool" and layer.taps == layer.sizes:
-                return partial(_channels_last_global_gradient, arrays["dy"], layer.x, *window)
+                return partial(_ChannelsLastGlobalGradient(), arrays["dy"], layer.x, *window)
             return partial(getattr(gpuconv, f"{layer.op}_backward"), arrays["dy"], arrays.get("x", layer.x), *window)
         options: dict[str, Any] = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
         if self.variant == "tf32":
@@ -149,12 +152,17 @@ class Case:
         return partial(gpuconv.conv_backward_input, arrays["y"], arrays["w"], layer.x, **options)
 
 
-def _channels_last_global_gradient(grad: Array, shape: Shape, *window: Any, **options: Any) -> Array:
+class _ChannelsLastGlobalGradient:
     """A gradient with one position has no layout for the result to keep, so the call must name it."""
-    batch, channels, *sizes = shape
-    grad = grad.transpose(0, *range(2, len(shape)), 1)
-    result = gpuconv.avg_pool_backward(grad, (batch, *sizes, channels), *window, channels_last=True, **options)
-    return result.transpose(0, len(shape) - 1, *range(1, len(shape) - 1))
+
+    def request(self, grad: Array, shape: Shape, *window: Any, **options: Any) -> Request:
+        batch, channels, *sizes = shape
+        arguments = grad.transpose(0, *range(2, len(shape)), 1), (batch, *sizes, channels), *window
+        return request_of(gpuconv.avg_pool_backward, *arguments, channels_last=True, **options)
+
+    def __call__(self, *args: Any, **options: Any) -> Array:
+        result = run(self.request(*args, **options))
+        return result.transpose(0, result.ndim - 1, *range(1, result.ndim - 1))
 
 
 def _adjoint(direction: Pass) -> Pass:

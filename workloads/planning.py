@@ -1,51 +1,37 @@
-"""The plans that a call would choose from on a given card, found without data or a GPU."""
+"""The plans that a call would choose from on any device, found without data or a GPU."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from os import cpu_count
-from typing import NamedTuple
-from unittest.mock import patch
+from collections.abc import Callable
+from typing import Any
 
-import gpuconv
-from gpuconv.geometry.dtypes import Array, DType
-from gpuconv.geometry.problems import Problem
+from gpuconv.arguments.call import Spec
+from gpuconv.dispatch.explain import request_of
+from gpuconv.dispatch.prepare import Prepared, prepare
+from gpuconv.geometry.boxes import dense_strides
+from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu import planner
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.plan import Plan
-from gpuconv.gpu.runtime.protocol import Runtime
-from gpuconv.gpu.tensor import Tensors
 from workloads.cases import Case
-from workloads.null_device import H100, null_device
 
-Maker = Callable[[Shape, DType], Array]
-
-
-class Planned(NamedTuple):
-    problem: Problem
-    tensors: Tensors
-    plans: list[Plan]  # the first is the untuned choice
+H100 = Device("NVIDIA H100", 90, 132, 227 << 10, 80 << 30, (13, 0))
 
 
-def plan_call(call: Callable[[Maker], object], card: Device = H100) -> Planned:
-    """`call` makes its arrays with the function that it is given, and passes them to a gpuconv operation."""
-    candidates, found = planner.candidates, []
+class MetaArray(Spec):
+    """A GPU array without memory."""
 
-    def watch(problem: Problem, tensors: Tensors, card: Device) -> list[Plan]:
-        found.append(Planned(problem, tensors, candidates(problem, tensors, card)))
-        return found[-1].plans
+    @staticmethod
+    def empty(shape: Shape, dtype: DType) -> "MetaArray":
+        return MetaArray(shape, dense_strides(shape, range(len(shape)), dtype.itemsize), dtype, gpu=0)
 
-    with null_device(card) as device, patch.object(planner, "candidates", watch), gpuconv.use_backend("auto"):
-        gpuconv.explain(call, device.empty)
-    return found[0]
-
-
-def plan_case(case: Case, card: Device = H100) -> Planned:
-    return plan_call(lambda make: case.call(case.arrays(make))(), card)
+    def transpose(self, *axes: int) -> "MetaArray":
+        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
 
 
-def precompile(device: Runtime, plans: Iterable[Plan]) -> int:
-    """Fills CuPy's cache on every core, and gives the number of kernels."""
-    kernels = {launch.kernel for plan in plans for launch in plan.launches}
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        return len(list(pool.map(lambda kernel: device.load(kernel, 0), kernels)))
+def plan_call(function: Callable[..., Any], /, *args: Any, device: Device = H100, **kwargs: Any) -> Prepared:
+    """The arrays are `MetaArray`s. The first of the result's `plans` is the untuned choice."""
+    request = request_of(function, *args, **kwargs)
+    return prepare(request, request.arrays, request.out, device)
+
+
+def plan_case(case: Case, device: Device = H100) -> Prepared:
+    return plan_call(case.call(case.arrays(MetaArray.empty)), device=device)

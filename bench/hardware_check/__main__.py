@@ -48,13 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.seconds = _REHEARSAL_SECONDS if args.rehearse else _SECONDS
     if args.workers < 1 or not args.seconds > 0:
         parser.error("--workers and --seconds must be positive")
-    obstacle = gpu_status.find().obstacle
-    if obstacle and args.rehearse:
-        parser.error(f"--rehearse needs a GPU, or `python -m tests.virtual_gpu` before the command: {obstacle}")
-    if obstacle:
-        print(f"NOTHING BELOW RUNS ON A GPU: {obstacle}")
+    unavailable = gpu_status.find().unavailable
+    if unavailable and args.rehearse:
+        parser.error(f"--rehearse needs a GPU, or `python -m tests.virtual_gpu` before the command: {unavailable}")
+    if unavailable:
+        print(f"NOTHING BELOW RUNS ON A GPU: {unavailable}")
     folder = args.out or Path("results/rehearsal" if args.rehearse else "results")
-    check = Check(folder.resolve(), args.workers, args.family, on_gpu=not obstacle, rehearsing=args.rehearse)
+    check = Check(folder.resolve(), args.workers, args.family, on_gpu=not unavailable, rehearsing=args.rehearse)
     stages = [stage for stage in STAGES if stage.name in args.stage]
     if args.rehearse:
         stages = [stage._replace(alone=False, job_seconds=inf) for stage in stages]

@@ -4,7 +4,7 @@
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 import gpuconv
 from bench.overhead import compile_seconds
+from gpuconv.dispatch.prepare import Prepared
 from gpuconv.geometry.dtypes import FLOAT32, INT64
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
@@ -20,20 +21,19 @@ from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import Tensors
 from workloads.cases import FAMILIES, GPU_CASES, Case
-from workloads.null_device import H100
-from workloads.planning import Maker, Planned, plan_call, plan_case
+from workloads.planning import H100, MetaArray, plan_call, plan_case
 
 _CELLS = 200_000
-_X, _Y, _W = (2, 3, 7, 9), (2, 3, 3, 4), (3, 3, 3, 3)
-_OUTSIDE_THE_BENCHMARK: tuple[Callable[[Maker], object], ...] = (
-    lambda make: gpuconv.im2col(make(_X, FLOAT32), 3, 2),
-    lambda make: gpuconv.col2im(make((2, 27, 12), FLOAT32), _X, 3, 2),
-    lambda make: gpuconv.conv(make(_X, FLOAT32), make(_W, FLOAT32), padding=2, padding_mode="reflect"),
-    lambda make: gpuconv.conv_backward_input(make(_X, FLOAT32), make(_W, FLOAT32), _X, 1, 1, padding_mode="circular"),
-    lambda make: gpuconv.max_pool(make(_X, FLOAT32), 3, 2, return_indices=True),
-    lambda make: gpuconv.max_unpool(make(_Y, FLOAT32), make(_Y, INT64), 3, 2),
-    lambda make: gpuconv.adaptive_avg_pool(make(_X, FLOAT32), 4),
-    lambda make: gpuconv.adaptive_max_pool_backward(make(_Y, FLOAT32), make(_X, FLOAT32)),
+_X, _Y, _W = (MetaArray.empty(shape, FLOAT32) for shape in ((2, 3, 7, 9), (2, 3, 3, 4), (3, 3, 3, 3)))
+_OUTSIDE_THE_BENCHMARK = (
+    partial(gpuconv.im2col, _X, 3, 2),
+    partial(gpuconv.col2im, MetaArray.empty((2, 27, 12), FLOAT32), _X.shape, 3, 2),
+    partial(gpuconv.conv, _X, _W, padding=2, padding_mode="reflect"),
+    partial(gpuconv.conv_backward_input, _X, _W, _X.shape, 1, 1, padding_mode="circular"),
+    partial(gpuconv.max_pool, _X, 3, 2, return_indices=True),
+    partial(gpuconv.max_unpool, _Y, MetaArray.empty(_Y.shape, INT64), 3, 2),
+    partial(gpuconv.adaptive_avg_pool, _X, 4),
+    partial(gpuconv.adaptive_max_pool_backward, _Y, _X),
 )
 
 
@@ -43,7 +43,7 @@ class Tiny(NamedTuple):
     plan: Plan
 
 
-def _problems(families: Sequence[str], card: Device) -> Iterator[tuple[str, str, Planned]]:
+def _problems(families: Sequence[str], card: Device) -> Iterator[tuple[str, str, Prepared]]:
     """A kind and a name for each. Cases of one kind are likely to take the same paths through a kernel."""
     kinds: dict[object, Case] = {}
     for case in GPU_CASES:
@@ -55,13 +55,14 @@ def _problems(families: Sequence[str], card: Device) -> Iterator[tuple[str, str,
             yield f"{case.variant} {case.layout}", case.key, plan_case(case.shrunk(_CELLS), card)
     if set(families) == set(FAMILIES):
         for number, call in enumerate(_OUTSIDE_THE_BENCHMARK):
-            yield f"other {number}", f"other {number}", plan_call(call, card)
+            yield f"other {number}", f"other {number}", plan_call(call, device=card)
 
 
 def tiny_plans(families: Sequence[str], card: Device) -> list[Tiny]:
     """Each problem's own choice, and any other plan that brings a new kernel file to a dtype and layout."""
     chosen, reached = [], set[tuple[str, str]]()
-    for kind, name, (_, tensors, plans) in _problems(families, card):
+    for kind, name, prepared in _problems(families, card):
+        tensors, plans = prepared.tensors, prepared.plans
         for plan in plans:
             reaches = {(kind, launch.kernel.name) for launch in plan.launches}
             if plan is plans[0] or not reaches <= reached:
@@ -79,20 +80,20 @@ def launch(device: Runtime, tiny: Tiny) -> None:
 
 
 def main(action: str, index: str, count: str, *families: str) -> None:
-    device, obstacle = gpu_status.find()
-    card = H100 if obstacle or not device else device.device()
+    device, unavailable = gpu_status.find()
+    card = H100 if unavailable or not device else device.device()
     share = tiny_plans(families, card)[int(index) :: int(count)]
     if action == "compile":
         kernels = dict.fromkeys(launch.kernel for tiny in share for launch in tiny.plan.launches)
-        compile_one = compile_seconds if obstacle or not device else partial(device.load, shared_bytes=0)
+        compile_one = compile_seconds if unavailable or not device else partial(device.load, shared_bytes=0)
         for kernel in kernels:
             compile_one(kernel)
         print(f"compiled {len(kernels)} kernels for sm_{card.arch}")
         return
     import cupy
 
-    if obstacle or not device:
-        raise SystemExit(obstacle)
+    if unavailable or not device:
+        raise SystemExit(unavailable)
     cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an access past an array's end
     for tiny in share:
         print(tiny.name)

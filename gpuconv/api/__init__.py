@@ -1,1 +1,1 @@
-"""The public functions: signatures and documentation, each one call into `dispatch`."""
+"""The public functions: their signatures and documentation, and the checks that turn a call into a problem."""

@@ -5,19 +5,14 @@ from __future__ import annotations  # help() then shows Ints, not the union it s
 from collections.abc import Sequence
 from typing import SupportsIndex
 
-from gpuconv.api import convolution_checks as describe
-from gpuconv.api.ranks import with_rank
-from gpuconv.arguments.call import Operation
+from gpuconv.api import convolution_checks as checks
+from gpuconv.api.public import public, with_rank
 from gpuconv.arguments.normalisation import Ints, PaddingLike
-from gpuconv.dispatch.run import run
+from gpuconv.arguments.options import ConvOptions
 from gpuconv.geometry.dtypes import Array
 
-_CONV = Operation("conv", ("x", "weight", "bias", "residual"), describe.conv)
-_TRANSPOSE = Operation("conv_transpose", ("x", "weight", "bias", "residual"), describe.conv_transpose)
-_BACKWARD_INPUT = Operation("conv_backward_input", ("grad", "weight"), describe.conv_backward_input)
-_BACKWARD_WEIGHT = Operation("conv_backward_weight", ("grad", "x"), describe.conv_backward_weight)
 
-
+@public(checks.conv, "x", "weight", "bias", "residual")
 def conv(
     x: Array,
     weight: Array,
@@ -41,20 +36,13 @@ def conv(
     The result is `activation(conv + bias + residual)`, of shape (N, K, *positions). `padding` is an integer, one
     integer or (before, after) pair per axis, or "valid", "same" or "full".
     """
-    options = (
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        activation,
-        precision,
-        algorithm,
-        channels_last,
+    options = ConvOptions(
+        stride, padding, dilation, groups, precision, algorithm, channels_last, activation, padding_mode
     )
-    return run(_CONV, (x, weight, bias, residual), options, out, backend)
+    return (x, weight, bias, residual), options, out, backend
 
 
+@public(checks.conv_transpose, "x", "weight", "bias", "residual")
 def conv_transpose(
     x: Array,
     weight: Array,
@@ -77,20 +65,13 @@ def conv_transpose(
 
     `padding` is cut from the result's edges, and `output_padding` is added back at the far end.
     """
-    options = (
-        stride,
-        padding,
-        output_padding,
-        groups,
-        dilation,
-        activation,
-        precision,
-        algorithm,
-        channels_last,
+    options = ConvOptions(
+        stride, padding, dilation, groups, precision, algorithm, channels_last, activation, "zeros", output_padding
     )
-    return run(_TRANSPOSE, (x, weight, bias, residual), options, out, backend)
+    return (x, weight, bias, residual), options, out, backend
 
 
+@public(checks.conv_backward_input, "grad", "weight")
 def conv_backward_input(
     grad: Array,
     weight: Array,
@@ -108,20 +89,13 @@ def conv_backward_input(
     backend: str | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to x, which is its exact adjoint. `grad` is before any activation."""
-    options = (
-        input_shape,
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        precision,
-        algorithm,
-        channels_last,
+    options = ConvOptions(
+        stride, padding, dilation, groups, precision, algorithm, channels_last, None, padding_mode, 0, input_shape
     )
-    return run(_BACKWARD_INPUT, (grad, weight), options, out, backend)
+    return (grad, weight), options, out, backend
 
 
+@public(checks.conv_backward_weight, "grad", "x")
 def conv_backward_weight(
     grad: Array,
     x: Array,
@@ -139,18 +113,10 @@ def conv_backward_weight(
     backend: str | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to the weight. `grad` is before any activation."""
-    options = (
-        weight_shape,
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        precision,
-        algorithm,
-        channels_last,
+    options = ConvOptions(
+        stride, padding, dilation, groups, precision, algorithm, channels_last, None, padding_mode, 0, weight_shape
     )
-    return run(_BACKWARD_WEIGHT, (grad, x), options, out, backend)
+    return (grad, x), options, out, backend
 
 
 conv1d = with_rank(conv, 1)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gpuconv.arguments.call import Call, Operand, Result, Spec
+from gpuconv.arguments.call import Call, Operand, Request, Result, Spec
 from gpuconv.arguments.layout import Layout, expect_shape, find_layout, has_suffixed_names, in_order
 from gpuconv.arguments.normalisation import choice, integer, whole_shape
+from gpuconv.arguments.options import ConvOptions
 from gpuconv.arguments.promotion import promote, promote_with_weight
 from gpuconv.arguments.windows import sliding_window, transposed_window
 from gpuconv.geometry.dtypes import DType
@@ -72,20 +73,17 @@ def _expect_channels(name: str, shape: Shape, layout: Layout, expected: int, wei
 
 
 def _problem(
+    options: ConvOptions,
     direction: Pass,
     batch: int,
     groups: int,
     weight: Shape,
     window: Window,
     dtypes: tuple[DType, DType],
-    precision: Any,
-    algorithm: Any,
-    *,
-    activation: Any = None,
     adjoint: bool = False,
 ) -> Conv:
-    result, dtype = dtypes
-    wanted = choice("precision", precision, Precision)
+    (result, dtype), activation = dtypes, options.activation
+    wanted = choice("precision", options.precision, Precision)
     fused = Activation.none if activation is None else choice("activation", activation, Activation)
     if dtype.kind == "c" and fused is not Activation.none:
         raise TypeError(f"activation={activation!r} needs a real result, not {dtype}; use activation=None")
@@ -100,7 +98,7 @@ def _problem(
         conjugate=adjoint and dtype.kind == "c",
         activation=fused,
         precision=wanted if dtype == result else Precision.full,  # TF32 would round the weight after all
-        algorithm=choice("algorithm", algorithm, Algorithm),
+        algorithm=choice("algorithm", options.algorithm, Algorithm),
     )
 
 
@@ -140,115 +138,73 @@ def _fused_call(
     return Call(problem, inputs, (layout.result(problem.result, shape, dtype, x),))
 
 
-def conv(
-    function: str,
-    rank: int | None,
-    x: Spec,
-    weight: Spec,
-    bias: Spec | None,
-    residual: Spec | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    padding_mode: Any,
-    activation: Any,
-    precision: Any,
-    algorithm: Any,
-    channels_last: Any,
-) -> Call:
+def _window(options: ConvOptions, extent: Shape, weight_name: str, weight: Shape) -> Window:
+    steps = options.stride, options.padding, options.dilation
+    name = f"{weight_name}'s kernel"
+    return sliding_window(extent, weight[2:], *steps, padding_mode=options.padding_mode, taps_name=name)
+
+
+def _fused(request: Request, direction: Pass, x: Spec, weight: Spec, bias: Spec | None, residual: Spec | None) -> Call:
+    function, options, forward = request.operation.name, request.options, direction is Pass.forward
     _refuse_scalar_bias(function, bias)
-    layout = find_layout(function, rank, "x", x.shape, channels_last)
+    layout = find_layout(function, request.operation.rank, "x", x.shape, options.channels_last)
     operand, shape = _weight(function, layout, "weight", weight.shape, x.shape)
-    groups = _groups(groups, "weight", shape)
-    _expect_channels("x", x.shape, layout, groups * shape[1], shape, groups)
+    groups = _groups(options.groups, "weight", shape)
+    _expect_channels("x", x.shape, layout, groups * shape[1] if forward else shape[0], shape, groups)
     batch, _, extent = layout.split("x", x.shape)
-    window = sliding_window(
-        extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode, taps_name="weight's kernel"
-    )
-    dtypes = promote_with_weight(x.dtype, weight)
-    problem = _problem(Pass.forward, batch, groups, shape, window, dtypes, precision, algorithm, activation=activation)
+    if forward:
+        window = _window(options, extent, "weight", shape)
+    else:
+        steps = options.stride, options.padding, options.output_padding, options.dilation
+        window = transposed_window(extent, shape[2:], *steps)
+    dtypes = promote_with_weight(x.dtype, weight.dtype, request.list_weight)
+    problem = _problem(options, direction, batch, groups, shape, window, dtypes)
     return _fused_call(problem, dtypes[0], layout, x, operand, bias, residual)
 
 
-def conv_transpose(
-    function: str,
-    rank: int | None,
-    x: Spec,
-    weight: Spec,
-    bias: Spec | None,
-    residual: Spec | None,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    groups: Any,
-    dilation: Any,
-    activation: Any,
-    precision: Any,
-    algorithm: Any,
-    channels_last: Any,
-) -> Call:
-    _refuse_scalar_bias(function, bias)
-    layout = find_layout(function, rank, "x", x.shape, channels_last)
-    operand, shape = _weight(function, layout, "weight", weight.shape, x.shape)
-    groups = _groups(groups, "weight", shape)
-    _expect_channels("x", x.shape, layout, shape[0], shape, groups)
-    batch, _, extent = layout.split("x", x.shape)
-    window = transposed_window(extent, shape[2:], stride, padding, output_padding, dilation)
-    dtypes = promote_with_weight(x.dtype, weight)
-    problem = _problem(
-        Pass.backward_input, batch, groups, shape, window, dtypes, precision, algorithm, activation=activation
-    )
-    return _fused_call(problem, dtypes[0], layout, x, operand, bias, residual)
+def conv(request: Request, x: Spec, weight: Spec, bias: Spec | None, residual: Spec | None) -> Call:
+    return _fused(request, Pass.forward, x, weight, bias, residual)
+
+
+def conv_transpose(request: Request, x: Spec, weight: Spec, bias: Spec | None, residual: Spec | None) -> Call:
+    return _fused(request, Pass.backward_input, x, weight, bias, residual)
 
 
 def _gradient(
-    function: str,
+    request: Request,
     direction: Pass,
     grad: Spec,
     data: tuple[str, Shape],
     weight: tuple[str, Shape],
     dtypes: tuple[DType, DType],
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    padding_mode: Any,
-    precision: Any,
-    algorithm: Any,
-    channels_last: Any,
 ) -> tuple[Conv, Layout]:
     """`data` and `weight` are the name and shape of the forward pass's two arrays."""
-    layout = find_layout(function, None, *data, channels_last)
+    function, options = request.operation.name, request.options
+    layout = find_layout(function, None, *data, options.channels_last)
     shape = _weight(function, layout, *weight, data[1])[1]
-    groups = _groups(groups, *weight)
+    groups = _groups(options.groups, *weight)
     _expect_channels(*data, layout, groups * shape[1], shape, groups)
     batch, _, extent = layout.split(*data)
-    window = sliding_window(
-        extent, shape[2:], stride, padding, dilation, padding_mode=padding_mode, taps_name=f"{weight[0]}'s kernel"
-    )
+    window = _window(options, extent, weight[0], shape)
     expect_shape("grad", grad.shape, layout.join(batch, shape[0], positions(window)), "the forward result's shape")
-    return _problem(direction, batch, groups, shape, window, dtypes, precision, algorithm, adjoint=True), layout
+    return _problem(options, direction, batch, groups, shape, window, dtypes, adjoint=True), layout
 
 
-def conv_backward_input(function: str, _: None, grad: Spec, weight: Spec, input_shape: Any, *options: Any) -> Call:
-    shape = whole_shape("input_shape", input_shape)
-    dtypes = promote_with_weight(grad.dtype, weight)
+def conv_backward_input(request: Request, grad: Spec, weight: Spec) -> Call:
+    shape = whole_shape("input_shape", request.options.result_shape)
+    dtypes = promote_with_weight(grad.dtype, weight.dtype, request.list_weight)
     problem, layout = _gradient(
-        function, Pass.backward_input, grad, ("input_shape", shape), ("weight", weight.shape), dtypes, *options
+        request, Pass.backward_input, grad, ("input_shape", shape), ("weight", weight.shape), dtypes
     )
     result = layout.result("x", shape, dtypes[0], grad)
     return Call(problem, (layout.operand("y"), in_order("w", len(shape))), (result,))
 
 
-def conv_backward_weight(function: str, _: None, grad: Spec, x: Spec, weight_shape: Any, *options: Any) -> Call:
-    shape = whole_shape("weight_shape", weight_shape)
+def conv_backward_weight(request: Request, grad: Spec, x: Spec) -> Call:
+    shape = whole_shape("weight_shape", request.options.result_shape)
     dtype = promote(grad.dtype, x.dtype)
     problem, layout = _gradient(
-        function, Pass.backward_weight, grad, ("x", x.shape), ("weight_shape", shape), (dtype, dtype), *options
+        request, Pass.backward_weight, grad, ("x", x.shape), ("weight_shape", shape), (dtype, dtype)
     )
-    return Call(
-        problem,
-        (layout.operand("y"), layout.operand("x")),
-        (Result(in_order("w", len(shape)), shape, dtype),),
-    )
+    result = Result(in_order("w", len(shape)), shape, dtype)
+    return Call(problem, (layout.operand("y"), layout.operand("x")), (result,))

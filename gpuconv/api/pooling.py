@@ -3,32 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import SupportsIndex
 
-from gpuconv.api import pooling_checks as describe
-from gpuconv.api.ranks import with_rank
-from gpuconv.arguments.call import Operation
+from gpuconv.api import pooling_checks as checks
+from gpuconv.api.public import public, with_rank
 from gpuconv.arguments.normalisation import Ints, PaddingLike
-from gpuconv.dispatch.run import run
+from gpuconv.arguments.options import PoolOptions
 from gpuconv.geometry.dtypes import Array
-from gpuconv.geometry.problems import Reduction
-
-_MAX = Operation("max_pool", ("x",), partial(describe.pool, Reduction.max))
-_AVG = Operation("avg_pool", ("x",), partial(describe.pool, Reduction.avg))
-_MAX_BACKWARD = Operation("max_pool_backward", ("grad", "x"), partial(describe.pool_backward, Reduction.max))
-_AVG_BACKWARD = Operation("avg_pool_backward", ("grad",), partial(describe.pool_backward, Reduction.avg))
-_ADAPTIVE_MAX = Operation("adaptive_max_pool", ("x",), partial(describe.adaptive_pool, Reduction.max))
-_ADAPTIVE_AVG = Operation("adaptive_avg_pool", ("x",), partial(describe.adaptive_pool, Reduction.avg))
-_ADAPTIVE_MAX_BACKWARD = Operation(
-    "adaptive_max_pool_backward", ("grad", "x"), partial(describe.adaptive_pool_backward, Reduction.max)
-)
-_ADAPTIVE_AVG_BACKWARD = Operation(
-    "adaptive_avg_pool_backward", ("grad",), partial(describe.adaptive_pool_backward, Reduction.avg)
-)
-_UNPOOL = Operation("max_unpool", ("x", "indices"), describe.max_unpool)
 
 
+@public(checks.pool, "x")
 def max_pool(
     x: Array,
     kernel_size: Ints,
@@ -47,10 +31,11 @@ def max_pool(
     Ties go to the first element and the first NaN wins. With `return_indices` the result is (values, indices),
     the indices being flat within one plane.
     """
-    options = (channels_last, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
-    return run(_MAX, (x,), options, out, backend)
+    options = PoolOptions(kernel_size, stride, padding, dilation, channels_last, ceil_mode, return_indices)
+    return (x,), options, out, backend
 
 
+@public(checks.pool, "x")
 def avg_pool(
     x: Array,
     kernel_size: Ints,
@@ -66,10 +51,13 @@ def avg_pool(
     backend: str | None = None,
 ) -> Array:
     """The mean of each window of x (N, C, *spatial). `stride` defaults to `kernel_size`."""
-    window = (kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override)
-    return run(_AVG, (x,), (channels_last, False, *window), out, backend)
+    options = PoolOptions(
+        kernel_size, stride, padding, dilation, channels_last, ceil_mode, False, count_include_pad, divisor_override
+    )
+    return (x,), options, out, backend
 
 
+@public(checks.adaptive_pool, "x")
 def adaptive_max_pool(
     x: Array,
     output_size: SupportsIndex | Sequence[SupportsIndex | None],
@@ -80,9 +68,11 @@ def adaptive_max_pool(
     backend: str | None = None,
 ) -> Array:
     """Max pooling with windows sized to give `output_size`; 1 is global pooling, and None keeps an axis."""
-    return run(_ADAPTIVE_MAX, (x,), (channels_last, return_indices, output_size), out, backend)
+    options = PoolOptions(channels_last=channels_last, return_indices=return_indices, output_size=output_size)
+    return (x,), options, out, backend
 
 
+@public(checks.adaptive_pool, "x")
 def adaptive_avg_pool(
     x: Array,
     output_size: SupportsIndex | Sequence[SupportsIndex | None],
@@ -92,9 +82,10 @@ def adaptive_avg_pool(
     backend: str | None = None,
 ) -> Array:
     """Average pooling with windows sized to give `output_size`; 1 is global pooling, and None keeps an axis."""
-    return run(_ADAPTIVE_AVG, (x,), (channels_last, False, output_size), out, backend)
+    return (x,), PoolOptions(channels_last=channels_last, output_size=output_size), out, backend
 
 
+@public(checks.max_unpool, "x", "indices")
 def max_unpool(
     x: Array,
     indices: Array,
@@ -108,9 +99,11 @@ def max_unpool(
     backend: str | None = None,
 ) -> Array:
     """Put pooled values back where `indices` says, among zeros. The last duplicate index wins."""
-    return run(_UNPOOL, (x, indices), (kernel_size, stride, padding, output_size, channels_last), out, backend)
+    options = PoolOptions(kernel_size, stride, padding, channels_last=channels_last, output_size=output_size)
+    return (x, indices), options, out, backend
 
 
+@public(checks.pool_backward, "grad", "x")
 def max_pool_backward(
     grad: Array,
     x: Array,
@@ -125,10 +118,10 @@ def max_pool_backward(
     backend: str | None = None,
 ) -> Array:
     """The gradient of `max_pool` with respect to x."""
-    options = (channels_last, kernel_size, stride, padding, dilation, ceil_mode)
-    return run(_MAX_BACKWARD, (grad, x), options, out, backend)
+    return (grad, x), PoolOptions(kernel_size, stride, padding, dilation, channels_last, ceil_mode), out, backend
 
 
+@public(checks.pool_backward, "grad")
 def avg_pool_backward(
     grad: Array,
     input_shape: Sequence[SupportsIndex],
@@ -145,10 +138,12 @@ def avg_pool_backward(
     backend: str | None = None,
 ) -> Array:
     """The gradient of `avg_pool` with respect to its input."""
-    window = (kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override)
-    return run(_AVG_BACKWARD, (grad,), (input_shape, channels_last, *window), out, backend)
+    window = kernel_size, stride, padding, dilation, channels_last, ceil_mode
+    options = PoolOptions(*window, False, count_include_pad, divisor_override, None, input_shape)
+    return (grad,), options, out, backend
 
 
+@public(checks.adaptive_pool_backward, "grad", "x")
 def adaptive_max_pool_backward(
     grad: Array,
     x: Array,
@@ -158,9 +153,10 @@ def adaptive_max_pool_backward(
     backend: str | None = None,
 ) -> Array:
     """The gradient of `adaptive_max_pool` with respect to x."""
-    return run(_ADAPTIVE_MAX_BACKWARD, (grad, x), (channels_last,), out, backend)
+    return (grad, x), PoolOptions(channels_last=channels_last), out, backend
 
 
+@public(checks.adaptive_pool_backward, "grad")
 def adaptive_avg_pool_backward(
     grad: Array,
     input_shape: Sequence[SupportsIndex],
@@ -170,7 +166,7 @@ def adaptive_avg_pool_backward(
     backend: str | None = None,
 ) -> Array:
     """The gradient of `adaptive_avg_pool` with respect to its input."""
-    return run(_ADAPTIVE_AVG_BACKWARD, (grad,), (input_shape, channels_last), out, backend)
+    return (grad,), PoolOptions(channels_last=channels_last, input_shape=input_shape), out, backend
 
 
 max_pool1d = with_rank(max_pool, 1)

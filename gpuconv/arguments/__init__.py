@@ -1,1 +1,1 @@
-"""Turns arguments as users spell them into a problem, or into an error that says what would fit."""
+"""The records that describe a call, and the pieces from which the checks in `gpuconv.api` are made."""

@@ -1,12 +1,11 @@
-"""A checked call: the problem, and how the caller's arrays map onto it."""
+"""A call as it was written (`Request`), and once checked (`Call`): its problem, and how its arrays map onto that."""
 
-import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
+from gpuconv.arguments.promotion import check_dtype
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Problem
@@ -14,17 +13,21 @@ from gpuconv.geometry.window import Shape
 
 Axes = tuple[int | None, ...]  # for each axis of the problem, the caller's axis, or None if it was left out
 
-_UNPICKLABLE = (TypeError, AttributeError, pickle.PicklingError)
 _IN_ORDER = tuple(range(8))
 
 
 class Spec(NamedTuple):
-    """All that checking needs to know of an array. Strides are in bytes, and the dtype is in native order."""
+    """All that checks and plans depend on of an array. Strides are in bytes."""
 
     shape: Shape
     strides: Shape
     dtype: DType
-    is_list: bool = False  # the caller wrote a list, so did not choose the dtype
+    gpu: int | None = None  # None on the host
+    low_bits: int = 0  # of a GPU array's address, which give its alignment
+
+    @property
+    def native(self) -> "Spec":
+        return self if self.dtype.isnative else self._replace(dtype=self.dtype.newbyteorder())
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,59 +84,31 @@ class Call:
     results: tuple[Result, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Operation:
-    """A public function: `describe(name, rank, *specs, *options)` checks a call to it."""
+class Operation(NamedTuple):
+    """What one public name does."""
 
     name: str
+    rank: int | None  # fixed by a name that ends in 1d, 2d or 3d
     arrays: tuple[str, ...]  # the names of its array arguments
-    describe: Callable[..., Call]
+    check: Callable[..., Call]  # of a request and a `Spec` for each array
 
 
-class Request(NamedTuple):
-    """A call without its arrays."""
-
+@dataclass(slots=True)
+class Request:
     operation: Operation
-    rank: int | None  # pinned by a suffixed name
-    options: bytes  # from `freeze`
-    list_weight: bool = False
+    arrays: Sequence[Array]
+    options: Any  # ConvOptions or PoolOptions
+    out: Array = None
+    backend: Any = None
+    # What is lost in turning the caller's arguments into NumPy or CuPy arrays:
+    list_weight: bool = False  # the weight was a list, so the caller did not choose its dtype
+    private_out: bool = False  # the memory of `out` has no second address
 
-    @property
-    def name(self) -> str:
-        return self.operation.name + (f"{self.rank}d" if self.rank else "")
-
-    def describe(self, specs: tuple[Spec | None, ...]) -> Call:
-        return _describe(self, specs)
-
-
-@lru_cache(maxsize=1024)
-def _describe(request: Request, specs: tuple[Spec | None, ...]) -> Call:
-    if request.list_weight and specs[1]:
-        specs = (specs[0], specs[1]._replace(is_list=True), *specs[2:])
-    return request.operation.describe(request.name, request.rank, *specs, *pickle.loads(request.options))
-
-
-def freeze(options: tuple[Any, ...]) -> bytes:
-    """A cache key that, unlike the tuple, takes lists and tells 1 from 1.0 and True."""
-    try:
-        return pickle.dumps(options)
-    except _UNPICKLABLE:
-        return pickle.dumps(tuple(map(_picklable, options)))
-
-
-@dataclass(frozen=True, repr=False)
-class _Unusable:
-    """Stands in for a generator or the like, so that the check that refuses it can name the argument."""
-
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-def _picklable(option: Any) -> Any:
-    try:
-        pickle.dumps(option)
-    except _UNPICKLABLE:
-        return _Unusable(repr(option))
-    return option
+    def check(self, specs: Sequence[Spec | None]) -> Call:
+        """Raises an error that names the argument at fault. `specs` stand for the arrays, which are not looked at."""
+        for name, spec in zip(self.operation.arrays, specs):
+            if spec:
+                check_dtype(name, spec.dtype)
+            elif name not in ("bias", "residual"):
+                raise TypeError(f"{name} must be an array, not None")
+        return self.operation.check(self, *[spec and spec.native for spec in specs])

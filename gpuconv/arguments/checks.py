@@ -17,7 +17,10 @@ def _nests(array: Spec) -> bool:
     return True
 
 
-def check_out(out: Spec, result: Result) -> None:
+def check_out(out: Spec, result: Result, first: Spec) -> None:
+    if (out.gpu is None) != (first.gpu is None):
+        place = "host" if first.gpu is None else "GPU"
+        raise ValueError(f"out must be on the {place}, as the first array and therefore the result are")
     if out.shape != result.shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
     if out.dtype != result.dtype:

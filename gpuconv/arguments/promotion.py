@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpuconv.arguments.call import Spec
 from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator, is_bfloat16, is_inexact
 
 
@@ -31,10 +30,10 @@ def is_weak(weight: DType, is_list: bool) -> bool:
     return not is_inexact(weight) or (is_list and weight.kind != "c")
 
 
-def promote_with_weight(data: DType, weight: Spec) -> tuple[DType, DType]:
+def promote_with_weight(data: DType, weight: DType, is_list: bool) -> tuple[DType, DType]:
     """The dtype of the result, and the one in which the factors multiply."""
-    if not (is_inexact(data) and is_weak(weight.dtype, weight.is_list)):
-        result = promote(data, weight.dtype)
+    if not (is_inexact(data) and is_weak(weight, is_list)):
+        result = promote(data, weight)
         return result, result
-    fits = weight.dtype == data or weight.dtype.itemsize == 1  # even bfloat16 holds every 8-bit integer
+    fits = weight == data or weight.itemsize == 1  # even bfloat16 holds every 8-bit integer
     return data, data if fits else accumulator(data)

@@ -1,1 +1,1 @@
-"""Decides where a call runs, moves its arrays there, and returns the result as the caller's kind."""
+"""The way through a call: `run` has `prepare` check and plan it, and `execute` carry it out."""

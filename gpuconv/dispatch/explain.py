@@ -2,20 +2,36 @@
 
 import reprlib
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from gpuconv.dispatch.isolation import isolated
-from gpuconv.dispatch.settings import changed
+from gpuconv import cpu
+from gpuconv.arguments.call import Request
+from gpuconv.dispatch.loading import choose_plan
+from gpuconv.dispatch.run import dask_graph, prepare_cached, signatures_of
+from gpuconv.dispatch.settings import settings
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.runtime import gpu_status
+from gpuconv.interop.adoption import adopt_all
+from gpuconv.interop.kinds import is_dask_array
+from gpuconv.interop.streams import in_order
 
 
-class Explanation(BaseException):
-    """Stops a call at the point where its work would start. Not an error, so `except Exception` lets it by."""
+def request_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Request:
+    """What `function(*args, **kwargs)` would run. `function` is a gpuconv operation, or a `partial` of one."""
+    if hasattr(function, "request"):
+        return function.request(*args, **kwargs)
+    if isinstance(function, partial):
+        return request_of(function.func, *function.args, *args, **function.keywords | kwargs)
+    raise TypeError(
+        f"function must be a gpuconv operation, not {reprlib.repr(function)}; call explain(gpuconv.conv2d, x, weight)"
+    )
 
 
-def describe_plan(name: str, device: Device, plan: Plan) -> str:
+def _describe_plan(name: str, device: Device, plan: Plan) -> str:
     lines = [
         f"{name}: backend gpu ({device.name}, sm_{device.arch}), algorithm {plan.algorithm}",
         f"plan: {plan.label}",
@@ -26,15 +42,23 @@ def describe_plan(name: str, device: Device, plan: Plan) -> str:
     return "\n".join([*lines, f"scratch: {sum(plan.scratch.values())} bytes"])
 
 
-@isolated
+def _explain(request: Request) -> str:
+    if any(map(is_dask_array, request.arrays)):
+        return dask_graph(request).explain(_explain)
+    name = request.operation.name
+    with in_order((*request.operation.arrays, "out"), (*request.arrays, request.out)):
+        adopted = adopt_all(request)
+        prepared = prepare_cached(adopted, signatures_of(adopted))
+        if prepared.device is None:
+            why = f"\nfalling back from the GPU: {prepared.fallback}" if prepared.fallback else ""
+            return f"{name}: backend cpu (NumPy), algorithm {cpu.method(prepared.call.problem)}{why}"
+        with nullcontext() if prepared.gpu is None else gpu_status.runtime().using(prepared.gpu):
+            return _describe_plan(name, prepared.device, choose_plan(prepared, checking=settings.get().tuning))
+
+
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
-    """The backend, algorithm and kernels that `function(*args, **kwargs)` would use."""
-    try:
-        with changed(explaining=True):
-            if callable(function):
-                function(*args, **kwargs)
-    except Explanation as explanation:
-        return str(explanation)
-    raise TypeError(
-        f"function must be a gpuconv operation, not {reprlib.repr(function)}; call explain(gpuconv.conv2d, x, weight)"
-    )
+    """The backend, algorithm and kernels that `function(*args, **kwargs)` would use.
+
+    `function` is an operation of `gpuconv` or `gpuconv.torch`, or a `functools.partial` of one.
+    """
+    return _explain(request_of(function, *args, **kwargs))

@@ -1,4 +1,4 @@
-"""Whether writing one host array can change another, which two mappings of one file do at different addresses."""
+"""Whether writing one array can change another. On the host, two mappings of a file do so at different addresses."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -31,12 +31,12 @@ def _file_ranges(array: np.ndarray, mappings: Sequence[bytes]) -> Iterator[tuple
     """Each file or shared memory object under the array, with the bytes of it that the array spans."""
     low, high = byte_bounds(array)
     for line in mappings:
-        addresses, permissions, offset, runtime, inode = line.split(maxsplit=5)[:5]
+        addresses, permissions, offset, device, inode = line.split(maxsplit=5)[:5]
         if inode != b"0" or permissions.endswith(b"s"):
             start, end = (int(address, 16) for address in addresses.split(b"-"))
             if start < high and low < end:
                 shift = int(offset, 16) - start
-                yield (runtime, inode), max(low, start) + shift, min(high, end) + shift
+                yield (device, inode), max(low, start) + shift, min(high, end) + shift
 
 
 def _are_different_files(first: np.ndarray, second: np.ndarray) -> bool:
@@ -56,6 +56,18 @@ def _share_a_file(written: np.ndarray, others: Sequence[np.ndarray]) -> bool:
         for other in others
         for other_file, other_start, other_end in _file_ranges(other, mappings)
     )
+
+
+def overlaps_on_gpu(written: Any, arrays: Sequence[Any], extents: Sequence[tuple[int, int] | None]) -> bool:
+    """`extents` are those of `Prepared`: one for each array, and a last one for `written`."""
+    if extents[-1] is None:
+        return False
+    pointer = written.data.ptr
+    start, end = pointer + extents[-1][0], pointer + extents[-1][1]
+    for array, extent in zip(arrays, extents):
+        if extent and start - extent[1] < array.data.ptr < end - extent[0]:
+            return True
+    return False
 
 
 def may_overlap(written: np.ndarray, arrays: Sequence[np.ndarray | None], private: bool = False) -> bool:

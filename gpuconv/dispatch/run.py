@@ -1,51 +1,129 @@
-"""The one way in for every public function."""
+"""The one way in for every public function. A warm call is one lookup, one allocation and its launches."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpuconv.arguments.call import Operation, Request, freeze
-from gpuconv.dispatch.on_device import run_on_device
-from gpuconv.dispatch.on_host import run_plainly
-from gpuconv.dispatch.routing import route
-from gpuconv.dispatch.settings import Backend, choose_backend, settings
+from gpuconv.arguments.call import Request, Spec
+from gpuconv.arguments.options import cache_key
+from gpuconv.dispatch.execute import execute
+from gpuconv.dispatch.isolation import isolated
+from gpuconv.dispatch.loading import remembered
+from gpuconv.dispatch.overlap import is_private, may_overlap, overlaps_on_gpu
+from gpuconv.dispatch.prepare import Prepared, prepare
+from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
+from gpuconv.dispatch.weights import narrow_for_upload
+from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.runtime import gpu_status
-from gpuconv.interop.kinds import is_dask_array
+from gpuconv.interop.adapters import adapter, untraced
+from gpuconv.interop.adoption import adopt, adopt_all
+from gpuconv.interop.kinds import is_dask_array, is_foreign
+from gpuconv.interop.streams import in_order
+
+Signatures = tuple[Any, ...]  # for each input and then `out`, None or a `Spec` as a plain tuple, which is quicker
+_AUTO, _GPU = Backend.auto, Backend.gpu
 
 
-class Pinned(tuple[Any, int]):
-    """A first array argument, with the rank that a suffixed name fixes."""
-
-    __slots__ = ()
-
-
-def run(operation: Operation, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any, backend: Any) -> Any:
-    first, rank = arrays[0], None
-    if type(first) is Pinned:
-        first, rank = first
-        arrays = (first, *arrays[1:])
-    request = Request(operation, rank, freeze(options))
-    current = settings.get()
-    chosen = choose_backend(backend, current)
-    runtime, obstacle = gpu_status.found or (None, None)
-    if runtime and not obstacle and chosen is not Backend.cpu and _all_are(runtime.array_type, arrays, out):
-        results = run_on_device(runtime, request, arrays, out, current)
-    elif out is None and chosen is not Backend.gpu and not current.explaining and _all_are(np.ndarray, arrays, out):
-        results = run_plainly(request, arrays)
-    elif any(map(is_dask_array, arrays)):
-        from gpuconv.interop.dask import run_chunked
-
-        return run_chunked(request, arrays, out, chosen, current)
+def run(request: Request) -> Any:
+    if signatures := signatures_of(request):
+        prepared = prepare_cached(request, signatures)
+        results = execute(prepared, request.arrays, () if request.out is None else (request.out,))
+    elif any(map(is_dask_array, request.arrays)):
+        return dask_graph(request).result()
     else:
-        results = route(request, arrays, out, chosen, current)
+        results = untraced(_run_adopted, request.arrays[0])(request)
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _all_are(kind: type, arrays: tuple[Any, ...], out: Any) -> bool:
-    for array in arrays[:2]:
-        if type(array) is not kind:
-            return False
-    for array in (*arrays[2:], out):  # noqa: SIM110  (a generator would cost a microsecond)
-        if array is not None and type(array) is not kind:
-            return False
-    return True
+def signatures_of(request: Request) -> Signatures:
+    """Empty unless all are NumPy or CuPy arrays."""
+    found: list[Any] = []
+    for a in (*request.arrays, request.out):
+        if a is None:
+            found.append(None)
+        elif type(a) is np.ndarray:
+            found.append((a.shape, a.strides, a.dtype, None))
+        elif (status := gpu_status.found) and status.runtime and isinstance(a, status.runtime.array_type):
+            found.append((a.shape, a.strides, a.dtype, (data := a.data).device_id, data.ptr & 15))
+        else:
+            return ()
+    return tuple(found)
+
+
+def prepare_cached(request: Request, signatures: Signatures) -> Prepared:
+    """Picks the backend for a call on NumPy and CuPy arrays, and prepares the call unless one like it has been."""
+    current, gpu, status = settings.get(), signatures[0] and signatures[0][3], None
+    backend = choose_backend(request.backend, current)
+    if backend is _GPU or (gpu is not None and backend is _AUTO):
+        status = gpu_status.found or gpu_status.find()
+        if not status.unavailable:
+            if gpu is None:
+                gpu = gpu_status.runtime().current()
+            if signatures[1] and signatures[1][3] is None and "weight" in request.operation.arrays:
+                narrow_for_upload(request)
+                signatures = signatures_of(request)
+    options = cache_key(request.options)
+    slot = remembered((request.operation.name, options, request.list_weight, signatures, status, gpu, current.tuning))
+    if not slot:
+        slot[:] = [_prepare(request, signatures, status, overlapping=False)]
+    if request.out is None or not _out_overlaps(request, slot[0]):
+        return slot[0]
+    if len(slot) == 1:
+        slot.append(_prepare(request, signatures, status, overlapping=True))
+    return slot[-1]
+
+
+def _prepare(request: Request, signatures: Signatures, status: gpu_status.Status | None, overlapping: bool) -> Prepared:
+    *inputs, out = specs = [signature and Spec(*signature) for signature in signatures]
+    device = None
+    if status and status.runtime and not status.unavailable:
+        gpu = next((spec.gpu for spec in specs if spec and spec.gpu is not None), None)
+        with nullcontext() if gpu is None else status.runtime.using(gpu):
+            device = status.runtime.device()
+    prepared = prepare(request, inputs, out, device, overlapping=overlapping)
+    prepared.fallback = status.unavailable if status else None
+    return prepared
+
+
+def _out_overlaps(request: Request, prepared: Prepared) -> bool:
+    out = request.out
+    if type(out) is not np.ndarray:
+        return prepared.in_place and overlaps_on_gpu(out, request.arrays, prepared.extents)
+    if not out.flags.writeable:
+        raise ValueError("out is read-only; pass a writable array")
+    on_host = [array for array in request.arrays if type(array) is np.ndarray]
+    return prepared.in_place and may_overlap(out, on_host, request.private_out)
+
+
+def _run_adopted(request: Request) -> list[Array]:
+    """Runs on views of another library's arrays, and gives results of the first array's kind."""
+    first, given = request.arrays[0], [] if request.out is None else [request.out]
+    with in_order((*request.operation.arrays, "out"), (*request.arrays, request.out)):
+        adopted = adopt_all(request)
+        adopted.private_out = bool(given) and is_private(request.out)
+        prepared = prepare_cached(adopted, signatures_of(adopted))
+        targets, owner = [adopted.out] * len(given), adapter(first) if is_foreign(first) else None
+        for result in prepared.call.results[len(given) :]:
+            if owner and (made := owner.allocate(result, first)) is not None:
+                given.append(made)
+                targets.append(adopt("out", made))
+        rest = execute(prepared, adopted.arrays, targets)[len(given) :]
+        return given + [owner.give_back(result, first) if owner else result for result in rest]
+
+
+@isolated
+def _run_block(tuning: bool, request: Request) -> Array:
+    with changed(tuning=tuning):
+        return run(request)
+
+
+def dask_graph(request: Request) -> Any:
+    """Its tasks keep the settings of this moment, wherever and whenever they run."""
+    from gpuconv.interop.dask.graph import Graph
+
+    current = settings.get()
+    request = replace(request, backend=choose_backend(request.backend, current))
+    return Graph(request, partial(_run_block, current.tuning))

@@ -19,7 +19,6 @@ class Backend(StrEnum):
 class Settings(NamedTuple):
     backend: Backend | None = None
     tuning: bool = False
-    explaining: bool = False  # describe the call instead of running it
     transient: bool = False  # results are dropped as soon as the next call has been launched
 
 

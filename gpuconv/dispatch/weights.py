@@ -1,20 +1,11 @@
 """List and integer weights, which take no part in choosing a floating result's dtype."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from gpuconv.arguments.call import Request
-from gpuconv.arguments.promotion import is_weak
+from gpuconv.arguments.promotion import check_dtype, is_weak
 from gpuconv.dispatch.isolation import quiet
-from gpuconv.geometry.dtypes import Array, DType, accumulator, is_inexact
-
-
-def noting_lists(request: Request, values: Sequence[Any]) -> Request:
-    """The request, with what adopting a list weight as an array forgets."""
-    listed = "weight" in request.operation.arrays and isinstance(values[1], list | tuple)
-    return request._replace(list_weight=True) if listed else request
+from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 
 
 @quiet
@@ -24,11 +15,9 @@ def _narrowest(weight: np.ndarray, dtype: DType) -> np.ndarray:
     return narrow if narrow is wide or (narrow == wide).all() else wide
 
 
-def for_upload(request: Request, arrays: list[Array]) -> tuple[Request, list[Array]]:
+def narrow_for_upload(request: Request) -> None:
     """A host weight takes the data's dtype if that loses nothing, which lets tuned 16-bit kernels run the call."""
-    if "weight" not in request.operation.arrays:
-        return request, arrays
-    data, weight, *others = arrays
-    if type(weight) is not np.ndarray or not (is_inexact(data.dtype) and is_weak(weight.dtype, request.list_weight)):
-        return request, arrays
-    return request._replace(list_weight=True), [data, _narrowest(weight, np.dtype(data.dtype.type)), *others]
+    data, weight, *others = request.arrays
+    if data is not None and is_inexact(data.dtype) and is_weak(weight.dtype, request.list_weight):
+        check_dtype("weight", weight.dtype)
+        request.arrays, request.list_weight = [data, _narrowest(weight, np.dtype(data.dtype.type)), *others], True

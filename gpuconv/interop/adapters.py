@@ -9,7 +9,10 @@ from gpuconv.interop.kinds import is_tensor
 
 
 def adapter(value: Any) -> ModuleType:
-    """The module whose `gpu_of`, `stream_of`, `share`, `allocate` and `give_back` suit this array."""
+    """The module whose `gpu_of`, `stream_of`, `share` and `allocate` suit this array.
+
+    Where `allocate` gives None, the module has `give_back`, which converts a finished result.
+    """
     if is_tensor(value):
         from gpuconv.interop import tensors
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.arguments.call import Spec
+from gpuconv.arguments.call import Request, Spec
 from gpuconv.arguments.normalisation import is_masked
 from gpuconv.arguments.promotion import check_dtype
 from gpuconv.geometry.dtypes import Array
@@ -94,13 +94,21 @@ def adopt(name: str, value: Any) -> Array:
     return array
 
 
-def adopt_all(names: tuple[str, ...], values: tuple[Any, ...]) -> list[Array | None]:
-    for name, value in zip(names, values):
-        if value is None and name not in ("bias", "residual"):
-            raise TypeError(f"{name} must be an array, not None")
-    return [None if value is None else adopt(name, value) for name, value in zip(names, values)]
+def has_list_weight(request: Request) -> bool:
+    return "weight" in request.operation.arrays and isinstance(request.arrays[1], list | tuple)
+
+
+def adopt_all(request: Request) -> Request:
+    """The same call, on NumPy and CuPy arrays."""
+    operation, out = request.operation, request.out
+    arrays = [None if value is None else adopt(name, value) for name, value in zip(operation.arrays, request.arrays)]
+    if out is not None:
+        if not (isinstance(out, np.ndarray) or on_device(out) or is_foreign(out)):
+            raise TypeError(f"out must be an array to write into, not {type(out).__name__}")
+        out = adopt("out", out)
+    listed = request.list_weight or has_list_weight(request)
+    return Request(operation, arrays, request.options, out, request.backend, listed)
 
 
 def spec(array: Array) -> Spec:
-    dtype = array.dtype
-    return Spec(array.shape, array.strides, dtype if dtype.isnative else dtype.newbyteorder())
+    return Spec(array.shape, array.strides, array.dtype).native

@@ -15,9 +15,9 @@ _CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 def device_for(name: str) -> Runtime:
     """The device that reads GPU memory. There is no falling back without one: NumPy cannot reach the data."""
-    runtime, obstacle = gpu_status.find()
+    runtime, unavailable = gpu_status.find()
     if runtime is None:
-        raise ValueError(f"{name} is on a GPU, which gpuconv reaches through CuPy, but {obstacle}")
+        raise ValueError(f"{name} is on a GPU, which gpuconv reaches through CuPy, but {unavailable}")
     return runtime
 
 

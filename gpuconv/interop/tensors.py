@@ -11,7 +11,7 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.jit import is_tracing  # type: ignore[attr-defined]
-from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from gpuconv.arguments.call import Result
 from gpuconv.geometry.dtypes import Array, DType
@@ -90,12 +90,6 @@ def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = N
         if like.is_cpu:
             raise MemoryError(f"no memory for a {result.dtype} result of shape {result.shape}") from error
         raise
-
-
-def give_back(indices: Array, like: torch.Tensor) -> torch.Tensor:
-    """On a GPU, a copy: PyTorch can neither resize a shared array nor record which streams go on to use it."""
-    tensor = from_dlpack(indices)
-    return tensor if like.is_cpu else tensor.clone()
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:

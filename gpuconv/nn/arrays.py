@@ -13,17 +13,9 @@ from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Shape
-from gpuconv.gpu.runtime import gpu_status
-from gpuconv.gpu.runtime.protocol import Runtime
+from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.interop.adoption import spec
 from gpuconv.interop.kinds import is_dask_array, on_device
-
-
-def runtime() -> Runtime:
-    """For use once an array is known to be on a GPU, or a GPU to be usable."""
-    found = gpu_status.find().runtime
-    assert found is not None
-    return found
 
 
 def temporaries() -> AbstractContextManager[None]:

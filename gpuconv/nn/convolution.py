@@ -7,14 +7,13 @@ from typing import Any, ClassVar, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuconv.api import convolution_checks as describe
 from gpuconv.api.convolution import conv1d, conv2d, conv3d, conv_backward_input, conv_backward_weight
 from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike, integer, integers
 from gpuconv.arguments.windows import sliding_window
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import batched
-from gpuconv.nn.layer import Trace, stand_in
+from gpuconv.nn.layer import Trace, checked
 from gpuconv.nn.weighted import Seed, Weighted
 
 _CONV = {1: conv1d, 2: conv2d, 3: conv3d}
@@ -58,9 +57,8 @@ class _Conv(Weighted):
         return self.stride, self.padding, self.dilation, self.groups
 
     def _trace(self, shape: Shape) -> Trace:
-        arrays = (stand_in(shape), stand_in(self.weight.shape), None, None)
-        options = (*self._window(), self.padding_mode, None, "full", "auto", None)
-        call = describe.conv(f"conv{self._rank}d", self._rank, *arrays, *options)
+        steps = dict(zip(("stride", "padding", "dilation", "groups"), self._window()))
+        call = checked(_CONV[self._rank], (shape, self.weight.shape), padding_mode=self.padding_mode, **steps)
         result = call.results[0].shape
         return Trace(result, prod(result) * prod(self.weight.shape[1:]), call.problem)
 

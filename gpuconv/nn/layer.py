@@ -1,16 +1,17 @@
 """What every layer offers, written once in terms of the single layers that it is made of."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuconv.arguments.call import Spec
+from gpuconv.arguments.call import Call, Spec
 from gpuconv.arguments.layout import expect_shape
 from gpuconv.arguments.normalisation import choice, whole_shape
+from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import Backend
 from gpuconv.geometry.boxes import slowest_first
@@ -34,9 +35,11 @@ class Trace(NamedTuple):
     problem: Problem | None = None  # of a layer that slides a window
 
 
-def stand_in(shape: Shape) -> Spec:
-    """Lets the functions' own checks run on a shape alone."""
-    return Spec(shape, (0,) * len(shape), FLOAT32)
+def checked(function: Callable[..., Array], shapes: Sequence[Shape], **options: Any) -> Call:
+    """Runs a gpuconv function's own checks, for leading arrays of these shapes."""
+    request = request_of(function, *[None] * len(shapes), **options)
+    specs: list[Spec | None] = [Spec(shape, (0,) * len(shape), FLOAT32) for shape in shapes]
+    return request.check(specs + [None] * (len(request.arrays) - len(specs)))
 
 
 class Layer:
@@ -58,7 +61,7 @@ class Layer:
         if stays_put(x):
             self._check_input(x.shape)
             return passes.forward(steps, x)
-        parameters = (array for step in steps for array in step.leaf._own().values())
+        parameters = (array for _, leaf in self._leaves() for array in leaf._own().values())
         return untraced(run_placed, x)(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, parameters)[0]
 
     @isolated
@@ -163,7 +166,7 @@ class Leaf(Layer):
     def _parameter_gradients(self, x: Array, grad: Array) -> dict[str, Array]:
         return {}
 
-    def _fused_with(self, following: "Leaf") -> passes.Forward | None:
+    def _fused_with(self, following: object) -> passes.Forward | None:
         """A function that does the work of this layer and the next in one call, if there is one."""
         return None
 

@@ -5,25 +5,31 @@ Whatever does not reach the caller is a temporary, which a CUDA graph being capt
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from gpuconv.geometry.dtypes import Array
 from gpuconv.nn.arrays import result_reshaped, temporaries
 
-if TYPE_CHECKING:
-    from gpuconv.nn.layer import Leaf
-
 Forward = Callable[[Array], Array]
+
+
+class Differentiable(Protocol):
+    """What the passes need of a single layer."""
+
+    def _forward(self, x: Array) -> Array: ...
+    def _input_gradient(self, x: Array, grad: Array) -> Array: ...
+    def _parameter_gradients(self, x: Array, grad: Array) -> dict[str, Array]: ...
+    def _fused_with(self, following: object) -> Forward | None: ...
 
 
 class Step(NamedTuple):
     prefix: str
-    leaf: "Leaf"
+    leaf: Differentiable
     forward: Forward
-    activation: "Leaf | None" = None  # fused into `forward`; its gradient can be had from its output
+    activation: Differentiable | None = None  # fused into `forward`; its gradient can be had from its output
 
 
-def fused(leaves: Sequence[tuple[str, "Leaf"]]) -> list[Step]:
+def fused(leaves: Sequence[tuple[str, Differentiable]]) -> list[Step]:
     steps: list[Step] = []
     for prefix, leaf in leaves:
         both = steps[-1].leaf._fused_with(leaf) if steps and not steps[-1].activation else None

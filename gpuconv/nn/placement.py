@@ -11,19 +11,19 @@ from gpuconv.arguments.layout import Layout
 from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.runtime import gpu_status
+from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.interop.adapters import adapter
 from gpuconv.interop.adoption import adopt, spec
 from gpuconv.interop.kinds import gpu_of, is_dask_array, is_foreign, is_tensor, on_device
 from gpuconv.interop.streams import in_order
-from gpuconv.nn.arrays import runtime
 
 
 def gpu_is_usable() -> bool:
     """Warns of the fallback if it is not."""
-    obstacle = gpu_status.find().obstacle
-    if obstacle:
-        gpu_status.warn_of_fallback(obstacle)
-    return not obstacle
+    unavailable = gpu_status.find().unavailable
+    if unavailable:
+        gpu_status.warn_of_fallback(unavailable)
+    return not unavailable
 
 
 def moved(array: Array, to_gpu: bool) -> Array:
@@ -34,8 +34,8 @@ def moved(array: Array, to_gpu: bool) -> Array:
 
 def stays_put(x: Any) -> bool:
     """Whether x needs nothing of `run_placed`, which would cost more than the launch of a layer."""
-    found, obstacle = gpu_status.found or (None, None)
-    if found is None or obstacle or not on_device(x):
+    found, unavailable = gpu_status.found or (None, None)
+    if found is None or unavailable or not on_device(x):
         return is_dask_array(x)
     ordinary = x.dtype.isnative and x.data.device_id == found.current()
     return ordinary and choose_backend(None, settings.get()) is not Backend.cpu

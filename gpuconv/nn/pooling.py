@@ -1,44 +1,40 @@
 """Pooling layers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, SupportsIndex
 
 from gpuconv.api import pooling
-from gpuconv.api import pooling_checks as describe
 from gpuconv.arguments.call import Call
 from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike
 from gpuconv.geometry.dtypes import Array
-from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape
 from gpuconv.nn.arrays import batched
-from gpuconv.nn.layer import Leaf, Trace, stand_in
+from gpuconv.nn.layer import Leaf, Trace, checked
 
 
 class _Pool(Leaf):
-    """Its attributes are named after the keywords of its function, and `_shown` has them in `_describe`'s order."""
+    """Its attributes are named after the keywords of its function."""
 
     _rank: ClassVar[int]
     _function: ClassVar[str]
-    _reduction: ClassVar[Reduction] = Reduction.avg
-    _describe: ClassVar[Callable[..., Call]] = staticmethod(describe.pool)
 
     def __init__(self, **options: Any) -> None:
         vars(self).update(options)
         # Finds a bad argument now rather than at the first call. An average puts no demands on the size.
-        self._call(Reduction.avg, (min(2 ** (48 // self._rank), LARGEST),) * self._rank, False)
+        self._call(self._function.replace("max", "avg"), (min(2 ** (48 // self._rank), LARGEST),) * self._rank, False)
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._shown}
 
-    def _call(self, reduction: Reduction, shape: Shape, channels_last: bool | None) -> Call:
-        name, options = f"{self._function}{self._rank}d", self._options().values()
-        return type(self)._describe(reduction, name, self._rank, stand_in(shape), channels_last, False, *options)
+    def _call(self, function: str, shape: Shape, channels_last: bool | None) -> Call:
+        ranked = getattr(pooling, f"{function}{self._rank}d")
+        return checked(ranked, [shape], **self._options(), channels_last=channels_last)
 
     def _refuse_ambiguous(self, shape: Shape) -> None:
-        self._call(self._reduction, shape, None)
+        self._call(self._function, shape, None)
 
     def _trace(self, shape: Shape) -> Trace:
-        call = self._call(self._reduction, shape, False)
+        call = self._call(self._function, shape, False)
         return Trace(call.results[0].shape, 0, call.problem)
 
     def _forward(self, x: Array) -> Array:
@@ -53,7 +49,6 @@ class _Pool(Leaf):
 
 class _MaxPool(_Pool):
     _function = "max_pool"
-    _reduction = Reduction.max
     _shown: ClassVar[Mapping[str, Any]] = {
         "kernel_size": ...,
         "stride": None,
@@ -110,7 +105,6 @@ class _AvgPool(_Pool):
 
 class _AdaptiveAvgPool(_Pool):
     _function = "adaptive_avg_pool"
-    _describe = staticmethod(describe.adaptive_pool)
     _shown: ClassVar[Mapping[str, Any]] = {"output_size": ...}
 
     def __init__(self, output_size: SupportsIndex | Sequence[SupportsIndex | None]) -> None:

@@ -37,7 +37,7 @@ class Weighted(Leaf):
     def _forward(self, x: Array, activation: str | None = None) -> Array:
         raise NotImplementedError
 
-    def _fused_with(self, following: Leaf) -> passes.Forward | None:
+    def _fused_with(self, following: object) -> passes.Forward | None:
         return partial(self._forward, activation="relu") if type(following) is ReLU else None
 
     def _gradients(self, weight_gradient: Array, grad: Array) -> dict[str, Array]:

@@ -8,9 +8,12 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 import gpuconv
-from gpuconv.arguments.call import Spec
+from gpuconv.arguments.call import Request, Spec
 from gpuconv.arguments.layout import Layout, find_layout
+from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.isolation import isolated
+from gpuconv.dispatch.prepare import prepare
+from gpuconv.dispatch.run import run
 from gpuconv.dispatch.settings import changed, settings
 from gpuconv.geometry.window import Shape
 from gpuconv.interop.tensors import allocate, numpy_dtype
@@ -87,19 +90,20 @@ def define(
     names = [parameter.split()[1] for parameter in parameters.split(",")]
     tensors = [parameter.split()[1] for parameter in parameters.split(",") if "Tensor" in parameter]
 
-    def kernel(*values: Any) -> Any:
+    def request(*values: Any) -> Request:
         given = keywords(dict(zip(names, values))) | ({"return_indices": True} if with_indices else {})
-        function = getattr(gpuconv, f"{name}{given.pop('rank')}d" if "rank" in given else name)
-        return function(**given)
+        return request_of(getattr(gpuconv, f"{name}{given.pop('rank')}d" if "rank" in given else name), **given)
+
+    def kernel(*values: Any) -> Any:
+        return run(request(*values))
 
     def fake(*values: Any) -> Any:
         # One meta tensor sends a call here, where nothing would fill a result on a real device.
         if not values[0].is_meta and any(isinstance(value, Tensor) and value.is_meta for value in values):
             raise ValueError(f"{names[0]} is on '{values[0].device}', but another argument is on 'meta'; load it first")
-        results, symbolic = kernel(*_example(values)), shape(Arguments(dict(zip(names, values))))
-        if with_indices:
-            return tuple(allocate(result, values[0], symbolic) for result in results)
-        return allocate(results, values[0], symbolic)
+        example, symbolic = request(*_example(values)), shape(Arguments(dict(zip(names, values))))
+        results = [allocate(result, values[0], symbolic) for result in prepare(example, example.arrays).call.results]
+        return tuple(results) if with_indices else results[0]
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         values = dict(zip(names, inputs), result=output)

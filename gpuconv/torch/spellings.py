@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
+import gpuconv
 from gpuconv.arguments.normalisation import flag, integer, integers
 from gpuconv.arguments.windows import padding_pairs
 
@@ -19,6 +20,7 @@ STEPS = "int[] stride, int[] padding, str? named_padding, int[] dilation"
 def with_rank(function: Callable[Concatenate[int, Parameters], Returned], rank: int) -> Callable[Parameters, Returned]:
     pinned: Any = partial(function, rank)
     pinned.__name__, pinned.__doc__ = f"{function.__name__}{rank}d", function.__doc__
+    pinned.request = getattr(gpuconv, pinned.__name__).request
     return pinned
 
 

@@ -1,7 +1,6 @@
 """Makes a call with awkward arrays or an unlikely plan, which must change nothing in its answer."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 import gpuconv
 from tests.api.common import as_tuple, by_name
 from tests.cpu.problems import disguised, pick
-from tests.support.planning import candidates_of
 from tests.support.targets import Gpu, Host
 
 _ACTIVATIONS = ("x", "grad", "residual", "indices")
@@ -25,7 +23,7 @@ class AnyPlan:
     def call(self, function, *args, **kwargs):
         if not self.target.runtime:
             return self.target.call(function, *args, **kwargs)
-        plans = candidates_of(partial(self.target.call, function, *args, **kwargs))
+        plans = self.target.candidates(function, *args, **kwargs)
         rng = np.random.default_rng([self.seed, 3])
         schedules = [sorted({launch.kernel.name for launch in plan.launches}) for plan in plans]
         schedule = pick(rng, [names for names, _ in groupby(sorted(schedules))])

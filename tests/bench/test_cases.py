@@ -40,9 +40,9 @@ def test_work_and_bytes_of_a_fused_layer():
 
 @pytest.mark.parametrize("case", ONE_PER_FAMILY, ids=lambda case: case.key)
 def test_a_case_is_planned_in_its_shapes_dtype_and_layout(case):
-    before = gpu_status.found
-    _, tensors, plans = plan_case(case)
-    assert plans
+    before, prepared = gpu_status.found, plan_case(case)
+    tensors = prepared.tensors
+    assert prepared.plans
     assert gpu_status.found is before
     assert {role: tensor.shape for role, tensor in tensors.items()} == case.shapes
     assert {tensor.dtype for tensor in tensors.values()} == {np.dtype(case.dtype)}
@@ -56,7 +56,7 @@ def test_a_channels_last_global_gradient_is_written_channels_last():
     assert (result.shape, result.strides[1]) == (small.layer.x, result.itemsize)
 
 
-def test_the_overhead_table_has_a_time_for_each_family(capsys):
+def test_the_overhead_table_has_a_time_for_each_family(capsys, cupy):
     overhead(["--no-compile"])
     cells = {line.split("|")[1].strip(): line.split("|")[3] for line in capsys.readouterr().out.splitlines()}
     assert all(float(cells[case.key].replace(",", "")) > 0 for case in ONE_PER_FAMILY)

@@ -13,9 +13,8 @@ from bench.hardware_check import hopper, probes, stages, tiny_plans
 from bench.hardware_check.runner import ROOT, Check, Job, Stage, run_stages
 from bench.outcomes import record_all
 from workloads.cases import FAMILIES, GPU_CASES
-from workloads.null_device import H100
 from workloads.nvrtc import compile_text
-from workloads.planning import plan_case
+from workloads.planning import H100, plan_case
 
 
 def python(name, code):

@@ -13,11 +13,11 @@ from tests.support.planning import plans
 START = """
 import copy, ctypes, pickle, threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 import cupy, gpuconv, numpy as np
 from gpuconv import nn
 
-def two_kernels(x):
-    return gpuconv.conv(x, np.ones((8, 8, 3), np.float32), algorithm="im2col", backend="gpu")
+two_kernels = partial(gpuconv.conv, weight=np.ones((8, 8, 3), np.float32), algorithm="im2col", backend="gpu")
 """
 AFTER_THE_MAIN_THREAD = """
 def call():

@@ -102,12 +102,12 @@ def test_nvrtc_12_is_loaded_first_where_13_would_not_do(cupy, installation, monk
     assert [Path(path).name for path in loaded if Path(path).exists()] == ["libnvrtc.so.12"] * loads
 
 
-def test_missing_headers_are_an_obstacle(installation, monkeypatch):
+def test_missing_headers_makes_the_gpu_unavailable(installation, monkeypatch):
     monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: None)
     assert_falls_back("no CUDA headers.*cuda12 or cuda13 extra")
 
 
-def test_an_nvrtc_that_loads_but_cannot_compile_is_an_obstacle(cupy, installation, monkeypatch):
+def test_an_nvrtc_that_loads_but_cannot_compile_makes_the_gpu_unavailable(cupy, installation, monkeypatch):
     def refuse(program, options):
         raise cupy.cuda.nvrtc.NVRTCError(7)
 

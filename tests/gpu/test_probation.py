@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import gpuconv
-from gpuconv.dispatch import on_device
-from gpuconv.gpu import tensor_map
+from gpuconv.dispatch import loading
+from gpuconv.gpu import planner, tensor_map
 from gpuconv.gpu.hopper.miniature import miniature
 from gpuconv.gpu.runtime import cupy_runtime, probation
 from gpuconv.gpu.runtime.probation import Probation
@@ -38,7 +38,7 @@ def names(gpu):
 def new_process(cupy, monkeypatch):
     """Hopper's GPU, with nothing checked yet."""
     gpu = Gpu().on(H100)
-    monkeypatch.setattr(on_device, "_probation", Probation(on_device._prepare.cache_clear))
+    monkeypatch.setattr(loading, "probation", Probation(loading.remembered.cache_clear))
     with installed(gpu.runtime), gpu.runtime.using(gpu.index):
         yield gpu
 
@@ -46,12 +46,12 @@ def new_process(cupy, monkeypatch):
 @pytest.fixture
 def gpu(new_process, monkeypatch):
     """One on which even a tiny layer prefers Hopper's kernels."""
-    candidates = on_device.planner.candidates
+    candidates = planner.candidates
 
     def hopper_first(*problem):
         return sorted(candidates(*problem), key=lambda plan: not plan.launches[-1].maps)
 
-    monkeypatch.setattr(on_device.planner, "candidates", hopper_first)
+    monkeypatch.setattr(planner, "candidates", hopper_first)
     return new_process
 
 
@@ -136,7 +136,7 @@ def test_a_call_first_met_in_a_capture_keeps_its_other_plan(gpu):
     captured = names(gpu)
     assert HOPPER not in captured
     assert convolve(gpu, batch=1)[-1] == HOPPER
-    on_device._prepare.cache_clear()
+    loading.remembered.cache_clear()
     assert convolve(gpu) == captured
 
 

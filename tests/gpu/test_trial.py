@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 import gpuconv
 from gpuconv.gpu import planner
 from gpuconv.gpu.runtime.trial import Trial, agree
-from workloads.planning import plan_call
+from workloads.planning import MetaArray, plan_call
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64, np.complex64, np.int64, np.bool_])
@@ -42,7 +42,8 @@ def test_only_a_last_rounding_may_differ(gpu, found, expected, agrees):
 def test_a_plan_that_misses_the_end_of_a_large_result_is_caught_on_the_gpu(gpu, monkeypatch):
     card, moved = gpu.runtime.device(), []
     shape = (1, 4, 2**18)
-    problem, tensors, plans = plan_call(lambda make: gpuconv.avg_pool1d(make(shape, np.dtype("f4")), 2), card)
+    prepared = plan_call(gpuconv.avg_pool1d, MetaArray.empty(shape, np.dtype("f4")), 2, device=card)
+    problem, tensors, plans = prepared.call.problem, prepared.tensors, prepared.plans
 
     def watched(move):
         return lambda array: moved.append(array.nbytes) or move(array)

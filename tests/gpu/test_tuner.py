@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.dispatch import on_device
+from gpuconv.dispatch import loading
 from gpuconv.gpu import planner
 from gpuconv.gpu.runtime import tuner
 from tests.support.cards import A100
@@ -40,7 +40,7 @@ def rigged(gpu, monkeypatch):
 
 def last_kernel(target):
     """Of the call, as in a new process."""
-    on_device._prepare.cache_clear()
+    loading.remembered.cache_clear()
     np.testing.assert_array_equal(CASE.run(target), CASE.expected())
     return target.launched[-1].name
 

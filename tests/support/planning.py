@@ -9,72 +9,44 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuconv.dispatch import on_device
-from gpuconv.geometry.boxes import dense_strides
+from gpuconv.dispatch.loading import remembered
 from gpuconv.gpu import planner
 from gpuconv.gpu.runtime import gpu_status
 from tests.support.cards import H100
-from workloads.null_device import Memory, NullArray, NullRuntime
+from workloads.planning import MetaArray, plan_call
 
 
 def meta_array(shape, dtype, channels_last=False):
-    """A device array without memory. `shape` is (N, C, *spatial) either way; `channels_last` changes the strides."""
+    """A GPU array without memory. `shape` is (N, C, *spatial) either way; `channels_last` changes the strides."""
     shape, dtype = tuple(shape), np.dtype(dtype)
-    order = (0, *range(2, len(shape)), 1) if channels_last else range(len(shape))
-    return NullArray(shape, dense_strides(shape, order, dtype.itemsize), dtype, Memory(0, 0))
+    if not channels_last:
+        return MetaArray.empty(shape, dtype)
+    last = len(shape) - 1
+    return MetaArray.empty((shape[0], *shape[2:], shape[1]), dtype).transpose(0, last, *range(1, last))
 
 
-class _PhantomDevice(NullRuntime):
-    def upload(self, array):
-        return meta_array(array.shape, array.dtype)
-
-    def copy(self, destination, source):
-        """There is nothing to copy."""
-
-
-class _Planned(BaseException):
-    """Stops a call once its candidates are known."""
-
-
-def installed(device):
-    """A context in which `device` is the GPU that gpuconv has found."""
-    return patch.object(gpu_status, "found", gpu_status.Status(device, None))
+def installed(runtime):
+    """A context in which `runtime` has the GPU that gpuconv has found."""
+    return patch.object(gpu_status, "found", gpu_status.Status(runtime, None))
 
 
 @contextmanager
 def planning_with(candidates):
-    """Replaces `planner.candidates`. No plan chosen before or inside the block outlives its edges."""
-    on_device._prepare.cache_clear()
+    """Plants faulty plans in place of `planner.candidates`. No choice outlives the edges of the block."""
+    remembered.cache_clear()
     try:
         with patch.object(planner, "candidates", candidates):
             yield
     finally:
-        on_device._prepare.cache_clear()
-
-
-def candidates_of(call):
-    """The candidates for the first problem that `call()` plans. An empty result has none."""
-    candidates = planner.candidates
-
-    def stop(*args):
-        raise _Planned(candidates(*args))
-
-    try:
-        with planning_with(stop):
-            call()
-    except _Planned as planned:
-        return planned.args[0]
-    return []
+        remembered.cache_clear()
 
 
 def plans(function, *args, card=H100, **kwargs):
-    """Every candidate, best estimate first. The arrays may be phantoms or NumPy arrays."""
+    """Every candidate, best estimate first. The arrays may be meta arrays or NumPy arrays."""
 
-    def as_phantom(value):
+    def meta(value):
         if not isinstance(value, np.ndarray):
             return value
-        return NullArray(value.shape, value.strides, value.dtype, Memory(value.ctypes.data, 0))
+        return MetaArray(value.shape, value.strides, value.dtype, 0, value.ctypes.data & 15)
 
-    kwargs = {"backend": "gpu", **{name: as_phantom(value) for name, value in kwargs.items()}}
-    with installed(_PhantomDevice(card)):
-        return candidates_of(lambda: function(*map(as_phantom, args), **kwargs))
+    return plan_call(function, *map(meta, args), device=card, **{k: meta(v) for k, v in kwargs.items()}).plans

@@ -54,8 +54,6 @@ class PretendTorch:
         monkeypatch.setattr(torch, "empty_permuted", self._empty_permuted)
         monkeypatch.setattr(torch, "empty", self._empty(torch.empty))
         monkeypatch.setattr(tensors, "to_dlpack", lambda tensor: _view(tensor).__dlpack__(stream=-1))
-        monkeypatch.setattr(tensors, "from_dlpack", _wrap)
-        monkeypatch.setattr(_Tensor, "clone", lambda tensor: self._computed(cupy.copy, tensor))
         monkeypatch.setattr(_Tensor, "resolve_conj", lambda t: self._computed(cupy.conj, t) if t.is_conj() else t)
 
     @contextmanager

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from gpuconv.dispatch import on_device
+from gpuconv.dispatch import loading
 from gpuconv.gpu.runtime import source
 
 
@@ -32,7 +32,7 @@ def edited(name: str, old: str, new: str):
 
     def forget():
         cupy_runtime._compile.cache_clear()
-        on_device._prepare.cache_clear()
+        loading.remembered.cache_clear()
 
     forget()
     try:

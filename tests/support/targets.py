@@ -13,20 +13,39 @@ gives another.
 """
 
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
+from gpuconv.dispatch.execute import execute
+from gpuconv.dispatch.explain import request_of
+from gpuconv.dispatch.loading import load_plan
+from gpuconv.dispatch.run import prepare_cached, signatures_of
 from gpuconv.gpu.runtime.probation import Probation
+from gpuconv.interop.adoption import adopt_all
 from tests import virtual_gpu
 from tests.support.mirrors import download, mirrors, poisoned_allocation
-from tests.support.planning import candidates_of, installed, planning_with
+from tests.support.planning import installed
 
 
 def _is_plain_array(value):
     return isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value) and value.dtype.kind not in "OSU"
+
+
+def _prepared(function, *args, **kwargs):
+    """The call on NumPy and CuPy arrays, and a `Prepared` of its own."""
+    request = adopt_all(request_of(function, *args, **kwargs))
+    return request, replace(prepare_cached(request, signatures_of(request)))
+
+
+def _execute_plan(plan, function, *args, **kwargs):
+    request, prepared = _prepared(function, *args, **kwargs)
+    prepared.launch = load_plan(prepared.call, plan)
+    results = execute(prepared, request.arrays, [] if request.out is None else [request.out])
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 class Host:
@@ -152,10 +171,12 @@ class Gpu:
 
         return tuple(map(fetch, results)) if isinstance(results, tuple) else fetch(results)
 
-    def _call_with_plan(self, plan, function, args, kwargs):
-        with planning_with(lambda *problem: [plan]):
-            result = self.call(function, *args, **kwargs)
-        self._last_call = partial(self._call_with_plan, plan, function, args, kwargs)
+    def candidates(self, function, *args, **kwargs):
+        """The plans of a call on this GPU, best estimate first. An empty result has none."""
+        return self.call(lambda *args, **kwargs: _prepared(function, *args, **kwargs)[1].plans, *args, **kwargs)
+
+    def call_with_plan(self, plan, function, *args, **kwargs):
+        result = self.call(partial(_execute_plan, plan, function), *args, **kwargs)
         assert self.launched == [launch.kernel for launch in plan.launches], plan.label
         return result
 
@@ -163,10 +184,10 @@ class Gpu:
         """Yields (plan, result) for each candidate that `where` accepts, which may be none."""
         out = kwargs.get("out")
         before = None if out is None else out.copy()
-        for plan in filter(where, candidates_of(partial(self.call, function, *args, **kwargs))):
+        for plan in filter(where, self.candidates(function, *args, **kwargs)):
             if out is not None:
                 out[...] = before
-            yield plan, self._call_with_plan(plan, function, args, kwargs)
+            yield plan, self.call_with_plan(plan, function, *args, **kwargs)
 
     @property
     def counters(self):

@@ -47,7 +47,7 @@ def _load_nvrtc_12() -> None:
                 return
 
 
-def _driver_obstacle() -> str | None:
+def _driver_fault() -> str | None:
     try:
         if not cupy.cuda.runtime.getDeviceCount():
             return "no NVIDIA GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -61,7 +61,7 @@ def _driver_obstacle() -> str | None:
     return None
 
 
-def _card_obstacle(device: Device) -> str | None:
+def _device_fault(device: Device) -> str | None:
     version, driver = device.nvrtc[0], _major(cupy.cuda.runtime.driverGetVersion())
     supported = cupy.cuda.nvrtc.getSupportedArchs()
     which = f"{device.name} is sm_{device.arch}"
@@ -79,12 +79,12 @@ def _card_obstacle(device: Device) -> str | None:
     return None
 
 
-def _compiler_obstacle(cards: list[Device]) -> str | None:
+def _compiler_fault(cards: list[Device]) -> str | None:
     from cuda.pathfinder import find_nvidia_header_directory  # CuPy 13 does not install it
 
-    obstacles = list(map(_card_obstacle, cards))
-    if all(obstacles):
-        return obstacles[0]
+    faults = list(map(_device_fault, cards))
+    if all(faults):
+        return faults[0]
     if find_nvidia_header_directory("cudart") is None:
         return "CuPy finds no CUDA headers, without which it compiles nothing; install gpuconv's cuda12 or cuda13 extra"
     program = cupy.cuda.nvrtc.createProgram("", "empty.cu", [], [])
@@ -95,16 +95,16 @@ def _compiler_obstacle(cards: list[Device]) -> str | None:
     return None
 
 
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     """Why no kernel can run, and the fix; None if they can."""
     if NumpyVersion(cupy.__version__) < "14.1.0":
         return OUTDATED.format(cupy.__version__)
-    if found := _driver_obstacle():
+    if found := _driver_fault():
         return found
     try:
         if _needs_cuda_12():
             _load_nvrtc_12()
-        return _compiler_obstacle(list(map(device_of, range(cupy.cuda.runtime.getDeviceCount()))))
+        return _compiler_fault(list(map(device_of, range(cupy.cuda.runtime.getDeviceCount()))))
     except (RuntimeError, OSError, ImportError) as error:
         cause = str(error).partition("\n")[0]
         return f"CuPy cannot run NVRTC, the CUDA compiler ({cause}); install gpuconv's cuda12 or cuda13 extra"

@@ -1,5 +1,6 @@
 """Builds the lazy result from Dask's rechunking, overlap and map_blocks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -12,15 +13,11 @@ from dask.array.utils import meta_from_array
 from dask.utils import parse_bytes
 
 from gpuconv.arguments.call import Call, Request, Result, Spec
-from gpuconv.arguments.promotion import is_weak
-from gpuconv.dispatch.explain import Explanation, explain
-from gpuconv.dispatch.settings import Backend, Settings
-from gpuconv.dispatch.weights import noting_lists
-from gpuconv.geometry.dtypes import Array, is_inexact
+from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Conv, Pool
 from gpuconv.geometry.window import Axis, Padding, ceil_div
-from gpuconv.interop.adoption import adopt, adopt_all, spec
-from gpuconv.interop.dask.block import BlockCall
+from gpuconv.interop.adoption import adopt, adopt_all, has_list_weight
+from gpuconv.interop.dask.block import BlockCall, Runner
 from gpuconv.interop.dask.cuts import Cuts, cut_channels, cut_space, split
 from gpuconv.interop.kinds import is_dask_array
 
@@ -32,22 +29,22 @@ def _lazy(name: str, value: Any, sample: Array) -> Array:
     return None if value is None else da.from_array(sample, -1, name=False, asarray=False)
 
 
-def _checked(request: Request, values: tuple[Any, ...], out: Any) -> tuple[Call, list[Array]]:
+def _checked(request: Request) -> tuple[Call, list[Array]]:
     """The call, and its arguments as Dask arrays."""
-    names = request.operation.arrays
-    if request.operation.name not in ("conv", "max_pool", "avg_pool"):
+    (function, rank, names, _), values = request.operation, request.arrays
+    if function.removesuffix(f"{rank}d") not in ("conv", "max_pool", "avg_pool"):
         raise TypeError(
-            f"{request.name} does not take Dask arrays, as conv, max_pool and avg_pool do; call .compute() first"
+            f"{function} does not take Dask arrays, as conv, max_pool and avg_pool do; call .compute() first"
         )
-    if out is not None:
+    if request.out is not None:
         raise TypeError("out cannot be used with Dask arrays, whose result is lazy; write it with dask.array.store")
     for name, value in zip(names, values):
         if is_dask_array(value) and np.isnan(value.shape).any():
             raise ValueError(f"{name} has unknown chunk sizes, shape {value.shape}; call {name}.compute_chunk_sizes()")
-    samples = adopt_all(names, tuple(meta_from_array(value) if is_dask_array(value) else value for value in values))
-    arrays = list(map(_lazy, names, values, samples))
-    specs = [None if a is None else Spec(a.shape, (0,) * a.ndim, spec(s).dtype) for a, s in zip(arrays, samples)]
-    call = request.describe(tuple(specs))
+    metas = [meta_from_array(value) if is_dask_array(value) else value for value in values]
+    samples = adopt_all(replace(request, arrays=metas))
+    arrays = list(map(_lazy, names, values, samples.arrays))
+    call = samples.check([None if a is None else Spec(a.shape, (0,) * a.ndim, a.dtype) for a in arrays])
     if len(call.results) > 1:
         raise ValueError("return_indices=True cannot be used with Dask arrays; call .compute() first")
     return call, arrays
@@ -96,43 +93,47 @@ def _cut(x: Array, result: Result, problem: Conv | Pool) -> tuple[Array, Conv | 
     return x, replace(problem, window=tuple(window)), [cuts.get(i, Cuts(c, c)) for i, c in enumerate(x.chunks)]
 
 
-def _explanation(task: BlockCall, cuts: list[Cuts], arrays: list[Array]) -> Explanation:
-    """Explains the first block's call, on arrays that are never read."""
-    blocks = [
-        None if array is None else np.empty_like(meta_from_array(array), shape=[chunks[0] for chunks in array.chunks])
-        for array in arrays
-    ]
-    corner = {"array-location": [(0, cut.outputs[0]) for cut in cuts], "chunk-location": (0,) * len(cuts)}
-    return Explanation(
-        f"{task.function}: lazy, on {arrays[0].npartitions} Dask blocks of at most {arrays[0].chunksize} cells, "
-        f"which includes halos of {[cut.halo for cut in cuts]}\nthe first block, if it ran in this process:\n"
-        + explain(task, *blocks, block_info={0: corner, None: corner})
-    )
+class Graph:
+    """A call on Dask arrays, cut into blocks. Each block is a request of its own, which `run` carries out."""
 
+    def __init__(self, request: Request, run: Runner) -> None:
+        call, (x, *others) = _checked(request)
+        (result,) = call.results
+        assert isinstance(call.problem, Conv | Pool)
+        self._name, self._shape = request.operation.name, result.shape
+        self._meta = meta_from_array(x, dtype=result.dtype)
+        if not all(result.shape):
+            return
+        x, problem, self._cuts = _cut(x, result, call.problem)
+        self._chunks, halos = tuple(cut.outputs for cut in self._cuts), [cut.halo for cut in self._cuts]
+        x = x.rechunk(tuple(cut.inputs for cut in self._cuts))
+        self._arrays = [da.overlap.overlap(x, dict(enumerate(halos)), "none", allow_rechunk=False)]
+        if others:
+            *shared, residual = others
+            # As one flat chunk each, the weight and the bias are in the graph once and broadcast to every block.
+            self._arrays += [None if array is None else array.rechunk(-1).ravel() for array in shared]
+            self._arrays.append(None if residual is None else residual.rechunk(self._chunks))
+        widths = result.operand.arrange(tuple(map(sum, halos)), 0)[2:]
+        self._task = BlockCall(
+            run, request.operation, problem, result.operand, widths, request.backend, has_list_weight(request)
+        )
 
-def run_chunked(request: Request, values: tuple[Any, ...], out: Any, backend: Backend, settings: Settings) -> Array:
-    request = noting_lists(request, values)
-    call, (x, *others) = _checked(request, values, out)
-    (result,) = call.results
-    assert isinstance(call.problem, Conv | Pool)
-    meta = meta_from_array(x, dtype=result.dtype)
-    if not all(result.shape):
-        if settings.explaining:
-            raise Explanation(f"{request.name}: lazy, with nothing to compute")
-        return da.from_array(np.empty_like(meta, shape=result.shape), -1, name=False, asarray=False)
+    def result(self) -> Array:
+        if not all(self._shape):
+            return da.from_array(np.empty_like(self._meta, shape=self._shape), -1, name=False, asarray=False)
+        return da.map_blocks(self._task, *self._arrays, chunks=self._chunks, dtype=self._meta.dtype, meta=self._meta)
 
-    x, problem, cuts = _cut(x, result, call.problem)
-    x = x.rechunk(tuple(cut.inputs for cut in cuts))
-    arrays = [da.overlap.overlap(x, dict(enumerate(cut.halo for cut in cuts)), "none", allow_rechunk=False)]
-    chunks = tuple(cut.outputs for cut in cuts)
-    if others:
-        *shared, residual = others
-        # As one flat chunk each, the weight and the bias are in the graph once and broadcast to every block.
-        arrays += [None if array is None else array.rechunk(-1).ravel() for array in shared]
-        arrays.append(None if residual is None else residual.rechunk(chunks))
-    halos = result.operand.arrange(tuple(sum(cut.halo) for cut in cuts), 0)[2:]
-    list_weight = request.list_weight and is_inexact(x.dtype) and is_weak(others[0].dtype, True)
-    task = BlockCall(request.name, problem, result.operand, halos, backend, settings.tuning, list_weight)
-    if settings.explaining:
-        raise _explanation(task, cuts, arrays)
-    return da.map_blocks(task, *arrays, chunks=chunks, dtype=result.dtype, meta=meta)
+    def explain(self, explain_block: Callable[[Request], str]) -> str:
+        """The blocks, and the first one's call on arrays that are never read."""
+        if not all(self._shape):
+            return f"{self._name}: lazy, with nothing to compute"
+        blocks = [
+            None if array is None else np.empty_like(meta_from_array(array), shape=[c[0] for c in array.chunks])
+            for array in self._arrays
+        ]
+        x, cuts = self._arrays[0], self._cuts
+        corner = {"array-location": [(0, cut.outputs[0]) for cut in cuts], "chunk-location": (0,) * len(cuts)}
+        return (
+            f"{self._name}: lazy, on {x.npartitions} Dask blocks of at most {x.chunksize} cells, "
+            f"which includes halos of {[cut.halo for cut in cuts]}\nthe first block, if it ran in this process:\n"
+        ) + explain_block(self._task.request({0: corner, None: corner}, *blocks))

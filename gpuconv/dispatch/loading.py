@@ -1,0 +1,80 @@
+"""Chooses among a prepared call's plans, and makes the function that launches it."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from gpuconv import cpu
+from gpuconv.arguments.call import Call
+from gpuconv.arguments.checks import check_indices
+from gpuconv.cpu.blocks import Method
+from gpuconv.dispatch.isolation import quiet
+from gpuconv.dispatch.prepare import Prepared
+from gpuconv.dispatch.settings import settings
+from gpuconv.geometry.dtypes import Array
+from gpuconv.geometry.problems import Unpool
+from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.runtime import gpu_status, tuner
+from gpuconv.gpu.runtime.probation import Probation
+from gpuconv.gpu.runtime.program import Program
+
+Launcher = Callable[..., None]  # of the inputs and then the results
+
+
+@lru_cache(maxsize=1024)
+def remembered(key: Hashable) -> list[Prepared]:
+    """Holds the call that has this key, once it has been prepared."""
+    return []
+
+
+probation = Probation(on_drop=remembered.cache_clear)
+
+
+def choose_plan(prepared: Prepared, *, checking: bool) -> Plan:
+    """The best estimate, or under `autotune` the fastest. Without `checking`, probation runs no kernel."""
+    runtime, call, tensors = gpu_status.runtime(), prepared.call, prepared.tensors
+    if not prepared.plans:
+        return Plan("nothing to compute", ())
+    key = call.problem, *tensors.values()
+    plans = (plan for plan in prepared.plans if probation.admits(runtime, key, plan, checking=checking))
+    written = [result.operand.role for result in call.results]
+    return tuner.fastest(runtime, call.problem, tensors, written, plans) if settings.get().tuning else next(plans)
+
+
+def load_plan(call: Call, plan: Plan) -> Launcher:
+    """Compiles the plan's kernels for the current GPU."""
+    runtime, problem = gpu_status.runtime(), call.problem
+    operands = [*call.inputs, *(result.operand for result in call.results)]
+    program = Program(runtime, plan, [operand and operand.role for operand in operands])
+    if not (isinstance(problem, Unpool) and plan.launches):
+        return program
+
+    def unpool(values: Array, indices: Array, result: Array) -> None:
+        check_indices(problem, runtime.extremes(indices))
+        program(values, indices, result)
+
+    return unpool
+
+
+@quiet
+def _on_numpy(call: Call, method: Method, *arrays: np.ndarray | None) -> None:
+    views = {}
+    for operand, array in zip((*call.inputs, *[result.operand for result in call.results]), arrays):
+        if operand and array is not None:
+            views[operand.role] = operand.view(array)
+    if type(call.problem) is Unpool:
+        check_indices(call.problem, (int(views["indices"].min()), int(views["indices"].max())))
+    method.run(views)
+
+
+def load(prepared: Prepared) -> Launcher:
+    call = prepared.call
+    if not all(call.results[0].shape):
+        prepared.launch = lambda *arrays: None
+    elif prepared.device is None:
+        prepared.launch = partial(_on_numpy, call, cpu.choose(call.problem))
+    else:
+        prepared.launch = load_plan(call, choose_plan(prepared, checking=True))
+        vars(prepared).pop("plans", None)  # the cache need not hold every candidate
+    return prepared.launch
