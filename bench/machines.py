@@ -72,12 +72,12 @@ class Gpu:
     pause = 0.0
 
     def __init__(self) -> None:
-        device, unavailable = gpu_status.find()
-        if unavailable or not device:
+        runtime, unavailable = gpu_status.find()
+        if unavailable or not runtime:
             raise SystemExit(f"cannot benchmark on the GPU: {unavailable}")
         import cupy
 
-        self._cupy, self.runtime = cupy, device
+        self._cupy, self.runtime = cupy, runtime
         # Unlike the default stream, it can be captured.
         self.stream = cupy.cuda.Stream(non_blocking=True)
 
@@ -85,10 +85,10 @@ class Gpu:
         return self.stream
 
     def describe(self) -> dict[str, Any]:
-        card = self.runtime.device()
-        nvrtc = ".".join(map(str, card.nvrtc))
+        device = self.runtime.device()
+        nvrtc = ".".join(map(str, device.nvrtc))
         versions = {"cupy": self._cupy.__version__, "nvrtc": nvrtc, "cudnn": torch.backends.cudnn.version()}
-        return {"hardware": card.name, "versions": _versions() | versions}
+        return {"hardware": device.name, "versions": _versions() | versions}
 
     def share(self, tensor: torch.Tensor) -> Array:
         return self.runtime.upload(tensor.numpy())

@@ -45,7 +45,7 @@ def _candidates(case: Case, setup: LayerSetup, race: Race, machine: Gpu) -> Reco
         for plan in found.plans
     ]
     faults = [f"plan {plan['label']!r}: {plan['left_out']}" for plan in timed if "left_out" in plan]
-    return {"card": found.device, "candidates": timed} | ({"failure": "; ".join(faults)} if faults else {})
+    return {"device": found.device, "candidates": timed} | ({"failure": "; ".join(faults)} if faults else {})
 
 
 def _measure(case: Case | NetworkCase, machine: Machine, options: Options) -> Record:

@@ -1,23 +1,22 @@
 """Every PTX wrapper does what the manual says."""
 
-import json
 import re
 
 import pytest
 
 from gpuconv.gpu.runtime.source import read
 from tests.probes.probes import PROBES
-from tests.probes.run import FOLDER, KERNEL, record, run_probe, wrong_lanes
-from tests.support.cards import A100, T4
+from tests.probes.run import FOLDER, KERNEL, in_hexadecimal, run_probe, wrong_lanes
 from tests.support.nvrtc import compile_kernel
 from tests.support.sources import kernels_from
 
 
 @pytest.mark.parametrize("name", PROBES)
-def test_a_probe_gives_the_expected_bits(gpu, name):
+def test_a_probe_gives_the_expected_bits(gpu, name, record_property):
     if gpu.runtime.device().arch < PROBES[name].arch:
         pytest.skip(f"needs sm_{PROBES[name].arch}")
     outputs = run_probe(gpu.runtime, name)
+    record_property("outputs", in_hexadecimal(outputs))  # the hardware check keeps them, right or wrong
     lanes = wrong_lanes(name, outputs)
     assert not lanes, f"{outputs[lanes]} instead of {PROBES[name].expected[lanes]}"
 
@@ -28,14 +27,6 @@ def test_no_wrapper_lacks_a_probe():
     )
     probed = re.findall(r"ptx::(\w+)", (FOLDER / "probe.cu").read_text())
     assert {function or made for function, made in defined} == set(probed)
-
-
-@pytest.mark.parametrize("card", [T4, A100], ids=lambda card: card.name)
-def test_a_record_holds_the_probes_that_the_card_can_run(gpu, card):
-    found = json.loads(json.dumps(record(gpu.on(card).runtime)))
-    assert ("mma_f16" in found, "mma_f64" in found) == (card is A100, False)
-    assert not any(probe["wrong_lanes"] for probe in found.values())
-    assert found["votes"]["outputs"][0] == PROBES["votes"].expected[0].tobytes().hex()
 
 
 def test_a_wrong_output_is_noticed():

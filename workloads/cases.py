@@ -191,3 +191,14 @@ ONE_PER_FAMILY = tuple(
     min((c for c in GPU_CASES if c.family == family), key=lambda c: (c.dtype, c.layout) != ("float16", NHWC))
     for family in FAMILIES
 )
+# The keys of a few on which Hopper's kernels are the default.
+HOPPER_CASES = (
+    "dense_nhwc/vgg_3x3_128/float16/nhwc/backward_weight",
+    "dense_nhwc/vae_decoder_512/float16/nhwc/forward",
+    "dense_nhwc/resnet50_3x3_256/float16/nhwc/backward_input",
+    "dense_nhwc/resnet50_3x3_512/tf32/nhwc/forward",
+    "dense_nhwc/resnet50_3x3_256/tf32/nhwc/backward_weight",
+    "dense_nchw/vae_decoder_512/float16/nchw/forward",
+    "dense_float32/deeplab_dilated/float32/nchw/forward",
+    "dense_float32/resnet50_3x3_512/float32/nchw/backward_weight",
+)

@@ -22,7 +22,7 @@ _REHEARSAL_SECONDS = 3600  # only a hang should reach it
 def _summary(found: Sequence[Record]) -> str:
     """What the jobs themselves recorded."""
     lines = []
-    for kind in ("fact", "probe", "test"):
+    for kind in ("fact", "test"):
         results = {record[kind]: record for record in found if kind in record}.values()
         if results:
             counts = Counter(record["outcome"] for record in results)

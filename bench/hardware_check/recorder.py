@@ -63,6 +63,7 @@ class _Controller:
         if report.nodeid in self._failed:  # the first failure is the cause
             return
         record = {"test": report.nodeid, "outcome": report.outcome, "seconds": getattr(report, "duration", 0)}
+        record |= getattr(report, "user_properties", ())  # such as a probe's outputs
         if report.failed:
             self._failed.add(report.nodeid)
             # Now rather than in pytest's summary, which a time limit would cut off.

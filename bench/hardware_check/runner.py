@@ -54,6 +54,13 @@ class Check:
         options = ["--device", "gpu" if self.on_gpu else "cpu", "--json", str(self.results), "--no-compile"]
         return [sys.executable, "-m", "bench", *options, *self.flags, *arguments]
 
+    def pytest(self, *arguments: str, seconds: float = 90) -> list[str]:
+        """Runs GPU tests. A signal could not end one that waits inside CUDA, so the time limit is a thread's."""
+        plugins = f"-p no:cacheprovider -p bench.hardware_check.recorder --timeout {seconds} --timeout-method thread"
+        options = f"-m gpu -q --tb=short --no-summary -n {self.workers} --max-worker-restart 1000"
+        command = [sys.executable, "-m", "pytest", *plugins.split(), *options.split()]
+        return [*command, f"--results={self.results}", *arguments]
+
     @property
     def results(self) -> Path:
         return self.folder / "hardware-check.jsonl"

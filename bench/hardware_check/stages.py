@@ -1,14 +1,12 @@
 """The stages, in order. To add one, write a function that lists its jobs and give it a line in STAGES."""
 
-import sys
-
-from bench.hardware_check.hopper import HOPPER_STAGES
+from bench.hardware_check.hopper import HOPPER_CHECKS, HOPPER_STAGES
 from bench.hardware_check.runner import Check, Job, Stage, module
 from workloads.cases import ONE_PER_FAMILY
 
 FACT_GROUPS = ("launching", "compiling", "memory", "streams")
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
-_TEST_SECONDS = 90
+_PROBES = "tests/test_probes.py::test_a_probe_gives_the_expected_bits"
 _REHEARSED_TESTS = "tests/gpu/test_trial.py"
 # Of every family and pass, and cheap to execute once shrunk.
 _REHEARSED_LAYERS = (
@@ -28,7 +26,7 @@ def _facts(check: Check) -> list[Job]:
 
 
 def _probes(check: Check) -> list[Job]:
-    return [Job("ptx", module("probes", check.results))]
+    return [Job("ptx", check.pytest(_PROBES))]
 
 
 def _tiny_plans(check: Check, action: str, jobs: int) -> list[list[str]]:
@@ -40,15 +38,9 @@ def _compile(check: Check) -> list[Job]:
     return [Job(str(i), command) for i, command in enumerate(_tiny_plans(check, "compile", check.workers))]
 
 
-def pytest_command(check: Check, *paths: str, seconds: float = _TEST_SECONDS) -> list[str]:
-    """A signal could not end a test that waits inside CUDA, so the time limit is a thread's."""
-    plugins = f"-p no:cacheprovider -p bench.hardware_check.recorder --timeout {seconds} --timeout-method thread"
-    options = f"-m gpu -q --tb=short --no-summary -n {check.workers} --max-worker-restart 1000"
-    return [sys.executable, "-m", "pytest", *plugins.split(), *options.split(), f"--results={check.results}", *paths]
-
-
 def _tests(check: Check) -> list[Job]:
-    return [Job("pytest", pytest_command(check, _REHEARSED_TESTS if check.rehearsing else "tests"))]
+    paths = [_REHEARSED_TESTS] if check.rehearsing else ["tests", "bench/tests", "--deselect", HOPPER_CHECKS]
+    return [Job("pytest", check.pytest(*paths))]
 
 
 def _sanitizer(check: Check) -> list[Job]:

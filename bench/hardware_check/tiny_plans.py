@@ -43,7 +43,7 @@ class Tiny(NamedTuple):
     plan: Plan
 
 
-def _problems(families: Sequence[str], card: Device) -> Iterator[tuple[str, str, Prepared]]:
+def _problems(families: Sequence[str], device: Device) -> Iterator[tuple[str, str, Prepared]]:
     """A kind and a name for each. Cases of one kind are likely to take the same paths through a kernel."""
     kinds: dict[object, Case] = {}
     for case in GPU_CASES:
@@ -52,16 +52,16 @@ def _problems(families: Sequence[str], card: Device) -> Iterator[tuple[str, str,
             kinds.setdefault((case.row, case.variant, case.layout, case.direction, case.layer.op, whole), case)
     for case in kinds.values():
         if case.layer.op != "conv_transpose":
-            yield f"{case.variant} {case.layout}", case.key, plan_case(case.shrunk(_CELLS), card)
+            yield f"{case.variant} {case.layout}", case.key, plan_case(case.shrunk(_CELLS), device)
     if set(families) == set(FAMILIES):
         for number, call in enumerate(_OUTSIDE_THE_BENCHMARK):
-            yield f"other {number}", f"other {number}", plan_call(call, device=card)
+            yield f"other {number}", f"other {number}", plan_call(call, device=device)
 
 
-def tiny_plans(families: Sequence[str], card: Device) -> list[Tiny]:
+def tiny_plans(families: Sequence[str], device: Device) -> list[Tiny]:
     """Each problem's own choice, and any other plan that brings a new kernel file to a dtype and layout."""
     chosen, reached = [], set[tuple[str, str]]()
-    for kind, name, prepared in _problems(families, card):
+    for kind, name, prepared in _problems(families, device):
         tensors, plans = prepared.tensors, prepared.plans
         for plan in plans:
             reaches = {(kind, launch.kernel.name) for launch in plan.launches}
@@ -71,33 +71,33 @@ def tiny_plans(families: Sequence[str], card: Device) -> list[Tiny]:
     return chosen
 
 
-def launch(device: Runtime, tiny: Tiny) -> None:
+def launch(runtime: Runtime, tiny: Tiny) -> None:
     """Once on zeros, and once on NaNs for the paths that only they take."""
     sizes = [(tensor.reach + 1) * tensor.dtype.itemsize for tensor in tiny.tensors.values()]
-    program = Program(device, tiny.plan, list(tiny.tensors))
+    program = Program(runtime, tiny.plan, list(tiny.tensors))
     for byte in (0, 0xFF):
-        program(*(device.upload(np.full(size, byte, np.uint8)) for size in sizes))
+        program(*(runtime.upload(np.full(size, byte, np.uint8)) for size in sizes))
 
 
 def main(action: str, index: str, count: str, *families: str) -> None:
-    device, unavailable = gpu_status.find()
-    card = H100 if unavailable or not device else device.device()
-    share = tiny_plans(families, card)[int(index) :: int(count)]
+    runtime, unavailable = gpu_status.find()
+    device = H100 if unavailable or not runtime else runtime.device()
+    share = tiny_plans(families, device)[int(index) :: int(count)]
     if action == "compile":
         kernels = dict.fromkeys(launch.kernel for tiny in share for launch in tiny.plan.launches)
-        compile_one = compile_seconds if unavailable or not device else partial(device.load, shared_bytes=0)
+        compile_one = compile_seconds if unavailable or not runtime else partial(runtime.load, shared_bytes=0)
         for kernel in kernels:
             compile_one(kernel)
-        print(f"compiled {len(kernels)} kernels for sm_{card.arch}")
+        print(f"compiled {len(kernels)} kernels for sm_{device.arch}")
         return
     import cupy
 
-    if unavailable or not device:
+    if unavailable or not runtime:
         raise SystemExit(unavailable)
     cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an access past an array's end
     for tiny in share:
         print(tiny.name)
-        launch(device, tiny)
+        launch(runtime, tiny)
         cupy.cuda.runtime.deviceSynchronize()
 
 

@@ -107,6 +107,6 @@ def stream_of(tensor: torch.Tensor, gpu: int) -> int:
 
 
 def lend(device: torch.device, size: int) -> tuple[int, torch.Tensor]:
-    """PyTorch's cache may hold the whole card, so a second pool beside it would starve."""
+    """PyTorch's cache may hold the whole device, so a second pool beside it would starve."""
     memory = torch.empty(size, dtype=torch.uint8, device=device)
     return memory.data_ptr(), memory

@@ -9,17 +9,13 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench import records
-from bench.hardware_check import hopper
-from bench.hardware_check.runner import Check
-from tests.support import targets
 from tests.support.cards import A100, H100
 from tests.support.convolutions import PASSES, Layer, channels_last
 from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, planning_with, plans
 from tests.virtual_gpu.executor import total
-from workloads.cases import FAMILIES, GPU_CASES
+from workloads.cases import GPU_CASES, HOPPER_CASES
 from workloads.planning import plan_case
 
 CASES = {case.key: case for case in GPU_CASES}
@@ -142,7 +138,7 @@ def test_each_address_gets_its_own_map_once(gpu):
 
 def benchmark_kernels():
     """One for each tile, dtype and orientation that the timed cases may use."""
-    found = [plan for key in hopper.CASES for plan in plan_case(CASES[key]).plans]
+    found = [plan for key in HOPPER_CASES for plan in plan_case(CASES[key]).plans]
     kernels = [launch.kernel for plan in found for launch in plan.launches if launch.maps]
     choices = "TILE_M", "TILE_N", "OperandType", "TF32X3", "A_ALONG_K"
     return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
@@ -157,23 +153,3 @@ def test_it_compiles_to_an_unbroken_pipeline():
         assert compiled.registers == {2: 168, 3: 128}[kernel["CONSUMERS"]]
         for instruction in (f"HGMMA.64x{kernel['TILE_N']}x", "UTMALDG.4D.IM2COL", "USETMAXREG"):
             assert instruction in compiled.sass, kernel
-
-
-@pytest.mark.parametrize("key", hopper.CASES)
-def test_the_times_of_a_case_are_this_schedules(key):
-    assert is_hopper(plan_case(CASES[key]).plans[0])
-
-
-@pytest.mark.parametrize(("card", "counts"), [(H100, [len(CHECKS), len(hopper.CASES) + 1]), (A100, [0, 0])])
-def test_the_hardware_check_gives_everything_its_own_process(gpu, tmp_path, card, counts):
-    with patch("gpuconv.gpu.runtime.gpu_status.find", lambda: gpu.on(card)):
-        assert [len(stage.jobs(Check(tmp_path, 1, FAMILIES, True))) for stage in hopper.HOPPER_STAGES] == counts
-
-
-def test_the_hardware_check_records_an_outcome(gpu, tmp_path):
-    results = tmp_path / "results.jsonl"
-    with patch.object(targets, "Gpu", lambda: gpu):
-        assert hopper.main("check", str(results), "probe_pixels_4d") == 0
-    assert [(record["test"], record["outcome"]) for record in records.read(results)] == [
-        ("hopper/probe_pixels_4d", "passed")
-    ]

@@ -11,13 +11,16 @@ import gpuconv
 from tests.hardware import calls
 
 HOLD_CYCLES = 2_000_000_000  # about a second
+HOLD = """extern "C" __global__ void hold(long long cycles) {
+  const long long start = clock64();
+  while (clock64() - start < cycles) {}
+}"""
 
 
 def test_calls_follow_the_current_stream_and_never_wait_for_it(cupy):
-    from bench.hardware_check.facts.support import ONE, kernel, zeros
-
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        hold, flag, work = kernel("late_write"), zeros(), []
+        hold, work = cupy.RawKernel(HOLD, "hold"), []
+        hold.compile()
         for case in calls.CASES:
             host = calls.inputs(case, seed=1)
             work.append((case, calls.uploaded(calls.inputs(case)), calls.uploaded(host), calls.expected(case, host)))
@@ -31,7 +34,7 @@ def test_calls_follow_the_current_stream_and_never_wait_for_it(cupy):
         warm = [refill_and_call(case, arrays, arrays) for case, arrays, _, _ in work]
         stream.synchronize()
         del warm
-        hold(ONE, ONE, (flag, HOLD_CYCLES))
+        hold((1,), (1,), (HOLD_CYCLES,))
         results = [refill_and_call(case, arrays, later) for case, arrays, later, _ in work]
         assert not stream.done
         for found, (case, _, _, wanted) in zip(results, work):

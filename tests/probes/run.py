@@ -1,4 +1,4 @@
-"""Runs the probes on any `Runtime`. `record(device)` gives what a hardware check should keep."""
+"""Runs the probes on any `Runtime`."""
 
 from pathlib import Path
 
@@ -19,17 +19,17 @@ def _lane_bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(32, -1).view(np.uint8)
 
 
-def run_probe(device: Runtime, name: str) -> np.ndarray:
+def run_probe(runtime: Runtime, name: str) -> np.ndarray:
     """The outputs, with the shape and dtype of the probe's `expected`."""
     given, expected, _ = PROBES[name]
     inputs = np.hstack([_lane_bytes(part) for part in given])
     inputs = np.pad(inputs, ((0, 0), (0, _INPUT_BYTES - inputs.shape[1])))
     launch = Launch(KERNEL, 1, 32, ("inputs", "outputs"), {"probe": KERNEL[name.upper()]}, 0, 1024)
     with kernels_from(FOLDER):
-        program = Program(device, Plan(name, (launch,)), launch.buffers)
-    outputs = device.upload(np.full((32, _OUTPUT_BYTES), 0xA5, np.uint8))
-    program(device.upload(inputs), outputs)
-    return device.download(outputs)[:, : expected.nbytes // 32].copy().view(expected.dtype).reshape(expected.shape)
+        program = Program(runtime, Plan(name, (launch,)), launch.buffers)
+    outputs = runtime.upload(np.full((32, _OUTPUT_BYTES), 0xA5, np.uint8))
+    program(runtime.upload(inputs), outputs)
+    return runtime.download(outputs)[:, : expected.nbytes // 32].copy().view(expected.dtype).reshape(expected.shape)
 
 
 def wrong_lanes(name: str, outputs: np.ndarray) -> list[int]:
@@ -41,10 +41,6 @@ def wrong_lanes(name: str, outputs: np.ndarray) -> list[int]:
     return np.flatnonzero(~right.reshape(32, -1).all(1)).tolist()
 
 
-def record(device: Runtime) -> dict[str, dict[str, list]]:
-    """For each probe that the card can run: its "wrong_lanes", and each lane's "outputs" in hexadecimal."""
-    results = {name: run_probe(device, name) for name, probe in PROBES.items() if probe.arch <= device.device().arch}
-    return {
-        name: {"wrong_lanes": wrong_lanes(name, found), "outputs": [row.tobytes().hex() for row in _lane_bytes(found)]}
-        for name, found in results.items()
-    }
+def in_hexadecimal(outputs: np.ndarray) -> list[str]:
+    """Lane by lane."""
+    return [row.tobytes().hex() for row in _lane_bytes(outputs)]

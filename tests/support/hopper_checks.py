@@ -1,6 +1,6 @@
 """What the Hopper schedule must get right. Each of CHECKS takes a `Gpu`.
 
-A wrong barrier ends in a fault that breaks the context, so the hardware check gives each a process.
+A wrong barrier ends in a fault that breaks the context, so the hardware check runs these last.
 """
 
 from contextlib import contextmanager

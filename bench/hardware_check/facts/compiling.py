@@ -7,7 +7,7 @@ from uuid import uuid4
 import cupy
 import numpy as np
 
-from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
+from bench.hardware_check.facts.support import ONE, RUNTIME, expect, kernel, needs_hardware, zeros
 from gpuconv.gpu.runtime.source import source
 from workloads.cases import ONE_PER_FAMILY
 from workloads.planning import plan_case
@@ -20,8 +20,8 @@ def operators_flush_subnormals_and_inline_ptx_does_not() -> None:
 
 
 def an_option_reaches_sm_90a() -> object:
-    card = DEVICE.device()
-    if card.arch != 90 or card.nvrtc < (12, 9):
+    device = RUNTIME.device()
+    if device.arch != 90 or device.nvrtc < (12, 9):
         return "needs Hopper and NVRTC 12.9"
     for options, wanted in (((), 0), (("-arch=sm_90a",), 1)):
         kernel("has_hopper_features", *options)(ONE, (128,), (out := zeros(),))
@@ -31,7 +31,7 @@ def an_option_reaches_sm_90a() -> object:
 
 @needs_hardware
 def threads_compile_side_by_side() -> object:
-    chosen = plan_case(ONE_PER_FAMILY[0], DEVICE.device()).plans[0].launches[0].kernel
+    chosen = plan_case(ONE_PER_FAMILY[0], RUNTIME.device()).plans[0].launches[0].kernel
 
     def compile_afresh(_: int) -> None:
         cupy.RawKernel(f"{source(chosen)}\n__device__ int unique_{uuid4().hex};", chosen.name).compile()

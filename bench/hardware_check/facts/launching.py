@@ -7,15 +7,15 @@ import cupy
 import numpy as np
 from numpy.testing import assert_raises
 
-from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
+from bench.hardware_check.facts.support import ONE, RUNTIME, expect, kernel, needs_hardware, zeros
 
 
 def card_matches_the_device_attributes() -> object:
-    card, attributes = DEVICE.device(), cupy.cuda.Device().attributes
-    expect(card.shared_bytes, attributes["MaxSharedMemoryPerBlockOptin"])
-    expect(card.sm_count, attributes["MultiProcessorCount"])
-    expect(str(card.arch), cupy.cuda.Device().compute_capability)
-    return asdict(card) | {"cupy": cupy.__version__, "driver": cupy.cuda.runtime.driverGetVersion()}
+    device, attributes = RUNTIME.device(), cupy.cuda.Device().attributes
+    expect(device.shared_bytes, attributes["MaxSharedMemoryPerBlockOptin"])
+    expect(device.sm_count, attributes["MultiProcessorCount"])
+    expect(str(device.arch), cupy.cuda.Device().compute_capability)
+    return asdict(device) | {"cupy": cupy.__version__, "driver": cupy.cuda.runtime.driverGetVersion()}
 
 
 def arguments_go_as_pointers_and_64_bit_scalars_and_structs_by_value() -> None:
@@ -39,7 +39,7 @@ def only_the_first_grid_axis_passes_65535() -> None:
 
 
 def shared_memory_past_48_kib_needs_the_opt_in() -> object:
-    raw, most, out = kernel("shared_extent"), DEVICE.device().shared_bytes, zeros(2)
+    raw, most, out = kernel("shared_extent"), RUNTIME.device().shared_bytes, zeros(2)
     with assert_raises(cupy.cuda.driver.CUDADriverError):
         raw(ONE, ONE, (out, np.int32(most)), shared_mem=most)
     raw.max_dynamic_shared_size_bytes = most
@@ -51,8 +51,8 @@ def shared_memory_past_48_kib_needs_the_opt_in() -> object:
 
 @needs_hardware
 def cluster_dims_group_blocks() -> object:
-    if DEVICE.device().arch < 90:
-        return "this card has no clusters"
+    if RUNTIME.device().arch < 90:
+        return "this device has no clusters"
     kernel("cluster_ranks")((4,), ONE, (out := zeros(4),))
     expect(out.tolist(), [0, 1, 0, 1])
     return None
@@ -62,6 +62,6 @@ def cluster_dims_group_blocks() -> object:
 def every_launch_of_a_burst_runs() -> object:
     raw, out = kernel("count_blocks"), zeros()
     launch = min(timeit.repeat(lambda: raw(ONE, ONE, (out,), shared_mem=0), number=200, repeat=5)) / 200
-    allocation = min(timeit.repeat(lambda: DEVICE.empty((4, 4), out.dtype), number=200, repeat=5)) / 200
+    allocation = min(timeit.repeat(lambda: RUNTIME.empty((4, 4), out.dtype), number=200, repeat=5)) / 200
     expect(out.tolist(), [1000])
     return {"launch_seconds": launch, "allocation_seconds": allocation}

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_raises
 from torch.utils.dlpack import from_dlpack
 
-from bench.hardware_check.facts.support import DEVICE, ONE, expect, kernel, needs_hardware, zeros
+from bench.hardware_check.facts.support import ONE, RUNTIME, expect, kernel, needs_hardware, zeros
 
 _CYCLES = 200_000_000  # about a tenth of a second
 _BYTE = np.dtype(np.uint8)
@@ -23,7 +23,7 @@ def a_launch_goes_to_the_current_stream_and_does_not_wait() -> None:
 @needs_hardware
 def events_time_the_work_between_them() -> object:
     raw, out = kernel("late_write"), zeros()
-    hertz = _CYCLES / DEVICE.seconds(lambda: raw(ONE, ONE, (out, _CYCLES)))
+    hertz = _CYCLES / RUNTIME.seconds(lambda: raw(ONE, ONE, (out, _CYCLES)))
     assert 1e8 < hertz < 4e9, f"the clock would be {hertz:.3g} Hz"
     return {"hertz": hertz}
 
@@ -48,23 +48,23 @@ def dlpack_orders_streams() -> None:
 
 
 def capture_is_detected_and_refuses_host_copies() -> None:
-    expect(DEVICE.capturing(), False)
+    expect(RUNTIME.capturing(), False)
     with cupy.cuda.Stream(non_blocking=True) as stream:
         array = zeros()
         stream.begin_capture()
         try:
-            expect((DEVICE.capturing(), DEVICE.extremes(array)), (True, None))
+            expect((RUNTIME.capturing(), RUNTIME.extremes(array)), (True, None))
             with assert_raises(RuntimeError):
-                DEVICE.download(array)
+                RUNTIME.download(array)
             with assert_raises(RuntimeError):
-                DEVICE.upload(np.ones(3))
+                RUNTIME.upload(np.ones(3))
         finally:
             stream.end_capture()
 
 
 def the_pool_reuses_what_a_graph_writes_but_not_transient_memory() -> None:
     raw = kernel("count_blocks")
-    for allocate, reused in ((DEVICE.empty, True), (DEVICE.transient, False)):
+    for allocate, reused in ((RUNTIME.empty, True), (RUNTIME.transient, False)):
         with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
             stream.begin_capture()
             scratch = allocate((4096,), _BYTE)

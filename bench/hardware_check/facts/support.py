@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuconv.gpu.runtime.cupy_runtime import CupyRuntime
 
-DEVICE = CupyRuntime()
+RUNTIME = CupyRuntime()
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
 ONE = (1,)
 NOT_REHEARSED: set[Callable[[], object]] = set()

@@ -203,7 +203,7 @@ class CupyRuntime:
         _bind_context()
         raw = _compile(kernel, self.current())
         if shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN:
-            # The card's limit rather than this launch's need, which another launch of the kernel may exceed.
+            # The device's limit rather than this launch's need, which another launch of the kernel may exceed.
             raw.max_dynamic_shared_size_bytes = self.device().shared_bytes
         return raw
 

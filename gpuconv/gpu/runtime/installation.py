@@ -1,4 +1,4 @@
-"""Whether CuPy, the driver, NVRTC and a card fit together, and what to install if not.
+"""Whether CuPy, the driver, NVRTC and a device fit together, and what to install if not.
 
 Nothing here makes a CUDA context, since the process may not have chosen its GPU yet.
 """
@@ -33,8 +33,8 @@ def _back_to_cuda_12() -> str:
 
 
 def _needs_cuda_12() -> bool:
-    cards = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
-    oldest = min((device["major"], device["minor"]) for device in cards)
+    devices = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
+    oldest = min((device["major"], device["minor"]) for device in devices)
     return _major(cupy.cuda.runtime.driverGetVersion()) < 13 or oldest < _OLDEST_OF_CUDA_13
 
 
@@ -79,10 +79,10 @@ def _device_fault(device: Device) -> str | None:
     return None
 
 
-def _compiler_fault(cards: list[Device]) -> str | None:
+def _compiler_fault(devices: list[Device]) -> str | None:
     from cuda.pathfinder import find_nvidia_header_directory  # CuPy 13 does not install it
 
-    faults = list(map(_device_fault, cards))
+    faults = list(map(_device_fault, devices))
     if all(faults):
         return faults[0]
     if find_nvidia_header_directory("cudart") is None:

@@ -30,7 +30,7 @@ def cache_folder() -> Path:
 
 
 def _entry(runtime: Runtime, problem: Problem, tensors: Tensors, contenders: Sequence[Plan]) -> Path:
-    """One file for each problem, card and version of the kernels, so that none goes stale and writers never meet."""
+    """One file for each problem, device and version of the kernels, so that none goes stale and writers never meet."""
     kernels = dict.fromkeys(launch.kernel for plan in contenders for launch in plan.launches)
     facts = (
         runtime.device(),

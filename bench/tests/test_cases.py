@@ -56,7 +56,7 @@ def test_a_channels_last_global_gradient_is_written_channels_last():
     assert (result.shape, result.strides[1]) == (small.layer.x, result.itemsize)
 
 
-def test_the_overhead_table_has_a_time_for_each_family(capsys, cupy):
+def test_the_overhead_table_has_a_time_for_each_family(capsys, runtime):
     overhead(["--no-compile"])
     cells = {line.split("|")[1].strip(): line.split("|")[3] for line in capsys.readouterr().out.splitlines()}
     assert all(float(cells[case.key].replace(",", "")) > 0 for case in ONE_PER_FAMILY)

@@ -4,15 +4,18 @@ import fcntl
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 
 from bench import records
-from bench.hardware_check import hopper, probes, stages, tiny_plans
+from bench.hardware_check import hopper, stages, tiny_plans
 from bench.hardware_check.runner import ROOT, Check, Job, Stage, run_stages
 from bench.outcomes import record_all
-from workloads.cases import FAMILIES, GPU_CASES
+from gpuconv.gpu.runtime.program import Program
+from workloads.cases import FAMILIES, GPU_CASES, HOPPER_CASES
 from workloads.nvrtc import compile_text
 from workloads.planning import H100, plan_case
 
@@ -62,7 +65,7 @@ def test_a_crash_or_a_hang_costs_one_test_and_resuming_repeats_none_that_passed(
     tests = "".join(f"@pytest.mark.gpu\ndef test_{i}(): {body}\n" for i, body in enumerate([*bodies, "pass"]))
     (tmp_path / "test_it.py").write_text(f"import os, time, pytest\ndef test_unmarked(): assert 0\n{tests}")
     check = Check(tmp_path, 1, FAMILIES, on_gpu=True)
-    command = [*stages.pytest_command(check, tmp_path, seconds=3), "-p", "xdist", "-p", "timeout"]
+    command = [*check.pytest(tmp_path, seconds=3), "-p", "xdist", "-p", "timeout"]
 
     def run(fixed):
         earlier = len(records.read(check.results))
@@ -102,21 +105,42 @@ def test_a_rehearsal_has_a_layer_of_every_family():
     assert tuple(case.family for case in GPU_CASES if case.key in stages._REHEARSED_LAYERS) == FAMILIES
 
 
-def test_the_hopper_stage_times_cases_that_have_the_schedule():
-    found = [plan_case(case).plans for case in GPU_CASES if case.key in hopper.CASES]
-    assert [any(x.maps for plan in plans for x in plan.launches) for plans in found] == [True] * len(hopper.CASES)
+@pytest.mark.parametrize("key", HOPPER_CASES)
+def test_the_hopper_stage_times_cases_that_choose_its_kernels(key):
+    (case,) = (case for case in GPU_CASES if case.key == key)
+    assert any(launch.maps for launch in plan_case(case).plans[0].launches)
 
 
-def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(gpu):
-    tiny = tiny_plans.tiny_plans(["latency"], gpu.runtime.device())[0]
-    tiny_plans.launch(gpu.runtime, tiny)
-    assert gpu.launched == 2 * [launch.kernel for launch in tiny.plan.launches]
+@pytest.mark.parametrize(("arch", "counts"), [(90, [1, len(HOPPER_CASES)]), (80, [0, 0])])
+def test_the_hopper_stages_run_only_on_hopper(runtime, monkeypatch, tmp_path, arch, counts):
+    monkeypatch.setattr(runtime, "device", lambda: replace(H100, arch=arch))
+    assert [len(stage.jobs(Check(tmp_path, 1, FAMILIES, True))) for stage in hopper.HOPPER_STAGES] == counts
 
 
-def test_probe_outputs_are_recorded(gpu, tmp_path):
-    assert probes.record_probes(gpu.runtime, tmp_path / "results.jsonl") == 0
-    found = records.read(tmp_path / "results.jsonl")
-    assert {(record["outcome"], len(record["outputs"])) for record in found} == {("passed", 32)}
+def test_a_tiny_plan_stays_inside_the_buffers_that_the_sanitizer_gives_it(runtime):
+    tiny = tiny_plans.tiny_plans(["latency"], runtime.device())[0]
+    with patch.object(Program, "__call__", autospec=True, side_effect=Program.__call__) as launched:
+        tiny_plans.launch(runtime, tiny)
+    assert launched.call_count == 2
+
+
+def _recorded(stage, tmp_path):
+    check = Check(tmp_path, 1, FAMILIES, on_gpu=True, rehearsing=True)
+    if not stage.jobs(check):
+        pytest.skip(f"this GPU has no stage {stage.name}")
+    assert run_stages(check, [stage._replace(job_seconds=600)], 600)
+    return [record for record in records.read(check.results) if "test" in record]
+
+
+@pytest.mark.sweep
+def test_probe_outputs_are_recorded(runtime, tmp_path):
+    found = _recorded(next(stage for stage in stages.STAGES if stage.name == "probes"), tmp_path)
+    assert {(x["outcome"], len(x["outputs"])) for x in found if x["outcome"] != "skipped"} == {("passed", 32)}
+
+
+@pytest.mark.sweep
+def test_the_hopper_stage_records_outcomes(runtime, tmp_path):
+    assert [record["outcome"] for record in _recorded(hopper.HOPPER_STAGES[0], tmp_path)] == ["passed"] * 2
 
 
 def test_a_failed_fact_is_recorded_and_the_next_one_runs(tmp_path):

@@ -33,7 +33,7 @@ def test_the_headline_weighs_rows_equally():
 def bench(tmp_path, monkeypatch):
     """Runs the command on the two smallest cases, and gives its status and all records so far."""
     pytest.importorskip("torch")
-    from tests.bench.test_races import Host
+    from bench.tests.test_races import Host
 
     monkeypatch.setattr("bench.machines.Cpu", lambda threads: Host())
     monkeypatch.setattr(Host, "_threads", 1, raising=False)

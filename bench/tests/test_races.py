@@ -9,8 +9,8 @@ import gpuconv
 from bench import records
 from bench.networks import NetworkCase, alexnet, mobilenet_v2, resnet50
 from bench.records import EAGER, OURS, TUNED
+from gpuconv.dispatch.loading import remembered
 from gpuconv.gpu import planner
-from tests.support.planning import planning_with
 from workloads.cases import GPU_CASES, NCHW, NHWC
 from workloads.planning import plan_case
 
@@ -33,7 +33,7 @@ class Host(machines.Cpu):
 
 
 @pytest.fixture
-def machine(gpu):
+def machine(runtime):
     """gpuconv's half of a GPU race."""
     found = machines.Gpu()
     found.seconds_per_case, found.input_sets = 0, lambda nbytes: 2
@@ -119,7 +119,9 @@ def test_references_are_computed_in_nchw(monkeypatch):
     assert [tensor.stride() for tensor in seen] == [torch.empty(tensor.shape).stride() for tensor in seen]
 
 
-def test_a_graph_that_does_not_do_the_work_is_never_timed(machine, cupy):
+def test_a_graph_that_does_not_do_the_work_is_never_timed(machine):
+    import cupy
+
     with machine.working():
         made_before = cupy.ones(3)
         contest = race.Race([race.Contender("idle", lambda: [lambda: made_before])], torch.ones(3), 0)
@@ -142,7 +144,7 @@ def test_a_gpu_record_has_both_clocks_the_tuned_time_and_every_candidate(machine
     assert record["floor"] == POOL.bytes / 1e9
 
 
-def test_a_rehearsal_records_errors_and_nothing_that_a_report_would_show(gpu, tmp_path):
+def test_a_rehearsal_records_errors_and_nothing_that_a_report_would_show(runtime, tmp_path):
     path = tmp_path / "results.jsonl"
     assert rehearse([POOL], Options(tuned=True, candidates=True), path) == 0
     (record,) = records.read(path)
@@ -150,27 +152,31 @@ def test_a_rehearsal_records_errors_and_nothing_that_a_report_would_show(gpu, tm
     assert record["found"].keys() == {
         OURS,
         TUNED,
-        *(plan.label for plan in plan_case(POOL, gpu.runtime.device()).plans),
+        *(plan.label for plan in plan_case(POOL, runtime.device()).plans),
     }
     assert all(error < race.TOLERANCES["float16"] for error in record["found"].values())
     assert not records.latest_cases(path)
 
 
 @pytest.mark.parametrize("options", [Options(tuned=True), Options(candidates=True)], ids=["tuned", "candidates"])
-def test_a_wrong_plan_fails_a_rehearsal_even_if_no_call_would_choose_it(gpu, tmp_path, options):
+def test_a_wrong_plan_fails_a_rehearsal_even_if_no_call_would_choose_it(
+    runtime, monkeypatch, request, tmp_path, options
+):
     candidates = planner.candidates
 
     def with_a_wrong_one(*problem):
         best = candidates(*problem)[0]
         return [best, replace(best, label="idle", launches=())]
 
-    with planning_with(with_a_wrong_one):
-        assert rehearse([POOL], options, tmp_path / "results.jsonl") == 1
+    monkeypatch.setattr(planner, "candidates", with_a_wrong_one)
+    remembered.cache_clear()
+    request.addfinalizer(remembered.cache_clear)
+    assert rehearse([POOL], options, tmp_path / "results.jsonl") == 1
     assert "plan 'idle'" in records.read(tmp_path / "results.jsonl")[0]["why"]
 
 
 @pytest.mark.real_gpu("PyTorch's CUDA kernels")
-def test_both_libraries_race_on_one_stream(gpu):
+def test_both_libraries_race_on_one_stream(runtime):
     if not torch.cuda.is_available():
         pytest.skip("PyTorch was built without CUDA")
     record = measure(POOL, machines.SharedGpu(), Options())
