@@ -83,6 +83,10 @@ class Call:
     inputs: tuple[Operand | None, ...]  # one for each array argument
     results: tuple[Result, ...]
 
+    @property
+    def operands(self) -> tuple[Operand | None, ...]:
+        return (*self.inputs, *(result.operand for result in self.results))
+
 
 class Operation(NamedTuple):
     """What one public name does."""

@@ -41,23 +41,30 @@ class PoolOptions(NamedTuple):
 
 
 _DEEPEST = 3  # no valid option is nested further
-_OWN_KEY = frozenset({int, str, type(None)})
 
 
 def cache_key(values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
     """Unlike the record itself, this takes lists and tells 1 from 1.0 and True, which a check may refuse."""
-    return tuple([value if type(value) in _OWN_KEY else _typed(value, depth + 1) for value in values])
+    key: list[Hashable] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or value is None or kind is str:
+            key.append(value)
+        elif kind is bool:
+            key.append((bool, value))
+        elif (kind is tuple or kind is list) and depth < _DEEPEST:
+            key.append(cache_key(value, depth + 1))
+        else:
+            key.append(_unusual(value, depth))
+    return tuple(key)
 
 
-def _typed(value: Any, depth: int) -> Hashable:
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return cache_key(value, depth) if depth <= _DEEPEST else object()
-    if kind is bool or isinstance(value, str | np.bool_):
-        return kind, value
+def _unusual(value: Any, depth: int) -> Hashable:
+    if isinstance(value, str | np.bool_):
+        return type(value), value
     with suppress(TypeError, ValueError, RuntimeError):
-        if not is_masked(value) and getattr(value, "ndim", 0) <= _DEEPEST:
+        if depth < _DEEPEST and not is_masked(value) and getattr(value, "ndim", 0) < _DEEPEST:
             items = entries(value)
-            contents = operator.index(value) if items is None else _typed(items, depth)
-            return kind, getattr(value, "dtype", None), contents
+            contents = operator.index(value) if items is None else cache_key(items, depth + 1)
+            return type(value), getattr(value, "dtype", None), contents
     return object()  # equals no other key, so the checks see the value and say what is wrong with it

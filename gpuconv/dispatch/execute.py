@@ -1,6 +1,6 @@
 """Carries out a prepared call: stages its inputs, allocates its results, launches, and delivers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from gpuconv.dispatch import loading
 from gpuconv.dispatch.prepare import Prepared
 from gpuconv.dispatch.settings import settings
 from gpuconv.geometry.boxes import slowest_first
-from gpuconv.geometry.dtypes import Array
+from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.window import Shape
 from gpuconv.gpu.runtime.gpu_status import runtime, warn_of_fallback
 from gpuconv.gpu.tensor_map import TensorMapRefused
 
@@ -24,6 +25,17 @@ def _staged(array: Array, to_gpu: bool) -> Array:
     return aligned
 
 
+def _with_staged(prepared: Prepared, arrays: Sequence[Array]) -> list[Array]:
+    to_gpu = prepared.device is not None
+    return [_staged(array, to_gpu) if i in prepared.staged else array for i, array in enumerate(arrays)]
+
+
+def _stand_ins(prepared: Prepared, count: int) -> list[Array]:
+    """Scratch for the leading results, whose targets cannot be written directly."""
+    empty = np.empty if prepared.device is None else runtime().transient
+    return [result.allocate(empty) for result in prepared.call.results[:count]]
+
+
 def _delivered(results: list[Array], to_gpu: bool, targets: Sequence[Array]) -> list[Array]:
     if to_gpu == (type(results[0]) is np.ndarray):
         results = [_staged(result, to_gpu) for result in results]
@@ -32,15 +44,22 @@ def _delivered(results: list[Array], to_gpu: bool, targets: Sequence[Array]) -> 
     return [*targets, *results[len(targets) :]]
 
 
-def _execute(prepared: Prepared, arrays: Sequence[Array], targets: Sequence[Array]) -> list[Array]:
+def execute(prepared: Prepared, arrays: Sequence[Array], targets: Sequence[Array] = ()) -> list[Array]:
+    """The results, on the first array's side. `targets` receive the leading ones; the others are allocated."""
     wanted, on_gpu = prepared.call.results, prepared.device is not None
+    empty: Callable[[Shape, DType], Array] = np.empty
+    if on_gpu or prepared.gpu is not None:
+        gpus = runtime()
+        if prepared.gpu is not None and prepared.gpu != gpus.current():
+            with gpus.using(prepared.gpu):
+                return execute(prepared, arrays, targets)
+        if on_gpu:
+            empty = gpus.transient if settings.get().transient else gpus.empty
+    if prepared.fallback:
+        warn_of_fallback(prepared.fallback)
     if prepared.staged:
-        arrays = [_staged(a, on_gpu) if i in prepared.staged else a for i, a in enumerate(arrays)]
-    if prepared.in_place:
-        results = [*targets]
-    else:
-        results = [result.allocate(runtime().transient if on_gpu else np.empty) for result in wanted[: len(targets)]]
-    empty = np.empty if not on_gpu else runtime().transient if settings.get().transient else runtime().empty
+        arrays = _with_staged(prepared, arrays)
+    results = [*targets] if prepared.in_place else _stand_ins(prepared, len(targets))
     for result in wanted[len(results) :]:
         results.append(result.allocate(empty))
     try:
@@ -49,13 +68,3 @@ def _execute(prepared: Prepared, arrays: Sequence[Array], targets: Sequence[Arra
         loading.probation.drop(str(refusal))
         loading.load(prepared)(*arrays, *results)
     return results if prepared.in_place else _delivered(results, prepared.returns_to_gpu, targets)
-
-
-def execute(prepared: Prepared, arrays: Sequence[Array], targets: Sequence[Array] = ()) -> list[Array]:
-    """The results, on the first array's side. `targets` receive the leading ones; the others are allocated."""
-    if prepared.fallback:
-        warn_of_fallback(prepared.fallback)
-    if prepared.gpu is None or prepared.gpu == runtime().current():
-        return _execute(prepared, arrays, targets)
-    with runtime().using(prepared.gpu):
-        return _execute(prepared, arrays, targets)

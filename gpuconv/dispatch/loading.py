@@ -1,19 +1,19 @@
 """Chooses among a prepared call's plans, and makes the function that launches it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 
 from gpuconv import cpu
-from gpuconv.arguments.call import Call
+from gpuconv.arguments.call import Call, Operand
 from gpuconv.arguments.checks import check_indices
 from gpuconv.cpu.blocks import Method
 from gpuconv.dispatch.isolation import quiet
 from gpuconv.dispatch.prepare import Prepared
 from gpuconv.dispatch.settings import settings
 from gpuconv.geometry.dtypes import Array
-from gpuconv.geometry.problems import Unpool
+from gpuconv.geometry.problems import Problem, Unpool
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime import gpu_status, tuner
 from gpuconv.gpu.runtime.probation import Probation
@@ -45,8 +45,7 @@ def choose_plan(prepared: Prepared, *, checking: bool) -> Plan:
 def load_plan(call: Call, plan: Plan) -> Launcher:
     """Compiles the plan's kernels for the current GPU."""
     runtime, problem = gpu_status.runtime(), call.problem
-    operands = [*call.inputs, *(result.operand for result in call.results)]
-    program = Program(runtime, plan, [operand and operand.role for operand in operands])
+    program = Program(runtime, plan, [operand and operand.role for operand in call.operands])
     if not (isinstance(problem, Unpool) and plan.launches):
         return program
 
@@ -58,13 +57,13 @@ def load_plan(call: Call, plan: Plan) -> Launcher:
 
 
 @quiet
-def _on_numpy(call: Call, method: Method, *arrays: np.ndarray | None) -> None:
+def _on_numpy(problem: Problem, method: Method, operands: Sequence[Operand | None], *arrays: np.ndarray) -> None:
     views = {}
-    for operand, array in zip((*call.inputs, *[result.operand for result in call.results]), arrays):
-        if operand and array is not None:
+    for operand, array in zip(operands, arrays):
+        if operand:
             views[operand.role] = operand.view(array)
-    if type(call.problem) is Unpool:
-        check_indices(call.problem, (int(views["indices"].min()), int(views["indices"].max())))
+    if type(problem) is Unpool:
+        check_indices(problem, (int(views["indices"].min()), int(views["indices"].max())))
     method.run(views)
 
 
@@ -73,7 +72,7 @@ def load(prepared: Prepared) -> Launcher:
     if not all(call.results[0].shape):
         prepared.launch = lambda *arrays: None
     elif prepared.device is None:
-        prepared.launch = partial(_on_numpy, call, cpu.choose(call.problem))
+        prepared.launch = partial(_on_numpy, call.problem, cpu.choose(call.problem), call.operands)
     else:
         prepared.launch = load_plan(call, choose_plan(prepared, checking=True))
         vars(prepared).pop("plans", None)  # the cache need not hold every candidate

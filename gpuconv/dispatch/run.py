@@ -24,7 +24,7 @@ from gpuconv.interop.kinds import is_dask_array, is_foreign
 from gpuconv.interop.streams import in_order
 
 Signatures = tuple[Any, ...]  # for each input and then `out`, None or a `Spec` as a plain tuple, which is quicker
-_AUTO, _GPU = Backend.auto, Backend.gpu
+_AUTO, _GPU, _NUMPY = Backend.auto, Backend.gpu, np.ndarray  # looked up once
 
 
 def run(request: Request) -> Any:
@@ -41,12 +41,14 @@ def run(request: Request) -> Any:
 def signatures_of(request: Request) -> Signatures:
     """Empty unless all are NumPy or CuPy arrays."""
     found: list[Any] = []
+    status = gpu_status.found
+    gpu_array = status.runtime.array_type if status and status.runtime else ()
     for a in (*request.arrays, request.out):
         if a is None:
             found.append(None)
-        elif type(a) is np.ndarray:
+        elif type(a) is _NUMPY:
             found.append((a.shape, a.strides, a.dtype, None))
-        elif (status := gpu_status.found) and status.runtime and isinstance(a, status.runtime.array_type):
+        elif isinstance(a, gpu_array):
             found.append((a.shape, a.strides, a.dtype, (data := a.data).device_id, data.ptr & 15))
         else:
             return ()

@@ -40,8 +40,11 @@ def choose_backend(given: str | None, current: Settings) -> Backend:
         return (isinstance(given, str) and _BACKENDS.get(given)) or choice("backend", given, Backend)
     if current.backend:
         return current.backend
-    named = os.environ.get("GPUCONV_BACKEND")
-    return choice("GPUCONV_BACKEND", named, Backend) if named else Backend.auto
+    try:
+        named = os.environ["GPUCONV_BACKEND"]
+    except KeyError:  # quicker than `get`, and every call comes here
+        named = ""
+    return choice("GPUCONV_BACKEND", named, Backend) if named else _BACKENDS["auto"]
 
 
 def use_backend(backend: str | None) -> AbstractContextManager[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from operator import itemgetter
 from threading import main_thread
 from typing import Any
 
@@ -51,22 +52,22 @@ class Program:
         names = [*roles, *plan.scratch, None]
         self._runtime = runtime
         self._scratch = [(size,) for size in plan.scratch.values()]
+        # A call's values are its arrays, its scratch and then these. Each launch picks its arguments from them.
+        self._constants = None, *(pack(launch.kernel, launch.params) for launch in plan.launches)
         self._steps = [
             (
                 _with_maps(runtime, loaded[launch.kernel], launch) if launch.maps else loaded[launch.kernel],
                 (launch.blocks,),
                 (launch.threads,),
-                [names.index(name) for name in launch.buffers],
-                pack(launch.kernel, launch.params),
+                itemgetter(*map(names.index, launch.buffers), len(names) + number),
                 launch.shared_bytes,
             )
-            for launch in plan.launches
+            for number, launch in enumerate(plan.launches)
         ]
 
-    def __call__(self, *arrays: Array) -> None:
-        buffers = [*arrays]
+    def __call__(self, *values: Array) -> None:
         for shape in self._scratch:
-            buffers.append(self._runtime.transient(shape, _BYTE))
-        buffers.append(None)
-        for kernel, grid, block, slots, params, shared_bytes in self._steps:
-            kernel(grid, block, (*map(buffers.__getitem__, slots), params), shared_mem=shared_bytes)
+            values += (self._runtime.transient(shape, _BYTE),)
+        values += self._constants
+        for kernel, grid, block, arguments, shared_bytes in self._steps:
+            kernel(grid, block, arguments(values), shared_mem=shared_bytes)
