@@ -1,4 +1,5 @@
-// A block's M x N sums in shared memory, on their way out. Lines run as the result does.
+// M x N accumulators in shared memory, on their way from MMA fragments to coalesced stores.
+// A "line" is a row if the result runs along n, and otherwise a column.
 #include "common/contraction.cuh"
 
 // A tile's rows, when they are successive rows of the matrix. Other kinds may have gaps, where `find` is false.
@@ -22,8 +23,8 @@ struct AccumulatorTile {
   Acc* data;
   unsigned thread;  // among the WRITERS
 
-  // A 16-bit result takes 32 bytes of sums for each thread. Half of the threads find their halves swapped, so
-  // that each read uses all banks.
+  // For 16 bytes of a 16-bit result, a thread reads 32 bytes of accumulators in two loads. Swapping those two halves
+  // for every other set of threads lets each load use all banks.
   INLINE Acc* in_line(unsigned line, unsigned minor) const {
     const unsigned swapped = sizeof(Out) != 2 ? 0 : WIDTH >= 64 ? minor / 32 % 2 : OUT_ALONG_N ? line % 2 : 0;
     return data + line * PITCH + (minor ^ swapped * 4);
@@ -45,7 +46,7 @@ struct AccumulatorTile {
     else *at(m, n) = first, *at(m, n + 1) = second;
   }
 
-  // Tiles lie one after another where warps share out the terms.
+  // Warps that share out K each have a tile, and these lie one after another.
   INLINE AccumulatorTile later(unsigned count) const { return {data + count * (M * N / WIDTH * PITCH), thread}; }
 
   // Adds the next COUNT - 1 tiles to this one, in order. For the whole block to call.
@@ -60,6 +61,7 @@ struct AccumulatorTile {
     }
   }
 
+  // Replaces each infinity or NaN by `recompute(row, column)`.
   template <class Rows, class Recompute>
   INLINE void redo_non_finite(const Rows& rows, const Dimension& columns, index_t n0, Recompute recompute) const {
     ROLLED for (unsigned number = thread; number < M * N; number += WRITERS) {
@@ -70,7 +72,7 @@ struct AccumulatorTile {
     }
   }
 
-  // For the whole block to call, after each `warp` has handed its sums over.
+  // For the whole block to call, after each `warp` has stored its accumulators.
   template <class Warp, class Rows, class Recompute>
   INLINE void redo_non_finite(const Warp& warp, const Rows& rows, const Dimension& columns, index_t n0,
                               Recompute recompute) const {

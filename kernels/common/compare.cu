@@ -1,5 +1,8 @@
 // differs[block] = whether any of the block's elements of `found` is not close to that of `expected`.
 // The blocks take runs of THREADS elements in turn. A NaN is close only to a NaN.
+//
+// Given:
+//   T  the element type
 
 struct Params { index_t count; double tolerance; };
 

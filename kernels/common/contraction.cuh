@@ -1,10 +1,17 @@
-// sum[group, m, n] = the sum over k of A[group, m, k] B[group, n, k]: every pass of a convolution is one.
+// result[group, m, n] = the sum over k of A[group, m, k] B[group, n, k]. Every pass of a convolution is such a GEMM:
+// gpuconv/gpu/common/contraction.py says what m, n and k are in each.
+//
+// Given:
+//   A, B         the operands' Matrix types: their element types and padding modes
+//   OperandType  what both are converted to before they are multiplied
+//   CONJUGATE    whether B is conjugated, as in complex gradients
+//   K_ORDER      the order of the coordinates in k
 #include "common/destination.cuh"
 
-// Slice s sums `slice_k` values of k from s * slice_k. With `to_partials` the sums go to scratch unfinished.
+// Split-K slice s takes `slice_k` values of k from s * slice_k. With `to_partials` it skips the epilogue.
 struct Contraction { Destination to; Dimension k; MatrixMap a, b; Partials partials; index_t slice_k, to_partials; };
 
-// Which slice of which M x N tile a kernel's job is. Columns vary fastest.
+// A job is one split-K slice of one M x N tile. Columns vary fastest.
 template <int M, int N>
 struct TileJob {
   index_t slice, group, m0, n0;
@@ -18,7 +25,7 @@ struct TileJob {
 template <class To, class From>
 INLINE To as_operand(From x) { return convert<To>(convert<OperandType>(x)); }
 
-// One sum, term by term, in blocks so that rounding errors stay small.
+// One element's sum from `k` to `end`, with scalar FMAs. It is added up in blocks, so that rounding errors stay small.
 INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
                      const Index& column, index_t k, index_t end) {
   constexpr index_t BLOCK = 128;
@@ -29,7 +36,7 @@ INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contractio
     Acc sum = {};
     while (k < block_end) {
       const Index term = coordinates<K_ORDER>(k, c.k);
-      // Terms that differ only in the plain coordinate share their cells, and so their range check.
+      // Values of k that differ only in their channel share one bounds check.
       const index_t run = K_ORDER == IndexOrder::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);
       Place in_a = advance(a_row, term, c.a.column), in_b = advance(b_row, term, c.b.column);
       if (A::resolve(in_a, c.a) && B::resolve(in_b, c.b))

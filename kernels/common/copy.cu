@@ -1,6 +1,12 @@
 // to[group, m, n] = from[group, m, n], converted, with padding filled in: im2col, and changes of layout or dtype.
-// A block owns a TILE_M x TILE_N tile, which passes through shared memory so that both sides are read and written
-// along their own memory. `to` runs along n.
+// A block owns a tile, which passes through shared memory so that both reads and writes coalesce. `to` runs along n.
+//
+// Given:
+//   Source, To              the Matrix type of `from`, and the element type of `to`
+//   TILE_M, TILE_N          a block's rows and columns
+//   M_ORDER, N_ORDER        the order of the coordinates in a row number and in a column number
+//   FROM_ALONG_N            whether `from` runs along n too
+//   FROM_VECTOR, TO_VECTOR  the elements in one access, where `from_vectors` and `to_vectors` allow more than one
 #include "common/matrix.cuh"
 #include "common/vector.cuh"
 

@@ -1,11 +1,16 @@
-// Where a matrix of sums goes. OutMatrix says whether some of its elements fall outside the result.
+// Where a GEMM's M x N result goes.
+//
+// Given:
+//   OutMatrix         the result's Matrix type, which says whether some elements fall outside the array
+//   M_ORDER, N_ORDER  the order of the coordinates in a row number and in a column number
+//   OUT_ALONG_N       whether successive columns, rather than rows, are adjacent in the result's memory
 #include "common/epilogue.cuh"
 #include "common/matrix.cuh"
 
 // The bias depends on the column alone.
 struct Destination { Dimension m, n; MatrixMap out, residual, bias; };
 
-// Accumulators over parts of a reduction wait in scratch, each at offset + slice, group, row and column times these.
+// Split-K slices leave their partial sums in scratch. These are its offset and its strides.
 struct Partials { index_t offset, slice, group, row, column; };
 
 INLINE index_t partial_offset(const Partials& partials, index_t slice, index_t group, index_t m, index_t n) {
@@ -24,6 +29,7 @@ INLINE ResultElement element_of(index_t number, const FastDivmod& rows, const Fa
   return cell;
 }
 
+// Applies the epilogue and stores, for one group.
 struct Writer {
   Out* out;
   const Bias* bias;
@@ -31,7 +37,7 @@ struct Writer {
   const Destination& to;
   index_t group;
 
-  // Where one cell lies in each array, and whether it is inside the result.
+  // Where one element lies in each array, and whether it is inside the result.
   struct Offsets { bool real; index_t out, residual, bias; };
 
   INLINE Offsets offsets_of(const Index& row, const Index& column) const {
@@ -51,11 +57,11 @@ struct Writer {
     offsets.bias += channels * to.bias.column.plain;
   }
 
-  // N cells that are adjacent in the result and in the residual, with what is added to their sums.
+  // N elements that are adjacent in the result and in the residual, with what is added to their accumulators.
   template <int N>
   struct Run { bool real; Out* at; Vector<Residual, N> added; Vector<Bias, N> biases; };
 
-  // With the first cell's bias for all.
+  // With the first element's bias for all.
   template <int N>
   INLINE Run<N> run_from(const Offsets& offsets, bool wanted) const {
     Run<N> run = {wanted && offsets.real, out + offsets.out};
@@ -67,8 +73,8 @@ struct Writer {
   }
 
   template <int N>
-  static INLINE void write(const Run<N>& run, const Vector<Acc, N>& sums) {
-    const Vector<Out, N> finished = finish(sums, run.biases, run.added);
+  static INLINE void write(const Run<N>& run, const Vector<Acc, N>& acc) {
+    const Vector<Out, N> finished = finish(acc, run.biases, run.added);
     if (run.real) store(run.at, finished);
   }
 

@@ -1,5 +1,10 @@
 // The adjoint of padding: x[cell] = the sum of padded[p] over the cells p of the padded axes that read `cell`.
-// `padded` holds one box of those cells; later boxes of a plane add to what x holds. A thread owns one cell of x.
+// `padded` holds one box of those cells; later boxes of an image add to what x holds. A thread owns one cell of x.
+//
+// Given:
+//   AXES      of x, batch and channel included
+//   MODES     each axis's Padding, as a number
+//   Acc, Out  the element types of `padded` and x
 #include "common/index.cuh"
 
 // Axes are listed as x has them in memory. The box covers cells first <= p < end of each, and

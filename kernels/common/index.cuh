@@ -1,8 +1,8 @@
-// Index arithmetic, in the index_t (32 or 64 bits) that the plan chose.
+// Index arithmetic.
 
 using uindex_t = Select<sizeof(index_t) == 4, u32, u64>;
 
-// Python fills this from the integer alone.
+// A divisor, with the constants that turn division into a multiplication and a shift. Python derives them from `value`.
 struct FastDivmod { index_t value, multiplier, shift; };
 
 // n must not be negative.
@@ -11,7 +11,7 @@ INLINE index_t divide(index_t n, const FastDivmod& by) {
   return (high + uindex_t(n)) >> by.shift;
 }
 
-// Takes the lowest coordinate off n and returns it.
+// divmod: returns n % base, which is the fastest-varying coordinate of a flat index, and leaves n / base in n.
 INLINE index_t pop_coordinate(index_t& n, const FastDivmod& base) {
   const index_t rest = divide(n, base), coordinate = n - rest * base.value;
   n = rest;

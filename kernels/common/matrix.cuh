@@ -1,17 +1,27 @@
-// Arrays seen as matrices. A row or column number is a plain coordinate (batch or channel) and RANK spatial coordinates
-// (positions or taps). An element's offset, and its cell on each axis, is a row's part plus a column's part.
+// Arrays seen as matrices, which is how an implicit GEMM reads the im2col matrix without making it.
+//
+// A row or column number stands for one "plain" coordinate (batch or channel) and RANK spatial ones (output positions
+// or filter taps). A "cell" is a position along one spatial axis of the array itself. An element's offset and its cells
+// are linear in the coordinates, so they are a row's part plus a column's part.
+//
+// Given:
+//   RANK  the number of spatial axes
 #include "common/index.cuh"
 
+// The rows or the columns: `size` is the plain coordinate's `count` times the spatial `extent`s.
 struct Dimension { index_t size; FastDivmod count, extent[RANK]; };
 
 // What one unit of each coordinate adds to the offset and to the cells.
 struct Steps { index_t plain, stride[RANK], cell[RANK]; };
 
+// Where a matrix lies in its array. `group` is the offset from one group's matrix to the next.
 // `offset` and `start` are those of element (0, 0); `size` and `stride` describe the array's spatial axes.
 struct MatrixMap { index_t offset, group; Steps row, column; index_t start[RANK], size[RANK], stride[RANK]; };
 
+// The coordinates of a row or a column.
 struct Index { index_t plain, spatial[RANK]; };
 
+// An element's offset in the array, and its cells, which may lie in the padding.
 struct Place { index_t offset, cell[RANK]; };
 
 template <IndexOrder ORDER>

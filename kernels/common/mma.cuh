@@ -1,4 +1,4 @@
-// One tensor-core product, c (16 x 8) += a (16 x K) b (K x 8), for each element type. See ptx.cuh for the lanes.
+// One mma.sync, c (16 x 8) += a (16 x K) b (K x 8), for each element type. See ptx.cuh for the lanes.
 
 // The register type of a fragment, and K.
 template <class T> using Part = Select<same<T, double>, double, u32>;

@@ -1,4 +1,9 @@
 // What comes before a kernel's constants: every type and enum that Python can name.
+//
+// Python declares the constants after this file. Each is listed once, by the kernel or header that uses it.
+// Most kernels are given:
+//   index_t  the type of offsets and coordinates: 32 bits unless the problem needs 64
+//   THREADS  of a block
 #include "common/numbers.cuh"
 
 enum class Padding { zeros, reflect, symmetric, replicate, circular };
@@ -8,7 +13,7 @@ enum class Reduction { max, avg };
 // Where a matrix dimension's plain coordinate (batch or channel) stands among its spatial coordinates.
 enum class IndexOrder { plain, plain_first, plain_last };
 
-// Which unit multiplies a tile.
+// What multiplies a tile: the CUDA cores, the tensor cores, or the tensor cores with 3xTF32 (see tf32x3.cuh).
 enum class MathOp { fma, mma, tf32x3 };
 
 // How cells of 16 bytes reach a patch. A full gather is one whose channels fill every plane.

@@ -1,4 +1,4 @@
-// Every line of inline PTX, as one-instruction wrappers.
+// Inline PTX as small wrappers. Those that need sm_90a are in hopper/ptx_hopper.cuh.
 #ifndef GPUCONV_PTX_CUH
 #define GPUCONV_PTX_CUH
 

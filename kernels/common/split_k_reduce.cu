@@ -1,5 +1,7 @@
-// result = epilogue(sum over slices of the partial sums), in a fixed order. With no slices it writes the
-// epilogue of zero. A block owns THREADS / team elements; the `team` threads of an element share its slices.
+// result = epilogue(the sum of the split-K slices' partial sums), in a fixed order. With no slices it writes the
+// epilogue of zero. A block owns THREADS / team elements; the `team` threads of an element share out its slices.
+//
+// Given: the constants of destination.cuh.
 #include "common/destination.cuh"
 
 struct Params {

@@ -1,4 +1,5 @@
-// A float32 as high + low / LOW_PART_SCALE, where both parts are TF32.
+// 3xTF32: a float32 is high + low / LOW_PART_SCALE, where both parts are TF32. Three tensor-core products
+// (high * high, high * low and low * high) then give float32's accuracy.
 
 constexpr float LOW_PART_SCALE = 1 << 13;  // lifts the last bit of a subnormal float into TF32's range
 

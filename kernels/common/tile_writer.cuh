@@ -1,5 +1,4 @@
-// Writes a tile of sums. Threads side by side take up to 16 bytes each at adjacent addresses, whichever lanes
-// computed them.
+// Writes an AccumulatorTile to global memory. Neighbouring threads store neighbouring runs of up to 16 bytes.
 #include "common/accumulator_tile.cuh"
 
 template <int M, int N, int WRITERS>
@@ -9,8 +8,8 @@ struct TileWriter {
 
   INLINE TileWriter(AccumulatorTile<M, N, WRITERS> tile, const Writer& writer) : tile(tile), writer(writer) {}
 
-  // Calls visit(minor, first, step, lines) for this thread's runs of RUN sums that start inside the matrix: those at
-  // `minor` in every `step`-th line from `first`.
+  // Calls visit(minor, first, step, lines) for this thread's runs of RUN elements that start inside the matrix:
+  // those at `minor` in every `step`-th line from `first`.
   template <int RUN, class Visit>
   INLINE void each_run(index_t rows_left, index_t columns_left, Visit visit) const {
     constexpr unsigned ACROSS = least<unsigned>(AccumulatorTile<M, N, WRITERS>::WIDTH / RUN, WRITERS);
@@ -28,13 +27,13 @@ struct TileWriter {
     constexpr int BATCH = RUN == 1 && HAS_RESIDUAL ? 16 : 4;
     ROLLED for (; first < lines; first += BATCH * step) {
       Writer::Run<RUN> runs[BATCH];
-      Vector<Acc, RUN> sums[BATCH];
+      Vector<Acc, RUN> acc[BATCH];
       UNROLL for (int i = 0; i < BATCH; i++) {
         const unsigned line = first + i * step;
         runs[i] = locate(line, line < lines);
-        sums[i] = tile.template read<RUN>(least(line, lines - 1), minor);
+        acc[i] = tile.template read<RUN>(least(line, lines - 1), minor);
       }
-      UNROLL for (int i = 0; i < BATCH; i++) Writer::write(runs[i], sums[i]);
+      UNROLL for (int i = 0; i < BATCH; i++) Writer::write(runs[i], acc[i]);
     }
   }
 
@@ -73,8 +72,8 @@ struct TileWriter {
     });
   }
 
-  // Columns are (channel, phase), and phases interleave in the result's rows. A thread keeps to one cell and runs
-  // through the channels, beside the thread that has the next phase.
+  // For the NCHW input gradient of a strided layer, whose columns are (channel, stride phase). Successive phases are
+  // adjacent in memory, so neighbouring threads take a pair of them, and each thread runs through the channels.
   template <class Rows>
   INLINE void write_phases(const Rows& rows, index_t n0) const {
     const Dimension& columns = writer.to.n;

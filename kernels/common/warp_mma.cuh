@@ -1,16 +1,15 @@
-// A warp's M x N sums on the tensor cores.
+// A warp's M x N accumulators, and the mma.sync instructions that update them.
 //
-// TF32X3 keeps float32 accuracy: each operand is split into two TF32 parts, and three products replace one.
-// Tensor cores round toward zero, so the high products are added up outside them. A non-finite operand spoils
-// sums that plain arithmetic would keep infinite, so the kernel must redo non-finite sums.
+// With TF32X3 (see tf32x3.cuh) the high products are added up outside the tensor cores, which round toward zero.
+// An infinite operand then gives NaN where plain arithmetic would not, so the kernel must redo non-finite results.
 #include "common/mma.cuh"
 #include "common/tf32x3.cuh"
 #include "common/vector.cuh"
 
 #if __CUDA_ARCH__ >= 800
 
-// 16 rows by one product's depth. Part i is in half i % 2 of the rows and half i / 2 of the depth if ROWS_FIRST,
-// as in one `a`; otherwise the other way round, as in two `b`.
+// Reads 16 rows by one MMA's K: one fragment of `a` if ROWS_FIRST, and otherwise two of `b`. Each of the four parts is
+// a quadrant. They go down the rows first if ROWS_FIRST, and otherwise along K first.
 template <bool ROWS_FIRST, class Tile, class T = typename Tile::Element>
 INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, unsigned warp_k, unsigned row0,
                           unsigned k0) {
@@ -36,7 +35,7 @@ struct WarpMma {
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 
   unsigned m0, n0, warp_k = 0;  // where its part of a tile begins
-  Acc sums[M / 16][N / 8][4] = {};
+  Acc acc[M / 16][N / 8][4] = {};
   Acc corrections[TF32X3 ? M / 16 : 1][TF32X3 ? N / 8 : 1][4] = {};
 
   template <class TileA, class TileB>
@@ -74,17 +73,17 @@ struct WarpMma {
           mma<T>(products, a.high, b.high);
           mma<T>(corrections[i][j], a.low, b.high);
           mma<T>(corrections[i][j], a.high, b.low);
-          UNROLL for (int e = 0; e < 4; e++) sums[i][j][e] = add(sums[i][j][e], products[e]);
+          UNROLL for (int e = 0; e < 4; e++) acc[i][j][e] = add(acc[i][j][e], products[e]);
         } else {
-          mma<T>(sums[i][j], a.high, b.high);
+          mma<T>(acc[i][j], a.high, b.high);
         }
       }
     }
   }
 
   INLINE Acc total(int i, int j, int e) const {
-    if constexpr (TF32X3) return multiply_add(corrections[i][j][e], 1 / LOW_PART_SCALE, sums[i][j][e]);
-    else return sums[i][j][e];
+    if constexpr (TF32X3) return multiply_add(corrections[i][j][e], 1 / LOW_PART_SCALE, acc[i][j][e]);
+    else return acc[i][j][e];
   }
 
   INLINE bool all_finite() const {

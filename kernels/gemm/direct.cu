@@ -1,5 +1,7 @@
-// A contraction the plain way: right for every problem, and the yardstick for the other schedules.
-// A thread owns one slice of one sum. Neighbouring threads own neighbouring elements of the result.
+// A convolution with scalar FMAs and no tiles. It runs every problem, and the other kernels are checked against it.
+// A thread owns one split-K slice of one element. Neighbouring threads own neighbouring elements of the result.
+//
+// Given: the constants of common/contraction.cuh.
 #include "common/contraction.cuh"
 
 struct Params { Contraction c; FastDivmod rows, columns, groups; index_t threads; };

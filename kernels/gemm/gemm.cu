@@ -1,11 +1,21 @@
-// A contraction as a tiled matrix product. Reading windows in place makes it the implicit GEMM; reading a matrix
-// that copy.cu laid out makes it the GEMM of im2col.
+// A convolution as a tiled GEMM. Reading windows in place makes it the implicit GEMM; reading a matrix that copy.cu
+// laid out makes it the GEMM of im2col.
 //
-// A block owns one slice of a TILE_M x TILE_N tile of sums, and each warp a part of that. Tiles of the operands pass
-// through a ring of STAGES buffers, and fragments through two sets of registers. There is one barrier per tile,
-// at its last product: by then the tile is in registers, so the next fetch may overwrite it.
-// With WARPS_K above 1 the warps share out a tile's terms instead, so a small result fills the device in one launch.
-// With REDO_NON_FINITE, for split floats and banded operands, non-finite sums are recomputed term by term.
+// A block owns one split-K slice of one tile of the result, and each warp a part of that tile. Operand tiles pass
+// through a multistage ring in shared memory, and fragments are double-buffered in registers. The main loop has one
+// barrier, at a tile's last MMA: by then the tile is in registers, so the next fetch may overwrite it.
+//
+// Given, beside the constants of common/contraction.cuh:
+//   MATH_OP                 FMAs, mma.sync, or mma.sync with 3xTF32
+//   TILE_M, TILE_N, TILE_K  a block's rows and columns, and the K of one stage
+//   WARPS_M                 the warps that share out the rows
+//   WARPS_K                 the warps that share out K, so that a small result fills the device in one launch.
+//                           The rest share out the columns.
+//   STAGES                  of the ring
+//   A_ALONG_K, B_ALONG_K    whether the operand is K-major, in global and in shared memory
+//   A_VECTOR, B_VECTOR      the elements in one load
+//   REDO_NON_FINITE         whether infinities and NaNs are recomputed with scalar FMAs. 3xTF32 and the zeros of a
+//                           banded operand make NaNs that the true sum does not have.
 #include "gemm/warp_fma.cuh"
 #include "common/warp_mma.cuh"
 #include "gemm/shared_tile.cuh"
@@ -19,7 +29,7 @@ constexpr bool ON_TENSOR_CORES = MATH_OP != MathOp::fma;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
 
 using Stored = Select<ON_TENSOR_CORES, OperandType, Acc>;
-// Without ldmatrix, a fragment is read as pairs of chunks from four lines.
+// Where ldmatrix cannot be used, a warp reads two 16-byte chunks from each of four lines, which needs another swizzle.
 template <int ROWS, bool ALONG_K>
 using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
 using TileA = Tile<TILE_M, A_ALONG_K>;
@@ -77,7 +87,7 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   static_assert(STEPS % 2 == 0, "each tile must start in the first set of registers");
   const unsigned share = threadIdx.x / 32 % WARPS_K, part = threadIdx.x / 32 / WARPS_K;
   Warp warp{part % WARPS_M * WARP_M, part / WARPS_M * WARP_N, share * (TILE_K / WARPS_K)};
-  // The other multipliers have no registers to spare, and products long enough for another warp to hide a read.
+  // FMAs and 3xTF32 have no registers to read ahead into, and take long enough for another warp to hide a read.
   constexpr bool READS_AHEAD = MATH_OP == MathOp::mma;
   Warp::Fragments fragments[2];
   warp.read(fragments[0], tile_a(0), tile_b(0), 0);
@@ -102,17 +112,18 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   }
   await_copies<0>();
 
-  // NCHW kernels have no registers to keep the job in, so they find it again by a route the compiler cannot follow.
+  // NCHW kernels have no registers to keep the job through the main loop, so they work it out again. `reading` is never
+  // negative, but the compiler does not know that, and so cannot reuse the first result.
   const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
   const index_t m0 = done.m0, n0 = done.n0;
-  const Accumulators sums{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
-  warp.store_accumulators(sums.later(share));
-  if constexpr (WARPS_K > 1) sums.absorb<WARPS_K>();
+  const Accumulators acc{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
+  warp.store_accumulators(acc.later(share));
+  if constexpr (WARPS_K > 1) acc.absorb<WARPS_K>();
   if constexpr (REDO_NON_FINITE)
-    sums.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
+    acc.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
       return direct_sum(a, b, c, done.group, row, column, done.first, done.end);
     });
   __syncthreads();
-  const TileWriter writer(sums, Writer{out, bias, residual, c.to, done.group});
+  const TileWriter writer(acc, Writer{out, bias, residual, c.to, done.group});
   writer.write(partials, c, p.whole_vectors, done.slice, m0, n0);
 }

@@ -1,5 +1,5 @@
 // Moves tiles of one operand from global to shared memory, VECTOR elements at a time.
-// A thread keeps the places of its rows, and adds each k's part to them.
+// A thread works out its rows' offsets once, and for each tile adds the offsets of its values of k.
 #include "common/async_copy.cuh"
 #include "common/contraction.cuh"
 
@@ -11,7 +11,8 @@ struct TileLoader {
   // cp.async neither converts nor moves less than a word. Other loads wait in registers during the multiply.
   static constexpr bool ASYNC = HAS_ASYNC_COPY && same<From, To> && same<From, OperandType> && VECTOR * sizeof(To) >= 4;
 
-  // Threads side by side take up to 128 bytes of a line, but half of a line of 16 rows: two rows then share each k.
+  // ACROSS threads share up to 128 bytes of a line, and DOWN such sets take a line each. In a 16-row tile with a long K
+  // they span only 8 rows, so that a thread has two rows for each k whose coordinates it works out.
   static constexpr int SPAN = !Tile::ALONG_K && Tile::WIDTH == 16 && VECTOR == 1 && WARPS_K > 1 ? 8 : Tile::WIDTH;
   static constexpr int ACROSS = least<int>(SPAN / VECTOR, least<int>(32, 128 / (VECTOR * sizeof(To))));
   static constexpr int DOWN = THREADS / ACROSS;
@@ -30,7 +31,7 @@ struct TileLoader {
     const unsigned minor = threadIdx.x % ACROSS * VECTOR, major = threadIdx.x / ACROSS;
     first_row = Tile::ALONG_K ? major : minor;
     first_k = Tile::ALONG_K ? minor : major;
-    // Rows past the end repeat the last ones; their sums are never written.
+    // Rows past the end repeat the last ones; their results are never written.
     const index_t last = dimension.size - (Tile::ALONG_K ? 1 : VECTOR);
     UNROLL for (int r = 0; r < ROWS; r++) {
       const index_t row = least<index_t>(row0 + first_row + r * ROW_STEP, last);
@@ -42,12 +43,12 @@ struct TileLoader {
     return (ROW_STEP > Tile::ROWS && first_row >= Tile::ROWS) || (K_STEP > Tile::DEPTH && first_k >= Tile::DEPTH);
   }
 
-  // Starts on the tile whose first term is k0. Terms from `end` on are zero.
-  INLINE void fetch(Tile tile, const Dimension& terms, index_t k0, index_t end) {
+  // Starts loading the tile that begins at k0. From `end` on it holds zeros.
+  INLINE void fetch(Tile tile, const Dimension& k_dimension, index_t k0, index_t end) {
     if (idle()) return;
     UNROLL for (int i = 0; i < KS; i++) {
       const index_t k = k0 + first_k + i * K_STEP;
-      const Place column = advance(Place{}, coordinates<K_ORDER>(k, terms), view.column);
+      const Place column = advance(Place{}, coordinates<K_ORDER>(k, k_dimension), view.column);
       UNROLL for (int r = 0; r < ROWS; r++) {
         Place place = rows[r] + column;
         const bool real = Source::resolve(place, view) & (k < end);
@@ -61,6 +62,7 @@ struct TileLoader {
     }
   }
 
+  // Ends a fetch that went through registers.
   INLINE void store_shared(Tile tile) {
     if constexpr (!ASYNC) {
       if (idle()) return;

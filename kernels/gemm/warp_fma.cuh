@@ -1,4 +1,4 @@
-// A warp's M x N sums on the ordinary arithmetic units. Lanes form an 8 x 4 grid, each with M/8 x N/4 sums.
+// A warp's M x N accumulators, updated with FMAs. Lanes form an 8 x 4 grid, each with M/8 x N/4 of them.
 #include "common/vector.cuh"
 
 // One lane's COUNT rows of a tile. They are interleaved with other lanes' so that every read takes 16 bytes.
@@ -13,8 +13,8 @@ struct LaneRows {
     const int first = Tile::offset(row0 + row(lane, 0), warp_k);
     UNROLL for (int i = 0; i < COUNT; i += RUN) {
       if constexpr (Tile::ALONG_K) {
-        const auto terms = load<STEP>(tile.at(first, row(0, i), k0));
-        UNROLL for (int k = 0; k < STEP; k++) values[i][k] = terms[k];
+        const auto along_k = load<STEP>(tile.at(first, row(0, i), k0));
+        UNROLL for (int k = 0; k < STEP; k++) values[i][k] = along_k[k];
       } else {
         UNROLL for (int k = 0; k < STEP; k++) {
           const auto run = load<RUN>(tile.at(first, row(0, i), k0 + k));
@@ -33,7 +33,7 @@ struct WarpFma {
   struct Fragments { RowsA a; RowsB b; };
 
   unsigned m0, n0, warp_k;  // where its part of a tile begins
-  Acc sums[M / 8][N / 4] = {};
+  Acc acc[M / 8][N / 4] = {};
 
   static INLINE unsigned lane_m() { return threadIdx.x % 32 / 4; }
   static INLINE unsigned lane_n() { return threadIdx.x % 4; }
@@ -47,13 +47,13 @@ struct WarpFma {
     UNROLL for (int k = 0; k < STEP; k++)
       UNROLL for (int i = 0; i < M / 8; i++)
         UNROLL for (int j = 0; j < N / 4; j++)
-          sums[i][j] = multiply_add(f.a.values[i][k], conjugate_if<CONJUGATE>(f.b.values[j][k]), sums[i][j]);
+          acc[i][j] = multiply_add(f.a.values[i][k], conjugate_if<CONJUGATE>(f.b.values[j][k]), acc[i][j]);
   }
 
   INLINE bool all_finite() const {
     bool finite = true;
     UNROLL for (int i = 0; i < M / 8; i++)
-      UNROLL for (int j = 0; j < N / 4; j++) finite &= is_finite(sums[i][j]);
+      UNROLL for (int j = 0; j < N / 4; j++) finite &= is_finite(acc[i][j]);
     return finite;
   }
 
@@ -61,6 +61,6 @@ struct WarpFma {
   INLINE void store_accumulators(Accumulators tile) const {
     UNROLL for (int i = 0; i < M / 8; i++)
       UNROLL for (int j = 0; j < N / 4; j++)
-        *tile.at(m0 + RowsA::row(lane_m(), i), n0 + RowsB::row(lane_n(), j)) = sums[i][j];
+        *tile.at(m0 + RowsA::row(lane_m(), i), n0 + RowsB::row(lane_n(), j)) = acc[i][j];
   }
 };

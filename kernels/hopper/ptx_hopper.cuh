@@ -1,4 +1,4 @@
-// The inline PTX that needs sm_90a: mbarriers, TMA copies (TMA) and wgmmas (wgmma).
+// The inline PTX that needs sm_90a: mbarriers, TMA and wgmma.
 #ifndef GPUCONV_PTX_HOPPER_CUH
 #define GPUCONV_PTX_HOPPER_CUH
 
@@ -97,7 +97,7 @@ __device__ inline void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
-// Must come between any other use of a product's registers and the product.
+// Must come between any other use of a wgmma's registers and the wgmma.
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 __device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -1,4 +1,4 @@
-// A ring of STAGES buffers in shared memory, which one warp fills and READERS warps empty. Each has two barriers.
+// A ring of STAGES buffers in shared memory, which one warp fills and READERS warps empty. Each has two mbarriers.
 // Every warp keeps its own position, and passes every stage in order.
 #include "hopper/ptx_hopper.cuh"
 
@@ -36,7 +36,7 @@ struct StageRing {
 
   INLINE void await() const { ptx::wait_for_phase(full(), lap, on_trial); }
 
-  // The warp's products on this stage must be complete. Plain loads from it need a proxy fence, unless they fed those.
+  // The warp's wgmmas on this stage must be complete. Plain loads from it need a proxy fence, unless they fed those.
   INLINE void release() const {
     if (threadIdx.x % 32 == 0) ptx::arrive(empty());
   }

@@ -1,4 +1,5 @@
-// Follows `count` floats with their high parts, and those with their low parts. A thread owns four floats.
+// Prepares an operand for 3xTF32: follows `count` floats with their high parts, and those with their low parts.
+// A thread owns four floats.
 #include "common/tf32x3.cuh"
 #include "common/vector.cuh"
 

@@ -19,7 +19,7 @@ struct TmaTile {
 
   u8* data;
 
-  // The first row of a box. One that lies past the matrix repeats the first box, since its sums are dropped anyway.
+  // The first row of a box. One that lies past the matrix repeats the first box, since its results are dropped anyway.
   static INLINE index_t box_row(index_t row0, int box, index_t rows) {
     return row0 + box * BOX_ROWS < rows ? row0 + box * BOX_ROWS : row0;
   }
@@ -44,17 +44,17 @@ struct TmaTile {
     else ptx::tma_load_tile(to, &map, barrier, at);
   }
 
-  // Of the tile from `row`, a multiple of 64. Its fields count 16 bytes: the start, the distance between boxes and
-  // the distance between eights of lines. Then comes the swizzle.
+  // wgmma's matrix descriptor for the tile from `row`, a multiple of 64. In units of 16 bytes, it holds the start, the
+  // leading offset (between boxes) and the stride offset (between sets of eight lines). Then comes the swizzle mode.
   INLINE u64 descriptor(unsigned row) const {
     constexpr u64 BOX = ALONG_K ? 1 : BOX_ROWS * ROW_BYTES / 16, EIGHT = 8 * LINE_BYTES / 16;
     constexpr u64 SWIZZLE = LINE_BYTES == 128 ? 1 : 2;
     return (ptx::shared_address(data + row * ROW_BYTES) & 0x3ffff) / 16 | BOX << 16 | EIGHT << 32 | SWIZZLE << 62;
   }
 
-  // The descriptor `rows` further down and `products` further along k. Nothing carries out of the start's field.
-  static INLINE u64 moved(u64 descriptor, int rows, int products) {
-    return descriptor + (rows * ROW_BYTES + products * (ALONG_K ? 32 : 16 * LINE_BYTES)) / 16;
+  // The descriptor `rows` further down and `mmas` wgmmas further along k. Nothing carries out of the start's field.
+  static INLINE u64 moved(u64 descriptor, int rows, int mmas) {
+    return descriptor + (rows * ROW_BYTES + mmas * (ALONG_K ? 32 : 16 * LINE_BYTES)) / 16;
   }
 
   static INLINE unsigned swizzled(unsigned line, unsigned byte) {
@@ -62,15 +62,15 @@ struct TmaTile {
     return offset ^ (offset >> 3 & LINE_BYTES - 16);
   }
 
-  // A warp's 16 rows of floats from `row`, a multiple of 16, as one product takes them from registers.
-  INLINE void read(u32 (&parts)[4], unsigned row, int product) const {
+  // A warp's 16 rows of floats from `row`, a multiple of 16, as one wgmma takes them from registers.
+  INLINE void read(u32 (&parts)[4], unsigned row, int mma) const {
     const unsigned lane = threadIdx.x % 32;
     if constexpr (ALONG_K) {
-      ptx::ldmatrix<false>(parts, data + swizzled(row + lane % 16, 32 * product + lane / 16 * 16));
+      ptx::ldmatrix<false>(parts, data + swizzled(row + lane % 16, 32 * mma + lane / 16 * 16));
     } else {
-      // The upper lanes take their two terms in the other order, or they would share banks with the lower.
+      // The upper lanes take their two values of k in the other order, or they would share banks with the lower.
       const bool upper = lane >= 16;
-      const u8* const lines = data + row / BOX_ROWS * BOX_ROWS * ROW_BYTES + 8 * product * LINE_BYTES;
+      const u8* const lines = data + row / BOX_ROWS * BOX_ROWS * ROW_BYTES + 8 * mma * LINE_BYTES;
       UNROLL for (int half = 0; half < 2; half++) {
         const unsigned byte = (row % BOX_ROWS + 8 * half + lane / 4) * 4, line = lane % 4 + 4 * upper;
         const u32 first = *reinterpret_cast<const u32*>(lines + swizzled(line, byte));

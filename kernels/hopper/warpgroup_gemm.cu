@@ -1,16 +1,27 @@
-// A contraction as a pipeline of TMA copies and wgmmas, for Hopper.
+// A convolution as a warp-specialised GEMM with TMA and wgmma, for Hopper.
 //
-// A job is one slice of a TILE_M x TILE_N tile of sums, and a block takes every gridDim.x-th job. Its first warp
-// fills a ring of stages, each lane one box. CONSUMERS warpgroups after the first multiply them, each its own rows.
-// Both sides count the same jobs and steps, and meet only at the ring's barriers. So the next job's stages load
-// while each warp writes its sums out, through a AccumulatorTile of its own.
+// A job is one split-K slice of one tile of the result. Blocks are persistent, and take every gridDim.x-th job.
+// A block's first warp is the producer: it fills a ring of stages, each lane starting one TMA box. The consumer
+// warpgroups multiply them, each its own rows. Both sides count the same jobs and steps, and meet only at the ring's
+// mbarriers. So the next job's stages load while each consumer warp writes out through an AccumulatorTile of its own.
+//
+// Given, beside the constants of common/contraction.cuh:
+//   CONSUMERS                   warpgroups that multiply
+//   TILE_M, TILE_N, TILE_K      a job's rows and columns, and the K of one stage
+//   STAGES                      of the ring
+//   WRITE_N                     the columns that a warp writes at a time
+//   TF32X3                      whether float32 is multiplied as 3xTF32; b's high and low parts then have a map each
+//   A_ALONG_K, B_ALONG_K        whether the operand is K-major
+//   A_LINE_BYTES, B_LINE_BYTES  the width of a TMA box, which is also its swizzle
+//   B_OF_PIXELS                 whether b is an activation, which TMA reads in im2col mode as it always does a
+//   B_NCHW                      whether b is an NCHW output gradient: wgmma needs TF32 operands K-major
 #include "hopper/stage_ring.cuh"
 #include "common/tile_writer.cuh"
 #include "hopper/warpgroup_mma.cuh"
 
 // `padded_k` is k with each tap's channels rounded up to whole steps; the copies fill the rest with zeros.
 // A slice has `slice_steps` steps, and the first `long_slices` have one more.
-// With B_NCHW, b's map has the terms in runs of `b_run`, and each run follows the last as further groups would.
+// With B_NCHW, K is made of runs of `b_run` adjacent pixels, one run for each image. b's map numbers them as groups.
 struct Params {
   Contraction c;
   Dimension padded_k;
@@ -30,7 +41,7 @@ using Accumulators = AccumulatorTile<16, WRITE_N, 32>;
 constexpr int ACCUMULATOR_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Accumulators::PITCH * sizeof(Acc);
 
 struct Job : TileJob<TILE_M, TILE_N> {
-  index_t first, end;  // in padded terms
+  index_t first, end;  // along `padded_k`
 
   INLINE Job(const Params& p, index_t number) : TileJob(number, p.tiles_m, p.tiles_n, p.groups) {
     first = (slice * p.slice_steps + least(slice, p.long_slices)) * TILE_K;
@@ -87,7 +98,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
   } else {
     ptx::grow_registers<CONSUMER_REGISTERS>();
     const unsigned first_row = (warp / 4 - 1) * MMAS_M * 64;
-    const Accumulators sums{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * ACCUMULATOR_BYTES), threadIdx.x % 32};
+    const Accumulators acc{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * ACCUMULATOR_BYTES), threadIdx.x % 32};
     WarpgroupMma<TileA, TileB, MMAS_M> warpgroup;
     ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
       const Job job(p, number);
@@ -98,15 +109,15 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
         const index_t m0 = job.m0 + first_row + part / ACROSS * 64 + warp % 4 * 16;
         const index_t n0 = job.n0 + part % ACROSS * WRITE_N;
         if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;
-        warpgroup.store_accumulators<WRITE_N>(sums, part);
+        warpgroup.store_accumulators<WRITE_N>(acc, part);
         __syncwarp();
         if constexpr (TF32X3) {
-          sums.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
+          acc.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
             return direct_sum(a, b, c, job.group, row, column, unpadded(job.first, p), unpadded(job.end, p));
           });
           __syncwarp();
         }
-        const TileWriter writer(sums, Writer{out, bias, residual, c.to, job.group});
+        const TileWriter writer(acc, Writer{out, bias, residual, c.to, job.group});
         writer.write(partials, c, p.whole_vectors, job.slice, m0, n0);
         __syncwarp();
       }

@@ -1,8 +1,7 @@
-// A warpgroup's sums: MMAS_M of 64 rows by TILE_N, from the stages of a ring that hold a TileA and then a TileB.
+// A warpgroup's accumulators, MMAS_M x 64 rows by TILE_N, and the main loops that fill them from a ring whose stages
+// hold a TileA and then a TileB.
 //
-// With TF32X3 a third tile follows, and the two hold the high and low parts of b (see tf32x3.cuh), while a is
-// split in registers. Tensor cores round toward zero, so each stage's products are added up outside them.
-// A non-finite operand spoils sums that plain arithmetic would keep infinite, so the kernel must redo those.
+// With TF32X3 (see common/warp_mma.cuh) a stage has two TileB, for b's high and low parts, and a is split in registers.
 #include "hopper/tma_tile.cuh"
 #include "common/tf32x3.cuh"
 
@@ -18,9 +17,9 @@ template <class TileA, class TileB, int MMAS_M>
 struct WarpgroupMma {
   static constexpr int MMAS_K = TileA::ROW_BYTES / 32, COUNT = TILE_N / 2;
 
-  float sums[MMAS_M][COUNT] = {};
+  float acc[MMAS_M][COUNT] = {};
 
-  // Replaces the sums by those of the next `steps` stages, of which there must be some. `m0` is a row of TileA.
+  // Replaces the accumulators by those of the next `steps` stages, of which there must be some. `m0` is a row of TileA.
   template <class Ring>
   INLINE void multiply(Ring& ring, unsigned m0, int steps) {
     if constexpr (TF32X3) multiply_tf32x3(ring, m0, steps);
@@ -28,11 +27,11 @@ struct WarpgroupMma {
     else multiply_from_shared(ring, m0, steps);
   }
 
-  // One stage's products are queued before the last one's are awaited, so the tensor cores never drain.
+  // One stage's wgmmas are queued before the last one's are awaited, so the tensor cores never drain.
   template <class Ring>
   INLINE void multiply_from_shared(Ring& ring, unsigned m0, int steps) {
     Ring previous = ring;
-    pin_each(sums);
+    pin_each(acc);
     ROLLED for (int step = 0; step < steps; step++) {
       const u64 a0 = TileA{ring.data()}.descriptor(m0), b0 = TileB{ring.data() + TileA::BYTES}.descriptor(0);
       ring.await();
@@ -41,9 +40,9 @@ struct WarpgroupMma {
         UNROLL for (int m = 0; m < MMAS_M; m++) {
           const u64 a = TileA::moved(a0, 64 * m, k), b = TileB::moved(b0, 0, k);
           const bool adding = k > 0 || step > 0;
-          if constexpr (same<OperandType, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(sums[m], a, b, adding);
-          else if constexpr (is_half<OperandType>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(sums[m], a, b, adding);
-          else ptx::wgmma_tf32(sums[m], a, b, adding);
+          if constexpr (same<OperandType, f16>) ptx::wgmma_f16<TileA::ALONG_K, TileB::ALONG_K>(acc[m], a, b, adding);
+          else if constexpr (is_half<OperandType>) ptx::wgmma_bf16<TileA::ALONG_K, TileB::ALONG_K>(acc[m], a, b, adding);
+          else ptx::wgmma_tf32(acc[m], a, b, adding);
         }
       }
       ptx::wgmma_commit();
@@ -53,13 +52,13 @@ struct WarpgroupMma {
       ring.next();
     }
     ptx::wgmma_wait<0>();
-    pin_each(sums);
+    pin_each(acc);
     previous.release();
   }
 
   static INLINE unsigned warp_row() { return threadIdx.x / 32 % 4 * 16; }
 
-  // Products cannot transpose floats, so a passes through registers. Other warpgroups multiply meanwhile.
+  // wgmma cannot transpose TF32, so a passes through registers. Other warpgroups multiply meanwhile.
   template <class Ring>
   INLINE void multiply_transposed(Ring& ring, unsigned m0, int steps) {
     ROLLED for (int step = 0; step < steps; step++) {
@@ -70,16 +69,16 @@ struct WarpgroupMma {
         UNROLL for (int m = 0; m < MMAS_M; m++)
           TileA{ring.data()}.read(a[k][m], m0 + 64 * m + warp_row(), k);
       pin_each(a);
-      run_wgmmas(sums, [&](int k) {
+      run_wgmmas(acc, [&](int k) {
         UNROLL for (int m = 0; m < MMAS_M; m++)
-          ptx::wgmma_tf32(sums[m], a[k][m], TileB::moved(b, 0, k), k > 0 || step > 0);
+          ptx::wgmma_tf32(acc[m], a[k][m], TileB::moved(b, 0, k), k > 0 || step > 0);
       });
       ring.release();
       ring.next();
     }
   }
 
-  // Starts each of a stage's products into `results`, and waits for them.
+  // Starts each of a stage's wgmmas into `results`, and waits for them.
   template <class Results, class Start>
   static INLINE void run_wgmmas(Results& results, Start start) {
     pin_each(results);
@@ -97,9 +96,9 @@ struct WarpgroupMma {
     float products[COUNT] = {};
     const auto add_products = [&](float scale, auto start) {
       run_wgmmas(products, start);
-      UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = multiply_add(products[i], scale, sums[0][i]);
+      UNROLL for (int i = 0; i < COUNT; i++) acc[0][i] = multiply_add(products[i], scale, acc[0][i]);
     };
-    UNROLL for (int i = 0; i < COUNT; i++) sums[0][i] = 0;
+    UNROLL for (int i = 0; i < COUNT; i++) acc[0][i] = 0;
     ROLLED for (int step = 0; step < steps; step++) {
       const u64 b = TileB{ring.data() + TileA::BYTES}.descriptor(0);
       u32 high[MMAS_K][4], low[MMAS_K][4];
@@ -120,14 +119,14 @@ struct WarpgroupMma {
     }
   }
 
-  // Puts part `wanted` of this warp's sums in a tile of 16 x WIDTH. Parts run along each m in turn.
+  // Puts part `wanted` of this warp's accumulators in a tile of 16 x WIDTH. Parts are numbered row by row.
   template <int WIDTH, class Accumulators>
   INLINE void store_accumulators(Accumulators tile, int wanted) const {
     constexpr int ACROSS = TILE_N / WIDTH;
     const unsigned lane = threadIdx.x % 32;
     UNROLL for (int part = 0; part < MMAS_M * ACROSS; part++) {
       if (part != wanted) continue;  // registers cannot be indexed at run time
-      const float* const from = sums[part / ACROSS] + part % ACROSS * WIDTH / 2;
+      const float* const from = acc[part / ACROSS] + part % ACROSS * WIDTH / 2;
       UNROLL for (int i = 0; i < WIDTH / 2; i += 2)
         tile.put_pair(i / 2 % 2 * 8 + lane / 4, i / 4 * 8 + lane % 4 * 2, from[i], from[i + 1]);
     }
