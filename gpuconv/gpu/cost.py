@@ -37,26 +37,41 @@ class Work(NamedTuple):
     unit: Unit = Unit.fma32
 
 
+def elementwise(
+    device: Device, blocks: int, threads: int, dram_bytes: float, instructions: float, round_trips: float = 1
+) -> Work:
+    """A kernel with few registers, whose threads each run so many `instructions` and touch each byte once."""
+    phase = Phase(instructions * threads / 32, l2_bytes=dram_bytes / blocks, round_trips=round_trips)
+    return Work(device, blocks, threads, device.occupancy(threads, 0, 32), dram_bytes, (phase,))
+
+
 class Rates(NamedTuple):
     """Clocks of one SM for one of each thing, unless said otherwise."""
 
-    launch: float = 3000
-    instruction: float = 0.28
+    launch: float = 2300
+    instruction: float = 0.25
     lone_instruction: float = 2.5  # in one warp, which waits for its own results
-    wavefront: float = 1.05
-    l2_byte: float = 0.028
-    round_trip: float = 700
-    math: float = 1.05  # times what the unit's peak rate allows
-    dram: float = 1.07  # times what the peak bandwidth allows
-    overlap: float = 3  # work on several units takes the p-norm of its parts: 1 adds them, infinity takes the largest
+    wavefront: float = 0.9
+    l2_byte: float = 0.022
+    round_trip: float = 1000
+    math: float = 0.98  # times what the unit's peak rate allows
+    dram: float = 1.05  # times what the peak bandwidth allows
+    # Work that overlaps takes the p-norm of its parts. These are p: 1 adds the parts, and infinity takes the largest.
+    unit_overlap: float = 5  # among an SM's units
+    block_overlap: float = 2.5  # among the blocks on an SM
+    dram_overlap: float = 3.5  # between the SMs and DRAM
 
 
 RATES = Rates()
 
 
+def _norm(p: float, *parts: float) -> float:
+    return sum([part**p for part in parts]) ** (1 / p)
+
+
 def seconds(work: Work, rates: Rates = RATES) -> float:
     """The estimated device time, which is good only for ranking plans."""
-    device, p = work.device, rates.overlap
+    device, p = work.device, rates.unit_overlap
     multiply_add = rates.math * CLOCK / device.multiply_adds(work.unit)
     lone_instruction = rates.lone_instruction * 32 / work.threads
 
@@ -65,15 +80,16 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
     for instructions, multiply_adds, wavefronts, l2_bytes, round_trips in work.phases:
         a, b = instructions * max(rates.instruction, lone_instruction), multiply_adds * multiply_add
         c, d = wavefronts * rates.wavefront, l2_bytes * rates.l2_byte
-        alone += (a**p + b**p + c**p + d**p + (round_trips * rates.round_trip) ** p) ** (1 / p)
+        alone += _norm(p, a, b, c, d, round_trips * rates.round_trip)
         issue, math, shared, l2 = issue + instructions * rates.instruction, math + b, shared + c, l2 + d
-    busy = issue**p + math**p + shared**p + l2**p
+    busy = _norm(p, issue, math, shared, l2)
 
     def wave(blocks: int) -> float:
         """Blocks that run together fill each other's gaps, until a unit is saturated."""
-        return (alone**p + (blocks**p - 1) * busy) ** (1 / p) if blocks else 0
+        q = rates.block_overlap
+        return (alone**q + (blocks**q - 1) * busy**q) ** (1 / q) if blocks else 0
 
     waves, rest = divmod(ceil_div(work.blocks, device.sm_count), work.occupancy)
     on_sm = waves * wave(work.occupancy) + wave(rest)
     on_dram = rates.dram * work.dram_bytes / device.bandwidth * CLOCK
-    return (rates.launch + (on_sm**p + on_dram**p) ** (1 / p)) / CLOCK
+    return (rates.launch + _norm(rates.dram_overlap, on_sm, on_dram)) / CLOCK

@@ -19,16 +19,17 @@ class Unit(Enum):
     mma16 = auto()
     mma_tf32 = auto()
     mma64 = auto()
+    wgmma16 = auto()
 
 
-# Per SM and clock: multiply-adds in Unit's order, then bytes of device memory.
-# From datasheets, with mma.sync at 62% of Hopper's peak. Not fitted to measurements.
+# Per SM and clock: multiply-adds in Unit's order, then bytes of DRAM. Last, MiB of L2 cache.
+# From datasheets, but Hopper's wgmma is at what cuBLAS reaches, and its mma.sync at 62% of the peak.
 _RATES = {
-    75: (64, 2, 0, 0, 0, 5.0),
-    80: (64, 32, 1024, 512, 64, 9.0),
-    86: (128, 2, 256, 128, 2, 4.5),
-    90: (128, 64, 1270, 635, 128, 13.4),
-    120: (128, 2, 256, 128, 2, 5.5),
+    75: (64, 2, 0, 0, 0, 0, 5.0, 4),
+    80: (64, 32, 1024, 512, 64, 0, 9.0, 40),
+    86: (128, 2, 256, 128, 2, 0, 4.5, 6),
+    90: (128, 64, 1270, 635, 128, 1780, 13.4, 50),
+    120: (128, 2, 256, 128, 2, 0, 5.5, 32),
 }
 
 
@@ -65,7 +66,11 @@ class Device:
     @property
     def bandwidth(self) -> float:
         """Bytes per second, for the whole device."""
-        return self._rates[-1] * self.sm_count * CLOCK
+        return self._rates[-2] * self.sm_count * CLOCK
+
+    def spilled(self, scratch_bytes: float) -> float:
+        """The DRAM traffic of writing or reading so much scratch: none, if it stays in the L2 cache."""
+        return scratch_bytes if scratch_bytes > self._rates[-1] * 2**20 / 2 else 0
 
     def occupancy(self, threads: int, shared_bytes: int, registers: int) -> int:
         """Blocks that one SM runs at a time."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import hypot
 
 from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem
 from gpuconv.gpu import columns, convolution, pool
@@ -11,7 +12,10 @@ from gpuconv.gpu.tensor import Tensors
 
 # Keeps a layer on the same few kernels as its batch and image size vary.
 _SPARE_HANDICAP = 1.5
-_HOST_SECONDS = 5e-6  # a guess at one more launch through CuPy, with its scratch
+_CALL_SECONDS, _LAUNCH_SECONDS = (
+    8e-6,
+    6e-6,
+)  # guesses at the host's time for a call, and for each launch with its scratch
 
 
 def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Plan]:
@@ -38,7 +42,9 @@ def _plans(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
 
 
 def _cost(plan: Plan) -> float:
-    return (plan.seconds + _HOST_SECONDS * (len(plan.launches) - 1)) * (_SPARE_HANDICAP if plan.spare else 1)
+    """The host queues the next call while the device runs this one, so mostly the slower of the two counts."""
+    on_host = _CALL_SECONDS + _LAUNCH_SECONDS * len(plan.launches)
+    return hypot(plan.seconds * (_SPARE_HANDICAP if plan.spare else 1), on_host)
 
 
 def candidates(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:

@@ -23,6 +23,7 @@ class Tensor:
     strides: Shape
     offset: int = 0
     alignment: int = WIDEST_ACCESS  # of the buffer's pointer, in bytes
+    is_scratch: bool = False  # written by an earlier launch of the plan
 
     @property
     def size(self) -> int:

@@ -1,4 +1,4 @@
-"""Tensor maps, which tell Hopper's copy engine (TMA) how to read an array."""
+"""Tensor maps, which tell Hopper's TMA how to read an array."""
 
 from ctypes import CDLL, byref, c_int, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass

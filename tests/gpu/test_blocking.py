@@ -27,7 +27,7 @@ def test_im2col_in_chunks(gpu, monkeypatch, direction, last):
 def test_partial_sums_in_boxes(gpu, monkeypatch, direction):
     monkeypatch.setattr(blocking, "PARTIAL_BYTES", 30_000)
     case = Layer((3, 64, 7, 8), (48, 32, 3, 3), padding=1, groups=2).case(direction, last="xwy")
-    for plan in case.check_plans(gpu, lambda plan: plan.label.endswith(", split")):
+    for plan in case.check_plans(gpu, lambda plan: plan.label.endswith(", split-K")):
         assert launches(plan, "split_k_reduce") > 1
         assert plan.scratch["partials"] <= 30_000
 

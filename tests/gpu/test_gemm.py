@@ -15,7 +15,7 @@ def general(plan):
     return plan.label.startswith(("direct", "gemm", "im2col"))
 
 
-def multipliers(plans):
+def math_ops(plans):
     return {x.kernel["MATH_OP"].name for plan in plans for x in plan.launches if x.kernel.name == "gemm"}
 
 
@@ -25,7 +25,7 @@ def fused(direction):
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize(
-    ("dtype", "last", "options", "multiplier"),
+    ("dtype", "last", "options", "math_op"),
     [
         ("float16", "xwy", {}, "mma"),
         ("float16", "", {}, "mma"),
@@ -36,12 +36,12 @@ def fused(direction):
         ("complex64", "xwy", {}, "fma"),
     ],
 )
-def test_every_plan_is_exact(gpu, direction, dtype, last, options, multiplier):
+def test_every_plan_is_exact(gpu, direction, dtype, last, options, math_op):
     activation = fused(direction) and ("none" if "complex" in dtype else "relu")
     case = RAGGED.case(direction, dtype, last=last, fused=activation, **options)
     checked = case.check_plans(gpu, general)
     if gpu.runtime.device().arch in (80, 90):
-        assert multipliers(checked) == {multiplier}
+        assert math_ops(checked) == {math_op}
 
 
 @pytest.mark.parametrize("direction", PASSES)
@@ -65,13 +65,13 @@ def test_planar_pointwise_layers_load_whole_vectors_in_place(gpu, direction, dty
 
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize(
-    ("card", "dtype", "multiplier"),
+    ("card", "dtype", "math_op"),
     [(T4, "float16", "fma"), (T4, "bfloat16", "fma"), (RTX3090, "float64", "fma"), (A100, "float64", "mma")],
     ids=["T4-float16", "T4-bfloat16", "RTX3090-float64", "A100-float64"],
 )
-def test_other_cards(gpu, direction, card, dtype, multiplier):
+def test_other_cards(gpu, direction, card, dtype, math_op):
     checked = RAGGED.case(direction, dtype, last="xwy").check_plans(gpu.on(card), lambda x: "gemm" in x.label)
-    assert multipliers(checked) == {multiplier}
+    assert math_ops(checked) == {math_op}
 
 
 @pytest.mark.parametrize("last", ["", "xy"])
@@ -121,8 +121,10 @@ def test_a_resnet_layer_runs_on_the_tensor_cores_without_bank_conflicts(gpu):
     assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
 
 
-def _by_multiplier(case, target):
-    found = {plan.label.split()[1]: y for plan, y in case.each_plan(target, lambda x: x.label.endswith(("x16", "x32")))}
+def _by_math_op(case, target):
+    found = {
+        math_ops([plan]).pop(): y for plan, y in case.each_plan(target, lambda x: x.label.endswith(("x16", "x32")))
+    }
     if "tf32x3" not in found:
         pytest.skip("the card has no tensor cores")
     return found["tf32x3"], found["fma"]
@@ -136,7 +138,7 @@ def test_split_float32_is_no_less_accurate_than_fma(gpu, binades, x_scale, w_sca
     rng = np.random.default_rng(1)
     for array, scale in ((case.arrays["x"], x_scale), (case.arrays["w"], w_scale)):
         array *= (scale * np.exp2(rng.integers(-binades, binades + 1, array.shape))).astype(np.float32)
-    split, fma = (relative_error(y, case.expected()) for y in _by_multiplier(case, gpu))
+    split, fma = (relative_error(y, case.expected()) for y in _by_math_op(case, gpu))
     assert split <= fma < 1e-6
 
 
@@ -144,5 +146,5 @@ def test_split_float32_keeps_infinities_and_the_largest_numbers(gpu):
     case = Layer((1, 512, 256), (32, 512, 1)).case("forward", last="xwy")
     case.arrays["w"][...] = abs(case.arrays["w"]) % 2 / 2 + 0.5
     case.arrays["x"][0, 7, :4] = np.inf, -np.inf, np.nan, np.finfo(np.float32).max
-    split, _ = _by_multiplier(case, gpu)
+    split, _ = _by_math_op(case, gpu)
     np.testing.assert_array_equal(widened(split), widened(case.expected().astype(np.float32)))

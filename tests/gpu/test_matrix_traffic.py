@@ -18,8 +18,10 @@ def cases(wanted):
 
 
 @cases(lambda case: case.family == "dense")
-def test_dense_layers_read_their_activations_in_place_unless_tma_needs_another_layout(case):
-    assert not {"repacked x", "repacked y"} & set(plan_case(case, H100_WITHOUT_WGMMA).plans[0].scratch)
+def test_dense_layers_read_their_activations_in_place_unless_they_are_16_bit_nchw(case):
+    """cp.async cannot move those once a tap has shifted them, so a repacked copy may pay, but must not be needed."""
+    copies = [{"repacked x", "repacked y"} & set(plan.scratch) for plan in plan_case(case, H100_WITHOUT_WGMMA).plans]
+    assert not (all(copies) if (case.dtype, case.layout) == ("float16", "nchw") else copies[0])
 
 
 @cases(lambda case: case.family == "latency")

@@ -28,16 +28,17 @@ class Engine(Protocol):
     def label(self) -> str: ...
 
     def slice_k(self, c: Contraction, split_k: bool) -> int:
-        """The terms that one block sums: as many as stay accurate, or fewer to `split_k`."""
+        """The K of one split-K slice: as long as stays accurate, or with `split_k` as finishes soonest."""
 
     def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch: ...
 
 
-def _all(coordinates: Shape) -> Box:
-    return tuple(map(range, coordinates))
+def _all(shape: Shape) -> Box:
+    return tuple(map(range, shape))
 
 
 def _windows_are_b(c: Contraction) -> bool:
+    """Which operand is the im2col matrix."""
     return c.to.problem.direction is Pass.backward_weight
 
 
@@ -53,42 +54,44 @@ def lowered(c: Contraction) -> Contraction:
     return replace(c, b=packed) if _windows_are_b(c) else replace(c, a=packed)
 
 
-def _result_boxes(c: Contraction, most_cells: int) -> Iterator[tuple[range, Box, Box]]:
+def _result_boxes(c: Contraction, most_elements: int) -> Iterator[tuple[range, Box, Box]]:
     """Boxes of groups, rows and columns that cut the windows' dimension before the other."""
     m, n = c.to.m.shape, c.to.n.shape
-    for groups, *rest in boxes((c.groups, *(n + m if _windows_are_b(c) else m + n)), most_cells):
+    for groups, *rest in boxes((c.groups, *(n + m if _windows_are_b(c) else m + n)), most_elements):
         outer, inner = tuple(rest[: len(m)]), tuple(rest[len(m) :])
         yield (groups, inner, outer) if _windows_are_b(c) else (groups, outer, inner)
 
 
 def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, im2col: bool = False) -> Plan:
+    """For each box of the result: a launch for each box of K, then one that adds up the slices, if several."""
     to, everything = c.to, (range(c.groups), _all(c.to.m.shape), _all(c.to.n.shape))
-    most_cells, k_boxes = to.out.size, [_all(c.k.shape)]
+    most_elements, k_boxes = to.out.size, [_all(c.k.shape)]
     if im2col:
         # Half the budget is left for padding lines to whole vectors.
         room = COLUMN_BYTES // 2 // to.problem.dtype.itemsize
         windows, other = (to.n, to.m) if _windows_are_b(c) else (to.m, to.n)
         # A long sum leaves room for the partial sums of only a few windows, whose chunks can then be longer.
         summable = PARTIAL_BYTES // (WIDEST_ACCESS * c.slices(engine.slice_k(c, False)) * other.size)
-        most_terms = min(c.k.size, room // min(c.groups * windows.size, 1024, max(summable, 1)))
-        most_cells, k_boxes = room // most_terms * other.size, list(boxes(c.k.shape, most_terms))
+        most_k = min(c.k.size, room // min(c.groups * windows.size, 1024, max(summable, 1)))
+        most_elements, k_boxes = room // most_k * other.size, list(boxes(c.k.shape, most_k))
     parts = [c.cut(*everything, box) for box in k_boxes] if len(k_boxes) > 1 else [c]
     slice_k = engine.slice_k(parts[0], split_k and len(parts) == 1)
     first_slices = [0, *accumulate(part.slices(slice_k) for part in parts)]
     slices = first_slices.pop()
     if slices > 1 and Partials.of(to, slices).nbytes > PARTIAL_BYTES:
-        most_cells = min(most_cells, PARTIAL_BYTES // (slices * to.accumulator_type.itemsize))
+        most_elements = min(most_elements, PARTIAL_BYTES // (slices * to.accumulator_type.itemsize))
         # Lines are padded to whole vectors. The first box is the largest.
         while (
-            most_cells > 1 and Partials.of(to.cut(*next(_result_boxes(c, most_cells))), slices).nbytes > PARTIAL_BYTES
+            most_elements > 1
+            and Partials.of(to.cut(*next(_result_boxes(c, most_elements))), slices).nbytes > PARTIAL_BYTES
         ):
-            most_cells //= 2
+            most_elements //= 2
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
-        most_cells = min(most_cells, MOST_BLOCKS)
+        most_elements = min(most_elements, MOST_BLOCKS)
 
     plans = []
-    whole = most_cells >= to.out.size
-    for box in [everything] if whole else _result_boxes(c, most_cells):
+    whole = most_elements >= to.out.size
+    for box in [everything] if whole else _result_boxes(c, most_elements):
         destination = to if whole else to.cut(*box)
         partials = Partials.of(destination, slices) if slices > 1 else None
         for k_box, part, first_slice in zip(k_boxes, parts, first_slices):

@@ -16,6 +16,7 @@ from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding, Shape, Window, ceil_div, positions, taps
 from gpuconv.gpu.common.destination import Destination, Partials
 from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Steps
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.tensor import Tensor, Tensors
 
@@ -33,7 +34,7 @@ class Contraction:
 
     @property
     def swapped(self) -> "Contraction":
-        """The same sums with rows for columns, if there is no bias and nothing to conjugate."""
+        """The same product with rows for columns, if there is no bias and nothing to conjugate."""
         return Contraction(self.b, self.a, replace(self.to, out=self.to.out.transposed))
 
     @property
@@ -48,6 +49,11 @@ class Contraction:
     def operand_bytes(self) -> int:
         """Of the elements that `a` and `b` touch, each counted once."""
         return sum(min(x.size, x.tensor.size) * x.dtype.itemsize for x in (self.a, self.b))
+
+    def dram_bytes(self, slices: int, device: Device) -> float:
+        """Of a launch with so many split-K slices."""
+        written = device.spilled(slices * self.to.slice_bytes) if slices > 1 else self.to.traffic
+        return self.a.dram_bytes(device) + self.b.dram_bytes(device) + written
 
     def cut(self, groups: range, m: Box, n: Box, k: Box) -> "Contraction":
         return Contraction(self.a.cut(groups, m, k), self.b.cut(groups, n, k), self.to.cut(groups, m, n), self.banded)

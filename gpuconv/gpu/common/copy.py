@@ -2,7 +2,8 @@
 
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.matrix import Matrix
-from gpuconv.gpu.device import CLOCK, Device
+from gpuconv.gpu.cost import Phase, Work
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
@@ -47,8 +48,15 @@ def copy(source: Matrix, target: Matrix, device: Device) -> Launch:
         "from_vectors": from_vectors,
         "to_vectors": to_vectors,
     }
-    instructions = sum(4 if vectors else 14 for vectors in (from_vectors, to_vectors))
-    traffic = min(source.size, source.tensor.size) * source.dtype.itemsize + target.size * itemsize
-    seconds = device.seconds(blocks, cells * instructions / 128 / CLOCK, traffic)
     shared = tile_m * (tile_n * itemsize + max(itemsize, 4))
-    return Launch(kernel, blocks, _THREADS, (source.tensor.buffer, target.tensor.buffer), params, seconds, shared)
+
+    def moving(matrix: Matrix, vector: int) -> Phase:
+        """Elements pass through shared memory one at a time."""
+        instructions = cells / 32 * (1.5 + (12 + 8 * len(matrix.start)) / vector)
+        l2_bytes = matrix.size / blocks * matrix.dtype.itemsize * min(matrix.overfetch(matrix.along_columns), 2)
+        return Phase(instructions, 0, cells / 32 * (2 + 1 / vector), l2_bytes, round_trips=matrix is source)
+
+    phases = moving(source, from_vector if from_vectors else 1), moving(target, to_vector if to_vectors else 1)
+    dram_bytes = source.dram_bytes(device) + target.dram_bytes(device)
+    work = Work(device, blocks, _THREADS, device.occupancy(_THREADS, shared, 32), dram_bytes, phases)
+    return Launch(kernel, blocks, _THREADS, (source.tensor.buffer, target.tensor.buffer), params, work, shared)

@@ -1,4 +1,4 @@
-"""Where a matrix of sums goes: the planning side of kernels/common/destination.cuh."""
+"""Where a GEMM's result goes: the planning side of kernels/common/destination.cuh."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +9,7 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import round_up
 from gpuconv.gpu.common import epilogue
 from gpuconv.gpu.common.matrix import Dimension, Matrix
+from gpuconv.gpu.cost import Phase
 from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
@@ -63,8 +64,24 @@ class Destination:
         written = (matrix for matrix in (self.out, self.residual) if matrix)
         return sum(x.size * x.dtype.itemsize * max(x.overfetch(self.along_n), 1) ** waste for x in written)
 
-    def written(self, slices: int, to_partials: bool) -> float:
-        return slices * self.out.size * self.accumulator_type.itemsize if to_partials else self.traffic
+    @property
+    def slice_bytes(self) -> int:
+        """Of one split-K slice's partial sums."""
+        return self.out.size * self.accumulator_type.itemsize
+
+    def writing(self, elements: int, threads: int, slices: int) -> Phase:
+        """The work of kernels/common/tile_writer.cuh on a tile of so many elements."""
+        size = self.accumulator_type.itemsize
+        if slices > 1:
+            run, per_run, l2_bytes = WIDEST_ACCESS // size, 10, elements * size
+        else:
+            run = WIDEST_ACCESS // self.out.dtype.itemsize if self.whole_vectors else 1
+            per_run, l2_bytes = (40 if self.along_n else 14) + run, self.traffic * elements / self.out.size
+        added = slices == 1 and self.residual is not None
+        per_run += run * (3 * added + (slices == 1 and self.bias is not None))
+        # Each accumulator is stored to shared memory and read back.
+        instructions, wavefronts = elements / 32 * (1 + per_run / run), elements * (size / 64 + 1 / 32 / run)
+        return Phase(instructions, 0, wavefronts, l2_bytes, round_trips=added * elements / threads / 32)
 
     def cut(self, groups: range, m: Box, n: Box) -> "Destination":
         bias, residual = (matrix and matrix.cut(groups, m, n) for matrix in (self.bias, self.residual))
@@ -90,7 +107,7 @@ class Destination:
 
 @dataclass(frozen=True)
 class Partials:
-    """Scratch for sums over parts of a reduction: `slices` matrices shaped and oriented like the result."""
+    """Scratch for split-K's partial sums: `slices` matrices shaped and oriented like the result."""
 
     BUFFER = "partials"
 

@@ -7,12 +7,12 @@ from gpuconv.gpu.tensor import Tensors
 
 
 def constants(problem: Conv, tensors: Tensors) -> dict[str, Constant]:
-    sums, bias, residual = accumulator(problem.dtype), tensors.get("bias"), tensors.get("residual")
+    acc, bias, residual = accumulator(problem.dtype), tensors.get("bias"), tensors.get("residual")
     return {
-        "Acc": sums,
+        "Acc": acc,
         "Out": tensors[problem.result].dtype,
-        "Bias": bias.dtype if bias else sums,
-        "Residual": residual.dtype if residual else sums,
+        "Bias": bias.dtype if bias else acc,
+        "Residual": residual.dtype if residual else acc,
         "HAS_BIAS": bias is not None,
         "HAS_RESIDUAL": residual is not None,
         "ACTIVATION": problem.activation,

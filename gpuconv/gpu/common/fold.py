@@ -11,7 +11,8 @@ from gpuconv.geometry.boxes import Box, boxes, slowest_first
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, ceil_div, span
-from gpuconv.gpu.device import CLOCK, Device
+from gpuconv.gpu.cost import elementwise
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense, index_type
 
@@ -58,7 +59,7 @@ def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool
     box = (range(x.shape[0]), range(x.shape[1]), *cells)
     modes = [Padding.zeros, Padding.zeros, *(axis.mode for axis in problem.window)]
     periods = list(map(_period, x.shape, modes))
-    # A plane's first box writes all of it. A later one with no padding along an axis touches only its own cells there.
+    # An image's first box writes all of it. A later one with no padding along an axis touches only its own cells there.
     touched = [
         part if accumulate and part.start >= 0 and part.stop <= size else range(size)
         for part, size in zip(box, x.shape)
@@ -88,8 +89,8 @@ def _fold(problem: Conv, padded: Tensor, x: Tensor, cells: Box, accumulate: bool
     )
     blocks = ceil_div(count, _THREADS)
     scalars = {"x_offset": x.offset, "cells": count, "accumulate": accumulate}
-    seconds = device.seconds(blocks, 300 / CLOCK, padded.nbytes + count * x.dtype.itemsize)
-    return Launch(kernel, blocks, _THREADS, (padded.buffer, x.buffer), params | scalars, seconds)
+    work = elementwise(device, blocks, _THREADS, padded.nbytes + count * x.dtype.itemsize, 150)
+    return Launch(kernel, blocks, _THREADS, (padded.buffer, x.buffer), params | scalars, work)
 
 
 def _box_plans(problem: Conv, tensors: Tensors, device: Device, box: Box, planner: Planner) -> Iterator[Plan]:

@@ -10,6 +10,7 @@ from typing import Any
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Padding, Shape
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Template
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
@@ -122,7 +123,7 @@ class Matrix:
         rows, rank = like.rows.dimension, len(like.start)
         tensor = Tensor(buffer, dtype, (like.groups * rows.size, pitch, *(1,) * rank), (pitch, 1, *(0,) * rank))
         sides = Steps.evenly(rows, pitch), Steps.evenly(like.columns.dimension, 1)
-        return Matrix(tensor, *sides, like.groups, rows.size * pitch, (0,) * rank)
+        return Matrix(replace(tensor, is_scratch=True), *sides, like.groups, rows.size * pitch, (0,) * rank)
 
     @property
     def dtype(self) -> DType:
@@ -131,6 +132,11 @@ class Matrix:
     @property
     def size(self) -> int:
         return self.groups * self.rows.dimension.size * self.columns.dimension.size
+
+    def dram_bytes(self, device: Device) -> float:
+        """Of the elements that it touches, each counted once."""
+        nbytes = min(self.size, self.tensor.size) * self.dtype.itemsize
+        return device.spilled(nbytes) if self.tensor.is_scratch else nbytes
 
     @property
     def offset(self) -> int:

@@ -8,8 +8,8 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import Matrix, whole
-from gpuconv.gpu.cost import Work, seconds
-from gpuconv.gpu.device import CLOCK, Device
+from gpuconv.gpu.cost import Phase, Work, seconds
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type
 
@@ -19,7 +19,7 @@ _MOST_WAVES = 4  # beyond those that the fewest slices take
 
 
 def longest_chain(dtype: DType, on_tensor_cores: bool) -> int:
-    """The terms that one accumulator may take before its rounding errors near the bound for the result's dtype."""
+    """The most K that one accumulator may take before its rounding errors near the bound for the result's dtype."""
     if dtype.itemsize == 2 or (on_tensor_cores and dtype == FLOAT32):
         # Tensor cores round every term toward zero, so on Ampere n positive ones lose up to n * 1.3e-8 of their sum.
         return 16384
@@ -43,8 +43,9 @@ def slice_count(work: Callable[[int], Work], *, steps: int, chain: int, slice_by
     counts = {fewest, *(max(fewest, min(most, blocks * device.sm_count // tiles)) for blocks in blocks_per_sm)}
 
     def total_seconds(slices: int) -> float:
+        """Adding up the slices reads them from DRAM, or about twice as fast from the L2 cache."""
         launch = least_split if slices == fewest else work(slices)
-        return seconds(launch) + slices * slice_bytes / device.bandwidth
+        return seconds(launch) + (slices * slice_bytes + device.spilled(slices * slice_bytes)) / 2 / device.bandwidth
 
     return min(sorted(counts), key=total_seconds)
 
@@ -67,14 +68,18 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
         "team_bits": team_bits,
     }
     itemsize = to.accumulator_type.itemsize
-    block_clocks = 120 + 10 * ceil_div(slices, 1 << team_bits)
+    loads = ceil_div(slices, 1 << team_bits)  # of a thread, which has four under way at a time
+    read = slices * to.slice_bytes
+    phase = Phase(
+        _THREADS / 32 * (110 + 6 * loads + 12 * team_bits), 0, 0, (read + to.traffic) / blocks, ceil_div(loads, 4)
+    )
     return Launch(
         Kernel.of("split_k_reduce", index_t=index, THREADS=_THREADS, **to.constants()),
         blocks,
         _THREADS,
         (partials.tensor.buffer if slices else None, *to.buffers()),
         params,
-        device.seconds(blocks, block_clocks / CLOCK, slices * elements * itemsize + to.traffic),
+        Work(device, blocks, _THREADS, device.occupancy(_THREADS, 0, 32), device.spilled(read) + to.traffic, (phase,)),
         _THREADS * itemsize,
     )
 

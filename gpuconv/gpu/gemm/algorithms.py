@@ -27,7 +27,7 @@ def unreached(problem: Conv, tensors: Tensors, device: Device) -> Plan:
 
 
 def _merges(problem: Conv) -> bool:
-    """Phases share a GEMM, which adds a few rows, unless each fills tiles alone and they need several anyway."""
+    """Whether an input gradient's stride phases share a GEMM. Wide layers whose phases differ in taps gain nothing."""
     count = prod(min(axis.stride, axis.taps) for axis in problem.window)
     one_launch = all(axis.taps % axis.stride == 0 for axis in problem.window)
     return problem.channels < 128 or count > _MOST_SEPARATE_PHASES or one_launch
@@ -36,12 +36,12 @@ def _merges(problem: Conv) -> bool:
 def with_engine(
     start: Plan, parts: Sequence[Contraction], engine: Engine, algorithm: Algorithm, device: Device
 ) -> Iterator[Plan]:
-    """`start`, then the contractions: with their reductions as whole as may be, and split to fill the device."""
+    """`start`, then the contractions: with as few split-K slices as may be, and with more if that fills the device."""
     splits = any(engine.slice_k(c, True) < min(engine.slice_k(c, False), c.k.size) for c in parts)
     for split_k in (False, True)[: 1 + splits]:
         im2col = algorithm is Algorithm.im2col
         plan = start.then(*(in_blocks(c, engine, device, split_k=split_k, im2col=im2col) for c in parts))
-        label = "im2col, " * im2col + engine.label + ", split" * split_k + start.label
+        label = "im2col, " * im2col + engine.label + ", split-K" * split_k + start.label
         yield replace(plan, label=label, algorithm=algorithm)
 
 

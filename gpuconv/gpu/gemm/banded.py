@@ -1,7 +1,7 @@
 """Long filters with few outputs, as a GEMM against a banded matrix.
 
-A product with one column wastes a tile. So `width` neighbouring rows become the columns of one row, whose terms cover
-all their windows, and each column reads the filter shifted: b[shift, term] = filter[term - shift], or zero.
+A product with one column wastes a tile. So `width` neighbouring rows become the columns of one row, whose K covers
+all their windows, and each column reads the filter shifted: b[shift, k] = filter[k - shift], or zero.
 """
 
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def _redrawn(matrix: Matrix, rows: tuple[int, int], columns: tuple[int, int], sh
 def _banded(c: Contraction, width: int) -> Contraction:
     stride, forwards, tap_step = c.a.rows.cells[-1], c.a.columns.cells[-1], c.b.columns.cells[-1]
     rows, lag = ceil_div(c.to.m.extents[-1], width), (width - 1) * stride
-    terms, shift = c.k.extents[-1] + lag, lag if forwards < 0 else 0
+    depth, shift = c.k.extents[-1] + lag, lag if forwards < 0 else 0
 
     def result(matrix: Matrix) -> Matrix:
         cells = matrix.rows.cells[-1]
@@ -52,8 +52,8 @@ def _banded(c: Contraction, width: int) -> Contraction:
 
     bias, residual = (matrix and result(matrix) for matrix in (c.to.bias, c.to.residual))
     return Contraction(
-        _redrawn(c.a, (rows, width * stride), (terms, forwards), shift),
-        _redrawn(c.b, (width, -forwards * stride * tap_step), (terms, tap_step), -shift * tap_step),
+        _redrawn(c.a, (rows, width * stride), (depth, forwards), shift),
+        _redrawn(c.b, (width, -forwards * stride * tap_step), (depth, tap_step), -shift * tap_step),
         Destination(c.to.problem, result(c.to.out), bias, residual),
         banded=True,
     )

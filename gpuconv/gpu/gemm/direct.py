@@ -1,18 +1,20 @@
 """Launches of kernels/gemm/direct.cu."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import IndexOrder
-from gpuconv.gpu.device import CLOCK, Device, Unit
+from gpuconv.gpu.common.split_k import slice_count
+from gpuconv.gpu.cost import Phase, Work
+from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import index_type
 
 _THREADS = 128
-_MOST_TERMS = 16384
-_FEWEST_TERMS = 128
+_STEP = 128  # values of K that are added up apart from the total, which lets one slice take _STEP such steps
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,11 @@ class Direct:
         return "direct"
 
     def slice_k(self, c: Contraction, split_k: bool) -> int:
-        slices = ceil_div(self.device.sm_count * 1024, c.to.out.size) if split_k else 1
-        return min(max(ceil_div(c.k.size, slices), _FEWEST_TERMS), _MOST_TERMS)
+        steps = ceil_div(c.k.size, _STEP)
+        slices = ceil_div(steps, _STEP)
+        if split_k:
+            slices = slice_count(partial(self._work, c), steps=steps, chain=_STEP, slice_bytes=c.to.slice_bytes)
+        return ceil_div(c.k.size, slices)
 
     def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch:
         threads = c.to.out.size * c.slices(slice_k)
@@ -41,14 +46,15 @@ class Direct:
             "threads": threads,
         }
         kernel = Kernel.of("direct", index_t=index, THREADS=_THREADS, **c.constants())
-        return Launch(kernel, blocks, _THREADS, c.buffers(partials), params, self._seconds(c, blocks, slice_k))
+        return Launch(kernel, blocks, _THREADS, c.buffers(partials), params, self._work(c, c.slices(slice_k)))
 
-    def _seconds(self, c: Contraction, blocks: int, slice_k: int) -> float:
-        terms = min(slice_k, c.k.size)
-        run = 1 if c.k.order is IndexOrder.plain_first else c.k.count
+    def _work(self, c: Contraction, slices: int) -> Work:
+        k, warps = ceil_div(c.k.size, slices), _THREADS // 32
+        run = 1 if c.k.order is IndexOrder.plain_first else c.k.count  # values of K that share their coordinates
         varying = c.b if c.to.along_n else c.a
-        clocks = 10 + 45 / run + varying.overfetch(False) * varying.dtype.itemsize
+        sectors = varying.overfetch(False) * varying.dtype.itemsize
+        loop = Phase(warps * (9 + 55 / run), _THREADS, warps * (2 + sectors / 4), round_trips=0.05 + 0.15 / run)
+        phases = Phase(warps * 150, round_trips=1), loop.times(k)
         unit = Unit.fma64 if c.to.accumulator_type.char in "dD" else Unit.fma32
-        block = terms * max(clocks / CLOCK, _THREADS / self.device.multiply_adds(unit))
-        waiting = terms * (25 + 100 / run) / CLOCK  # one thread's loads, little overlapped
-        return self.device.seconds(blocks, block, c.operand_bytes + c.to.traffic) + waiting
+        blocks, occupancy = ceil_div(c.to.out.size * slices, _THREADS), self.device.occupancy(_THREADS, 0, 48)
+        return Work(self.device, blocks, _THREADS, occupancy, c.dram_bytes(slices, self.device), phases, unit)

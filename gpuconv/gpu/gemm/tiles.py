@@ -1,6 +1,6 @@
 """Tile shapes and launches of kernels/gemm/gemm.cu."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from math import gcd
@@ -10,13 +10,14 @@ from gpuconv.geometry.problems import Conv, Pass, Precision
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
-from gpuconv.gpu.common.matrix import Matrix
-from gpuconv.gpu.common.split_k import longest_chain
-from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device, Unit, overlapped
+from gpuconv.gpu.common.matrix import IndexOrder, Matrix
+from gpuconv.gpu.common.split_k import longest_chain, slice_count
+from gpuconv.gpu.cost import Phase, Work
+from gpuconv.gpu.device import CLOCK, Device, Unit
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
-# From here on an FMA chain loses more than splitting does, even if each operand replicates over twelve decades.
+# From this K on, 3xTF32 is more accurate than a chain of FMAs, even if each operand ranges over twelve decades.
 TF32X3_FROM_K = 512
 
 
@@ -31,7 +32,7 @@ def has_narrow_operands(problem: Conv) -> bool:
     return problem.dtype.itemsize == 2 or (problem.dtype == FLOAT32 and problem.precision is Precision.tf32)
 
 
-def _math_ops(problem: Conv, terms: int, device: Device) -> list[MathOp]:
+def _math_ops(problem: Conv, k: int, device: Device) -> list[MathOp]:
     dtype = problem.dtype
     if not device.has_tensor_cores or dtype.kind == "c":
         return [MathOp.fma]
@@ -39,7 +40,7 @@ def _math_ops(problem: Conv, terms: int, device: Device) -> list[MathOp]:
         return [MathOp.mma]
     if dtype == FLOAT64:
         return [MathOp.mma if device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64) else MathOp.fma]
-    return [MathOp.fma] + [MathOp.tf32x3] * (terms >= TF32X3_FROM_K)
+    return [MathOp.fma] + [MathOp.tf32x3] * (k >= TF32X3_FROM_K)
 
 
 def _stored(dtype: DType, math_op: MathOp) -> DType:
@@ -63,15 +64,16 @@ def fitting(size: int, lengths: Iterable[int]) -> int:
     return min(lengths, key=lambda length: round_up(size, length) * (1 + 24 / length))
 
 
-def math_clocks(dtype: DType, math_op: MathOp, device: Device) -> float:
-    """For one product, on one SM."""
+def math_unit(dtype: DType, math_op: MathOp) -> Unit:
     wide = dtype.char in "dD"
     if math_op is MathOp.fma:
-        unit, products = Unit.fma64 if wide else Unit.fma32, 4 if dtype.kind == "c" else 1
-    else:
-        unit = Unit.mma64 if wide else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
-        products = 3 if math_op is MathOp.tf32x3 else 1
-    return products * CLOCK / device.multiply_adds(unit)
+        return Unit.fma64 if wide else Unit.fma32
+    return Unit.mma64 if wide else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
+
+
+def math_clocks(dtype: DType, math_op: MathOp, device: Device) -> float:
+    """For one product, on one SM."""
+    return CLOCK / device.multiply_adds(math_unit(dtype, math_op))
 
 
 def rounding_clocks(dtype: DType, math_op: MathOp, warp_m: int, warp_n: int) -> float:
@@ -108,7 +110,8 @@ class Gemm:
 
     @property
     def label(self) -> str:
-        return f"gemm {self.math_op.name} {self.m}x{self.n}x{self.k}"
+        math = "mma 3xTF32" if self.math_op is MathOp.tf32x3 else self.math_op.name
+        return f"gemm {math} {self.m}x{self.n}x{self.k}"
 
     @property
     def threads(self) -> int:
@@ -124,24 +127,24 @@ class Gemm:
 
     @property
     def shared_bytes(self) -> int:
-        sums = self.warps_k * accumulator_tile_bytes(self.m, self.n, accumulator(self.dtype))
-        return max(self.stages * self.stage_bytes, sums)
+        acc = self.warps_k * accumulator_tile_bytes(self.m, self.n, accumulator(self.dtype))
+        return max(self.stages * self.stage_bytes, acc)
 
     @property
     def _occupancy(self) -> int:
-        sums = self.m * self.n * self.warps_k // self.threads * accumulator(self.dtype).itemsize // 4
-        registers = min(255, 100 + sums * (1 if self.math_op is MathOp.mma else 2))
+        acc = self.m * self.n * self.warps_k // self.threads * accumulator(self.dtype).itemsize // 4
+        registers = min(255, 100 + acc * (1 if self.math_op is MathOp.mma else 2))
         return self.device.occupancy(self.threads, self.shared_bytes, registers)
 
     def _tiles(self, c: Contraction) -> tuple[int, int]:
         return ceil_div(c.to.m.size, self.m), ceil_div(c.to.n.size, self.n)
 
     def slice_k(self, c: Contraction, split_k: bool) -> int:
-        tiles_m, tiles_n = self._tiles(c)
-        wanted = self.device.sm_count * min(self._occupancy, 2) // (tiles_m * tiles_n * c.groups)
-        fewest = fewest_slices(c, self.math_op is not MathOp.fma)
-        slices = max(fewest, min(wanted, c.k.size // (4 * self.k)) if split_k and self.warps_k == 1 else 1)
-        return round_up(ceil_div(c.k.size, slices), self.k)
+        steps, chain = ceil_div(c.k.size, self.k), longest_chain(self.dtype, self.math_op is not MathOp.fma) // self.k
+        slices = ceil_div(steps, chain)
+        if split_k and self.warps_k == 1:
+            slices = slice_count(self._work(c), steps=steps, chain=chain, slice_bytes=c.to.slice_bytes)
+        return ceil_div(steps, slices) * self.k
 
     def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch:
         tiles_m, tiles_n = self._tiles(c)
@@ -172,31 +175,69 @@ class Gemm:
             "stage_bytes": self.stage_bytes,
             "whole_vectors": c.to.whole_vectors,
         }
-        written = c.to.written(c.slices(slice_k), bool(partials))
-        block = self._block_clocks(c, blocks, slice_k, bool(partials) or c.to.whole_vectors) / CLOCK
-        seconds = self.device.seconds(blocks, block, c.operand_bytes + written)
-        return Launch(kernel, blocks, self.threads, c.buffers(partials), params, seconds, self.shared_bytes)
+        work = self._work(c)(c.slices(slice_k))
+        return Launch(kernel, blocks, self.threads, c.buffers(partials), params, work, self.shared_bytes)
 
-    def _block_clocks(self, c: Contraction, blocks: int, slice_k: int, whole_vectors: bool) -> float:
-        issue = cache = 0.0
-        waits = ROUND_TRIP / (self.stages - 1)
-        for matrix, rows in ((c.a, self.m), (c.b, self.n)):
-            vector = _vector(matrix, self.stored)
-            issue += rows * self.k / vector * (10 if self.warps_k == 1 else 18) / 128
-            cache += rows * self.k * matrix.dtype.itemsize * matrix.overfetch(matrix.along_columns) ** 0.75
-            if not _is_async(matrix, self.dtype, self.stored, self.device):
-                waits = ROUND_TRIP
-        fragments = (self.m * self.warps_n + self.n * self.warps_m) * self.k * self.stored.itemsize / 128
-        products = self.m * self.n * self.k
-        issue += products * rounding_clocks(self.dtype, self.math_op, self.m // self.warps_m, self.n // self.warps_n)
-        math = products * math_clocks(self.dtype, self.math_op, self.device)
-        limits = [math, issue, fragments, cache / CACHE_BYTES_PER_CLOCK]
+    def _loading(self, matrix: Matrix, rows: int) -> Phase:
+        """The work of tile_loader.cuh on one tile of an operand."""
+        vector, rank = _vector(matrix, self.stored), len(matrix.start)
+        is_async = _is_async(matrix, self.dtype, self.stored, self.device)
+        loads = max(rows * self.k / vector / 32, 1)
+        # A thread finds the coordinates of each of its values of K, and then checks and loads each of its rows there.
+        across = min((self.k if matrix.along_columns else rows) // vector, 32, 128 // (vector * self.stored.itemsize))
+        ks = max(1, self.k // (across * vector if matrix.along_columns else self.threads // across))
+        per_k = 3 if matrix.columns.dimension.order is IndexOrder.plain else 4 + 6 * rank
+        per_load = 4 + 2 * (not is_async) + 2.5 * rank * (len(matrix.type.arguments) > 1)
+        # The L1 cache keeps some of a sector that a strided read uses in parts.
+        l2_bytes = rows * self.k * matrix.dtype.itemsize * matrix.overfetch(matrix.along_columns) ** 0.75
+        wavefronts = max(loads, l2_bytes / 128) * (1.5 if vector * self.stored.itemsize == 16 and is_async else 3)
+        round_trips = 1 / (self.stages - 1) if is_async else 1
+        return Phase(self.threads // 32 * ks * per_k + loads * per_load, 0, wavefronts, l2_bytes, round_trips)
+
+    def _step(self, c: Contraction) -> tuple[Phase, ...]:
+        """One trip of the main loop."""
+        a, b, size = self._loading(c.a, self.m), self._loading(c.b, self.n), self.stored.itemsize
+        a_reads, b_reads = self.m * self.warps_n * self.k, self.n * self.warps_m * self.k
+        products = self.m * self.n * self.k * (4 if self.dtype.kind == "c" else 1)
+        wavefronts = (a_reads + b_reads) * size / 128
         if self.math_op is MathOp.fma:
-            limits[1] += limits[0] + fragments
-        sharing = min(self._occupancy, ceil_div(blocks, self.device.sm_count))
-        step = max(overlapped(limits), waits / sharing)
-        writing = self.m * self.n * (0.04 if whole_vectors else 0.2)
-        return ceil_div(min(slice_k, c.k.size), self.k) * step + writing + 2000 / sharing
+            instructions, wavefronts = products / 32 + wavefronts * 1.5, wavefronts * 4
+        else:
+            # Without ldmatrix, which cannot transpose 32 bits, each element of a fragment is read by itself.
+            instructions = sum(
+                reads * size / 512 if size == 2 or (size == 4 and matrix.along_columns) else reads / 32
+                for reads, matrix in ((a_reads, c.a), (b_reads, c.b))
+            )
+            if self.math_op is MathOp.tf32x3:
+                instructions, products = instructions + (4 * (a_reads + b_reads) + products / 8) / 32, 3 * products
+            elif self.dtype == FLOAT32:
+                instructions += 2 * (a_reads + b_reads) / 32  # to round them
+            instructions += products / (16 * 8 * (16 if size == 2 else 8))
+        loading = Phase(a.instructions + b.instructions, 0, a.wavefronts + b.wavefronts)
+        trips, instructions = max(a.round_trips, b.round_trips), instructions + self.threads // 32 * 25
+        multiplying = Phase(instructions, products, wavefronts, a.l2_bytes + b.l2_bytes, trips)
+        # A few wide loads hide among the MMAs. Many narrow ones queue up, and hold the warp back.
+        if all(_vector(matrix, self.stored) * size == WIDEST_ACCESS for matrix in (c.a, c.b)):
+            return (Phase(*map(sum, zip(loading, multiplying))),)
+        return loading, multiplying
+
+    def _work(self, c: Contraction) -> Callable[[int], Work]:
+        """By the number of split-K slices."""
+        step, (tiles_m, tiles_n), occupancy = self._step(c), self._tiles(c), self._occupancy
+        prologue = Phase(self.threads // 32 * 350, round_trips=1)
+        unit = math_unit(self.dtype, self.math_op)
+
+        def work(slices: int) -> Work:
+            steps = ceil_div(c.k.size, self.k * slices)
+            phases = (
+                prologue,
+                *(phase.times(steps) for phase in step),
+                c.to.writing(self.m * self.n, self.threads, slices),
+            )
+            blocks, dram_bytes = tiles_m * tiles_n * c.groups * slices, c.dram_bytes(slices, self.device)
+            return Work(self.device, blocks, self.threads, occupancy, dram_bytes, phases, unit)
+
+        return work
 
 
 def _is_async(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bool:
@@ -205,7 +246,7 @@ def _is_async(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bo
 
 
 def _depth(line_bytes: int, stored: DType, math_op: MathOp) -> int:
-    """The terms that a warp takes from one stage: a line's worth, or two steps if that is more."""
+    """The K that a warp takes from one stage: a line's worth, or two steps if that is more."""
     return max(line_bytes // stored.itemsize, 8 if math_op is MathOp.fma else 16)
 
 
@@ -214,7 +255,7 @@ def _fitted(c: Contraction, device: Device, math_op: MathOp, m: int, n: int) -> 
     dtype = c.to.problem.dtype
     stored = _stored(dtype, math_op)
     narrow = any(_vector(matrix, stored) * stored.itemsize < 8 for matrix in (c.a, c.b))
-    # Bytes of sums in a warp: half as many where fragments, corrections or narrow loads need more registers.
+    # Bytes of accumulators in a warp: half as many where fragments, corrections or narrow loads need more registers.
     room = 16384 if math_op is MathOp.mma and dtype.itemsize <= 4 and not narrow else 8192
     if narrow and m > n and (math_op is MathOp.tf32x3 or stored.itemsize == 2):
         room = 4096
@@ -226,7 +267,7 @@ def _fitted(c: Contraction, device: Device, math_op: MathOp, m: int, n: int) -> 
     ]
     warps_m, warps_n = min(shapes, key=lambda shape: m // shape[0] + n // shape[1])
     asynchronous = all(_is_async(matrix, dtype, stored, device) for matrix in (c.a, c.b))
-    # A deeper tile means more rows for each thread to keep the places of, beside its sums.
+    # A deeper tile means more rows for each thread to keep offsets for, beside its accumulators.
     crowded = m * n // warps >= 2048 if math_op is MathOp.tf32x3 else m * n // warps == 4096 and warps <= 4
     line = 64 if narrow or crowded or math_op is MathOp.fma else 128
     depth = _depth(line, stored, math_op)
@@ -238,7 +279,7 @@ def _fitted(c: Contraction, device: Device, math_op: MathOp, m: int, n: int) -> 
 
 
 def _deep(c: Contraction, device: Device, math_op: MathOp) -> Gemm:
-    """A small tile whose eight warps share out the terms."""
+    """A small tile whose eight warps share out K."""
     dtype = c.to.problem.dtype
     stored = _stored(dtype, math_op)
     depth = 8 * _depth(64, stored, math_op)

@@ -1,6 +1,6 @@
-"""Dense layers on Hopper's copy engine and wgmmas.
+"""Dense layers with Hopper's TMA and wgmma.
 
-A process checks each kernel before relying on it (see gpu/probation.py, and docs/hopper.md).
+A process checks each kernel before relying on it (see gpu/runtime/probation.py, and docs/hopper.md).
 """
 
 from collections.abc import Iterator
@@ -43,7 +43,8 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device) -> 
     longest = max(parts, key=lambda c: c.k.size, default=None)
     if not longest or (uses_tf32x3(problem) and longest.k.size < TF32X3_FROM_K):
         return
-    # Tiles are at least 128 rows high, but may be narrow. Float windows must be a, which alone can be in registers.
+    # Swap the operands where the filters would not fill a tile's 128 rows, since tiles may be narrow but not low.
+    # Swap float32 ones always: the windows must be transposed, and only a can pass through registers.
     narrow = problem.filters % 128 and longest.to.n.size > problem.filters
     if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
         parts = [longest := longest.swapped]
@@ -53,7 +54,7 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device) -> 
 
 
 def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, Tensors]]:
-    """A float b is as it lies or else prepared, since channels-last suits it in only one pass."""
+    """A float32 b must be K-major, so it is used as it lies or else copied by `prepared`."""
     if problem.dtype != FLOAT32:
         yield from layouts(problem, tensors, device)
         return

@@ -115,15 +115,15 @@ def _on_trial(kernel: Kernel, launch: Launch) -> Launch:
 
 
 def miniature(kernel: Kernel, device: Device) -> Miniature:
-    sums_pixels = kernel["B_OF_PIXELS"] or kernel["B_NCHW"]
-    problem, tensors = _weight_gradient(kernel) if sums_pixels else _forward(kernel)
+    k_is_pixels = kernel["B_OF_PIXELS"] or kernel["B_NCHW"]
+    problem, tensors = _weight_gradient(kernel) if k_is_pixels else _forward(kernel)
     device = replace(device, sm_count=1)  # so that one block takes tile after tile
     plan, operands = Plan("", ()), dict(tensors)
     if kernel["TF32X3"] or kernel["B_NCHW"]:
-        role = "y" if sums_pixels else "w"
+        role = "y" if k_is_pixels else "w"
         plan, operands[role] = prepared(problem, tensors[role], role, device)
     (c,) = contractions(problem, operands)
-    c = _written_as(kernel, c.swapped if sums_pixels and _windows_are_a(kernel) else c)
+    c = _written_as(kernel, c.swapped if k_is_pixels and _windows_are_a(kernel) else c)
     engine = Pipeline(device, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
     plan = plan.then(in_blocks(c, engine, device, split_k=False))
     launches = tuple(_on_trial(kernel, launch) if launch.maps else launch for launch in plan.launches)

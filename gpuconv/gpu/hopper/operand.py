@@ -30,7 +30,7 @@ def line_bytes(channels: Dimension, itemsize: int, *, exact: bool) -> int:
 
 
 def pixel_runs(matrix: Matrix, depth: int) -> Matrix:
-    """A NCHW y as filters of one tap, whose channels are a run of adjacent terms. Later runs are further groups."""
+    """An NCHW y, disguised as 1x1 filters: each run of adjacent pixels stands for the channels of one group."""
     run, moves, ones = 1, list(matrix.columns.moves), (1,) * len(matrix.start)
     while moves and moves[0][1] == run:
         run *= moves.pop(0)[0]

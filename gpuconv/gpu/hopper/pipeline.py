@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Conv, Pass, Precision
 from gpuconv.geometry.window import ceil_div, round_up
-from gpuconv.gpu.common.blocking import PARTIAL_BYTES
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import Dimension
-from gpuconv.gpu.device import CLOCK, LAUNCH_SECONDS, Device
-from gpuconv.gpu.gemm.tiles import accumulator_tile_bytes, fewest_slices
+from gpuconv.gpu.common.split_k import longest_chain, slice_count
+from gpuconv.gpu.cost import Phase, Work
+from gpuconv.gpu.device import Device, Unit
+from gpuconv.gpu.gemm.tiles import accumulator_tile_bytes
 from gpuconv.gpu.hopper.operand import LINE_BYTES, Operand, line_bytes, pixel_runs, require
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type
@@ -22,14 +24,8 @@ OPTIONS, LEAST_NVRTC = ("-arch=sm_90a",), (12, 9)
 
 # Rows for each width. Tiles of 192 rows have three warpgroups, and often fill the last wave where 128 would not.
 _TILES = {256: (128,), 128: (256, 192, 128), 64: (256, 128), 32: (256,)}
-_TF32X3_TILES = {128: (128,), 64: (192,), 32: (192,)}  # two sets of sums must fit in the registers
+_TF32X3_TILES = {128: (128,), 64: (192,), 32: (192,)}  # two sets of accumulators must fit in the registers
 _FEWEST_STAGES, _MOST_STAGES = 3, 8
-_MORE_WAVES = 6  # to try, when a sum is split so that the last wave of jobs is full
-
-# For one SM and clock. The first is cuBLAS's 798 TFLOP/s on an H100, and the second what a published
-# GEMM without clusters draws from the L2 cache. The rest are guesses.
-_MULTIPLY_ADDS, _CACHE_BYTES, _SHARED_BYTES = 1780, 36, 128
-_STEP_CLOCKS, _START_CLOCKS = 40, 3500
 
 
 def uses_tf32x3(problem: Conv) -> bool:
@@ -43,7 +39,7 @@ def span(tensor: Tensor) -> int:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Implements `Engine`. Where floats are split, b's tensor must be followed by its high and its low parts."""
+    """Implements `Engine`. With 3xTF32, b's tensor must be followed by its high and its low parts."""
 
     device: Device
     problem: Conv
@@ -57,12 +53,12 @@ class Pipeline:
         return uses_tf32x3(self.problem)
 
     @property
-    def _sums_pixels(self) -> bool:
+    def _k_is_pixels(self) -> bool:
         return self.problem.direction is Pass.backward_weight
 
     @property
     def _b_nchw(self) -> bool:
-        return self._sums_pixels and self.problem.dtype == FLOAT32
+        return self._k_is_pixels and self.problem.dtype == FLOAT32
 
     @property
     def _consumers(self) -> int:
@@ -73,7 +69,7 @@ class Pipeline:
         return (self.m + self.n * (1 + self._tf32x3)) * self.k * self.problem.dtype.itemsize
 
     def _shared_bytes(self, stages: int) -> int:
-        """Room to align the ring, its stages with their barriers, and each warp's sums."""
+        """Room to align the ring, its stages with their barriers, and each warp's accumulators."""
         return (
             1024
             + stages * (self._stage_bytes + 16)
@@ -89,31 +85,23 @@ class Pipeline:
         return f"wgmma{' 3xTF32' * self._tf32x3} {self.m}x{self.n}x{self.k}, {self.stages} stages"
 
     def _padded_k(self, c: Contraction) -> Dimension:
-        return c.k if self._sums_pixels else replace(c.k, count=round_up(c.k.count, self.k))
+        return c.k if self._k_is_pixels else replace(c.k, count=round_up(c.k.count, self.k))
 
     def _tiles(self, c: Contraction) -> int:
         return ceil_div(c.to.m.size, self.m) * ceil_div(c.to.n.size, self.n) * c.groups
 
     def slice_k(self, c: Contraction, split_k: bool) -> int:
-        fewest = fewest_slices(c)
-        if not split_k:
-            return ceil_div(c.k.size, fewest)
-        tiles, room, slice_bytes = self._tiles(c), self.device.sm_count, c.to.out.size * c.to.accumulator_type.itemsize
-        most = min(c.k.size // (4 * self.k), PARTIAL_BYTES // slice_bytes)
-        first_wave = ceil_div(fewest * tiles, room)
-        filling = (min(most, waves * room // tiles) for waves in range(first_wave, first_wave + _MORE_WAVES))
-
-        def seconds(slices: int) -> float:
-            adding_up = LAUNCH_SECONDS + slices * slice_bytes / self.device.bandwidth
-            return self._seconds(c, slices, slices > 1) + adding_up * (slices > 1)
-
-        return ceil_div(c.k.size, min([fewest, *(slices for slices in filling if slices > fewest)], key=seconds))
+        steps, chain = ceil_div(c.k.size, self.k), longest_chain(self.problem.dtype, on_tensor_cores=True) // self.k
+        slices = ceil_div(steps, chain)
+        if split_k:
+            slices = slice_count(partial(self._jobs, c), steps=steps, chain=chain, slice_bytes=c.to.slice_bytes)
+        return ceil_div(c.k.size, slices)
 
     def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch:
         """Raises `Unaddressable` if no tensor map fits an operand."""
         a = Operand(c.a, True)
-        b = Operand(pixel_runs(c.b, self.k), False) if self._b_nchw else Operand(c.b, self._sums_pixels)
-        # Products cannot transpose floats. The windows of a weight gradient turn on their way to the registers.
+        b = Operand(pixel_runs(c.b, self.k), False) if self._b_nchw else Operand(c.b, self._k_is_pixels)
+        # wgmma cannot transpose TF32. Only the windows of a weight gradient are transposed, through registers.
         require(c.a.dtype != FLOAT32 or (b.along_k and a.along_k != self._b_nchw))
         element = Element.float32 if self._tf32x3 else Element.tf32 if c.a.dtype == FLOAT32 else Element.bits16
         part = span(c.b.tensor) * self._tf32x3
@@ -162,39 +150,43 @@ class Pipeline:
             128 * (1 + self._consumers),
             c.buffers(partials),
             params,
-            self._seconds(c, slices, bool(partials)),
+            _persistent(self._jobs(c, slices)),
             self._shared_bytes(self.stages),
             maps,
         )
 
-    def _seconds(self, c: Contraction, slices: int, to_partials: bool) -> float:
-        steps = ceil_div(self._padded_k(c).size, self.k * slices)
-        job = (steps * self._step_clocks + self._writing_clocks(c, to_partials)) / CLOCK
-        written = c.to.written(slices, to_partials)
-        return _START_CLOCKS / CLOCK + self.device.seconds(self._tiles(c) * slices, job, c.operand_bytes + written)
+    def _jobs(self, c: Contraction, slices: int) -> Work:
+        """As if each job had a block of its own, whose threads are the consumers."""
+        size, warps, n = self.problem.dtype.itemsize, 4 * self._consumers, self.n
+        instructions = warps * 80.0
+        if self._tf32x3:  # a is split in registers, and two sets of products are added up
+            instructions += self.m * (4.5 * self.k + 2 * n) / 32
+        elif self._b_nchw:  # a is transposed through registers
+            instructions += self.m * self.k / 12
+        else:  # a narrow wgmma waits for a to be read from shared memory
+            n = max(n, 32 + n // 2)
+        products = self.m * n * self.k * (3 if self._tf32x3 else 1) * size // 2  # TF32 runs at half the rate
+        step = Phase(instructions, products, l2_bytes=self._stage_bytes, round_trips=1 / (self.stages - 1))
+        # The tensor cores stand idle while the warps write their parts.
+        parts = Phase(self.m // 16 * self.n // self.write_n * 90 + warps * 100)
+        loop = step.times(ceil_div(self._padded_k(c).size, self.k * slices))
+        phases = loop, parts, c.to.writing(self.m * self.n, 32 * warps, slices)
+        dram_bytes = c.dram_bytes(slices, self.device)
+        return Work(self.device, self._tiles(c) * slices, 32 * warps, 1, dram_bytes, phases, Unit.wgmma16)
 
-    @property
-    def _step_clocks(self) -> float:
-        itemsize, products = self.problem.dtype.itemsize, 3 if self._tf32x3 else 1
-        math = self.m * self.n * self.k * products * itemsize / 2 / _MULTIPLY_ADDS
-        # Every 64 rows read all of b again.
-        reads = self.m // 64 * (64 + products * self.n) * self.k * itemsize
-        limit = max(math, self._stage_bytes / _CACHE_BYTES, reads / _SHARED_BYTES)
-        return limit * (1.1 if self._tf32x3 or self._b_nchw else 1) + _STEP_CLOCKS * 4 / min(self.stages, 4)
 
-    def _writing_clocks(self, c: Contraction, to_partials: bool) -> float:
-        """The tensor cores stand idle meanwhile."""
-        each = 0.06 if to_partials or c.to.whole_vectors else 0.25
-        latency = 900 if c.to.residual and not to_partials else 250
-        parts = self.m // self._consumers // 64 * self.n // self.write_n
-        return self.m * self.n * each + parts * latency
+def _persistent(jobs: Work) -> Work:
+    """One block for each SM, which fetches its tensor maps and its first stage and then takes job after job."""
+    blocks = min(jobs.blocks, jobs.device.sm_count)
+    phases = (phase.times(ceil_div(jobs.blocks, blocks)) for phase in jobs.phases)
+    return jobs._replace(blocks=blocks, phases=(Phase(round_trips=2), *phases))
 
 
 def engines(c: Contraction, device: Device) -> Iterator[Pipeline]:
     """The tiles of the two widths that suit the layer best. They do not depend on batch or image size."""
     problem, line = c.to.problem, max(LINE_BYTES)
     if problem.direction is not Pass.backward_weight:
-        # Only past the last channel of all does a copy give zeros. Another group's NaN must not be read.
+        # TMA fills with zeros only past the array's last channel, so a line must not run into the next group's NaNs.
         line = line_bytes(c.k, problem.dtype.itemsize, exact=c.groups > 1)
     # A step is one line deep, or 64 pixels where both operands are 16-bit pixels.
     depth = line // problem.dtype.itemsize

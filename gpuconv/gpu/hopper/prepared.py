@@ -1,4 +1,4 @@
-"""Copies of a float32 operand b in the form that wgmmas need: with the summed axes innermost."""
+"""Copies of a float32 operand b in the form that wgmmas need: K-major."""
 
 from dataclasses import replace
 from math import prod
@@ -7,7 +7,8 @@ from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.copy import copy
 from gpuconv.gpu.common.matrix import whole
-from gpuconv.gpu.device import CLOCK, Device
+from gpuconv.gpu.cost import elementwise
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.hopper.pipeline import span, uses_tf32x3
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, channels_last, dense, index_type
@@ -24,11 +25,11 @@ def _split(tensor: Tensor, device: Device) -> Launch:
     count = span(tensor)
     blocks = ceil_div(count, _VECTOR * _THREADS)
     kernel = Kernel.of("tf32x3_split", index_t=index_type(3 * count), THREADS=_THREADS)
-    seconds = device.seconds(blocks, 100 / CLOCK, 3 * tensor.nbytes)
-    return Launch(kernel, blocks, _THREADS, (tensor.buffer,), {"count": count}, seconds)
+    work = elementwise(device, blocks, _THREADS, 3 * tensor.nbytes, 40)
+    return Launch(kernel, blocks, _THREADS, (tensor.buffer,), {"count": count}, work)
 
 
-def _summed_innermost(buffer: str, problem: Conv, b: Tensor) -> Tensor:
+def _k_major(buffer: str, problem: Conv, b: Tensor) -> Tensor:
     if problem.direction is Pass.forward:
         return channels_last(buffer, problem.dtype, b.shape)
     if problem.direction is Pass.backward_input:
@@ -40,9 +41,10 @@ def _summed_innermost(buffer: str, problem: Conv, b: Tensor) -> Tensor:
 
 
 def prepared(problem: Conv, b: Tensor, role: str, device: Device) -> tuple[Plan, Tensor]:
-    """Where floats are split, the copy is followed by its parts, and so counts toward the scratch bound."""
+    """With 3xTF32, the copy is followed by its parts, and so counts toward the scratch bound."""
     split = uses_tf32x3(problem)
-    made = _summed_innermost(f"{'parts of' if split else 'repacked'} {role}", problem, b)
+    made = _k_major(f"{'parts of' if split else 'repacked'} {role}", problem, b)
+    made = replace(made, is_scratch=True)
     source, target = (whole(_swapped(x) if problem.direction is Pass.backward_input else x) for x in (b, made))
     launches = (copy(source, target, device), *[_split(made, device)] * split)
     return Plan(f", {made.buffer}", launches, {made.buffer: span(made) * made.dtype.itemsize * (1 + 2 * split)}), made
