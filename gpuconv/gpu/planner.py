@@ -12,10 +12,8 @@ from gpuconv.gpu.tensor import Tensors
 
 # Keeps a layer on the same few kernels as its batch and image size vary.
 _SPARE_HANDICAP = 1.5
-_CALL_SECONDS, _LAUNCH_SECONDS = (
-    8e-6,
-    6e-6,
-)  # guesses at the host's time for a call, and for each launch with its scratch
+# Guesses at the host's time for a call, and for each launch with its scratch.
+_CALL_SECONDS, _LAUNCH_SECONDS = 10e-6, 8e-6
 
 
 def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Plan]:
