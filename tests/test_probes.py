@@ -39,15 +39,10 @@ def test_a_wrong_output_is_noticed():
 def test_the_probes_compile_to_the_instructions_meant(arch):
     with kernels_from(FOLDER):
         compiled = compile_kernel(KERNEL, arch)
-    for instruction in (
-        "LDGSTS",
-        "LDSM.16.M88.4",
-        "LDSM.16.MT88.2",
-        "HMMA.16816.F32.BF16",
-        "HMMA.1688.F32.TF32",
-        "DMMA",
-    ):
+    for instruction in ("LDGSTS", "HMMA.16816.F32.BF16", "HMMA.1688.F32.TF32", "DMMA"):
         assert (instruction in compiled.sass) == (arch >= 80), instruction
+    for instruction in ("LDSM.16.M88.4", "LDSM.16.MT88.2", "HMMA.1688.F32 "):
+        assert instruction in compiled.sass
     assert ".ftz" not in compiled.ptx
     assert compiled.registers > 0
     assert compiled.spill_bytes == compiled.stack_bytes == 0

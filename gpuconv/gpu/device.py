@@ -1,5 +1,6 @@
 """What planning knows of a GPU: its limits, and rough rates for ranking plans."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -25,7 +26,7 @@ class Unit(Enum):
 # Per SM and clock: multiply-adds in Unit's order, then bytes of DRAM. Last, MiB of L2 cache.
 # From datasheets, but Hopper's wgmma is at what cuBLAS reaches, and its mma.sync at 62% of the peak.
 _RATES = {
-    75: (64, 2, 0, 0, 0, 0, 5.0, 4),
+    75: (64, 2, 512, 0, 0, 0, 5.0, 4),
     80: (64, 32, 1024, 512, 64, 0, 9.0, 40),
     86: (128, 2, 256, 128, 2, 0, 4.5, 6),
     90: (128, 64, 1270, 635, 128, 1780, 13.4, 50),
@@ -52,6 +53,11 @@ class Device:
         """Whether it has Ampere's mma.sync shapes, ldmatrix and cp.async."""
         return self.arch >= 80
 
+    @property
+    def has_float16_mma(self) -> bool:
+        """Turing has one shape, and ldmatrix. Its GTX, MX and small Quadro chips accept it but have no tensor cores."""
+        return self.has_tensor_cores or (self.arch == 75 and bool(re.search(r"RTX|\bT4G?\b", self.name)))
+
     def allows(self, blocks: int, threads: int, shared_bytes: int) -> bool:
         return blocks <= MOST_BLOCKS and threads <= MOST_THREADS and shared_bytes <= self.shared_bytes
 
@@ -74,8 +80,10 @@ class Device:
 
     def occupancy(self, threads: int, shared_bytes: int, registers: int) -> int:
         """Blocks that one SM runs at a time."""
-        by_memory = (self.shared_bytes + 1024) // (shared_bytes + 1024)
-        return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
+        reserved = 1024 if self.arch >= 80 else 0  # by CUDA, for each block
+        by_memory = (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
+        most_threads = 1024 if self.arch == 75 else 1536 if self.arch in (86, 87, 89) or self.arch >= 120 else 2048
+        return max(1, min(by_memory, 65536 // (threads * registers), most_threads // threads, 16))
 
     def seconds(self, blocks: int, block_seconds: float, memory_bytes: float) -> float:
         """A launch's estimated time, when each block keeps a SM busy for `block_seconds`."""

@@ -40,6 +40,8 @@ struct AccumulatorTile {
     return bit_cast<Vector<Acc, RUN>>(parts);
   }
 
+  INLINE void put(unsigned m, unsigned n, Acc value) const { *at(m, n) = value; }
+
   // Columns n and n + 1.
   INLINE void put_pair(unsigned m, unsigned n, Acc first, Acc second) const {
     if constexpr (OUT_ALONG_N) store<2>(at(m, n), {first, second});

@@ -17,5 +17,8 @@ INLINE void mma(Accumulator<T> (&c)[4], const Part<T> (&a)[4], const Part<T> (&b
     UNROLL for (int i = 0; i < 4; i++) ptx::mma_f64_8x8x4(c[i % 2 * 2], c[i % 2 * 2 + 1], a[i], b[i / 2]);
 #endif
   }
+#elif __CUDA_ARCH__ >= 750
+  static_assert(same<T, f16>);
+  ptx::mma_f16_16x8x8(c, a[0], a[1], b[0]), ptx::mma_f16_16x8x8(c, a[2], a[3], b[1]);
 #endif
 }

@@ -99,6 +99,41 @@ __device__ inline unsigned short float_to_f16(float x) {
   return bits;
 }
 
+#if __CUDA_ARCH__ >= 750
+
+// Lane 8i + r names the 16-byte row r of matrix i. Lane 4r + c receives word c of each matrix's row r or,
+// TRANSPOSED, the 16-bit elements [2c][r] and [2c + 1][r].
+template <bool TRANSPOSED>
+__device__ inline void ldmatrix(unsigned (&m)[4], const void* shared) {
+  const unsigned address = __cvta_generic_to_shared(shared);
+  if constexpr (TRANSPOSED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+}
+
+// Two matrices; only lanes 0 to 15 name rows.
+template <bool TRANSPOSED>
+__device__ inline void ldmatrix(unsigned (&m)[2], const void* shared) {
+  const unsigned address = __cvta_generic_to_shared(shared);
+  if constexpr (TRANSPOSED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
+}
+
+// Turing's largest shape: half the K of mma_f16 below, with that one's a[0], a[1] and b[0].
+__device__ inline void mma_f16_16x8x8(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a0), "r"(a1), "r"(b));
+}
+
+#endif
+
 #if __CUDA_ARCH__ >= 800
 
 // `low` goes to bits 0 to 15.
@@ -138,31 +173,6 @@ __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;"
 template <int PENDING>
 __device__ inline void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-// Lane 8i + r names the 16-byte row r of matrix i. Lane 4r + c receives word c of each matrix's row r or,
-// TRANSPOSED, the 16-bit elements [2c][r] and [2c + 1][r].
-template <bool TRANSPOSED>
-__device__ inline void ldmatrix(unsigned (&m)[4], const void* shared) {
-  const unsigned address = __cvta_generic_to_shared(shared);
-  if constexpr (TRANSPOSED)
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
-  else
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
-}
-
-// Two matrices; only lanes 0 to 15 name rows.
-template <bool TRANSPOSED>
-__device__ inline void ldmatrix(unsigned (&m)[2], const void* shared) {
-  const unsigned address = __cvta_generic_to_shared(shared);
-  if constexpr (TRANSPOSED)
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
-  else
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
 }
 
 // c (16 x 8) += a (16 x K) b (K x 8). With lane = 4r + t, c[i] is [r + 8 (i / 2)][2t + i % 2].

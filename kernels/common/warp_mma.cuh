@@ -6,7 +6,7 @@
 #include "common/tf32x3.cuh"
 #include "common/vector.cuh"
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
 
 // Reads 16 rows by one MMA's K: one fragment of `a` if ROWS_FIRST, and otherwise two of `b`. Each of the four parts is
 // a quadrant. They go down the rows first if ROWS_FIRST, and otherwise along K first.
@@ -54,9 +54,10 @@ struct WarpMma {
         if constexpr (TF32X3) {
           high[i] = high_part(parts[i]);
           low[i] = low_part(parts[i]);
-        } else if constexpr (same<T, float>) {
-          high[i] = ptx::float_to_tf32(bit_cast<float>(parts[i]));
         }
+#if __CUDA_ARCH__ >= 800
+        if constexpr (same<T, float> && !TF32X3) high[i] = ptx::float_to_tf32(bit_cast<float>(parts[i]));
+#endif
       }
     }
   };

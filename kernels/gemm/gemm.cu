@@ -12,6 +12,8 @@
 //   WARPS_K                 the warps that share out K, so that a small result fills the device in one launch.
 //                           The rest share out the columns.
 //   STAGES                  of the ring
+//   WRITE_N                 the columns that pass through shared memory at a time on their way out: TILE_N, or fewer
+//                           if that lets more blocks share an SM
 //   A_ALONG_K, B_ALONG_K    whether the operand is K-major, in global and in shared memory
 //   A_VECTOR, B_VECTOR      the elements in one load
 //   REDO_NON_FINITE         whether infinities and NaNs are recomputed with scalar FMAs. 3xTF32 and the zeros of a
@@ -36,7 +38,21 @@ using TileA = Tile<TILE_M, A_ALONG_K>;
 using TileB = Tile<TILE_N, B_ALONG_K>;
 using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, MATH_OP == MathOp::tf32x3>,
                     WarpFma<TileA, TileB, WARP_M, WARP_N>>;
-using Accumulators = AccumulatorTile<TILE_M, TILE_N, THREADS>;
+using Accumulators = AccumulatorTile<TILE_M, WRITE_N, THREADS>;
+
+// Takes the WRITE_N columns from `first` of what a warp stores.
+struct SomeColumns {
+  Accumulators tile;
+  unsigned first;
+
+  INLINE void put(unsigned m, unsigned n, Acc value) const {
+    if (n - first < WRITE_N) tile.put(m, n % WRITE_N, value);
+  }
+
+  INLINE void put_pair(unsigned m, unsigned n, Acc left, Acc right) const {
+    if (n - first < WRITE_N) tile.put_pair(m, n % WRITE_N, left, right);
+  }
+};
 
 // A stage goes by its offset in shared memory.
 INLINE TileA tile_a(int stage) { return {stage}; }
@@ -115,15 +131,20 @@ gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __
   // NCHW kernels have no registers to keep the job through the main loop, so they work it out again. `reading` is never
   // negative, but the compiler does not know that, and so cannot reuse the first result.
   const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
-  const index_t m0 = done.m0, n0 = done.n0;
   const Accumulators acc{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
-  warp.store_accumulators(acc.later(share));
-  if constexpr (WARPS_K > 1) acc.absorb<WARPS_K>();
-  if constexpr (REDO_NON_FINITE)
-    acc.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
-      return direct_sum(a, b, c, done.group, row, column, done.first, done.end);
-    });
-  __syncthreads();
-  const TileWriter writer(acc, Writer{out, bias, residual, c.to, done.group});
-  writer.write(partials, c, p.whole_vectors, done.slice, m0, n0);
+  ROLLED for (unsigned column = 0; column < TILE_N; column += WRITE_N) {
+    const index_t m0 = done.m0, n0 = done.n0 + column;
+    if (column > 0 && n0 >= c.to.n.size) break;
+    if (column > 0) __syncthreads();
+    if constexpr (WRITE_N == TILE_N) warp.store_accumulators(acc.later(share));
+    else warp.store_accumulators(SomeColumns{acc, column});
+    if constexpr (WARPS_K > 1) acc.absorb<WARPS_K>();
+    if constexpr (REDO_NON_FINITE)
+      acc.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
+        return direct_sum(a, b, c, done.group, row, column, done.first, done.end);
+      });
+    __syncthreads();
+    const TileWriter writer(acc, Writer{out, bias, residual, c.to, done.group});
+    writer.write(partials, c, p.whole_vectors, done.slice, m0, n0);
+  }
 }

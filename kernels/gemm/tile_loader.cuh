@@ -8,8 +8,11 @@ struct TileLoader {
   using From = typename Source::Element;
   using To = typename Tile::Element;
 
-  // cp.async neither converts nor moves less than a word. Other loads wait in registers during the multiply.
-  static constexpr bool ASYNC = HAS_ASYNC_COPY && same<From, To> && same<From, OperandType> && VECTOR * sizeof(To) >= 4;
+  // cp.async neither converts nor moves less than a word. Other loads wait in registers during the multiply, as raw
+  // words so that 16-bit elements are not unpacked and packed again.
+  static constexpr bool CONVERTS = !same<From, To> || !same<From, OperandType>;
+  static constexpr bool ASYNC = HAS_ASYNC_COPY && !CONVERTS && VECTOR * sizeof(To) >= 4;
+  using Loaded = Raw<VECTOR * sizeof(From)>;
 
   // ACROSS threads share up to 128 bytes of a line, and DOWN such sets take a line each. In a 16-row tile with a long K
   // they span only 8 rows, so that a thread has two rows for each k whose coordinates it works out.
@@ -24,7 +27,7 @@ struct TileLoader {
   const MatrixMap& view;
   unsigned first_row, first_k;
   Place rows[ROWS];
-  Vector<From, VECTOR> waiting[ASYNC ? 1 : KS][ASYNC ? 1 : ROWS];
+  Loaded waiting[ASYNC ? 1 : KS][ASYNC ? 1 : ROWS];
 
   INLINE TileLoader(const From* source, const MatrixMap& view, const Dimension& dimension, index_t group, index_t row0)
       : source(source), view(view) {
@@ -54,7 +57,7 @@ struct TileLoader {
         const bool real = Source::resolve(place, view) & (k < end);
         if constexpr (!ASYNC) {
           waiting[i][r] = {};
-          if (real) waiting[i][r] = load<VECTOR>(source + place.offset);
+          if (real) waiting[i][r] = *reinterpret_cast<const Loaded*>(source + place.offset);
         } else {
           start_copy<VECTOR>(shared_at(tile, r, i), source + place.offset, real);
         }
@@ -67,8 +70,14 @@ struct TileLoader {
     if constexpr (!ASYNC) {
       if (idle()) return;
       UNROLL for (int i = 0; i < KS; i++)
-        UNROLL for (int r = 0; r < ROWS; r++)
-          store(shared_at(tile, r, i), convert_each<To>(convert_each<OperandType>(waiting[i][r])));
+        UNROLL for (int r = 0; r < ROWS; r++) {
+          if constexpr (CONVERTS) {
+            const auto elements = load<VECTOR>(reinterpret_cast<const From*>(&waiting[i][r]));
+            store(shared_at(tile, r, i), convert_each<To>(convert_each<OperandType>(elements)));
+          } else {
+            *reinterpret_cast<Loaded*>(shared_at(tile, r, i)) = waiting[i][r];
+          }
+        }
     }
   }
 

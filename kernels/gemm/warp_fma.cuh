@@ -61,6 +61,6 @@ struct WarpFma {
   INLINE void store_accumulators(Accumulators tile) const {
     UNROLL for (int i = 0; i < M / 8; i++)
       UNROLL for (int j = 0; j < N / 4; j++)
-        *tile.at(m0 + RowsA::row(lane_m(), i), n0 + RowsB::row(lane_n(), j)) = acc[i][j];
+        tile.put(m0 + RowsA::row(lane_m(), i), n0 + RowsB::row(lane_n(), j), acc[i][j]);
   }
 };

@@ -8,7 +8,7 @@ import pytest
 
 import gpuconv
 from gpuconv.gpu.runtime.source import KERNELS, unspecialised
-from tests.support.cards import A100, H100, T4
+from tests.support.cards import A100, H100, RTX3090, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, plans
 from workloads.cases import GPU_CASES
@@ -18,7 +18,7 @@ ON_EVERY_CARD = ("resnet50_3x3_256", "resnext_width4", "resnet_stem")
 ON_HOPPER = (*ON_EVERY_CARD, "resnet50_3x3_128_s2", "resnet50_1x1_expand", "unet3d_32", "regnet_width16_s2")
 CASES = [
     pytest.param(card, case, id=f"sm_{card.arch}/{case.key}")
-    for card, names in ((H100, ON_HOPPER), (A100, ON_EVERY_CARD), (T4, ON_EVERY_CARD[:1]))
+    for card, names in ((H100, ON_HOPPER), (A100, ON_EVERY_CARD), (RTX3090, ON_EVERY_CARD[:1]), (T4, ON_EVERY_CARD[:1]))
     for case in GPU_CASES
     if case.layer.name in names
 ]
@@ -55,7 +55,7 @@ def test_chosen_kernels_use_the_tensor_cores_and_neither_spill_nor_flush_subnorm
             )
             on_tensor_cores = kernel["MATH_OP"].name != "fma"
             assert bool(re.search("[HD]MMA", compiled.sass)) == on_tensor_cores
-            assert on_tensor_cores or not (half and card.has_tensor_cores)
+            assert on_tensor_cores or not half
             assert "LDSM" in compiled.sass or not (half and on_tensor_cores)
         elif kernel.name in ("patch_gemm", "patch_gradient"):
             assert "HMMA" in compiled.sass

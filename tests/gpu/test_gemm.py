@@ -1,10 +1,14 @@
 """The direct kernel and the GEMM main loop: every candidate plan, on each kind of card."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.support.cards import A100, H100, RTX3090, T4
+import gpuconv
+from tests.support.cards import A100, GTX1080, H100, RTX3090, T4
 from tests.support.convolutions import PASSES, Layer, relative_error, widened
+from tests.support.planning import meta_array, plans
 
 RAGGED = Layer((3, 24, 9, 7), (40, 24, 3, 2), (2, 1), ((1, 2), (0, 1)), (1, 2))
 WIDE = Layer((2, 256, 9, 8), (256, 256, 1, 2), 1, ((0, 0), (1, 0)))
@@ -56,7 +60,7 @@ def test_the_widest_tiles(gpu, direction, dtype):
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize(("dtype", "precision"), [("float16", "full"), ("float32", "tf32"), ("float64", "full")])
 @pytest.mark.on_card(H100)
-def test_planar_pointwise_layers_load_whole_vectors_in_place(gpu, direction, dtype, precision):
+def test_nchw_pointwise_layers_load_whole_vectors_in_place(gpu, direction, dtype, precision):
     case = POINTWISE.case(direction, dtype, fused=fused(direction), precision=precision)
     for plan in case.check_plans(gpu, lambda plan: plan.label.startswith("gemm") and "," not in plan.label):
         (launch,) = plan.launches
@@ -66,12 +70,64 @@ def test_planar_pointwise_layers_load_whole_vectors_in_place(gpu, direction, dty
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize(
     ("card", "dtype", "math_op"),
-    [(T4, "float16", "fma"), (T4, "bfloat16", "fma"), (RTX3090, "float64", "fma"), (A100, "float64", "mma")],
-    ids=["T4-float16", "T4-bfloat16", "RTX3090-float64", "A100-float64"],
+    [
+        (T4, "float16", "mma"),
+        (GTX1080, "float16", "fma"),
+        (T4, "bfloat16", "fma"),
+        (RTX3090, "float64", "fma"),
+        (A100, "float64", "mma"),
+    ],
+    ids=["T4-float16", "GTX1080-float16", "T4-bfloat16", "RTX3090-float64", "A100-float64"],
 )
 def test_other_cards(gpu, direction, card, dtype, math_op):
     checked = RAGGED.case(direction, dtype, last="xwy").check_plans(gpu.on(card), lambda x: "gemm" in x.label)
     assert math_ops(checked) == {math_op}
+
+
+@pytest.mark.parametrize(
+    ("name", "math_op"),
+    [
+        ("Tesla T4", "mma"),
+        ("NVIDIA GeForce RTX 2060", "mma"),
+        ("NVIDIA GeForce GTX 1650", "fma"),
+        ("NVIDIA T400", "fma"),
+    ],
+)
+def test_only_turing_chips_with_tensor_cores_use_them(name, math_op):
+    x, w = meta_array((8, 64, 28, 28), "float16"), meta_array((64, 64, 3, 3), "float16")
+    assert math_ops(plans(gpuconv.conv2d, x, w, card=replace(T4, name=name))) == {math_op}
+
+
+@pytest.mark.parametrize(
+    ("card", "dtype", "direction", "last"),
+    [
+        (T4, "float16", "forward", ""),
+        (T4, "float16", "backward_input", "xwy"),
+        (T4, "float16", "backward_weight", "xwy"),
+        (T4, "float32", "forward", "xwy"),
+        (RTX3090, "bfloat16", "backward_input", ""),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_tiles_that_are_written_in_passes(gpu, card, dtype, direction, last):
+    """The last tile of 232 columns ends inside a pass."""
+    case = Layer((2, 232, 9, 8), (232, 232, 1, 3)).case(
+        direction, dtype, last=last, fused="none" if direction == "forward" else None
+    )
+    case.arrays["y" if direction == "backward_input" else "x"][1, 5, 2, 3] = np.inf
+
+    def in_passes(plan):
+        return any(x.kernel.name == "gemm" and x.kernel["WRITE_N"] < x.kernel["TILE_N"] for x in plan.launches)
+
+    case.check_plans(gpu.on(card), in_passes)
+
+
+@pytest.mark.parametrize("direction", PASSES)
+@pytest.mark.parametrize(("dtype", "width", "vector"), [("float16", 14, 2), ("float16", 12, 4), ("float32", 14, 2)])
+def test_nchw_images_that_are_not_whole_vectors_load_the_widest_that_fit(gpu, direction, dtype, width, vector):
+    case = Layer((3, 40, 7, width), (48, 40, 1, 1)).case(direction, dtype, fused=fused(direction))
+    for plan in case.check_plans(gpu, lambda plan: plan.label.startswith("gemm") and "," not in plan.label):
+        assert plan.launches[0].kernel["A_VECTOR"] == vector
 
 
 @pytest.mark.parametrize("last", ["", "xy"])

@@ -15,6 +15,7 @@ DENSE = Layer((16, TERMS, 1), (16, TERMS, 1))
 # By kernel: a card, and a layer whose sums are as long as the kernel will take, or longer.
 ON_TENSOR_CORES = {
     "gemm": (A100, DENSE, "forward"),
+    "gemm on Turing": (T4, DENSE, "forward"),
     "warpgroup_gemm": (H100, DENSE, "forward"),
     "patch_gemm": (A100, Layer((1, 256, 11, 11), (16, 256, 8, 8)), "forward"),
     "patch_gradient": (A100, Layer((1, 8, 12 * TERMS), (16, 8, 1)), "backward_weight"),
@@ -47,7 +48,7 @@ def test_positive_terms_on_tensor_cores(gpu, name, dtype):
     case, rng = layer.case(direction, last="xwy", **options), np.random.default_rng(0)
     for array in case.arrays.values():
         array[...] = rng.random(array.shape) * 0.29  # leaves a chain's sum where truncation costs it most
-    found, expected, bound = longest_chains(case, gpu, card, name), case.expected(), BOUNDS.get(dtype, 1e-3)
+    found, expected, bound = longest_chains(case, gpu, card, name.split()[0]), case.expected(), BOUNDS.get(dtype, 1e-3)
     assert relative_error(found, expected) < bound
     assert abs(np.mean(widened(found) / expected) - 1) < bound / 2
 

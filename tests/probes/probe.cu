@@ -14,7 +14,7 @@ INLINE void give(u32* words, const T (&values)[N]) {
   UNROLL for (int i = 0; i < N; i++) reinterpret_cast<T*>(words)[i] = values[i];
 }
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
 
 template <class Sum, class Part, class Multiply>
 INLINE void probe_mma(const u32* in, u32* out, Multiply multiply) {
@@ -36,6 +36,9 @@ INLINE void probe_matrices(const u32* in, u32* out) {
   ptx::ldmatrix<TRANSPOSED>(matrices, rows + 4 * in[4]);
   give(out, matrices);
 }
+
+#endif
+#if __CUDA_ARCH__ >= 800
 
 // Three groups of copies land on words that held 7. The first two are read while the third may be in flight.
 INLINE void probe_copies(const u32* in, u32* out) {
@@ -75,15 +78,19 @@ extern "C" __global__ void __launch_bounds__(32) probe(const u32* inputs, u32* o
     case DOUBLE_TO_FLOAT: return give(out, {ptx::double_to_float(*reinterpret_cast<const double*>(in))});
     case F16_TO_FLOAT: return give(out, {ptx::f16_to_float(a)});
     case FLOAT_TO_F16: return give(out, {ptx::float_to_f16(x)});
+#if __CUDA_ARCH__ >= 750
+    case LDMATRIX: return probe_matrices<false, 4>(in, out);
+    case LDMATRIX_TRANSPOSED: return probe_matrices<true, 4>(in, out);
+    case LOAD_TWO_MATRICES: return probe_matrices<false, 2>(in, out);
+    case LOAD_TWO_MATRICES_TRANSPOSED: return probe_matrices<true, 2>(in, out);
+    case MMA_F16_16X8X8:
+      return probe_mma<float, u32>(in, out, [](auto& c, auto& a, auto& b) { ptx::mma_f16_16x8x8(c, a[0], a[1], b[0]); });
+#endif
 #if __CUDA_ARCH__ >= 800
     case FLOATS_TO_F16X2: return give(out, {ptx::floats_to_f16x2(x, y)});
     case FLOATS_TO_BF16X2: return give(out, {ptx::floats_to_bf16x2(x, y)});
     case FLOAT_TO_TF32: return give(out, {ptx::float_to_tf32(x)});
     case CP_ASYNC: return probe_copies(in, out);
-    case LDMATRIX: return probe_matrices<false, 4>(in, out);
-    case LDMATRIX_TRANSPOSED: return probe_matrices<true, 4>(in, out);
-    case LOAD_TWO_MATRICES: return probe_matrices<false, 2>(in, out);
-    case LOAD_TWO_MATRICES_TRANSPOSED: return probe_matrices<true, 2>(in, out);
     case MMA_F16:
     case MMA_TRUNCATES: return probe_mma<float, u32>(in, out, [](auto&... parts) { ptx::mma_f16(parts...); });
     case MMA_BF16: return probe_mma<float, u32>(in, out, [](auto&... parts) { ptx::mma_bf16(parts...); });

@@ -89,7 +89,7 @@ def _movements(rng):
         matrices = rows[named].reshape(4, 8, 8)[:count]
         for suffix, dealt in (("", matrices), ("_transposed", matrices.swapaxes(1, 2))):
             # Four consecutive lanes share each row.
-            yield name + suffix, Probe([rows, named], np.hstack([matrix.reshape(32, 2) for matrix in dealt]), 80)
+            yield name + suffix, Probe([rows, named], np.hstack([matrix.reshape(32, 2) for matrix in dealt]), 75)
 
 
 def _fragments_16_bit(a, b):
@@ -120,6 +120,11 @@ def _products(rng):
     yield "mma_tf32", Probe([c, *_fragments_k8(a, b)], d, 80)
     a, b, c, d = problem(16, 8, float, float)
     yield "mma_f64", Probe([c, *_fragments_k8(a, b)], d, 90)
+    a, b, c, d = problem(16, 8, np.float16, np.float32)
+    yield (
+        "mma_f16_16x8x8",
+        Probe([c, *_fragments_16_bit(np.pad(a, ((0, 0), (0, 8))), np.pad(b, ((0, 8), (0, 0))))], d, 75),
+    )
     a, b, c, d = problem(8, 4, float, float)
     yield "mma_f64_8x8x4", Probe([c, a[_GROUP, _PLACE], b[_PLACE, _GROUP]], d, 80)
 

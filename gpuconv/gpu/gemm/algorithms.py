@@ -69,6 +69,9 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
         for start, parts in tiled_inputs(problem, tensors, device):
             longest = max(parts, key=lambda c: c.k.size)
             for engine in tiles.engines(lowered(longest) if wanted is Algorithm.im2col else longest, device):
-                # A problem that repays copying both operands mostly fills large tiles.
-                spare = start.spare or engine.n > 128 or (len(start.scratch) > 1 and max(engine.m, engine.n) < 128)
-                yield from with_engine(replace(start, spare=spare), parts, engine, algorithm, device)
+                is_small = max(engine.m, engine.n) < 128
+                for plan in with_engine(start, parts, engine, algorithm, device):
+                    # A problem that repays copying both operands mostly fills large tiles, and so does split-K.
+                    splits = plan.launches[-1].kernel.name != "gemm" and problem.direction is not Pass.backward_weight
+                    spare = start.spare or engine.n > 128 or (is_small and (len(start.scratch) > 1 or splits))
+                    yield replace(plan, spare=spare)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from math import gcd
 
 from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Conv, Pass, Precision
@@ -19,6 +18,7 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
 
 # From this K on, 3xTF32 is more accurate than a chain of FMAs, even if each operand ranges over twelve decades.
 TF32X3_FROM_K = 512
+_ENOUGH_WARPS = 8  # two for each of an SM's schedulers, so that one multiplies while the other waits
 
 
 class MathOp(Enum):
@@ -34,6 +34,8 @@ def has_narrow_operands(problem: Conv) -> bool:
 
 def _math_ops(problem: Conv, k: int, device: Device) -> list[MathOp]:
     dtype = problem.dtype
+    if dtype == "float16" and device.has_float16_mma:
+        return [MathOp.mma]
     if not device.has_tensor_cores or dtype.kind == "c":
         return [MathOp.fma]
     if has_narrow_operands(problem):
@@ -49,14 +51,8 @@ def _stored(dtype: DType, math_op: MathOp) -> DType:
 
 
 def _vector(matrix: Matrix, stored: DType) -> int:
-    """Along positions it is all or nothing, so that image sizes do not each compile a kernel."""
-    along_k = matrix.along_columns
-    widest = WIDEST_ACCESS // max(stored.itemsize, matrix.dtype.itemsize)
-    vector = matrix.vector(along_k, widest)
-    moves = (matrix.columns if along_k else matrix.rows).moves
-    if vector == widest:
-        return vector
-    return gcd(vector, moves[0][0]) if moves and moves[0][2] is None else 1
+    """The elements in one load."""
+    return matrix.vector(matrix.along_columns, WIDEST_ACCESS // max(stored.itemsize, matrix.dtype.itemsize))
 
 
 def fitting(size: int, lengths: Iterable[int]) -> int:
@@ -106,6 +102,7 @@ class Gemm:
     warps_m: int
     warps_n: int
     stages: int
+    write_n: int  # the columns that are written at a time
     warps_k: int = 1
 
     @property
@@ -127,11 +124,11 @@ class Gemm:
 
     @property
     def shared_bytes(self) -> int:
-        acc = self.warps_k * accumulator_tile_bytes(self.m, self.n, accumulator(self.dtype))
+        acc = self.warps_k * accumulator_tile_bytes(self.m, self.write_n, accumulator(self.dtype))
         return max(self.stages * self.stage_bytes, acc)
 
     @property
-    def _occupancy(self) -> int:
+    def occupancy(self) -> int:
         acc = self.m * self.n * self.warps_k // self.threads * accumulator(self.dtype).itemsize // 4
         registers = min(255, 100 + acc * (1 if self.math_op is MathOp.mma else 2))
         return self.device.occupancy(self.threads, self.shared_bytes, registers)
@@ -161,6 +158,7 @@ class Gemm:
             WARPS_M=self.warps_m,
             WARPS_K=self.warps_k,
             STAGES=self.stages,
+            WRITE_N=self.write_n,
             A_ALONG_K=c.a.along_columns,
             B_ALONG_K=c.b.along_columns,
             A_VECTOR=_vector(c.a, self.stored),
@@ -223,7 +221,7 @@ class Gemm:
 
     def _work(self, c: Contraction) -> Callable[[int], Work]:
         """By the number of split-K slices."""
-        step, (tiles_m, tiles_n), occupancy = self._step(c), self._tiles(c), self._occupancy
+        step, (tiles_m, tiles_n), occupancy = self._step(c), self._tiles(c), self.occupancy
         prologue = Phase(self.threads // 32 * 350, round_trips=1)
         unit = math_unit(self.dtype, self.math_op)
 
@@ -271,11 +269,14 @@ def _fitted(c: Contraction, device: Device, math_op: MathOp, m: int, n: int) -> 
     crowded = m * n // warps >= 2048 if math_op is MathOp.tf32x3 else m * n // warps == 4096 and warps <= 4
     line = 64 if narrow or crowded or math_op is MathOp.fma else 128
     depth = _depth(line, stored, math_op)
-    for stages in ((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,):
-        gemm = Gemm(device, dtype, math_op, m, n, depth, warps_m, warps_n, stages)
-        if gemm.shared_bytes <= device.shared_bytes:
-            return gemm
-    return None
+    options = [
+        Gemm(device, dtype, math_op, m, n, depth, warps_m, warps_n, stages, write_n)
+        for stages in (((4, 3, 2) if line == 64 else (3, 2)) if asynchronous else (2,))
+        for write_n in (n, max(n // 2, 16), max(n // 4, 16))
+    ]
+    # Where shared memory is short, give up the fourth stage or write in several passes to keep enough warps on an SM.
+    fitting_options = (gemm for gemm in options if gemm.shared_bytes <= device.shared_bytes)
+    return max(fitting_options, key=lambda x: (x.stages > 2, min(x.occupancy * warps, _ENOUGH_WARPS)), default=None)
 
 
 def _deep(c: Contraction, device: Device, math_op: MathOp) -> Gemm:
@@ -284,11 +285,11 @@ def _deep(c: Contraction, device: Device, math_op: MathOp) -> Gemm:
     stored = _stored(dtype, math_op)
     depth = 8 * _depth(64, stored, math_op)
     stages = 3 if all(_is_async(matrix, dtype, stored, device) for matrix in (c.a, c.b)) else 2
-    return Gemm(device, dtype, math_op, 16, 32, depth, 1, 1, stages, warps_k=8)
+    return Gemm(device, dtype, math_op, 16, 32, depth, 1, 1, stages, write_n=32, warps_k=8)
 
 
 def engines(c: Contraction, device: Device) -> Iterator[Gemm]:
-    """Up to four tiles for each math_op. They depend on the layer, not on batch or image size."""
+    """Up to four tiles for each way to multiply. They depend on the layer, not on batch or image size."""
     problem = c.to.problem
     weights = problem.direction is Pass.backward_weight
     for math_op in _math_ops(problem, c.k.size, device):
@@ -301,5 +302,5 @@ def engines(c: Contraction, device: Device) -> Iterator[Gemm]:
             found[gemm.label] = gemm
         yield from found.values()
         deep = _deep(c, device, math_op)
-        if not weights and c.k.size >= 2 * deep.k and deep.shared_bytes <= device.shared_bytes:
+        if not weights and c.k.size >= deep.k and deep.shared_bytes <= device.shared_bytes:
             yield deep

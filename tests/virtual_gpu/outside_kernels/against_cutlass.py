@@ -1,4 +1,4 @@
-"""CUTLASS's Hopper convolutions (im2col copies, wgmma, mbarriers) and CuTe's float64 mma, against PyTorch and NumPy."""
+"""CUTLASS's Hopper convolutions (im2col copies, wgmma, mbarriers) and CuTe's m16n8k8 mma, against PyTorch and NumPy."""
 
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, c_int, c_uint64, c_void_p
@@ -94,8 +94,10 @@ def test_a_convolution_is_right(module, host, name, role, rank, dtype, seed):
     np.testing.assert_array_equal(arrays[2], wanted)
 
 
-def test_a_float64_product_is_right(module):
+@pytest.mark.parametrize(("dtype", "sum_dtype"), [("float64", "float64"), ("float16", "float32")])
+def test_a_product_is_right(module, dtype, sum_dtype):
     rng = np.random.default_rng(0)
-    a, b, c = (aligned(rng.integers(-9, 9, shape).astype(float)) for shape in ((32, 16), (16, 16), (32, 16)))
-    launch(module, "doubles", ([1], 32, 0), (a, b, c))
-    np.testing.assert_array_equal(c, a @ b.T)
+    a, b = (aligned(rng.integers(-9, 9, shape).astype(dtype)) for shape in ((32, 16), (16, 16)))
+    c = aligned(np.full((32, 16), np.nan, sum_dtype))
+    launch(module, dtype, ([1], 32, 0), (a, b, c))
+    np.testing.assert_array_equal(c, a.astype(float) @ b.T)
