@@ -72,7 +72,7 @@ __device__ inline void tma_load_tile(void* shared, const TensorMap* map, Barrier
   else GPUCONV_TENSOR_COPY("5d", "tile", "%3, %4, %5, %6, %7", "", "r"(at[3]), "r"(at[4]));
 }
 
-// The im2col mode: both the map's window positions from `at`, and copies the pixel `tap` cells on from each.
+// The im2col mode: walks the map's window positions from `at`, and copies the pixel `tap` cells on from each.
 template <int N>
 __device__ inline void tma_load_im2col(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N],
                                    const unsigned short (&tap)[N - 2]) {
@@ -122,14 +122,17 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
 #define GPUCONV_NAMES_32 GPUCONV_NAMES_16 ", %16, %17, %18, %19" GPUCONV_TEN(2) ", %30, %31"
 #define GPUCONV_NAMES_64 \
   GPUCONV_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39" GPUCONV_TEN(4) GPUCONV_TEN(5) ", %60, %61, %62, %63"
-#define GPUCONV_NAMES_128                                                                                        \
-  GPUCONV_NAMES_64 ", %64, %65, %66, %67, %68, %69" GPUCONV_TEN(7) GPUCONV_TEN(8) GPUCONV_TEN(9) GPUCONV_TEN(10) \
-  GPUCONV_TEN(11) ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define GPUCONV_NAMES_96 \
+  GPUCONV_NAMES_64 ", %64, %65, %66, %67, %68, %69" GPUCONV_TEN(7) GPUCONV_TEN(8) ", %90, %91, %92, %93, %94, %95"
+#define GPUCONV_NAMES_128                                                 \
+  GPUCONV_NAMES_96 ", %96, %97, %98, %99" GPUCONV_TEN(10) GPUCONV_TEN(11) \
+  ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define GPUCONV_SUMS_4(I) "+f"(d[I]), "+f"(d[I + 1]), "+f"(d[I + 2]), "+f"(d[I + 3])
 #define GPUCONV_SUMS_16(I) GPUCONV_SUMS_4(I), GPUCONV_SUMS_4(I + 4), GPUCONV_SUMS_4(I + 8), GPUCONV_SUMS_4(I + 12)
 #define GPUCONV_SUMS_32(I) GPUCONV_SUMS_16(I), GPUCONV_SUMS_16(I + 16)
 #define GPUCONV_SUMS_64(I) GPUCONV_SUMS_32(I), GPUCONV_SUMS_32(I + 32)
+#define GPUCONV_SUMS_96(I) GPUCONV_SUMS_64(I), GPUCONV_SUMS_32(I + 64)
 #define GPUCONV_SUMS_128(I) GPUCONV_SUMS_64(I), GPUCONV_SUMS_64(I + 64)
 
 // The inputs are numbered from COUNT: `adding`, b, and then the rest.
@@ -160,6 +163,7 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
 GPUCONV_WGMMAS(32, 16, "%17", "%18", "%19", "%20", "%21")
 GPUCONV_WGMMAS(64, 32, "%33", "%34", "%35", "%36", "%37")
 GPUCONV_WGMMAS(128, 64, "%65", "%66", "%67", "%68", "%69")
+GPUCONV_WGMMAS(192, 96, "%97", "%98", "%99", "%100", "%101")
 GPUCONV_WGMMAS(256, 128, "%129", "%130", "%131", "%132", "%133")
 
 }  // namespace ptx

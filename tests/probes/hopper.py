@@ -4,7 +4,7 @@ Nothing here shares code with the PTX executor, or with the kernels' descriptors
 """
 
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -145,7 +145,7 @@ def _product(rng, dtype, n, along_k, spans, held=False):
 
 def _products(rng):
     """Every instruction, and between them every orientation at both swizzles."""
-    for n, along_k in zip((32, 64, 128, 256), product((True, False), repeat=2)):
+    for n, along_k in zip((32, 64, 128, 256, 192), cycle(product((True, False), repeat=2))):
         yield f"f16_n{n}", _product(rng, np.float16, n, along_k, (128, 128))
         yield f"bf16_n{n}", _product(rng, bfloat16, n, along_k, (64, 64))
         yield f"tf32_n{n}", _product(rng, np.float32, n, (True, True), (128, 64))

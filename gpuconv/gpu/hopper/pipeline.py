@@ -23,7 +23,7 @@ from gpuconv.gpu.tensor_map import Element
 OPTIONS, LEAST_NVRTC = ("-arch=sm_90a",), (12, 9)
 
 # Rows for each width. Tiles of 192 rows have three warpgroups, and often fill the last wave where 128 would not.
-_TILES = {256: (128,), 128: (256, 192, 128), 64: (256, 128), 32: (256,)}
+_TILES = {256: (128,), 192: (128,), 128: (256, 192, 128), 64: (256, 128), 32: (256,)}
 _TF32X3_TILES = {128: (128,), 64: (192,), 32: (192,)}  # two sets of accumulators must fit in the registers
 _FEWEST_STAGES, _MOST_STAGES = 3, 8
 
@@ -191,8 +191,10 @@ def engines(c: Contraction, device: Device) -> Iterator[Pipeline]:
     # A step is one line deep, or 64 pixels where both operands are 16-bit pixels.
     depth = line // problem.dtype.itemsize
     tiles = _TF32X3_TILES if uses_tf32x3(problem) else _TILES
-    widths = sorted(tiles, key=lambda n: round_up(c.to.n.size, n) * (1 + 128 / n))[:2]
-    for n in widths:
+    widths = sorted(tiles, key=lambda n: round_up(c.to.n.size, n) * (1 + 128 / n))
+    # Only one of the two widest, so that a small problem has a narrower tile to fill the device with.
+    wide_widths = [n for n in widths if n > 128]
+    for n in [n for n in widths if n not in wide_widths[1:]][:2]:
         for m in tiles[n]:
             # Writing fewer columns at a time can leave room for one more stage.
             wide, narrow = (Pipeline(device, problem, m, n, depth, min(n, write_n)) for write_n in (64, 32))
