@@ -12,8 +12,7 @@ from gpuconv.gpu.tensor import Tensors
 
 # Keeps a layer on the same few kernels as its batch and image size vary.
 _SPARE_HANDICAP = 1.5
-# Guesses at the host's time for a call, and for each launch with its scratch.
-_CALL_SECONDS, _LAUNCH_SECONDS = 10e-6, 8e-6
+_HOST_SECONDS = 7e-6  # a guess at the host's time for one launch through CuPy, with its scratch
 
 
 def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Plan]:
@@ -41,8 +40,7 @@ def _plans(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
 
 def _cost(plan: Plan) -> float:
     """The host queues the next call while the device runs this one, so mostly the slower of the two counts."""
-    on_host = _CALL_SECONDS + _LAUNCH_SECONDS * len(plan.launches)
-    return hypot(plan.seconds * (_SPARE_HANDICAP if plan.spare else 1), on_host)
+    return hypot(plan.seconds, _HOST_SECONDS * len(plan.launches)) * (_SPARE_HANDICAP if plan.spare else 1)
 
 
 def candidates(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
