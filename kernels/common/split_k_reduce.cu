@@ -1,5 +1,6 @@
 // result = epilogue(the sum of the split-K slices' partial sums), in a fixed order. With no slices it writes the
 // epilogue of zero. A block owns THREADS / team elements; the `team` threads of an element share out its slices.
+// With `whole_vectors` there are no teams, and a thread owns 16 bytes of adjacent partial sums instead.
 //
 // Given: the constants of destination.cuh.
 #include "common/destination.cuh"
@@ -8,34 +9,52 @@ struct Params {
   Destination to;
   MatrixMap partials;
   FastDivmod rows, columns;
-  index_t slices, slice_stride, elements, team_bits;
+  index_t slices, slice_stride, elements, team_bits, whole_vectors;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-split_k_reduce(const Acc* __restrict__ partials, Out* __restrict__ out, const Bias* __restrict__ bias,
-          const Residual* __restrict__ residual, const Params p) {
-  constexpr int BLOCK = 64;
-  const int team = 1 << p.team_bits, width = THREADS >> p.team_bits;
-  const int member = int(threadIdx.x << p.team_bits) / THREADS;
-  const index_t element = index_t(blockIdx.x) * width + (threadIdx.x & (width - 1));
-  const auto [m, n, group] = element_of(least(element, p.elements - 1), p.rows, p.columns);
+template <int RUN>
+INLINE void add_to(Vector<Acc, RUN>& sum, const Vector<Acc, RUN>& more) {
+  UNROLL for (int i = 0; i < RUN; i++) sum[i] = add(sum[i], more[i]);
+}
+
+template <int RUN>
+INLINE void reduce(const Acc* partials, Writer writer, const Params& p, int team_bits) {
+  constexpr int BLOCK = 64;  // slices that are added up apart from the total, so that rounding errors stay small
+  const int team = 1 << team_bits, width = THREADS >> team_bits;
+  const int member = int(threadIdx.x << team_bits) / THREADS;
+  const index_t element = (index_t(blockIdx.x) * width + (threadIdx.x & (width - 1))) * RUN;
+  const auto [m, n, group] = element_of(least(element, p.elements - RUN), p.rows, p.columns);
   const Index row = coordinates<M_ORDER>(m, p.to.m), column = coordinates<N_ORDER>(n, p.to.n);
   const index_t offset = place_of(p.partials, group, row, column).offset;
 
-  Acc total = {};
+  Vector<Acc, RUN> total = {};
   for (index_t first = member; first < p.slices; first += BLOCK * team) {
-    Acc sum = {};
+    Vector<Acc, RUN> sum = {};
     const index_t end = least<index_t>(p.slices, first + BLOCK * team);
     _Pragma("unroll 4") for (index_t slice = first; slice < end; slice += team)
-      sum = add(sum, partials[offset + slice * p.slice_stride]);
-    total = add(total, sum);
+      add_to(sum, load<RUN>(partials + offset + slice * p.slice_stride));
+    add_to(total, sum);
   }
 
-  Acc* totals = reinterpret_cast<Acc*>(shared_memory);
+  auto* const totals = reinterpret_cast<Vector<Acc, RUN>*>(shared_memory);
   for (int half = team / 2; half > 0; half /= 2) {
     if (member >= half && member < 2 * half) totals[threadIdx.x] = total;
     __syncthreads();
-    if (member < half) total = add(total, totals[threadIdx.x + half * width]);
+    if (member < half) add_to(total, totals[threadIdx.x + half * width]);
   }
-  if (member == 0 && element < p.elements) Writer{out, bias, residual, p.to, group}.write(row, column, total);
+  if (member != 0 || element >= p.elements) return;
+  writer.group = group;
+  auto run = writer.run_from<RUN>(writer.offsets_of(row, column), true);
+  if constexpr (OUT_ALONG_N) {
+    UNROLL for (int i = 1; i < RUN; i++) run.biases[i] = writer.bias_of(coordinates<N_ORDER>(n + i, p.to.n));
+  }
+  Writer::write(run, total);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+split_k_reduce(const Acc* __restrict__ partials, Out* __restrict__ out, const Bias* __restrict__ bias,
+               const Residual* __restrict__ residual, const Params p) {
+  const Writer writer{out, bias, residual, p.to};
+  if (p.whole_vectors) reduce<16 / sizeof(Acc)>(partials, writer, p, 0);
+  else reduce<1>(partials, writer, p, p.team_bits);
 }

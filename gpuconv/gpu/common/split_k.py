@@ -11,7 +11,7 @@ from gpuconv.gpu.common.matrix import Matrix, whole
 from gpuconv.gpu.cost import Phase, Work, seconds
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch
-from gpuconv.gpu.tensor import Tensor, index_type
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, index_type
 
 PARTIAL_BYTES = 64 << 20  # of scratch, for the slices' partial sums
 _THREADS = 256
@@ -55,7 +55,10 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
     # Threads share an element only while the device has room for them, and each has several slices left.
     team = min(_THREADS, max(1, slices // 4), max(1, device.sm_count * 2048 // elements, slices // 4096))
     team_bits = team.bit_length() - 1
-    blocks = ceil_div(elements, _THREADS >> team_bits)
+    itemsize = to.accumulator_type.itemsize
+    run, matrices = WIDEST_ACCESS // itemsize, filter(None, (partials, to.out, to.residual))
+    whole_vectors = team_bits == slice_stride % run == 0 and all(x.vector(to.along_n, run) == run for x in matrices)
+    blocks = ceil_div(elements // (run if whole_vectors else 1), _THREADS >> team_bits)
     index = index_type(to.reach, partials.reach + slices * abs(slice_stride))
     params = {
         "to": to.params(),
@@ -66,13 +69,12 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
         "slice_stride": slice_stride,
         "elements": elements,
         "team_bits": team_bits,
+        "whole_vectors": whole_vectors,
     }
-    itemsize = to.accumulator_type.itemsize
     loads = ceil_div(slices, 1 << team_bits)  # of a thread, which has four under way at a time
     read = slices * to.slice_bytes
-    phase = Phase(
-        _THREADS / 32 * (110 + 6 * loads + 12 * team_bits), 0, 0, (read + to.traffic) / blocks, ceil_div(loads, 4)
-    )
+    instructions = _THREADS / 32 * (100 + 6 * loads + 12 * team_bits)
+    phase = Phase(instructions, l2_bytes=(read + to.traffic) / blocks, round_trips=ceil_div(loads, 4))
     return Launch(
         Kernel.of("split_k_reduce", index_t=index, THREADS=_THREADS, **to.constants()),
         blocks,
