@@ -51,7 +51,8 @@ INLINE void reduce(const Acc* partials, Writer writer, const Params& p, int team
   Writer::write(run, total);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Left to itself, the compiler would spill to fit eight blocks on an SM.
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
 split_k_reduce(const Acc* __restrict__ partials, Out* __restrict__ out, const Bias* __restrict__ bias,
                const Residual* __restrict__ residual, const Params p) {
   const Writer writer{out, bias, residual, p.to};

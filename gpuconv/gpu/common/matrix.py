@@ -181,8 +181,12 @@ class Matrix:
         padded = any(mode is not Padding.zeros for mode in self.modes)
         return max(offsets, *cells, *self.tensor.shape[2:], self.tensor.reach) * (2 if padded else 1)
 
-    def vector(self, along_columns: bool, wanted: int = 0) -> int:
-        """The most successive elements, up to `wanted` or one access, that are aligned and all real or all padding."""
+    @cached_property
+    def _periods(self) -> tuple[int, int]:
+        return self._period(along_columns=False), self._period(along_columns=True)
+
+    def _period(self, along_columns: bool) -> int:
+        """What divides the length and the offset of every run of adjacent elements, real or padding."""
         along, across = (self.columns, self.rows) if along_columns else (self.rows, self.columns)
         run, moves = 1, list(along.moves)
         while moves and moves[0][1] == run and (moves[0][2] is None or not self._leaves[moves[0][2]]):
@@ -190,10 +194,14 @@ class Matrix:
         steps = [stride for _, stride, _ in (*moves, *across.moves)] + [self.group_stride] * (self.groups > 1)
         if self.modes:
             steps += [stride for stride, leaves in zip(self.tensor.strides[2:], self._leaves) if leaves]
+        return gcd(run, self.offset, *steps)
+
+    def vector(self, along_columns: bool, wanted: int = 0) -> int:
+        """The most successive elements, up to `wanted` or one access, that are aligned and all real or all padding."""
         aligned = self.tensor.alignment // self.dtype.itemsize
         if wanted and self.tensor.alignment == WIDEST_ACCESS:
             aligned = wanted
-        return gcd(aligned, wanted, run, self.offset, *steps)
+        return gcd(aligned, wanted, self._periods[along_columns])
 
     def overfetch(self, along_columns: bool) -> float:
         """Bytes moved for each byte used, when a warp takes successive elements."""

@@ -81,7 +81,7 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
         _THREADS,
         (partials.tensor.buffer if slices else None, *to.buffers()),
         params,
-        Work(device, blocks, _THREADS, device.occupancy(_THREADS, 0, 32), device.spilled(read) + to.traffic, (phase,)),
+        Work(device, blocks, _THREADS, device.occupancy(_THREADS, 0, 48), device.spilled(read) + to.traffic, (phase,)),
         _THREADS * itemsize,
     )
 
