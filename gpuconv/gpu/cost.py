@@ -45,6 +45,11 @@ def elementwise(
     return Work(device, blocks, threads, device.occupancy(threads, 0, 32), dram_bytes, (phase,))
 
 
+def with_refetches(array_bytes: float, l2_bytes: float) -> float:
+    """The DRAM bytes of blocks that stream through arrays. Some of the halos and cut sectors have left the L2 cache."""
+    return array_bytes + max(0, l2_bytes - array_bytes) / 4
+
+
 class Rates(NamedTuple):
     """Clocks of one SM for one of each thing, unless said otherwise."""
 
@@ -56,6 +61,7 @@ class Rates(NamedTuple):
     round_trip: float = 1000
     math: float = 0.98  # times what the unit's peak rate allows
     dram: float = 1.05  # times what the peak bandwidth allows
+    lockstep: float = 0.8  # how much blocks that share an SM tend to be in the same phase; 0 is not at all
     # Work that overlaps takes the p-norm of its parts. These are p: 1 adds the parts, and infinity takes the largest.
     unit_overlap: float = 5  # among an SM's units
     block_overlap: float = 2.5  # among the blocks on an SM
@@ -76,18 +82,22 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
     lone_instruction = rates.lone_instruction * 32 / work.threads
 
     # One block takes `alone` clocks by itself, and keeps each of the SM's units busy for a part of them.
-    alone = issue = math = shared = l2 = 0.0
+    alone = longest = issue = math = shared = l2 = 0.0
     for instructions, multiply_adds, wavefronts, l2_bytes, round_trips in work.phases:
         a, b = instructions * max(rates.instruction, lone_instruction), multiply_adds * multiply_add
         c, d = wavefronts * rates.wavefront, l2_bytes * rates.l2_byte
-        alone += _norm(p, a, b, c, d, round_trips * rates.round_trip)
+        phase = _norm(p, a, b, c, d, round_trips * rates.round_trip)
+        alone, longest = alone + phase, max(longest, phase)
         issue, math, shared, l2 = issue + instructions * rates.instruction, math + b, shared + c, l2 + d
     busy = _norm(p, issue, math, shared, l2)
 
     def wave(blocks: int) -> float:
-        """Blocks that run together fill each other's gaps, until a unit is saturated."""
+        """Blocks that run together fill each other's gaps, until a unit is saturated. Few do so less evenly."""
         q = rates.block_overlap
-        return (alone**q + (blocks**q - 1) * busy**q) ** (1 / q) if blocks else 0
+        if blocks < 2:
+            return blocks * alone
+        uneven = 1 + rates.lockstep * (1 - longest / alone) / blocks
+        return (alone**q + (blocks**q - 1) * busy**q) ** (1 / q) * uneven
 
     waves, rest = divmod(ceil_div(work.blocks, device.sm_count), work.occupancy)
     on_sm = waves * wave(work.occupancy) + wave(rest)
