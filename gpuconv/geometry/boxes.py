@@ -9,9 +9,14 @@ from gpuconv.geometry.window import Shape, ceil_div
 Box = tuple[range, ...]
 
 
+def even_length(extent: int, longest: int) -> int:
+    """The least length that covers `extent` in as few pieces as `longest` does."""
+    return ceil_div(extent, ceil_div(extent, longest)) if extent else 1
+
+
 def pieces(extent: int, longest: int) -> list[range]:
     """The fewest ranges of at most `longest` that cover `extent`, of nearly equal length."""
-    length = ceil_div(extent, ceil_div(extent, longest)) if extent else 1
+    length = even_length(extent, longest)
     return [range(start, min(start + length, extent)) for start in range(0, extent, length)]
 
 

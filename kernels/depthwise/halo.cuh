@@ -6,7 +6,7 @@
 // if SUBTILE_FILTERS > 1, some filters of one group. Along depth, row and column, tap t of position o meets cell
 // (o * STRIDE + t * DILATION + LEAD) / UPSAMPLE of the source tile, if that is a whole number.
 //
-// Given, here and in halo_walk.cuh:
+// Given:
 //   index_t                        the integer type of offsets
 //   T                              the source's element type
 //   SOURCES, FILTERS               a group's channels, in the source and in the positions
@@ -17,7 +17,6 @@
 //   SOURCE_INNER, POSITIONS_INNER  the axis whose neighbours are closest in each array: CHANNEL (NHWC) or COLUMN (NCHW)
 //   CELL_CHANNELS                  adjacent channels in shared memory: 1 keeps tiles NCHW, and more makes them NHWC
 //   SUBTILE_FILTERS, SUBTILE_ROWS, SUBTILE_COLUMNS  a subtile's channels, rows and columns; it has one frame
-//   RING, CARRIED, PREFETCH        how a block walks along the depth; see halo_walk.cuh
 //   MOST_THREADS, BLOCKS_PER_SM    the launch bounds
 #include "depthwise/halo_box.cuh"
 
@@ -35,12 +34,9 @@ struct Tiling {
   FastDivmod tiles[4];    // in one image
   FastDivmod subtiles[4];  // in one tile
   int subtile_count;
-  int steps;  // in one walk; `tiles` counts walks. See halo_walk.cuh
   index_t tile_count, tile_step;  // the tiles and the blocks of one range of channels; see `BlockTiles`
   Box source, positions;
-  int buffer_pitch;    // from one source tile to the next, in elements
-  int positions_byte;  // where the positions lie in shared memory, or 0 if they overwrite a source tile
-  int positions_pitch;
+  int positions_byte;  // where the positions lie in shared memory, or 0 if they overwrite the source tile
   int cleared_bytes;   // zeroed once, so that the boxes can leave out cells that are padding in every tile
 };
 
@@ -68,10 +64,14 @@ INLINE int shared_offset_of(const Box& box, int channel, int depth, int row, int
   return channel * channel_pitch + depth * box.pitch[DEPTH] + row * box.pitch[ROW] + column * CELL_CHANNELS;
 }
 
-constexpr int BUFFERS = RING + PREFETCH;
+INLINE T* source_tile() { return reinterpret_cast<T*>(shared_memory); }
 
-INLINE T* source_tile(const Tiling& tiling, u32 buffer) {
-  return reinterpret_cast<T*>(shared_memory) + buffer % BUFFERS * tiling.buffer_pitch;
+// Follow with `await_tiles`.
+INLINE void load_source(const T* array, const Tiling& tiling, TileIndex tile_index) {
+  if constexpr (SUBTILE_FILTERS > 1)
+    tile_index.tile[CHANNEL] = uindex_t(tile_index.origin(tiling.positions, CHANNEL)) / FILTERS;
+  load_padded_box<SOURCE_INNER, SOURCE_ADJACENT, DEPTH_MODE, ROW_MODE, COLUMN_MODE>(source_tile(), array, tiling.source,
+                                                                                    tile_index);
 }
 
 // The tile's channel for one of a subtile's filters. In NCHW, subtiles interleave their filters, so that neighbouring
@@ -106,13 +106,13 @@ struct Subtile {
   // False where the filter row falls between two frames of an upsampled source.
   INLINE bool meets(int filter_row) const { return source_depth(filter_row) % UPSAMPLE[0] == 0; }
 
-  // The corner of the cells under one filter row, before the row's and the column's LEAD. `buffer` has the first frame.
-  INLINE const T* corner(const Tiling& tiling, u32 filter_row, int buffer) const {
+  // The corner of the cells under one filter row, before the row's and the column's LEAD.
+  INLINE const T* corner(const Tiling& tiling, u32 filter_row) const {
     const int group = SUBTILE_FILTERS > 1 ? 0 : u32(channel) / FILTERS;
     const u32 source_row = row * STRIDE[1] + filter_row % TAP_ROWS * DILATION[1], source_column = column * STRIDE[2];
     const u32 cell_depth = source_depth(filter_row) / UPSAMPLE[0];
-    return source_tile(tiling, buffer + (RING > 1 ? cell_depth : 0)) +
-           shared_offset_of(tiling.source, group * SOURCES + filter_row / (TAP_DEPTH * TAP_ROWS), RING > 1 ? 0 : cell_depth,
+    return source_tile() +
+           shared_offset_of(tiling.source, group * SOURCES + filter_row / (TAP_DEPTH * TAP_ROWS), cell_depth,
                    source_row / UPSAMPLE[1], source_column / UPSAMPLE[2]);
   }
 

@@ -6,7 +6,7 @@
 //   FINISH_EARLY  whether the epilogue runs before staging. That halves the staged bytes of a 16-bit result, but repeats
 //                 the activation's code for every accumulator, and cannot add a residual.
 #include "common/epilogue.cuh"
-#include "depthwise/halo_walk.cuh"
+#include "depthwise/halo.cuh"
 
 using Staged = Select<FINISH_EARLY, Out, Acc>;
 
@@ -14,7 +14,6 @@ struct Params {
   Tiling tiling;
   Filters filters;
   int filters_byte;  // where they lie in shared memory
-  int filter_count;  // entries in shared memory; those past CELL_CHANNELS repeat the first. See `filter_index`
   Strides residual;
   index_t bias_offset, bias_step;
 };
@@ -41,11 +40,11 @@ struct FilterTile {
   static INLINE void load(const Weight* weights, const Params& p, const TileIndex& tile_index) {
     constexpr u32 BAND_SIZE = BAND_VECTORS * VECTOR, SIZE = FILTER_TAPS / BAND_TAPS * BAND_SIZE;
     const index_t* step = p.filters.step;
-    _Pragma("unroll 2") for (u32 i = threadIdx.x; i < u32(p.filter_count) * SIZE; i += blockDim.x) {
+    _Pragma("unroll 2") for (u32 i = threadIdx.x; i < u32(p.tiling.subtiles[CHANNEL].value) * SIZE; i += blockDim.x) {
       const u32 local = i / SIZE, rest = i % SIZE;
       const u32 tap = rest / BAND_SIZE * BAND_TAPS + least<u32>(rest % BAND_SIZE / SUBTILE_FILTERS, BAND_TAPS - 1);
       const int row = tap / TAP_COLUMNS, column = tap % TAP_COLUMNS;
-      const uindex_t channel = array_channel(p.tiling, tile_index, CELL_CHANNELS > 1 ? local % CELL_CHANNELS : local, rest % SUBTILE_FILTERS);
+      const uindex_t channel = array_channel(p.tiling, tile_index, local, rest % SUBTILE_FILTERS);
       const index_t group = channel / FILTERS, filter = channel % FILTERS;
       const index_t at = p.filters.offset + group * step[0] + filter * step[1] + column * step[5] +
                          row / (TAP_DEPTH * TAP_ROWS) * step[2] + row / TAP_ROWS % TAP_DEPTH * step[3] +

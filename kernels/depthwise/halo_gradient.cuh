@@ -3,24 +3,22 @@
 //
 // Given, beside the constants of halo.cuh:
 //   Acc  the accumulators' type
-#include "depthwise/halo_walk.cuh"
+#include "depthwise/halo.cuh"
 
 struct Params { Tiling tiling; };
 
-INLINE T* positions_tile(const Tiling& tiling, const WalkStep& step) {
-  return reinterpret_cast<T*>(shared_memory + tiling.positions_byte) + (step.number & PREFETCH) * tiling.positions_pitch;
-}
+INLINE T* positions_tile(const Tiling& tiling) { return reinterpret_cast<T*>(shared_memory + tiling.positions_byte); }
 
-// Calls `use(step)` with each of the block's pairs of tiles in shared memory. See `walk`.
+// Calls `use(tile_index)` with each of the block's tiles of x and y in shared memory.
 template <class Use>
 INLINE void for_each_tile(const T* x, const T* y, const Tiling& tiling, const BlockTiles& block, Use use) {
   clear_tiles(tiling);
-  const auto fetch = [&](const WalkStep& step) {
-    if (step.has_tile())
-      load_box<POSITIONS_INNER, POSITIONS_ADJACENT>(positions_tile(tiling, step), y, tiling.positions, step.tile_at());
-  };
   ROLLED for (index_t tile = block.number; tile < tiling.tile_count; tile += tiling.tile_step) {
-    walk(x, tiling, block.tile_at(tile, tiling), fetch, use);
+    const TileIndex tile_index = block.tile_at(tile, tiling);
+    load_source(x, tiling, tile_index);
+    load_box<POSITIONS_INNER, POSITIONS_ADJACENT>(positions_tile(tiling), y, tiling.positions, tile_index);
+    await_tiles();
+    use(tile_index);
     __syncthreads();
   }
 }

@@ -1,8 +1,8 @@
 // out[position] = epilogue(sum over source channels and taps of filter[tap] * source[cell(position, tap)]), on FMA units.
 //
-// A block owns one tile or one walk. If SUBTILE_FILTERS > 1 it is persistent, and takes many tiles for the same filters.
+// A block owns one tile. If SUBTILE_FILTERS > 1 it is persistent, and takes many tiles for the same filters.
 // A thread owns one subtile of each. Only real taps are multiplied, so a NaN stays in its windows. The staged
-// accumulators overwrite the source tile, or a ring's oldest frame.
+// accumulators overwrite the source tile.
 //
 // Its constants are listed in halo.cuh, halo_filter.cuh and stencil.cuh.
 #include "depthwise/halo_filter.cuh"
@@ -11,23 +11,16 @@
 struct Accumulators { Acc at[SUBTILE_ROWS][SUBTILE_COLUMNS][SUBTILE_FILTERS]; };
 
 constexpr int TAP_VECTOR = SUBTILE_FILTERS > 1 ? vector_size<Acc>(SUBTILE_FILTERS) : WIDEST<Acc>;
-using Taps = FilterTile<Acc, CARRIED * BAND_TAPS, TAP_VECTOR>;
+using Taps = FilterTile<Acc, BAND_TAPS, TAP_VECTOR>;
 
-// A 16-byte read serves eight threads at once. If CELL_CHANNELS is no multiple of 8, some of the eight wrap round to
-// the first channels and would conflict, so they read copies of those filters that follow the last one.
-INLINE int filter_index(const Subtile& subtile) {
-  return CELL_CHANNELS > 8 && CELL_CHANNELS % 8 ? threadIdx.x / 8 * 8 % CELL_CHANNELS + threadIdx.x % 8 : subtile.channel;
-}
-
-INLINE void add_band(Accumulators (&acc)[CARRIED], const Params& p, const Subtile& subtile, int band, int buffer) {
+INLINE void add_band(Accumulators& acc, const Params& p, const Subtile& subtile, int band) {
   Vector<Acc, TAP_VECTOR> taps[Taps::BAND_VECTORS];
   UNROLL for (int i = 0; i < Taps::BAND_VECTORS; i++)
-    taps[i] = load<TAP_VECTOR>(Taps::band(p, filter_index(subtile), band) + i * TAP_VECTOR);
-  for_each_product(p.tiling, subtile, band, buffer, [&](int row, int column, int tap, Acc cell) {
-    UNROLL for (int i = 0; i < CARRIED * SUBTILE_FILTERS; i++) {
-      const int back = i / SUBTILE_FILTERS, filter = i % SUBTILE_FILTERS;
-      const int at = (back * BAND_TAPS + tap) * SUBTILE_FILTERS + filter;
-      Acc& sum = acc[back].at[row][column][filter];
+    taps[i] = load<TAP_VECTOR>(Taps::band(p, subtile.channel, band) + i * TAP_VECTOR);
+  for_each_product(p.tiling, subtile, band, [&](int row, int column, int tap, Acc cell) {
+    UNROLL for (int filter = 0; filter < SUBTILE_FILTERS; filter++) {
+      const int at = tap * SUBTILE_FILTERS + filter;
+      Acc& sum = acc.at[row][column][filter];
       sum = multiply_add(taps[at / TAP_VECTOR][at % TAP_VECTOR], cell, sum);
     }
   });
@@ -64,28 +57,22 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
   Bias own_bias[SUBTILE_FILTERS];
   UNROLL for (int filter = 0; filter < SUBTILE_FILTERS; filter++)
     own_bias[filter] = early_bias(bias, p, first, subtile, filter);
-  Accumulators acc[CARRIED] = {};
   clear_tiles(tiling);
-  const auto fetch = [&](const WalkStep& step) {
-    if (step.number == 0 && tile == block.number) Taps::load(weights, p, first);
-  };
-  const auto use = [&](const WalkStep& step) {
-    if (step.is_idle(tiling.source)) return;
-    carry(acc);
-    // Without a branch, carrying costs nothing: each accumulator's first product writes it to its new register.
-    if (CARRIED > 1 || has_subtile) {
+  ROLLED while (true) {
+    const TileIndex tile_index = block.tile_at(tile, tiling);
+    load_source(source, tiling, tile_index);
+    if (tile == block.number) Taps::load(weights, p, first);
+    await_tiles();
+    Accumulators acc = {};
+    if (has_subtile) {
       ROLLED for (int band = 0; band < BANDS; band++) {
-        if (CARRIED > 1 || subtile.meets(band * BAND)) add_band(acc, p, subtile, band, step.number);
+        if (subtile.meets(band * BAND)) add_band(acc, p, subtile, band);
       }
     }
-    if (step.number < CARRIED - 1) return;
     __syncthreads();
-    Staged* staged = reinterpret_cast<Staged*>(source_tile(tiling, step.number));
-    if (has_subtile) stage_subtile(staged + subtile.shared_offset(tiling.positions), acc[CARRIED - 1], own_bias, tiling);
-    store_staged(out, staged, bias, residual, p, step.tile_at(CARRIED - 1));
-  };
-  ROLLED while (true) {
-    walk(source, tiling, block.tile_at(tile, tiling), fetch, use);
+    Staged* staged = reinterpret_cast<Staged*>(source_tile());
+    if (has_subtile) stage_subtile(staged + subtile.shared_offset(tiling.positions), acc, own_bias, tiling);
+    store_staged(out, staged, bias, residual, p, tile_index);
     if (SUBTILE_FILTERS == 1 || (tile += tiling.tile_step) >= tiling.tile_count) break;
     __syncthreads();
   }

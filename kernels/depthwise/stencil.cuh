@@ -1,14 +1,12 @@
 // A window that slides through registers. A thread takes a subtile and a band of filter rows, and reads each cell under
-// them once. A band is a part of one frame of the filter, or whole frames. If CARRIED > 1, the filter has one source
-// channel, and the one band stands for each of its frames.
+// them once. A band lies within one frame of the filter.
 //
 // Given, beside the constants of halo.cuh:
 //   BAND  the filter rows in a band, whose taps must fit in registers
 #include "depthwise/halo.cuh"
 
-constexpr int BANDS = FILTER_ROWS / (BAND * CARRIED);
+constexpr int BANDS = FILTER_ROWS / BAND;
 constexpr int BAND_TAPS = BAND * TAP_COLUMNS;
-constexpr int BAND_ROWS = least(BAND, TAP_ROWS), BAND_FRAMES = BAND / BAND_ROWS;
 
 // The widest aligned access for rows that start at any multiple of `step` elements.
 template <class Element>
@@ -28,20 +26,13 @@ INLINE Vector<Acc, LAST + VECTOR> read_row(const T* row) {
 // Which row of the band joins a row of cells to a row of the subtile, or -1.
 __device__ constexpr int band_row(int cell_row, int subtile_row) {
   const int reach = cell_row * UPSAMPLE[1] - LEAD[1] - subtile_row * STRIDE[1];
-  return reach >= 0 && reach % DILATION[1] == 0 && reach / DILATION[1] < BAND_ROWS ? reach / DILATION[1] : -1;
+  return reach >= 0 && reach % DILATION[1] == 0 && reach / DILATION[1] < BAND ? reach / DILATION[1] : -1;
 }
 
 __device__ constexpr bool is_read(int cell_row) {
   for (int row = 0; row < SUBTILE_ROWS; row++)
     if (band_row(cell_row, row) >= 0) return true;
   return false;
-}
-
-// Makes room for the next frame of positions, at index 0.
-template <class Frame>
-INLINE void carry(Frame (&frames)[CARRIED]) {
-  UNROLL for (int back = CARRIED - 1; back > 0; back--) frames[back] = frames[back - 1];
-  frames[0] = {};
 }
 
 // Calls `use` with N constants from FIRST. A loop would be unrolled with its dead branches, which compiles slowly.
@@ -54,18 +45,16 @@ INLINE void for_each_below(Use use) {
 
 // Calls `use(row, column, tap, cell)` for each position of the subtile and each tap of the band that meets a cell.
 template <class Use>
-INLINE void for_each_product(const Tiling& tiling, const Subtile& subtile, int band, int buffer, Use use) {
-  constexpr int LAST_ROW = ((SUBTILE_ROWS - 1) * STRIDE[1] + (BAND_ROWS - 1) * DILATION[1] + LEAD[1]) / UPSAMPLE[1];
+INLINE void for_each_product(const Tiling& tiling, const Subtile& subtile, int band, Use use) {
+  constexpr int LAST_ROW = ((SUBTILE_ROWS - 1) * STRIDE[1] + (BAND - 1) * DILATION[1] + LEAD[1]) / UPSAMPLE[1];
   constexpr int LAST = ((SUBTILE_COLUMNS - 1) * STRIDE[2] + (TAP_COLUMNS - 1) * DILATION[2] + LEAD[2]) / UPSAMPLE[2];
   constexpr int FIRST = (LEAD[2] + UPSAMPLE[2] - 1) / UPSAMPLE[2];
   constexpr int VECTOR = vector_size<T>(SUBTILE_COLUMNS * STRIDE[2] / UPSAMPLE[2]);
-  const T* corners[BAND_FRAMES];
-  UNROLL for (int frame = 0; frame < BAND_FRAMES; frame++)
-    corners[frame] = subtile.corner(tiling, band * BAND + frame * BAND_ROWS, buffer);
-  for_each_below<(LAST_ROW + 1) * BAND_FRAMES>([&](auto number) {
-    constexpr int CELL_ROW = decltype(number)::value / BAND_FRAMES, FRAME = decltype(number)::value % BAND_FRAMES;
+  const T* corner = subtile.corner(tiling, band * BAND);
+  for_each_below<LAST_ROW + 1>([&](auto number) {
+    constexpr int CELL_ROW = decltype(number)::value;
     if constexpr (is_read(CELL_ROW)) {
-      const auto cells = read_row<FIRST, LAST, VECTOR>(corners[FRAME] + CELL_ROW * tiling.source.pitch[ROW]);
+      const auto cells = read_row<FIRST, LAST, VECTOR>(corner + CELL_ROW * tiling.source.pitch[ROW]);
       for_each_below<SUBTILE_ROWS>([&](auto row) {
         constexpr int SUBTILE_ROW = decltype(row)::value, BAND_ROW = band_row(CELL_ROW, SUBTILE_ROW);
         if constexpr (BAND_ROW >= 0) {
@@ -73,7 +62,7 @@ INLINE void for_each_product(const Tiling& tiling, const Subtile& subtile, int b
             UNROLL for (int column = 0; column < SUBTILE_COLUMNS; column++) {
               const int reach = column * STRIDE[2] + tap * DILATION[2] + LEAD[2];
               if (reach % UPSAMPLE[2] == 0)
-                use(SUBTILE_ROW, column, (FRAME * BAND_ROWS + BAND_ROW) * TAP_COLUMNS + tap, cells[reach / UPSAMPLE[2]]);
+                use(SUBTILE_ROW, column, BAND_ROW * TAP_COLUMNS + tap, cells[reach / UPSAMPLE[2]]);
             }
           }
         }

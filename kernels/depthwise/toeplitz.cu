@@ -1,7 +1,7 @@
 // out[position] = epilogue(sum over filter rows of the source rows times that filter row's Toeplitz matrix), on tensor
 // cores, for large 16-bit filters whose strides and dilations are 1.
 //
-// A block owns one tile or one walk, and its warps take a tile's subtiles in turn. Where each warp has exactly one, the
+// A block owns one tile, and its warps take a tile's subtiles in turn. Where each warp has exactly one, the
 // staged accumulators overwrite the source tile.
 //
 // Its constants are listed in halo.cuh and halo_filter.cuh.
@@ -12,11 +12,11 @@ constexpr int M = SUBTILE_ROWS / 16;
 using Product = Toeplitz<M, SUBTILE_COLUMNS / 8, TAP_COLUMNS>;
 using Taps = FilterTile<T, FILTER_TAPS, 1>;
 
-INLINE Product correlate(const T* filter, const Tiling& tiling, const Subtile& subtile, int buffer) {
+INLINE Product correlate(const T* filter, const Tiling& tiling, const Subtile& subtile) {
   const int pitch = tiling.source.pitch[ROW];
   Product product;
   ROLLED for (int first = 0; first < FILTER_ROWS; first += TAP_ROWS) {
-    const T* corner = subtile.corner(tiling, first, buffer) + Product::pointed_column();
+    const T* corner = subtile.corner(tiling, first) + Product::pointed_column();
     const T* rows[M];
     UNROLL for (int m = 0; m < M; m++) rows[m] = corner + Product::pointed_row(m) * pitch;
     ROLLED for (int filter_row = first; filter_row < first + TAP_ROWS; filter_row++) {
@@ -27,7 +27,7 @@ INLINE Product correlate(const T* filter, const Tiling& tiling, const Subtile& s
   product.redo_non_finite([&](int row, int column) {
     float sum = 0;
     ROLLED for (int filter_row = 0; filter_row < FILTER_ROWS; filter_row++) {
-      const T* cells = subtile.corner(tiling, filter_row, buffer) + row * pitch + column;
+      const T* cells = subtile.corner(tiling, filter_row) + row * pitch + column;
       sum = add_plainly(sum, cells, filter + filter_row * TAP_COLUMNS, TAP_COLUMNS);
     }
     return sum;
@@ -42,23 +42,20 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
   const BlockTiles block(tiling);
   const TileIndex tile_index = block.tile_at(block.number, tiling);
   clear_tiles(tiling);
-  const auto fetch = [&](const WalkStep& step) {
-    if (step.number == 0) Taps::load(weights, p, tile_index);
-  };
-  walk(source, tiling, tile_index, fetch, [&](const WalkStep& step) {
-    Staged* tile = tiling.positions_byte ? reinterpret_cast<Staged*>(shared_memory + tiling.positions_byte)
-                                         : reinterpret_cast<Staged*>(source_tile(tiling, step.number));
-    ROLLED for (int number = threadIdx.x / 32; number < tiling.subtile_count; number += blockDim.x / 32) {
-      const Subtile subtile(number, tiling);
-      const Bias own_bias = early_bias(bias, p, tile_index, subtile);
-      const Product product = correlate(Taps::band(p, subtile.channel), tiling, subtile, step.number);
-      if (!tiling.positions_byte) __syncthreads();
-      Staged* staged = tile + subtile.shared_offset(tiling.positions);
-      UNROLL for (int i = 0; i < Product::COUNT; i += 2) {
-        const Vector<float, 2> pair = {product.acc[i], product.acc[i + 1]};
-        stage(staged + Product::row(i) * tiling.positions.pitch[ROW] + Product::column(i), pair, &own_bias);
-      }
+  load_source(source, tiling, tile_index);
+  Taps::load(weights, p, tile_index);
+  await_tiles();
+  Staged* tile = reinterpret_cast<Staged*>(shared_memory + tiling.positions_byte);
+  ROLLED for (int number = threadIdx.x / 32; number < tiling.subtile_count; number += blockDim.x / 32) {
+    const Subtile subtile(number, tiling);
+    const Bias own_bias = early_bias(bias, p, tile_index, subtile);
+    const Product product = correlate(Taps::band(p, subtile.channel), tiling, subtile);
+    if (!tiling.positions_byte) __syncthreads();
+    Staged* staged = tile + subtile.shared_offset(tiling.positions);
+    UNROLL for (int i = 0; i < Product::COUNT; i += 2) {
+      const Vector<float, 2> pair = {product.acc[i], product.acc[i + 1]};
+      stage(staged + Product::row(i) * tiling.positions.pitch[ROW] + Product::column(i), pair, &own_bias);
     }
-    store_staged(out, tile, bias, residual, p, step.tile_at());
-  });
+  }
+  store_staged(out, tile, bias, residual, p, tile_index);
 }

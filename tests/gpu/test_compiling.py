@@ -125,9 +125,9 @@ def test_strided_pointwise_and_very_large_layers_need_at_most_eight_kernels_too(
         assert len({launch.kernel for plan in chosen for launch in plan.launches}) <= 8
 
 
-def test_a_filter_with_many_planes_compiles():
+def test_a_filter_with_many_frames_compiles():
     grad, x = meta_array((4, 32, 128, 28, 28), "float16"), meta_array((4, 32, 128, 56, 56), "float16")
     found = plans(gpuconv.conv_backward_weight, grad, x, (32, 1, 15, 1, 1), (1, 2, 2), (7, 0, 0), groups=32)
-    ring = next(plan for plan in found if plan.label.startswith("stencil 7x4, ring"))
-    compiled = compile_kernel(ring.launches[0].kernel, 90)
+    stencil = next(plan for plan in found if plan.label.startswith("stencil"))
+    compiled = compile_kernel(stencil.launches[0].kernel, 90)
     assert (compiled.spill_bytes, compiled.stack_bytes) == (0, 0)

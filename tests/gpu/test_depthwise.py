@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuconv.gpu.depthwise import launches
+from gpuconv.gpu.depthwise import launches, search
 from tests.support.cards import H100, T4
 from tests.support.convolutions import PASSES, Layer, relative_error
 
@@ -30,6 +30,13 @@ TUNED = labelled("stencil", "toeplitz")
 SMALL = depthwise(3, (3, 3), 1)
 LARGE = depthwise(2, (9, 13), ((4, 4), (6, 6)))
 NARROWEST = labelled("stencil 4x8", "toeplitz 16x16", "toeplitz 14x16")
+
+
+@pytest.fixture(autouse=True)
+def every_scheme(monkeypatch):
+    """One plan for each variant of the kernels, however badly it suits a test's small arrays."""
+    monkeypatch.setattr(search, "OFFERED", (1,) * 20)
+    monkeypatch.setattr(search, "MOST_BEHIND", np.inf)
 
 
 @pytest.fixture
@@ -62,35 +69,32 @@ def test_large_filters_on_tensor_cores(busy, direction):
 
 
 @pytest.mark.parametrize("direction", PASSES)
-@pytest.mark.parametrize(("way", "dtype"), [("4x7, 12 channels, ring", "float16"), ("12 channels, carried", "float32")])
-def test_a_block_walks_along_the_depth(busy, way, dtype, direction):
-    steps = set()
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_channels_last_volumes(busy, dtype, direction):
     for shape in (1, 1, 3, 4), (2, 11, 9, 16), (1, 37, 5, 6):
         case = sized(depthwise(12, (3, 3, 3), 1), *shape).case(direction, dtype, last="xy")
         case.arrays["y" if direction == "backward_input" else "x"][0, 5, -1, -1, -1] = np.inf
-        (plan,) = case.check_plans(busy, lambda plan: way in plan.label)
-        steps.add(plan.launches[0].params["tiling"]["steps"])
-    assert max(steps) > 3
+        case.check_plans(busy, labelled("stencil 4x7"))
 
 
 @pytest.mark.parametrize(
     ("direction", "mode", "fused"),
     [("forward", "zeros", "relu"), ("forward", "circular", None), ("backward_weight", "zeros", None)],
 )
-def test_carried_frames_through_wide_padding(busy, direction, mode, fused):
+def test_volumes_with_wide_padding(busy, direction, mode, fused):
     layer = depthwise(2, (4, 2, 3), ((5, 6), (1, 0), (1, 1)), stride=(1, 1, 2), padding_mode=mode)
     for shape in (1, 1, 3, 5), (2, 2, 9, 16), (1, 31, 8, 13):
         case = sized(layer, *shape).case(direction, fused=fused)
         case.arrays["y"][0, 0, 0, 0, 0] = np.inf  # its window holds only padding
-        case.check_plans(busy, lambda plan: "carried" in plan.label)
+        case.check_plans(busy, labelled("stencil 4x"))
 
 
-@pytest.mark.parametrize(("dtype", "label"), [("float32", "stencil 8x4, ring"), ("float16", "toeplitz 16x64, ring")])
-def test_a_lone_volume_prefetches_its_next_frame(busy, dtype, label):
+@pytest.mark.parametrize(("dtype", "label"), [("float32", "stencil 8x4"), ("float16", "toeplitz 32x64")])
+def test_a_lone_volume(busy, dtype, label):
     for shape in (1, 2, 3, 5), (1, 19, 21, 72), (2, 7, 9, 131):
         case = sized(depthwise(1, (5, 5, 5), 2), *shape).case("forward", dtype)
         case.arrays["x"][0, 0, 1, -1, 2] = np.inf
-        case.check_plans(busy, labelled(f"{label}, prefetch"))
+        case.check_plans(busy, labelled(label))
 
 
 @pytest.mark.parametrize(
@@ -204,11 +208,11 @@ def test_wide_indices(busy, direction, monkeypatch):
 
 def test_a_card_without_tensor_cores_or_async_copies(gpu):
     case = sized(LARGE, 2, 10, 24).case("forward", np.float16)
-    assert [plan.label for plan in case.check_plans(gpu.on(T4), NARROWEST)] == ["stencil 4x8"]
+    assert [plan.label.partition(",")[0] for plan in case.check_plans(gpu.on(T4), NARROWEST)] == ["stencil 4x8"]
 
 
 def several_filters(plan):
-    return plan.label.startswith("stencil") and plan.label.endswith("filters")
+    return plan.label.startswith("stencil") and " filters" in plan.label
 
 
 @pytest.mark.parametrize("last", ["", "xwy"])

@@ -1,11 +1,11 @@
-"""What the benchmark's GEMM and patch cases are planned onto, and their traffic and bank conflicts at reduced batch."""
+"""What the benchmark's GEMM and patch cases are planned onto, and their traffic and bank conflicts in a few blocks."""
 
 from math import prod
 
 import pytest
 
-from tests.support.cards import H100, H100_WITHOUT_WGMMA
-from tests.support.reduced import activation_bytes, count, in_files
+from tests.support.cards import H100_WITHOUT_WGMMA
+from tests.support.reduced import count, in_files, moved_bytes
 from workloads.cases import GPU_CASES
 from workloads.planning import plan_case
 
@@ -36,15 +36,16 @@ def assert_no_conflicts(counters):
 
 
 @cases(lambda case: case.family == "grouped" or (case.layer.name in _STEMS and case.dtype == "float16"))
-@pytest.mark.on_card(H100)
-def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(gpu, case):
+def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(case):
     assert plan_case(case).plans[0].label.startswith("patch")
-    small, counters = count(gpu, case)
-    assert 1 <= activation_bytes(counters) / (2 * (prod(small.layer.x) + prod(small.layer.y))) <= 1.3
+    counters, share = count(case)
+    # Its rows have odd lengths, so every tile cuts sectors of x and of y.
+    most = 1.6 if (case.layer.name, case.layout) == ("alexnet_conv1", "nchw") else 1.3
+    moved = moved_bytes(in_files(counters, "patch.cuh", "destination.cuh"))
+    assert 1 <= moved / (share * 2 * (prod(case.layer.x) + prod(case.layer.y))) <= most
     assert_no_conflicts(counters)
 
 
 @cases(lambda case: case.layer.name in ("resnet50_3x3_256", "resnet_3x3_256"))
-@pytest.mark.on_card(H100)
-def test_dense_main_loops_have_no_conflicts(gpu, case):
-    assert_no_conflicts(count(gpu, case, most_blocks=1)[1])
+def test_dense_main_loops_have_no_conflicts(case):
+    assert_no_conflicts(count(case, most_blocks=1)[0])

@@ -1,6 +1,5 @@
 """The patch schedules: narrow groups, network stems and NCHW arrays on the tensor cores."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -112,19 +111,6 @@ def test_a_long_weight_gradient_adds_to_its_slice_in_parts(gpu, monkeypatch, nam
     layer = replace(LAYERS[name], x=(24, *LAYERS[name].x[1:]))
     (plan,) = layer.case("backward_weight", "float16").check_plans(gpu.on(FEW_SMS), usual)
     assert plan.launches[0].kernel["FLUSHES"]
-
-
-@pytest.mark.parametrize("last", ["", "xy"])
-@pytest.mark.parametrize("direction", PASSES)
-def test_grouped_layers_move_little_more_than_their_arrays_and_read_without_bank_conflicts(gpu, direction, last):
-    case = Layer((2, 32, 56, 56), (32, 4, 3, 3), padding=1, groups=8).case(direction, "float16", last=last)
-    target = gpu.on(FEW_SMS)
-    case.check_plans(target, usual)
-    counters = max(target.counters, key=lambda launch: launch.mmas)
-    moved = 32 * (counters.block_sectors_read + counters.block_sectors_written)
-    assert moved <= 1.3 * sum(array.nbytes for array in case.arrays.values())
-    main_loop = [counts for line, counts in counters.by_line().items() if re.match(r"ptx\S+ < patch_g", line)]
-    assert sum(x.wavefronts for x in main_loop) == sum(x.ideal_wavefronts for x in main_loop) > 0
 
 
 @pytest.mark.parametrize("taps", [(4, 8, 7), (4, 8, 8)])

@@ -1,17 +1,15 @@
 """Sliding-window pooling, and global pooling."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import gpuconv
 from gpuconv.gpu.pool import sliding
 from tests.gpu.pool_oracle import BFLOAT16, Adaptive, assert_same_bits, channels_last, check, fixed, small_integers
-from tests.support.cards import A100, H100, T4
+from tests.support.cards import A100, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, plans
-from tests.support.reduced import in_files
+from tests.support.reduced import count, in_files, moved_bytes
 from workloads.cases import GPU_CASES
 from workloads.planning import plan_case
 
@@ -212,33 +210,12 @@ def test_a_tiny_pool_needs_no_kernel_of_its_own():
     assert not is_tuned(plans(gpuconv.max_pool, meta_array((2, 8, 16, 16), np.float32), 3, 2, 1)[0])
 
 
-def reduced(case):
-    """The case on a few planes, a card, and its plan there: that of the full batch, or with lower strips."""
-    *slices, rows, columns = case.layer.sizes
-    groups = (120 if case.layout == "nchw" else 32) if columns % 2 else 16
-    layer = replace(case.layer, batch=1, groups=groups, sizes=(*[2] * len(slices), rows, columns))
-    small, full = replace(case, layer=layer), plan_case(case).plans[0]
-
-    def height(plan):
-        return plan.launches[0].params.get("strips", {}).get("height", 0)
-
-    def schedule(plan):
-        return plan.launches[0].kernel, plan.label.partition(", strips")[0]
-
-    cards = [replace(H100, sm_count=count) for count in (1, 4, 132)]
-    found = [(card, plan) for card in cards for plan in plan_case(small, card).plans]
-    alike = [(card, plan) for card, plan in found if schedule(plan) == schedule(full) and height(plan) <= height(full)]
-    card, plan = max(alike, key=lambda pair: height(pair[1]))
-    return small, card, plan.label
-
-
 @pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: case.key)
-def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts(gpu, case):
-    small, card, label = reduced(case)
-    target, call = gpu.on(card), small.call(small.arrays(np.ones))
-    list(target.each_plan(call.func, *call.args, where=lambda plan: plan.label == label))
-    (counts,) = target.counters
-    assert 32 * (counts.block_sectors_read + counts.block_sectors_written) <= 1.3 * small.bytes
+def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts(case):
+    counts, share = count(case)
+    # A block of this gradient writes only a cell or two of 2048 channels, and reads dy for each of them.
+    rereads_dy = case.key.startswith("pool_backward/global_avg") and case.layout == "nhwc"
+    assert 0.95 <= moved_bytes(counts) / (share * case.bytes) <= (2 if rereads_dy else 1.3)
     assert counts.wavefronts <= 1.02 * counts.ideal_wavefronts
     if counts.wavefronts:
         in_walk = in_files(counts, "plane_view.cuh")

@@ -6,7 +6,7 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.gpu.depthwise import stencil, toeplitz
 from gpuconv.gpu.depthwise.launches import plan_for
 from gpuconv.gpu.depthwise.layer import as_layer
-from gpuconv.gpu.depthwise.search import best_tiling
+from gpuconv.gpu.depthwise.search import best_tilings
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
@@ -16,6 +16,5 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     layer = as_layer(problem, tensors)
     if layer is None:
         return
-    for scheme in (*stencil.schemes(layer), *toeplitz.schemes(layer, device)):
-        if tiling := best_tiling(layer, scheme, device):
-            yield plan_for(tiling)
+    schemes = (*stencil.schemes(layer), *toeplitz.schemes(layer, device))
+    yield from map(plan_for, best_tilings(layer, schemes, device))

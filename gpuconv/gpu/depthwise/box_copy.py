@@ -1,10 +1,11 @@
 """The planning side of halo_box.cuh: how a block's threads copy a box between an array and shared memory."""
 
-from math import gcd, prod
+from math import ceil, gcd, prod
 from typing import Any, NamedTuple
 
 from gpuconv.geometry.window import Shape, ceil_div
 from gpuconv.gpu.common.matrix import SECTOR
+from gpuconv.gpu.cost import Phase
 from gpuconv.gpu.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, inner_axis
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
@@ -60,20 +61,24 @@ class BoxCopy(NamedTuple):
             return 11, self.width * self.tensor.dtype.itemsize / 4
         return 11 + 2.5 * self.width, 1 + 1.5 * self.width
 
-    def cost(self, threads: int) -> tuple[float, float]:
-        """Roughly, for one box: instructions of warps, and wavefronts."""
+    def phase(self, threads: int, l2_bytes: float) -> Phase:
+        """The work on one box."""
         requests, (instructions, wavefronts) = prod(self.accesses) / 32, self._access_cost
-        return requests * instructions + threads / 32 * _RUN_INSTRUCTIONS, requests * wavefronts
+        batch = 8 if self.elements == 1 else 4  # see `load_through_registers`
+        return Phase(
+            instructions=requests * instructions + threads / 32 * _RUN_INSTRUCTIONS,
+            wavefronts=requests * wavefronts,
+            l2_bytes=l2_bytes,
+            round_trips=1 if self.can_be_async else ceil(requests * 32 / threads / batch),
+        )
 
-    def traffic(self, tiles: Shape, steps: int, lag: int = 0) -> int:
+    def traffic(self, tiles: Shape) -> int:
         """Bytes that cross from the L2 cache for all boxes: real cells, halos again, and the rest of cut sectors."""
         tensor, inner, itemsize = self.tensor, inner_axis(self.tensor), self.tensor.dtype.itemsize
         first = [start + skip for start, skip in zip(self.start, self.skip)]
-        advances, extents, cell = list(self.advance), list(self.extent), 1
         cells: list[float] = []
-        advances[DEPTH] *= steps
-        extents[DEPTH] += (steps - 1) * self.advance[DEPTH] + lag
-        for count, low, advance, extent, size in zip(tiles, first, advances, extents, tensor.shape[1:]):
+        cell = 1
+        for count, low, advance, extent, size in zip(tiles, first, self.advance, self.extent, tensor.shape[1:]):
             outside = max(0, -low) + max(0, low + (count - 1) * advance + extent - size)
             cells.append(max(0, min(count * extent - outside, count * size)))
         if inner == CHANNEL and tiles[CHANNEL] == 1 and tensor.strides[1 + COLUMN] == tensor.shape[1]:
@@ -101,7 +106,12 @@ class BoxCopy(NamedTuple):
             warps = ceil_div(runs, 32) + ceil_div(runs, threads) * threads / 32  # busy, and waiting for the slowest
             return warps * (_RUN_INSTRUCTIONS + ceil_div(counts[axis], leap) * each) * (1 + 2 * SECTOR / together)
 
-        return min(((axis, leap) for axis in order[1:] for leap in range(1, min(counts[axis], 64) + 1)), key=cost)
+        # Only leaps that cut an axis into nearly equal runs are tried.
+        leaps = (
+            (axis, {ceil_div(counts[axis], n) for n in range(1, min(counts[axis], 16) + 1)} | {1, 2, 4})
+            for axis in order[1:]
+        )
+        return min(((axis, leap) for axis, some in leaps for leap in sorted(some) if leap <= counts[axis]), key=cost)
 
     def params(self, pitch: Shape, threads: int) -> dict[str, Any]:
         (axis, leap), starts = self._run(threads), self.accesses

@@ -2,31 +2,34 @@
 
 from typing import Any
 
+from gpuconv.geometry.boxes import even_length
 from gpuconv.geometry.problems import Algorithm
 from gpuconv.gpu.common import epilogue
-from gpuconv.gpu.common.split_k import sum_partials
+from gpuconv.gpu.common.split_k import slice_count, sum_partials
 from gpuconv.gpu.depthwise.box_copy import strides_params
-from gpuconv.gpu.depthwise.estimate import seconds
 from gpuconv.gpu.depthwise.layer import inner_axis
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, column_multiple
 from gpuconv.gpu.depthwise.tiling import Tiling
+from gpuconv.gpu.depthwise.work import counter
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.tensor import dense, index_type
 
 
 def _launch(
-    tiling: Tiling, name: str, constants: dict[str, Constant], buffers: tuple[str | None, ...], params: dict[str, Any]
+    tiling: Tiling,
+    tile_step: int,
+    constants: dict[str, Constant],
+    buffers: tuple[str | None, ...],
+    params: dict[str, Any],
 ) -> Launch:
     layer, scheme = tiling.layer, tiling.scheme
     depth, down, across = layer.axes
-    weights = layer.tensors["w"].size * (tiling.slices if layer.is_gradient else 1)
+    weights = layer.tensors["w"].size * (tile_step * tiling.block_slices if layer.is_gradient else 1)
     reaches = [tensor.reach for tensor in layer.tensors.values()]
-    reaches += [tiles * advance * tiling.steps for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
+    reaches += [tiles * advance for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
     kernel = Kernel.of(
-        name,
-        index_t=index_type(
-            tiling.source.reach, tiling.positions.reach, tiling.tiles_per_channel * 2, weights, *reaches
-        ),
+        scheme.name + "_gradient" * layer.is_gradient,
+        index_t=index_type(tiling.source.reach, tiling.positions.reach, tiling.tile_count * 2, weights, *reaches),
         T=layer.problem.dtype,
         SOURCES=layer.sources,
         FILTERS=layer.filters,
@@ -44,16 +47,13 @@ def _launch(
         SUBTILE_FILTERS=scheme.filters,
         SUBTILE_ROWS=scheme.rows,
         SUBTILE_COLUMNS=scheme.columns,
-        RING=scheme.walk.ring,
-        CARRIED=scheme.walk.carried,
-        PREFETCH=int(scheme.walk.prefetch),
         MOST_THREADS=MOST_THREADS,
         BLOCKS_PER_SM=scheme.blocks_per_sm,
         **({} if scheme.on_tensor_cores else {"BAND": scheme.band}),
         **constants,
     )
-    params = {"tiling": tiling.params(), **params}
-    return Launch(kernel, tiling.blocks, tiling.threads, buffers, params, seconds(tiling), tiling.shared_bytes)
+    params, work = {"tiling": tiling.params(tile_step), **params}, counter(tiling)(tile_step)
+    return Launch(kernel, work.blocks, tiling.threads, buffers, params, work, tiling.shared_bytes)
 
 
 def _filtering(tiling: Tiling) -> Launch:
@@ -64,34 +64,37 @@ def _filtering(tiling: Tiling) -> Launch:
     params = {
         "filters": {"offset": offset, "step": steps},
         "filters_byte": tiling.filters_byte,
-        "filter_count": tiling.filter_count,
         "residual": strides_params(layer.residual or layer.positions),
         "bias_offset": bias.offset if bias else 0,
         "bias_step": bias.strides[0] if bias else 0,
     }
     buffers = (layer.source.buffer, tensors["w"].buffer, *epilogue.buffers(problem, tensors))
-    return _launch(tiling, tiling.scheme.name, epilogue.constants(problem, tensors) | constants, buffers, params)
+    return _launch(tiling, tiling.tile_step, epilogue.constants(problem, tensors) | constants, buffers, params)
+
+
+def _label(tiling: Tiling) -> str:
+    scheme = tiling.scheme
+    parts = {
+        f"{scheme.name} {scheme.rows}x{scheme.columns}": True,
+        f"{scheme.cell_channels} channels": scheme.cell_channels > 1,
+        f"{scheme.filters} filters": scheme.filters > 1,
+        f"tiles of {'x'.join(map(str, tiling.shape))}": True,
+    }
+    return ", ".join(part for part, applies in parts.items() if applies)
 
 
 def plan_for(tiling: Tiling) -> Plan:
-    layer, scheme = tiling.layer, tiling.scheme
-    label = f"{scheme.name} {scheme.rows}x{scheme.columns}" + (
-        f", {scheme.cell_channels} channels" if scheme.cell_channels > 1 else ""
-    )
-    label += f", {scheme.filters} filters" if scheme.filters > 1 else ""
-    label += (
-        ", ring" * (scheme.walk.ring > 1)
-        + ", carried" * (scheme.walk.carried > 1)
-        + ", prefetch" * scheme.walk.prefetch
-    )
+    layer, scheme, label = tiling.layer, tiling.scheme, _label(tiling)
     algorithm = Algorithm.implicit_gemm if scheme.on_tensor_cores else Algorithm.direct
     if not layer.is_gradient:
         return Plan(label, (_filtering(tiling),), algorithm=algorithm)
     w = layer.tensors["w"]
-    partials = dense("partials", layer.accumulator, (tiling.slices, *w.shape))
+    blocks = slice_count(counter(tiling), steps=tiling.tile_count, chain=tiling.chain, slice_bytes=tiling.slice_bytes)
+    tile_step = even_length(tiling.tile_count, blocks)
+    partials = dense("partials", layer.accumulator, (tile_step * tiling.block_slices, *w.shape))
     buffers = (layer.source.buffer, layer.positions.buffer, partials.buffer)
     launches = (
-        _launch(tiling, f"{scheme.name}_gradient", {"Acc": layer.accumulator}, buffers, {}),
+        _launch(tiling, tile_step, {"Acc": layer.accumulator}, buffers, {}),
         sum_partials(layer.problem, partials, w, tiling.device),
     )
     return Plan(label, launches, {partials.buffer: partials.nbytes}, algorithm)

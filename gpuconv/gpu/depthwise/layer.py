@@ -73,12 +73,6 @@ class Layer:
         return self.sources <= _MOST_STEM_SOURCES and self.filters >= _FEWEST_STEM_FILTERS and not self.is_gradient
 
     @property
-    def slides(self) -> bool:
-        """Whether neighbouring frames of positions share all their source frames but one."""
-        depth = self.axes[0]
-        return depth.taps > 1 and depth.stride * depth.dilation * depth.upsample == 1
-
-    @property
     def taps(self) -> Shape:
         return tuple(along.taps for along in self.axes)
 

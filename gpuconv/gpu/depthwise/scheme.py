@@ -1,7 +1,6 @@
 """What a kernel over halo tiles fixes when it compiles, and what one subtile costs it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from gpuconv.geometry.window import round_up
 from gpuconv.gpu.depthwise.layer import COLUMN, Layer, inner_axis
@@ -10,22 +9,6 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 MOST_THREADS = 256
 _MANY_ROWS = 25
-
-
-class DepthWalk(NamedTuple):
-    """How a block goes along the depth, frame by frame; see kernels/depthwise/halo_walk.cuh."""
-
-    ring: int = 1
-    carried: int = 1
-    prefetch: bool = False
-
-    @property
-    def lag(self) -> int:
-        """How many more source frames than tiles a walk has. 0 if there is no walk."""
-        return self.ring + self.carried - 2
-
-
-NO_WALK = DepthWalk()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,18 +22,18 @@ class Scheme:
     unit: Unit
     multiply_adds: float
     instructions: float
-    wavefronts: float  # of shared memory, without bank conflicts
+    read_wavefronts: float  # of shared memory, without bank conflicts
+    staging_wavefronts: float  # those that access the tile of positions
     registers: int
     columns_read: int  # by one subtile, from its corner
     band: int  # filter rows that a thread or warp takes at once
     filter_bytes: int  # in shared memory, for the filters of one subtile
-    walk: DepthWalk = NO_WALK
     filters: int = 1  # of a subtile
-    saved_by_pairs: float = 0  # of the wavefronts, if neighbouring threads read the same cells
+    saved_by_pairs: float = 0  # of the read wavefronts, if neighbouring threads read the same cells
 
     def bands_at_once(self, layer: Layer) -> int:
         """In a stencil's gradient, each band of a subtile has a thread of its own."""
-        return layer.filter_rows // (self.band * self.walk.carried) if layer.is_gradient else 1
+        return layer.filter_rows // self.band if layer.is_gradient else 1
 
     @property
     def on_tensor_cores(self) -> bool:

@@ -1,27 +1,32 @@
-"""Finds the tile with the best estimate. Tile sizes are run-time values, so the choice never costs a compile."""
+"""Finds the tilings with the best estimates. Tile sizes are run-time values, so they never cost a compile."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from heapq import nsmallest
-from itertools import product
-from math import gcd, inf, prod
+from functools import cache, partial
+from itertools import islice, product
+from math import gcd
 
-from gpuconv.geometry.window import Shape, ceil_div
-from gpuconv.gpu.depthwise.estimate import seconds
-from gpuconv.gpu.depthwise.layer import Layer
+from gpuconv.geometry.boxes import even_length
+from gpuconv.geometry.window import Shape, ceil_div, round_up
+from gpuconv.gpu import cost
+from gpuconv.gpu.common.matrix import SECTOR
+from gpuconv.gpu.depthwise.layer import CHANNEL, Layer, inner_axis
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.depthwise.tiling import Tiling
+from gpuconv.gpu.depthwise.work import counter
 from gpuconv.gpu.device import Device
+from gpuconv.gpu.shared_layout import best_padded
 
 _MOST_WARP_SUBTILES = 32
-_MOST_STEPS = 32
-_WALKED_SHAPES = 8  # of tiles, for which every length of a walk is tried
-_FINALISTS = 24  # whose bank conflicts are worked out
+_SHAPES_PER_SIZE = 2  # that are priced, of the tiles whose subtiles number about the same
+OFFERED = (2, 1, 1)  # tilings of the best scheme, of the second best, and so on
+MOST_BEHIND = 1.5  # a scheme whose estimate is this many times the best is not offered
 
 
 def _even_cuts(extent: int, most: int, multiple: int = 1) -> list[int]:
     """Lengths that cut `extent` into nearly equal parts, about one for each power of two."""
     units, powers = ceil_div(extent, multiple), (2**i for i in range(most.bit_length()))
-    return sorted({multiple * ceil_div(units, ceil_div(units, power)) for power in powers})
+    return sorted({multiple * even_length(units, power) for power in powers})
 
 
 def _channel_counts(layer: Layer, scheme: Scheme) -> list[int]:
@@ -32,56 +37,63 @@ def _channel_counts(layer: Layer, scheme: Scheme) -> list[int]:
             return sorted(counts)
         # No tile may straddle two groups.
         return sorted({gcd(count, layer.filters // scheme.filters) for count in counts})
-    return (
-        [scheme.cell_channels]
-        if scheme.cell_channels > 1
-        else sorted({min(2**i, groups) * layer.filters for i in range(6)})
-    )
+    if scheme.cell_channels > 1:
+        return [scheme.cell_channels]
+    return sorted({min(2**i, groups) * layer.filters for i in range(6)})
 
 
-def _counts(layer: Layer, scheme: Scheme) -> Iterator[Shape]:
-    """Subtiles along each axis of a tile."""
+def _cuts(layer: Layer, scheme: Scheme, axis: int, counts: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Each count of subtiles along the axis, the tiles that then cover it, and the source cells that those read."""
+    for count in counts:
+        length = count * (scheme.filters, 1, scheme.rows, scheme.columns)[axis]
+        tiles = ceil_div(layer.positions.shape[1 + axis], length)
+        cells = (
+            layer.sources * ceil_div(length, layer.filters) if axis == CHANNEL else layer.axes[axis - 1].cells(length)
+        )
+        if tiles > 1 and axis == inner_axis(layer.source):
+            sector = SECTOR // layer.source.dtype.itemsize
+            cells = round_up(cells, sector) if axis == CHANNEL else cells + 2 * sector
+        yield count, tiles, tiles * cells
+
+
+def _shapes(layer: Layer, scheme: Scheme) -> Iterable[list[Shape]]:
+    """Counts of subtiles along each axis: a list for each size of block, with the least wasteful tiles first."""
     _, _, depth, rows, columns = layer.positions.shape
-    most = max(_MOST_WARP_SUBTILES if scheme.on_tensor_cores else MOST_THREADS // scheme.bands_at_once(layer), 1)
+    bands, warp = scheme.bands_at_once(layer), 1 if scheme.on_tensor_cores else 32
+    most = _MOST_WARP_SUBTILES if scheme.on_tensor_cores else max(MOST_THREADS // bands, 1)
     choices = (
         _channel_counts(layer, scheme),
-        [1] if scheme.walk.lag else _even_cuts(depth, min(most, 8), layer.axes[0].upsample),
+        _even_cuts(depth, min(most, 8), layer.axes[0].upsample),
         _even_cuts(ceil_div(rows, scheme.rows), min(most, 16)),
         _even_cuts(ceil_div(columns, scheme.columns), most),
     )
-    fitting = [counts for counts in product(*choices) if prod(counts) <= most]
+    area, by_size = scheme.filters * scheme.rows * scheme.columns, defaultdict(list)
+    for a, b, c, d in product(*(_cuts(layer, scheme, axis, counts) for axis, counts in enumerate(choices))):
+        if (subtiles := a[0] * b[0] * c[0] * d[0]) <= most:
+            # Idle threads and overhangs waste as much as real positions cost, and halos as much as real cells.
+            positions = a[1] * b[1] * c[1] * d[1] * round_up(subtiles * bands, warp) * area / bands
+            waste = 2 * positions + a[2] * b[2] * c[2] * d[2]
+            by_size[(subtiles - 1).bit_length()].append((waste, (a[0], b[0], c[0], d[0])))
     # Small blocks never win where a layer can fill large ones, unless shared memory is short.
-    enough = max(map(prod, fitting), default=0) // (32 if scheme.on_tensor_cores else 5)
-    return (counts for counts in fitting if prod(counts) >= enough)
+    sizes = sorted(by_size)[-6 if scheme.on_tensor_cores else -3 :]
+    return ([counts for _, counts in sorted(by_size[size])] for size in sizes)
 
 
-def _best(count: int, tilings: Iterable[Tiling]) -> list[Tiling]:
-    return nsmallest(count, (tiling for tiling in tilings if tiling.fits), key=seconds)
+def _seconds(tiling: Tiling) -> float:
+    return cost.seconds(counter(tiling)(tiling.tile_step))
 
 
-def _finalists(layer: Layer, scheme: Scheme, device: Device) -> list[Tiling]:
-    if not scheme.walk.lag:
-        return _best(_FINALISTS, (Tiling(layer, scheme, device, counts, 1) for counts in _counts(layer, scheme)))
-    lengths = _even_cuts(layer.positions.shape[2], _MOST_STEPS)
+def _tilings(layer: Layer, scheme: Scheme, device: Device) -> list[Tiling]:
+    by_size = ((Tiling(layer, scheme, device, counts) for counts in shapes) for shapes in _shapes(layer, scheme))
+    fitting = ((tiling for tiling in tilings if tiling.fits) for tilings in by_size)
+    return [tiling for tilings in fitting for tiling in islice(tilings, _SHAPES_PER_SIZE)]
 
-    def likely(counts: Shape) -> Tiling:
-        """The longest walks that leave a block for about every SM."""
-        tiles = layer.positions.size / (prod(counts) * scheme.rows * scheme.columns)
-        enough = (steps for steps in lengths if tiles / steps > 0.9 * device.sm_count)
-        return Tiling(layer, scheme, device, counts, max(enough, default=1))
 
-    shapes = _best(_WALKED_SHAPES, map(likely, _counts(layer, scheme)))
-    return _best(
-        _FINALISTS, (Tiling(layer, scheme, device, like.counts, steps) for like in shapes for steps in lengths)
+def best_tilings(layer: Layer, schemes: Iterable[Scheme], device: Device) -> Iterator[Tiling]:
+    seconds = cache(_seconds)
+    ranked = sorted(
+        filter(None, map(partial(_tilings, layer, device=device), schemes)), key=lambda x: min(map(seconds, x))
     )
-
-
-def best_tiling(layer: Layer, scheme: Scheme, device: Device) -> Tiling | None:
-    best, least = None, inf
-    for tiling in _finalists(layer, scheme, device):
-        if seconds(tiling) >= least:  # padding can only add to it
-            break
-        tiling.pad()
-        if tiling.fits and (padded := seconds(tiling)) < least:
-            best, least = tiling, padded
-    return best
+    for tilings, count in zip(ranked, OFFERED):
+        if min(map(seconds, tilings)) <= MOST_BEHIND * min(map(seconds, ranked[0])):
+            yield from best_padded(tilings, seconds, Tiling.padded, count)

@@ -6,72 +6,51 @@ from math import gcd, lcm
 from gpuconv.geometry.window import ceil_div, round_up, span
 from gpuconv.gpu.common.matrix import SECTOR
 from gpuconv.gpu.depthwise.layer import CHANNEL, Layer, inner_axis
-from gpuconv.gpu.depthwise.scheme import NO_WALK, DepthWalk, Scheme, column_multiple, vector_size
+from gpuconv.gpu.depthwise.scheme import Scheme, column_multiple, vector_size
 from gpuconv.gpu.device import Unit
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 _MOST_PRODUCTS = 1600  # unrolled; more would compile slowly and overflow the instruction cache
 _MOST_ACCUMULATOR_REGISTERS = 112
-_MOST_CARRIED_REGISTERS = 150
 _MOST_TAP_BYTES = 256  # in one thread's registers
 _MOST_ROWS, _MOST_COLUMNS = 48, 160  # under one subtile
 _MOST_NHWC_TAPS = 125  # beyond it, transposing a tile costs less than that many halos would
-_MOST_CELL_BYTES = 512
 
 
-def _layouts(layer: Layer) -> Iterator[tuple[int, DepthWalk]]:
-    """(cell_channels, walk). NHWC tiles keep their layout, with one or two sectors in a cell."""
-    groups, frames, narrow = layer.problem.groups, layer.taps[0], SECTOR // layer.source.dtype.itemsize
-    if (
-        inner_axis(layer.source) != CHANNEL
-        or layer.sources * layer.filters > 1
-        or groups < 8
-        or layer.filter_taps > _MOST_NHWC_TAPS
-    ):
-        counts, widest = [1], 1
-    else:
-        counts = [narrow, 2 * narrow] if round_up(groups, 2 * narrow) <= 1.2 * groups else [narrow]
-        # A walk leaves room for wider cells, which cut fewer sectors of an unaligned array. All channels cut none.
-        widest = groups if groups * layer.source.dtype.itemsize <= _MOST_CELL_BYTES else 4 * narrow
-    yield from ((cell_channels, NO_WALK) for cell_channels in counts)
-    if layer.slides:
-        # Where frames are small, there is room to prefetch one more.
-        for cell_channels in sorted({counts[-1], widest}):
-            yield cell_channels, DepthWalk(ring=frames, prefetch=cell_channels == 1 and not layer.is_gradient)
-        # A 16-bit gradient that carried its frames of y would have no registers left to convert them.
-        if layer.sources == 1 and not (layer.is_gradient and layer.source.dtype.itemsize == 2):
-            yield widest, DepthWalk(carried=frames, prefetch=True)
+def _cell_channels(layer: Layer) -> list[int]:
+    """The choices of CELL_CHANNELS. NHWC tiles keep their layout, with one or two sectors in a cell."""
+    groups, narrow = layer.problem.groups, SECTOR // layer.source.dtype.itemsize
+    is_depthwise = layer.sources == layer.filters == 1
+    if inner_axis(layer.source) != CHANNEL or not is_depthwise or groups < 8 or layer.filter_taps > _MOST_NHWC_TAPS:
+        return [1]
+    return [narrow, 2 * narrow] if round_up(groups, 2 * narrow) <= 1.2 * groups else [narrow]
 
 
-def _registers(layer: Layer, held: int, cells: int, walk: DepthWalk, filters: int) -> int:
+def _registers(layer: Layer, held: int, cells: int, filters: int) -> int:
     """`held` counts a thread's accumulators and operands."""
     words = layer.accumulator.itemsize // 4
     if filters > 1:
         # One wave of blocks must really fit, so this is the compiler's limit. Cells are used up as they come.
         return 128 if words * held + 16 * (words + 1) <= 128 else 255
-    return words * (held + cells) + (40 if layer.is_gradient else 20) + 10 * (walk.carried > 1)
+    return words * (held + cells) + (40 if layer.is_gradient else 20)
 
 
-def _scheme(
-    layer: Layer, rows: int, columns: int, cell_channels: int, band: int, walk: DepthWalk, filters: int = 1
-) -> Scheme | None:
+def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int, filters: int = 1) -> Scheme | None:
     depth, down, across = layer.axes
     itemsize, words = layer.source.dtype.itemsize, layer.accumulator.itemsize // 4
-    uses = filters * walk.carried  # of a cell, for each position and tap of the band
-    taps, band_rows = uses * band * across.taps, min(band, down.taps)
+    taps = filters * band * across.taps
     products = rows * columns * taps / (down.upsample * across.upsample)
     width = vector_size(columns * across.stride // across.upsample, itemsize, cell_channels)
     columns_read = round_up(across.cells(columns, column_multiple(layer)), width)
     if (
         products > _MOST_PRODUCTS
-        or uses * rows * columns * words
-        > (_MOST_CARRIED_REGISTERS if walk.carried > 1 else _MOST_ACCUMULATOR_REGISTERS)
+        or filters * rows * columns * words > _MOST_ACCUMULATOR_REGISTERS
         or taps * layer.accumulator.itemsize > _MOST_TAP_BYTES
-        or rows * down.stride + span(band_rows, down.dilation) > _MOST_ROWS
+        or rows * down.stride + span(band, down.dilation) > _MOST_ROWS
         or columns_read > _MOST_COLUMNS
     ):
         return None
-    cell_rows = min(rows * band, band // band_rows * down._replace(taps=band_rows).cells(rows))
+    cell_rows = min(rows * band, down._replace(taps=band).cells(rows))
     cells = min(columns * across.taps, across.cells(columns))
     loads = cell_rows * min(cells, columns_read // width)
     conversions = cell_rows * cells if itemsize == 2 else 0
@@ -83,12 +62,11 @@ def _scheme(
         if filters > 1
         else WIDEST_ACCESS // layer.accumulator.itemsize
     )
-    bands, tap_loads = layer.filter_rows // (band * walk.carried), ceil_div(taps, tap_width)
+    bands, tap_loads = layer.filter_rows // band, ceil_div(taps, tap_width)
     if not layer.is_gradient:
         each = (products, instructions + tap_loads, wavefronts + taps * words, saved)
         products, instructions, wavefronts, saved = (bands / depth.upsample * n for n in each)
-    live_rows = min(rows, span(band_rows, down.dilation)) if layer.is_gradient and walk.carried == 1 else rows
-    live_cells = cells + 24 * (band // band_rows // 4)  # many frames need pointers, and are read ahead
+    live_rows = min(rows, span(band, down.dilation)) if layer.is_gradient else rows
     outputs = filters * rows * columns
     moves = outputs // vector_size(columns, layer.staged.itemsize, cell_channels)
     return Scheme(
@@ -98,14 +76,14 @@ def _scheme(
         filters=filters,
         cell_channels=cell_channels,
         band=band,
-        walk=walk,
         columns_read=columns_read,
         filter_bytes=(bands * tap_loads | 1) * tap_width * layer.accumulator.itemsize,
-        registers=_registers(layer, uses * live_rows * columns + taps, live_cells, walk, filters),
+        registers=_registers(layer, filters * live_rows * columns + taps, cells, filters),
         unit=Unit.fma64 if words == 2 else Unit.fma32,
         multiply_adds=32 * products,
-        instructions=instructions + moves + outputs * ((itemsize == 2) + (walk.carried - 1) * layer.is_gradient),
-        wavefronts=wavefronts + max(moves, outputs * layer.staged.itemsize / 4),
+        instructions=instructions + moves + outputs * (itemsize == 2),
+        read_wavefronts=wavefronts,
+        staging_wavefronts=max(moves, outputs * layer.staged.itemsize / 4),
         saved_by_pairs=saved,
     )
 
@@ -120,7 +98,7 @@ def _stem(layer: Layer, band: int) -> Scheme | None:
     # At stride 4, subtiles of 8 columns all start in one bank, which matters if half a warp has several.
     columns = round_up(7 if across.stride == 4 and layer.filters // filters % 16 else 8, across.upsample)
     heights = (round_up(height, down.upsample) for height in (4, 2, 1))
-    return next(filter(None, (_scheme(layer, rows, columns, 1, band, NO_WALK, filters) for rows in heights)), None)
+    return next(filter(None, (_scheme(layer, rows, columns, 1, band, filters) for rows in heights)), None)
 
 
 def schemes(layer: Layer) -> Iterator[Scheme]:
@@ -134,7 +112,7 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
     widest = WIDEST_ACCESS // layer.source.dtype.itemsize
     if layer.is_stem and (stem := _stem(layer, bands[-1])):
         yield stem
-    for cell_channels, walk in _layouts(layer) if layer.is_narrow else ():
+    for cell_channels in _cell_channels(layer) if layer.is_narrow else ():
         # Subtiles that lie 16 bytes or an odd number of cells apart start in different banks.
         if cell_channels == 1:
             columns = lcm(widest // gcd(widest, across.stride), across.upsample)
@@ -143,14 +121,9 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
         # A strided subtile of NHWC cells needs so much shared memory that it must be low.
         roomy = cell_channels == 1 or across.stride * across.upsample == 1
         heights = (7, 4, 1) if down.taps == 1 else (7, 4) if roomy and down.upsample <= 2 else (3, 2)
-        if heights == (7, 4) and layer.slides and layer.problem.groups == 1:
+        if heights == (7, 4) and layer.taps[0] > 1 and layer.problem.groups == 1:
             heights = (8, 4)  # networks' maps are mostly multiples of 7, but lone volumes are not
-        # A ring's tile has few subtiles but many channels, which leaves a gradient no threads for several bands.
-        choices = [layer.filter_rows] if walk.ring > 1 and layer.is_gradient else bands
-        choices = [down.taps] if walk.carried > 1 else choices
         for rows in dict.fromkeys(round_up(height, down.upsample) for height in heights):
-            fitting = filter(None, (_scheme(layer, rows, columns, cell_channels, band, walk) for band in choices))
+            fitting = filter(None, (_scheme(layer, rows, columns, cell_channels, band) for band in bands))
             if scheme := next(fitting, None):
                 yield scheme
-                if walk.prefetch or (walk.lag and cell_channels == 1):
-                    break  # lower subtiles would seldom pay for their compiles

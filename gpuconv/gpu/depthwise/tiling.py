@@ -1,13 +1,14 @@
 """The planning side of kernels/depthwise/halo.cuh: one way to cut a layer into tiles."""
 
+from copy import copy
 from math import gcd, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
+from gpuconv.gpu import shared_layout
 from gpuconv.gpu.common.split_k import longest_chain
-from gpuconv.gpu.depthwise import banks
 from gpuconv.gpu.depthwise.box_copy import BoxCopy
 from gpuconv.gpu.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, Layer, inner_axis
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, Scheme, column_multiple, vector_size
@@ -15,28 +16,54 @@ from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
-_WAVES = 3  # of a gradient's blocks
+_WAVES = 3  # of a gradient's blocks, while tilings are compared
 
 
-def _deep(shape: Shape, frames: int) -> Shape:
-    return (shape[CHANNEL], frames, *shape[ROW:])
+class _SharedTile(NamedTuple):
+    """The source's tile or the positions', as an array in shared memory."""
+
+    cells: Shape
+    itemsize: int
+    cell_channels: int  # if above 1, the channels are part of the last axis
+    multiple: int = WIDEST_ACCESS  # of every pitch but the last, in bytes
+
+    @property
+    def shape(self) -> Shape:
+        channels, frames, rows, columns = self.cells
+        row = round_up(columns * self.cell_channels, self.multiple // self.itemsize)
+        return (1 if self.cell_channels > 1 else channels, frames, rows, row)
+
+    def solve(self, cells: tuple[np.ndarray, ...], width: int, paired: bool = False) -> tuple[Shape, int, float]:
+        """Its pitches, elements and conflicts, when each thread accesses `width` elements at one of the cells."""
+        channel, frame, row, column = cells
+        if self.cell_channels > 1:
+            channel, column = 0 * channel, column * self.cell_channels + channel
+        coordinates, nbytes = np.array((channel, frame, row, column)).T, width * self.itemsize
+        # A wide read serves twice as many threads at once if neighbours read the same.
+        access = shared_layout.Access(coordinates[:: 1 + (paired and nbytes > shared_layout.BANK_BYTES)], nbytes)
+        pitches, (conflicts,) = shared_layout.solve(self.shape, self.itemsize, self.multiple, access)
+        own = (1 if self.cell_channels > 1 else pitches[CHANNEL], pitches[DEPTH], pitches[ROW], self.cell_channels)
+        return own, pitches[0] * self.shape[0], conflicts
 
 
 class Tiling:
-    """Tiles of `counts` subtiles along each axis, which a walk takes `steps` at a time.
+    """Tiles of `counts` subtiles along each axis.
 
-    `pad` replaces the plain pitches by those with fewest conflicts.
+    It has no pitches until it is `padded`, and is meanwhile taken to need no padding and to have no conflicts.
     """
 
-    def __init__(self, layer: Layer, scheme: Scheme, device: Device, counts: Shape, steps: int) -> None:
-        self.layer, self.scheme, self.device, self.counts, self.steps = layer, scheme, device, counts, steps
+    source_pitch: Shape
+    positions_pitch: Shape
+
+    def __init__(self, layer: Layer, scheme: Scheme, device: Device, counts: Shape) -> None:
+        self.layer, self.scheme, self.device, self.counts = layer, scheme, device, counts
         self.shape = (
             counts[CHANNEL] * scheme.filters,
             counts[DEPTH],
             counts[ROW] * scheme.rows,
             counts[COLUMN] * scheme.columns,
         )
-        self.tiles = tuple(map(ceil_div, layer.positions.shape[1:], _deep(self.shape, counts[DEPTH] * steps)))
+        self.tiles = tuple(map(ceil_div, layer.positions.shape[1:], self.shape))
         self.subtiles = prod(counts)
         if scheme.on_tensor_cores:
             multiple = counts[CHANNEL] if layer.is_gradient else 1
@@ -45,8 +72,9 @@ class Tiling:
             self.threads = round_up(self.subtiles * scheme.bands_at_once(layer), 32)
         self._plan_boxes()
         self._plan_layouts()
-        self.conflicts = 1.0
-        self._set_pitches(self._source_layout.pitches(), self._positions_layout.pitches())
+        self.conflicts = (1.0, 1.0)  # in the source's tile, and in the positions'
+        self.tile_count = layer.positions.shape[0] * prod(self.tiles[1:])  # in one range of channels
+        self._allocate(prod(self._source_layout.shape), prod(self._positions_layout.shape))
 
     def _plan_boxes(self) -> None:
         layer, scheme, axes = self.layer, self.scheme, self.layer.axes
@@ -56,8 +84,6 @@ class Tiling:
         start = (0, *(along.start(multiple) for along, multiple in zip(axes, multiples)))
         needed = (channels, *(along.cells(n, m) for along, n, m in zip(axes, self.shape[1:], multiples)))
         last_subtile = advance[COLUMN] - advance[COLUMN] // self.counts[COLUMN]
-        if scheme.walk.lag:
-            needed = _deep(needed, 1)
         self.cells = (*needed[:COLUMN], round_up(last_subtile + scheme.columns_read, multiples[2]))
         source = self._box(layer.source, start, advance, self.cells, WIDEST_ACCESS, may_realign=True)
         widest = gcd(WIDEST_ACCESS // layer.staged.itemsize, self.shape[inner_axis(layer.positions)])
@@ -68,7 +94,7 @@ class Tiling:
             positions = positions._replace(adjacent=True)
         # Narrow accesses are a slow way to write zeros, and a gradient's block clears once for many tiles.
         narrow = not source.adjacent or source.width * layer.source.dtype.itemsize < WIDEST_ACCESS
-        self.clears = (narrow and not scheme.walk.lag and scheme.filters == 1) or layer.is_gradient
+        self.clears = (narrow and scheme.filters == 1) or layer.is_gradient
         if self.clears:
             first = (0, 0, 0, axes[2].lead(multiples[2]) // axes[2].upsample)
             source = self._trim(source, first, needed, (Padding.zeros, *(along.mode for along in axes)))
@@ -87,11 +113,11 @@ class Tiling:
 
     def _plan_layouts(self) -> None:
         scheme, staged = self.scheme, self.layer.staged.itemsize
-        self._source_layout = banks.Layout(self.cells, self.layer.source.dtype.itemsize, scheme.cell_channels)
+        self._source_layout = _SharedTile(self.cells, self.layer.source.dtype.itemsize, scheme.cell_channels)
         cell_channels = self.shape[CHANNEL] if self._filters_adjacent else scheme.cell_channels
         # Many filters side by side reach all banks only if their pitch may be as fine as their accesses.
         multiple = max(self._staging_width, self.positions.elements) * staged if scheme.filters > 1 else WIDEST_ACCESS
-        self._positions_layout = banks.Layout(self.shape, staged, cell_channels, multiple)
+        self._positions_layout = _SharedTile(self.shape, staged, cell_channels, multiple)
 
     def _box(
         self, tensor: Tensor, start: Shape, advance: Shape, cells: Shape, widest: int, may_realign: bool
@@ -107,8 +133,7 @@ class Tiling:
         """Leaves out the cells that no tap meets, and those that are zero in every tile."""
         skip, extent = [], []
         for axis, (low, high, size) in enumerate(zip(first, stop, box.tensor.shape[1:])):
-            moves = self.tiles[axis] > 1 or (axis == DEPTH and self.scheme.walk.lag)
-            if not moves and modes[axis] is Padding.zeros:
+            if self.tiles[axis] == 1 and modes[axis] is Padding.zeros:
                 real = max(low, -box.start[axis]), min(high, size - box.start[axis])
                 low, high = real if real[0] < real[1] else (low, high)
             width = box.width if axis == inner_axis(box.tensor) else 1
@@ -116,7 +141,8 @@ class Tiling:
             extent.append(round_up(high, width) - skip[-1])
         return box._replace(skip=tuple(skip), extent=tuple(extent))
 
-    def pad(self) -> None:
+    def padded(self) -> "Tiling | None":
+        """A copy with the pitches that have the fewest bank conflicts, if that fits."""
         layer, scheme, (depth, down, across) = self.layer, self.scheme, self.layer.axes
         thread = np.arange(32 if scheme.on_tensor_cores else self.threads)
         if scheme.on_tensor_cores:
@@ -139,10 +165,12 @@ class Tiling:
             rows_read + tap_row * down.dilation,
             column * across.stride // across.upsample,
         )
-        source_pitch, reading = banks.padded(self._source_layout, np.stack(corner, 1), width, self.paired)
-        positions_pitch, staging = banks.padded(self._positions_layout, np.stack(subtile, 1), self._staging_width)
-        self.conflicts = 0.85 * reading + 0.15 * staging
-        self._set_pitches(source_pitch, positions_pitch)
+        new = copy(self)
+        new.source_pitch, source_size, reading = self._source_layout.solve(corner, width, self.paired)
+        new.positions_pitch, positions_size, staging = self._positions_layout.solve(subtile, self._staging_width)
+        new.conflicts = reading, staging
+        new._allocate(source_size, positions_size)
+        return new if new.fits else None
 
     @property
     def paired(self) -> bool:
@@ -151,103 +179,84 @@ class Tiling:
 
     @property
     def _overlays(self) -> bool:
-        """Whether the tile of positions takes a source tile's place."""
+        """Whether the tile of positions takes the source tile's place."""
         return not self.layer.is_gradient and (not self.scheme.on_tensor_cores or self.threads == 32 * self.subtiles)
 
-    def _set_pitches(self, source: Shape, positions: Shape) -> None:
-        """Lays out shared memory: the source's buffers, the positions' tiles, and the filters."""
-        layer, scheme, walk = self.layer, self.scheme, self.scheme.walk
-        self.source_pitch, self.positions_pitch = source, positions
-        self._source_bytes = self._source_layout.nbytes(source)
-        self._positions_bytes = self._positions_layout.nbytes(positions)
-        self._buffer_bytes = max(self._source_bytes, self._overlays * self._positions_bytes)
-        self._buffers_bytes = self._buffer_bytes * (walk.ring + walk.prefetch)
-        copies = 1 + walk.prefetch if layer.is_gradient else not self._overlays
-        self.filters_byte = self._buffers_bytes + copies * self._positions_bytes
+    def _allocate(self, source_size: int, positions_size: int) -> None:
+        """Lays out shared memory: the source's tile, the positions', and the filters."""
+        layer, scheme = self.layer, self.scheme
+        self._source_bytes = round_up(source_size * layer.source.dtype.itemsize, WIDEST_ACCESS)
+        self._positions_byte = 0 if self._overlays else self._source_bytes
+        positions_bytes = round_up(positions_size * layer.staged.itemsize, WIDEST_ACCESS)
+        self.filters_byte = max(self._source_bytes, self._positions_byte + positions_bytes)
         if layer.is_gradient:
             table = 0 if scheme.on_tensor_cores else self.own_taps * (self.threads + 1) * layer.accumulator.itemsize
             self.shared_bytes = max(self.filters_byte, table)
         else:
-            self.shared_bytes = self.filters_byte + self.filter_count * scheme.filter_bytes
+            self.shared_bytes = self.filters_byte + self.counts[CHANNEL] * scheme.filter_bytes
         self.occupancy = self.device.occupancy(self.threads, self.shared_bytes, round_up(scheme.registers, 8))
 
     @property
-    def filter_count(self) -> int:
-        """See `filter_index` in stencil.cu."""
-        cell_channels = self.scheme.cell_channels
-        return self.counts[CHANNEL] + (8 - gcd(cell_channels, 8) if cell_channels > 8 else 0)
-
-    @property
     def own_taps(self) -> int:
-        """The sums in one thread of a stencil's gradient."""
-        return self.scheme.band * self.scheme.walk.carried * self.layer.taps[2]
+        """The accumulators in one thread of a stencil's gradient."""
+        return self.scheme.band * self.layer.taps[2]
 
     @property
-    def tiles_per_channel(self) -> int:
-        return self.layer.positions.shape[0] * prod(self.tiles[1:])
+    def cleared_bytes(self) -> int:
+        return self.clears * (self.filters_byte if self.layer.is_gradient else self._source_bytes)
+
+    @property
+    def chain(self) -> int:
+        """The most tiles that one block of a gradient may sum."""
+        scheme = self.scheme
+        k = self.subtiles if scheme.on_tensor_cores else scheme.rows * scheme.columns
+        return max(1, longest_chain(self.layer.problem.dtype, on_tensor_cores=False) // k)
 
     @property
     def tile_step(self) -> int:
-        """Blocks for one tile of channels. They take several tiles to write fewer sums, or to load fewer filters."""
-        tiles, scheme = self.tiles_per_channel, self.scheme
-        if self.layer.is_gradient:
-            terms = self.subtiles if scheme.on_tensor_cores else scheme.rows * scheme.columns * self.steps
-            waves, most = _WAVES, max(1, longest_chain(self.layer.problem.dtype, on_tensor_cores=False) // terms)
-        elif scheme.filters > 1:
-            waves, most = 1, tiles
-        else:
+        """Blocks for one range of channels. They are persistent to write fewer partial sums, or load fewer filters."""
+        tiles, is_gradient = self.tile_count, self.layer.is_gradient
+        if not is_gradient and self.scheme.filters == 1:
             return tiles
+        waves, most = (_WAVES, self.chain) if is_gradient else (1, tiles)
         wanted = max(1, waves * self.device.sm_count * self.occupancy // self.tiles[CHANNEL])
         return ceil_div(tiles, min(ceil_div(tiles, wanted), most))
 
     @property
-    def blocks(self) -> int:
-        return self.tile_step * self.tiles[CHANNEL]
+    def block_slices(self) -> int:
+        """The split-K slices in one block of a gradient."""
+        return self.threads // 32 // self.counts[CHANNEL] if self.scheme.on_tensor_cores else 1
 
     @property
-    def slices(self) -> int:
-        """Partial sums of each weight."""
-        return self.tile_step * (self.threads // 32 // self.counts[CHANNEL] if self.scheme.on_tensor_cores else 1)
-
-    @property
-    def partials_bytes(self) -> int:
-        return (
-            self.slices * self.layer.tensors["w"].size * self.layer.accumulator.itemsize
-            if self.layer.is_gradient
-            else 0
-        )
+    def slice_bytes(self) -> int:
+        """The partial sums that one block for each range of channels writes."""
+        layer = self.layer
+        return self.block_slices * layer.tensors["w"].size * layer.accumulator.itemsize if layer.is_gradient else 0
 
     @property
     def fits(self) -> bool:
         return (
             self.threads <= MOST_THREADS
-            and self.device.allows(self.blocks, self.threads, self.shared_bytes)
-            and self.partials_bytes <= SCRATCH_BYTES
+            and self.device.allows(self.tile_step * self.tiles[CHANNEL], self.threads, self.shared_bytes)
+            and ceil_div(self.tile_count, self.chain) * self.slice_bytes <= SCRATCH_BYTES
         )
 
     @property
-    def traffic_parts(self) -> tuple[int, int]:
+    def traffic(self) -> tuple[int, int]:
         """Bytes of the source's tiles and of the positions' that cross from the L2 cache, for the whole layer."""
         parts = ceil_div(self.layer.filters, self.shape[CHANNEL])  # of a group, which all read the same cells
-        source = self.source.traffic((self.tiles[CHANNEL] // parts, *self.tiles[1:]), self.steps, self.scheme.walk.lag)
-        return parts * source, self.positions.traffic(self.tiles, self.steps)
+        source = self.source.traffic((self.tiles[CHANNEL] // parts, *self.tiles[1:]))
+        return parts * source, self.positions.traffic(self.tiles)
 
-    @property
-    def traffic(self) -> int:
-        return sum(self.traffic_parts)
-
-    def params(self) -> dict[str, Any]:
+    def params(self, tile_step: int) -> dict[str, Any]:
         return {
             "tiles": self.tiles,
             "subtiles": self.counts,
             "subtile_count": self.subtiles,
-            "steps": self.steps,
-            "tile_count": self.tiles_per_channel,
-            "tile_step": self.tile_step,
+            "tile_count": self.tile_count,
+            "tile_step": tile_step,
             "source": self.source.params(self.source_pitch, self.threads),
             "positions": self.positions.params(self.positions_pitch, self.threads),
-            "buffer_pitch": self._buffer_bytes // self.layer.source.dtype.itemsize,
-            "positions_byte": 0 if self._overlays else self._buffers_bytes,
-            "positions_pitch": self._positions_bytes // self.layer.staged.itemsize,
-            "cleared_bytes": self.clears * (self.filters_byte if self.layer.is_gradient else self._source_bytes),
+            "positions_byte": self._positions_byte,
+            "cleared_bytes": self.cleared_bytes,
         }

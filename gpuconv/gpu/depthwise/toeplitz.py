@@ -1,16 +1,14 @@
 """The variants of kernels/depthwise/toeplitz.cu and kernels/depthwise/toeplitz_gradient.cu that suit a layer."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.depthwise.layer import Layer
-from gpuconv.gpu.depthwise.scheme import NO_WALK, DepthWalk, Scheme, column_multiple
+from gpuconv.gpu.depthwise.scheme import Scheme, column_multiple
 from gpuconv.gpu.device import Device, Unit
 
 _TAP_COLUMNS = range(5, 65)  # with fewer, the matrix is nearly all zeros
 _SUBTILES = ((16, 16), (32, 32), (16, 56), (32, 56), (32, 64))
-_WALKING_SUBTILE = (16, 64)  # low, or a tile one frame deep would have too few warps
 _GRADIENT_SUBTILES = ((14, 16), (28, 32), (28, 56))
 _MOST_GRADIENT_BLOCKS = 12  # of 16 x 8 accumulators
 
@@ -31,8 +29,9 @@ def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, 
         registers=accumulators * (1 + layer.is_gradient) + 4 * diagonals + 48,
         unit=Unit.mma16,
         multiply_adds=products * mmas * 16 * 8 * 16,
-        instructions=products * (mmas + m * steps + 5 * diagonals + 6) + 3 * accumulators + 80,
-        wavefronts=products * (4 * m * steps + 2 * diagonals) + accumulators / 2,
+        instructions=products * (1.7 * mmas + m * steps + 5 * diagonals + 12) + 3 * accumulators + 80,
+        read_wavefronts=products * (4 * m * steps + 2 * diagonals),
+        staging_wavefronts=accumulators / 2,
     )
 
 
@@ -47,10 +46,8 @@ def schemes(layer: Layer, device: Device) -> Iterator[Scheme]:
     ):
         return
     if not layer.is_gradient:
-        walks = [(subtile, NO_WALK) for subtile in _SUBTILES]
-        walks += [(_WALKING_SUBTILE, DepthWalk(ring=layer.taps[0], prefetch=True))] * layer.slides
-        for (rows, columns), walk in walks:
-            yield replace(_scheme(layer, rows, columns, rows // 16, columns // 8, taps, layer.filter_rows), walk=walk)
+        for rows, columns in _SUBTILES:
+            yield _scheme(layer, rows, columns, rows // 16, columns // 8, taps, layer.filter_rows)
         return
     m, n = ceil_div(layer.filter_rows, 16), ceil_div(taps, 8)
     if m * n <= _MOST_GRADIENT_BLOCKS:

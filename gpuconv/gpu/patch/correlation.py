@@ -12,18 +12,11 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.common.matrix import SECTOR
-from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device
-from gpuconv.gpu.gemm.tiles import (
-    MathOp,
-    accumulator_tile_bytes,
-    fewest_slices,
-    fitting,
-    math_clocks,
-    rounding_clocks,
-)
+from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
+from gpuconv.gpu.device import Device, Unit
+from gpuconv.gpu.gemm.tiles import accumulator_tile_bytes, fewest_slices, fitting
 from gpuconv.gpu.patch import k_order
-from gpuconv.gpu.patch.layout import Patch, tilings
-from gpuconv.gpu.patch.walk import TileCost
+from gpuconv.gpu.patch.layout import Patch, best_tiled
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
@@ -121,26 +114,35 @@ class _Schedule:
         lines = 0 if to.along_n else prod(tile[:-1]) if tile[-1] < to.m.extents[-1] else 1
         return self.n * (prod(tile) * to.out.dtype.itemsize + lines * SECTOR // (2 if self.whole_vectors else 1))
 
+    def _multiplying_chunk(self) -> Phase:
+        patch, warp_steps = self.patch, self.steps * _THREADS // 32
+        a, b = self.m * self.warps_n * 32 // _THREADS // 16, self.warp_n // 16  # fragments of a warp, in a step
+        streams = self.chunks * self.steps > self._steps_and_ring[1]
+        rounding = 8 * (a + b) * (patch.dtype.itemsize == 4)
+        weights = self.n * self.steps * 32
+        return Phase(
+            instructions=warp_steps * (2 * a * b + 2 * a * patch.read_conflicts + b * streams + rounding + 4),
+            multiply_adds=self.m * self.n * self.steps * 2 * patch.vector_size,
+            wavefronts=warp_steps * 4 * (a * patch.read_conflicts + b * streams),
+            l2_bytes=weights * (self.chunks * weights > _CACHED_WEIGHTS),
+        )
+
     @cached_property
-    def cost(self) -> TileCost:
-        device, patch = self.device, self.patch
-        products = self.m * self.n * self.steps * 2 * patch.vector_size
-        weights = self.chunks * self.n * self.steps * 32
-        warp_steps = self.steps * _THREADS // 32
-        warp_m = self.m * self.warps_n * 32 // _THREADS
-        outputs = self.m * self.n * (4 if self.whole_vectors else 12 * prod(patch.tile) / self.m) + self.m * 30
-        feeding = self.m * self.n * self.steps / 128 / 3  # clocks that issue the products and their reads
-        rounding = products * rounding_clocks(patch.dtype, MathOp.mma, warp_m, self.warp_n)
-        limits = [
-            self.chunks * products * math_clocks(patch.dtype, MathOp.mma, device),
-            self.chunks * (warp_steps * (warp_m + self.warp_n) / 4 + patch.cells * patch.vectors / 8)
-            + self.m * self.n / 12,
-            self.chunks * (patch.instructions / 128 + feeding + rounding) + outputs / 128,
-            (self.chunks * patch.traffic + weights * (weights > _CACHED_WEIGHTS) + self._written)
-            / CACHE_BYTES_PER_CLOCK,
-        ]
-        round_trips = max(1, patch.round_trips(_THREADS))
-        return TileCost(patch, limits, (self.chunks * round_trips + 1) * ROUND_TRIP, self.occupancy)
+    def work(self) -> Work:
+        patch, to, loading = self.patch, self.merged.to, self.patch.phase(_THREADS)
+        tiles, outputs = ceil_div(prod(patch.tiles), self.persistent_blocks), self.m * self.n
+        per_output = 6 if self.whole_vectors else 14 * prod(patch.tile) / self.m
+        writing = Phase((outputs * per_output + self.m * 40) / 32, 0, outputs / 12, self._written, 1)
+        phases = (
+            Phase(_THREADS // 32 * 200, round_trips=1),
+            loading.times(tiles * self.chunks),
+            self._multiplying_chunk().times(tiles * self.chunks),
+            writing.times(tiles),
+        )
+        unit = Unit.mma16 if patch.dtype.itemsize == 2 else Unit.mma_tf32
+        moved = (self.chunks * loading.l2_bytes + self.tiles_n * self._written) * prod(patch.tiles) * self.merged.groups
+        dram_bytes = with_refetches(self.given.operand_bytes + to.traffic, moved)
+        return Work(self.device, self.blocks, _THREADS, self.occupancy, dram_bytes, phases, unit)
 
     @property
     def _merged_count(self) -> int:
@@ -172,7 +174,7 @@ class _Schedule:
                 "strips": self.tiles_n * self.warps_n,
                 "threads": threads,
             },
-            self.device.seconds(ceil_div(threads, _THREADS), 300 / CLOCK, 32 * threads),
+            elementwise(self.device, ceil_div(threads, _THREADS), _THREADS, 32 * threads, 300),
         )
 
     def _multiplying(self, shared: dict[str, Constant], k_params: dict[str, Any]) -> Launch:
@@ -213,9 +215,7 @@ class _Schedule:
                 "whole_vectors": self.whole_vectors,
                 "k_offset": patch.k_offsets(k_vectors),
             },
-            self.cost.seconds(
-                self.device, self.blocks, self.persistent_blocks, 600, given.operand_bytes + merged.to.traffic
-            ),
+            self.work,
             self.shared_bytes,
         )
 
@@ -259,8 +259,15 @@ def _schedule(given: Contraction, merged: Contraction, device: Device, halved: b
     if fewest_slices(given) > 1 or prod(patch.taps) > k_order.MOST_K_VECTORS or (halved and m <= 128):
         return None
     m = 128 if halved else m
-    options = (_Schedule(given, merged, tiled, m, n, device) for tiled in tilings(patch, m))
-    return min((x for x in options if x.shared_bytes <= device.shared_bytes), key=lambda x: x.cost.work, default=None)
+
+    def tiled(patch: Patch) -> _Schedule:
+        return _Schedule(given, merged, patch, m, n, device)
+
+    def fits(patch: Patch) -> bool:
+        return tiled(patch).shared_bytes <= device.shared_bytes
+
+    best = best_tiled(patch, m, fits, lambda patch: tiled(patch).work)
+    return tiled(best) if best else None
 
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:

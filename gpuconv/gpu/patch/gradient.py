@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv
 from gpuconv.geometry.window import Shape, ceil_div, round_up
-from gpuconv.gpu.common.blocking import PARTIAL_BYTES
 from gpuconv.gpu.common.contraction import Contraction, contractions
-from gpuconv.gpu.common.split_k import longest_chain, sum_partials
-from gpuconv.gpu.device import CACHE_BYTES_PER_CLOCK, CLOCK, ROUND_TRIP, Device, Unit
+from gpuconv.gpu.common.split_k import PARTIAL_BYTES, longest_chain, slice_count, sum_partials
+from gpuconv.gpu.cost import Phase, Work, with_refetches
+from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm.tiles import fitting
 from gpuconv.gpu.patch import k_order
-from gpuconv.gpu.patch.layout import Patch, tilings
-from gpuconv.gpu.patch.walk import TileCost
+from gpuconv.gpu.patch.layout import Patch, best_tiled
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
@@ -35,7 +34,7 @@ class _Schedule:
 
     @cached_property
     def y(self) -> Patch:
-        return Patch(self.merged.a.transposed, self.x.dtype, self.x.tile, self.filters // 8)
+        return Patch(self.merged.a.transposed, self.x.dtype, self.x.tile, self.filters // 8, padded=self.x.padded)
 
     @property
     def k_vectors(self) -> int:
@@ -71,10 +70,6 @@ class _Schedule:
         """Of the weights. Each block takes one."""
         return self.strips * self.chunks * self.merged.groups
 
-    def _seconds(self, persistent_blocks: int) -> float:
-        moved = self.merged.operand_bytes + persistent_blocks * self._slice_bytes
-        return self.cost.seconds(self.device, persistent_blocks * self.parts, persistent_blocks, 3000, moved)
-
     @cached_property
     def _slice_shape(self) -> Shape:
         return (self.problem.groups * self.problem.filters, self.problem.channels, *self.merged.to.n.extents)
@@ -85,11 +80,13 @@ class _Schedule:
 
     @cached_property
     def persistent_blocks(self) -> int:
-        """Blocks that share out the tiles of one part: enough to fill some waves of the device."""
-        tiles, wave = prod(self.x.tiles), self.device.sm_count * self.occupancy
-        most = PARTIAL_BYTES // self._slice_bytes
-        counts = (min(tiles, max(1, min(most, waves * wave // self.parts))) for waves in range(1, 5))
-        return min(counts, key=lambda count: self._seconds(count) + count * self._slice_bytes / self.device.bandwidth)
+        """The split-K slices, which share out the tiles of one part. Flushing lifts the limit on their length."""
+        tiles = prod(self.x.tiles)
+        return slice_count(self.work, steps=tiles, chain=tiles, slice_bytes=self._slice_bytes)
+
+    @property
+    def fits(self) -> bool:
+        return self.shared_bytes <= self.device.shared_bytes and self._slice_bytes <= PARTIAL_BYTES
 
     @property
     def blocks(self) -> int:
@@ -101,19 +98,26 @@ class _Schedule:
         return dense("partials", FLOAT32, shape, (0, 1, *range(3, len(shape)), 2))
 
     @cached_property
-    def cost(self) -> TileCost:
-        device, patches = self.device, (self.x, self.y)
+    def _tile_phases(self) -> tuple[Phase, ...]:
         steps = ceil_div(prod(self.x.tile), 16)
-        products = steps * self.filters * self.k_vectors // 16
-        limits = [
-            products * 2048 * CLOCK / device.multiply_adds(Unit.mma16),
-            steps * (2 * round_up(self.k_vectors, 2 * self.warps_n) + self.warps_n * self.filters / 4)
-            + sum(p.cells * p.vectors for p in patches) / 8,
-            (sum(p.instructions for p in patches) + 480 * steps) / 128 + (products + steps * self.k_vectors) / 4,
-            sum(p.traffic for p in patches) / CACHE_BYTES_PER_CLOCK,
-        ]
-        trips = 1 + sum(p.round_trips(_THREADS) for p in patches)
-        return TileCost(self.x, limits, trips * ROUND_TRIP, self.occupancy)
+        mmas, x_reads = self.filters * self.k_vectors // 16, round_up(self.k_vectors, 2 * self.warps_n) // 2
+        y_reads = self.warps_n * self.filters // 16
+        wavefronts = 4 * (x_reads * self.x.read_conflicts + y_reads) + self.warps_n
+        step = Phase(mmas + 3 * x_reads + 4 * y_reads + 25 * self.warps_n, mmas * 16 * 8 * 16, wavefronts)
+        return self.x.phase(_THREADS), self.y.phase(_THREADS), step.times(steps), Phase(_WARPS * 180)
+
+    def work(self, slices: int) -> Work:
+        tiles, partials = ceil_div(prod(self.x.tiles), slices), self.filters * self.k_vectors * 8
+        ends = Phase(_WARPS * 300 + partials / 2, 0, partials / 4, partials * FLOAT32.itemsize, 3)
+        phases = (ends, *(phase.times(tiles) for phase in self._tile_phases))
+        moved = sum(phase.l2_bytes for phase in self._tile_phases) * prod(self.x.tiles) * self.merged.groups
+        dram_bytes = with_refetches(self.merged.operand_bytes, moved) + slices * self._slice_bytes
+        return Work(self.device, slices * self.parts, _THREADS, self.occupancy, dram_bytes, phases, Unit.mma16)
+
+    @property
+    def one_wave(self) -> Work:
+        """For comparing tiles."""
+        return self.work(min(prod(self.x.tiles), max(1, self.device.sm_count * self.occupancy // self.parts)))
 
     def plan(self, w: Tensor) -> Plan:
         x, y, partials, dtype = self.x, self.y, self.partials, self.problem.dtype
@@ -162,7 +166,7 @@ class _Schedule:
         buffers = (x.windows.tensor.buffer, y.windows.tensor.buffer, partials.buffer)
         launches = (
             Launch(
-                kernel, self.blocks, _THREADS, buffers, params, self._seconds(self.persistent_blocks), self.shared_bytes
+                kernel, self.blocks, _THREADS, buffers, params, self.work(self.persistent_blocks), self.shared_bytes
             ),
             sum_partials(self.problem, partials, w, self.device),
         )
@@ -191,7 +195,6 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     (merged,) = contractions(k_order.merge_groups(problem, 16), tensors)
     if fit := _fitted(merged):
         patch, filters, warps_n = fit
-        options = [_Schedule(problem, merged, tiled, filters, warps_n, device) for tiled in tilings(patch, _POSITIONS)]
-        options = [x for x in options if x.shared_bytes <= device.shared_bytes and x.partials.nbytes <= PARTIAL_BYTES]
-        if options:
-            yield min(options, key=lambda option: option.cost.work).plan(tensors["w"])
+        tiled = partial(_Schedule, problem, merged, filters=filters, warps_n=warps_n, device=device)
+        if best := best_tiled(patch, _POSITIONS, lambda x: tiled(x).fits, lambda x: tiled(x).one_wave):
+            yield tiled(best).plan(tensors["w"])

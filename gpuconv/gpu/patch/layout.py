@@ -1,33 +1,32 @@
 """Tiles of positions and their patches in shared memory: the planning side of kernels/patch/patch.cuh."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from itertools import product
-from math import gcd, prod
+from itertools import islice, product
+from math import ceil, gcd, prod
 from operator import ge
 from typing import Any
 
-from gpuconv.geometry.boxes import pieces
+import numpy as np
+
+from gpuconv.geometry.boxes import dense_strides, even_length
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
 from gpuconv.gpu.common.matrix import SECTOR, Matrix
+from gpuconv.gpu.cost import Phase, Work, seconds
 from gpuconv.gpu.plan import Template
+from gpuconv.gpu.shared_layout import Access, Layout, best_padded, solve
 
-VECTOR_BYTES = 16  # bytes
-_BANK_VECTORS = 8  # cells that cover the banks once
+VECTOR_BYTES = 16
+_PRICED_TILES = 6
 
 
 class Loading(Enum):
     copy = auto()
     full_gather = auto()
     gather = auto()
-
-
-def _congruent(least: int, step: int, residue: int) -> int:
-    """The first pitch from `least` at which `step` pitches advance through the banks as `residue` cells do."""
-    return next((n for n in range(least, least + _BANK_VECTORS) if (n * step - residue) % _BANK_VECTORS == 0), least)
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Patch:
     tile: Shape
     vectors: int  # CHANNEL_VECTORS in k_order.cuh
     pixels: int = 1
+    padded: bool = False  # if not, it is taken to have no bank conflicts, which is quicker to work out
 
     @property
     def vector_size(self) -> int:
@@ -98,36 +98,40 @@ class Patch:
     def cells(self) -> int:
         return prod(self.extents)
 
-    def _straddled(self, axis: int) -> int:
-        """The banks that a step along `axis` must advance; 0 if no eight positions read together span a step."""
-        return prod(self.tile[axis + 1 :]) % _BANK_VECTORS if self.tile[axis] > 1 else 0
+    @property
+    def _shape(self) -> Shape:
+        """In shared memory, counting vectors: (vector, image, outer axes..., phase, cell of a phase)."""
+        phases = self._strides[-1]
+        return (self.vectors, *self.extents[:-1], phases, ceil_div(self.extents[-1], phases))
 
     @cached_property
-    def _pitches(self) -> tuple[int, Shape, int]:
-        """In cells: of a run, of each axis, and of a vector. Successive positions fall in successive banks."""
-        runs = self._strides[-1]
-        run = ceil_div(self.extents[-1], runs)
-        if runs > 1:
-            # Threads side by side store successive cells, or with channels innermost, each cell's vectors first.
-            together = _BANK_VECTORS // (self.vectors if self.windows.tensor.strides[1] == 1 else 1)
-            run = _congruent(run, 1, max(1, together // runs))
-        pitches, filled = [1], run * runs
-        for axis in reversed(range(len(self.tile) - 1)):
-            inner = self._straddled(axis)
-            pitches.insert(0, _congruent(filled, self._strides[axis], inner) if inner else filled)
-            filled = pitches[0] * self.extents[axis]
-        return run, tuple(pitches), _congruent(filled, 1, _BANK_VECTORS // self.vectors)
+    def _layout(self) -> Layout:
+        shape, lane = self._shape, np.arange(8)
+        if not self.padded:
+            return Layout(dense_strides(shape, range(len(shape))), (1, 1))
+        # Neighbouring threads store neighbouring cells or, in a copy, the vectors of one cell first.
+        stores = np.zeros((len(shape), 8), np.int64)
+        cell, stores[0] = divmod(lane, self.vectors if self.loading is Loading.copy else 1)
+        stores[-1], stores[-2] = divmod(cell * (2 if self._pairs and shape[-2] > 1 else 1), shape[-2])
+        # ldmatrix reads one vector for each of eight successive positions.
+        reads = np.zeros((len(shape), prod(self.tile)), np.int64)
+        *outer, reads[-1] = np.indices(self.tile).reshape(len(self.tile), -1)
+        reads[1:-2] = [position * stride for position, stride in zip(outer, self._strides)]
+        return solve(shape, VECTOR_BYTES, VECTOR_BYTES, Access(stores.T, VECTOR_BYTES), Access(reads.T, VECTOR_BYTES))
 
     @property
-    def conflicts(self) -> float:
-        """The slowdown where no pitch keeps successive positions in different banks across a line's end."""
-        steps = zip(map(self._straddled, range(len(self.tile) - 1)), self._strides, self._pitches[1])
-        misses = (inner and (step * pitch - inner) % _BANK_VECTORS for inner, step, pitch in steps)
-        return 1.3 if any(misses) else 1.0
+    def _pitches(self) -> tuple[int, Shape, int]:
+        """In vectors: of a phase, of each axis, and from one vector of a cell to the next."""
+        vector, *outer, phase, last = self._layout.pitches
+        return phase, (*outer, last), vector
+
+    @property
+    def read_conflicts(self) -> float:
+        return self._layout.conflicts[1]
 
     @property
     def nbytes(self) -> int:
-        return self._pitches[2] * self.vectors * VECTOR_BYTES
+        return self._layout.pitches[0] * self.vectors * VECTOR_BYTES
 
     @property
     def tiles(self) -> Shape:
@@ -145,12 +149,6 @@ class Patch:
             return Loading.copy
         return Loading.gather if channels % (self.chunk_size // self.pixels) else Loading.full_gather
 
-    def round_trips(self, threads: int) -> int:
-        """How many times loading it makes a thread wait for memory."""
-        if self.loading is Loading.copy:
-            return 0
-        return ceil_div(self.cells * self.chunk_size, 32 * threads * (1 + self._pairs))
-
     @property
     def reach(self) -> int:
         """Like `Matrix.reach`, with the overhang of the last tiles."""
@@ -159,8 +157,7 @@ class Patch:
         return self.windows.reach + overhang + self.chunk_size * abs(self.windows.columns.plain)
 
     @property
-    def traffic(self) -> float:
-        """Bytes that loading it takes from the cache."""
+    def _l2_bytes(self) -> int:
         tensor = self.windows.tensor
         channels = min(self.chunk_size, self.windows.columns.dimension.count)
         *outer, last = map(
@@ -172,21 +169,27 @@ class Patch:
         lines = prod(outer) * (1 if abs(tensor.strides[1]) == 1 else channels)
         return lines * (line + SECTOR * (last < tensor.shape[-1]))
 
-    @property
-    def instructions(self) -> int:
-        """Of all threads, to load it."""
+    def phase(self, threads: int) -> Phase:
+        """The work of loading it."""
+        vectors = self.cells * self.vectors / 32  # accesses of whole warps
+        stores = 4 * vectors * self._layout.conflicts[0]
         if self.loading is Loading.copy:
-            return self.cells * self.vectors * 35
-        return self.cells * (18 + self.vectors * 22 if self._pairs else 35 + self.vectors * 6 + self.chunk_size * 4)
+            return Phase(50 * vectors, 0, stores + self._l2_bytes / 128, self._l2_bytes, 1)
+        loads = vectors * self.vector_size / (1 + self._pairs)
+        # Threads load in batches of 32. On average half the warps also go through the unwanted part of the last.
+        batches, batch_cells = ceil(loads / threads), 32 / self.chunk_size
+        per_cell = 36 + 44 * self.vectors if self._pairs else 35 * self.pixels + 6 * self.vectors + 4 * self.chunk_size
+        instructions = (batches * threads + loads) / 64 * batch_cells * per_cell
+        return Phase(instructions, 0, stores + 1.5 * loads, self._l2_bytes, batches)
 
     def k_offsets(self, count: int) -> list[int]:
         """In bytes, for each K vector. Those past the last are padding, and repeat the first."""
-        run, pitches, vector = self._pitches
+        phase_pitch, pitches, vector = self._pitches
         offsets = []
         for tap in product(*map(range, self.taps)):
             *outer, last = (t * step - first for t, step, first in zip(tap, self.windows.columns.cells, self._first))
             column, phase = divmod(last, self._strides[-1])
-            start = sum(cell * pitch for cell, pitch in zip(outer, pitches[1:])) + phase * run + column
+            start = sum(cell * pitch for cell, pitch in zip(outer, pitches[1:])) + phase * phase_pitch + column
             offsets += [(start + index * vector) * VECTOR_BYTES for index in range(self.vectors)]
         return offsets + offsets[:1] * (count - len(offsets))
 
@@ -201,7 +204,7 @@ class Patch:
         }
 
     def params(self) -> dict[str, Any]:
-        run, pitches, vector = self._pitches
+        phase_pitch, pitches, vector = self._pitches
         return {
             "extent": self.extents,
             "phases": self._strides[-1],
@@ -209,26 +212,41 @@ class Patch:
             "channels": self.windows.columns.dimension.count,
             "first": self._first,
             "pitch": [pitch * VECTOR_BYTES for pitch in pitches],
-            "phase_pitch": run * VECTOR_BYTES,
+            "phase_pitch": phase_pitch * VECTOR_BYTES,
             "vector_pitch": vector * VECTOR_BYTES,
             "cells": self.cells,
-            "pair_pitch": self._pairs * (run if self._strides[-1] > 1 else 1) * VECTOR_BYTES,
+            "pair_pitch": self._pairs * (phase_pitch if self._strides[-1] > 1 else 1) * VECTOR_BYTES,
         }
 
 
 def _tile_shapes(limits: Shape, room: int, multiple: int) -> Iterator[Shape]:
     *outer, limit = limits
     lengths = {min(limit, room)} | {n for n in (2, 4, 8, 16, 32, 64, 128) if outer and n < min(limit, room)}
-    even = {len(pieces(limit, length)[0]) for length in lengths} if limit < 1 << 16 else lengths
+    even = {even_length(limit, length) for length in lengths}
     for length in even | {round_up(n, multiple) for n in even if n > 1}:
         if length <= room:
             for rest in _tile_shapes(tuple(outer), room // length, 2) if outer else [()]:
                 yield (*rest, length)
 
 
-def tilings(patch: Patch, positions: int) -> Iterator[Patch]:
-    """`patch` with various tiles of at most so many positions."""
-    limits = patch.windows.rows.dimension.shape
-    for tile in sorted(set(_tile_shapes(limits, positions, 8))):
-        if tile[0] == 1 or all(map(ge, tile[1:], limits[1:])):
-            yield replace(patch, tile=tile)
+def best_tiled(
+    patch: Patch, positions: int, fits: Callable[[Patch], bool], work: Callable[[Patch], Work]
+) -> Patch | None:
+    """`patch` with the best tile of at most so many positions. Only the least wasteful few are priced."""
+    limits, strides = patch.windows.rows.dimension.shape, (1, *patch.windows.rows.cells)
+    spans = (1, *(abs(step) * (taps - 1) + 1 for taps, step in zip(patch.taps, patch.windows.columns.cells)))
+    cut_cells = 0 if patch.loading is Loading.copy else SECTOR // patch.dtype.itemsize
+
+    def waste(tile: Shape) -> int:
+        """The positions that are multiplied and the cells that are loaded, with the sectors that rows cut."""
+        *outer, last = ((n - 1) * stride + span for n, stride, span in zip(tile, strides, spans))
+        cells = prod(outer) * (last + cut_cells * (tile[-1] < limits[-1]))
+        return prod(map(ceil_div, limits, tile)) * (2 * positions + cells)
+
+    tiles = {tile for tile in _tile_shapes(limits, positions, 8) if tile[0] == 1 or all(map(ge, tile[1:], limits[1:]))}
+    fitting = filter(fits, (replace(patch, tile=tile) for tile in sorted(sorted(tiles), key=waste)))
+
+    def pad(patch: Patch) -> Patch | None:
+        return padded if fits(padded := replace(patch, padded=True)) else None
+
+    return next(iter(best_padded(islice(fitting, _PRICED_TILES), lambda patch: seconds(work(patch)), pad)), None)

@@ -11,7 +11,8 @@ from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import FLOAT32, accumulator
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape, ceil_div
-from gpuconv.gpu.device import CLOCK, MOST_BLOCKS, Device
+from gpuconv.gpu.cost import elementwise
+from gpuconv.gpu.device import MOST_BLOCKS, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows, counted_cells
 from gpuconv.gpu.tensor import Tensor, index_type
@@ -20,7 +21,7 @@ THREADS = 256
 MOST_PARTIALS = 1 << 21
 _PARTIAL_BYTES = 16  # of the widest
 _FEWEST_TERMS, _MOST_TERMS = 16, 4096  # for one thread, where there is a choice
-_SETUP_CYCLES, _TERM_CYCLES = 2.0, 0.3  # of a SM, for one thread
+_AXIS_INSTRUCTIONS, _TERM_INSTRUCTIONS = 90, 25
 
 
 def power_below(n: int) -> int:
@@ -163,7 +164,7 @@ class Gather:
             "divisor": self.divisor or 0,
         }
         blocks = ceil_div(count(outputs) * lanes, THREADS) * parts
-        cycles = THREADS * (_SETUP_CYCLES + _TERM_CYCLES * prod(map(ceil_div, terms, workers)))
+        each = prod(map(ceil_div, terms, workers))  # terms of one thread, of which most hit the L1 cache
         moved = count(outputs) * (self.source.dtype.itemsize + 8 * bool(self.indices))
         moved += 0 if merged_parts else count(outputs[:2]) * count(sources) * self.source.dtype.itemsize
         partials = ("maxima" if self._selects else "sums") if merged_parts or first_part >= 0 else None
@@ -173,7 +174,9 @@ class Gather:
             THREADS,
             (*(tensor.buffer if tensor else None for tensor in tensors.values()), partials),
             params,
-            device.seconds(blocks, cycles / CLOCK, moved),
+            elementwise(
+                device, blocks, THREADS, moved, _AXIS_INSTRUCTIONS * rank + _TERM_INSTRUCTIONS * each, 1 + each / 8
+            ),
             THREADS * _PARTIAL_BYTES if lanes > 1 else 0,
         )
 

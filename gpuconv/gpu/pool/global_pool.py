@@ -7,13 +7,13 @@ from math import prod
 from gpuconv.geometry.dtypes import INT64, accumulator, is_inexact
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import ceil_div
-from gpuconv.gpu.device import CLOCK, Device
+from gpuconv.gpu.cost import elementwise
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import windows_of
 from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, everything, power_below
 from gpuconv.gpu.pool.general import MOST_ARGMAX
 from gpuconv.gpu.pool.layouts import is_packed, with_rank
-from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, dense, index_type
 
 _THREADS = 128
@@ -153,8 +153,7 @@ class _Image:
             "index_t": index_type(image.size, threads * _IN_FLIGHT),
         }
         blocks, divisor = ceil_div(threads, _THREADS), self.problem.divisor or self._cells
-        busy = instructions * _THREADS / INSTRUCTIONS_PER_CLOCK / CLOCK
-        seconds = self.device.seconds(blocks, busy, image.nbytes * (1 + 1 / self._cells)) + turns * LOAD_SECONDS
+        work = elementwise(self.device, blocks, _THREADS, image.nbytes * (1 + 1 / self._cells), instructions, turns)
         channel_vectors = max(self.problem.channels // _vector(image), 1)
         sizes = {"cells": self._cells, "channel_vectors": channel_vectors, "count": divisor, "reciprocal": 1 / divisor}
-        return Launch(Kernel.of(name, **constants | more), blocks, _THREADS, buffers, sizes | params, seconds)
+        return Launch(Kernel.of(name, **constants | more), blocks, _THREADS, buffers, sizes | params, work)

@@ -5,20 +5,22 @@ from dataclasses import replace
 from math import gcd, prod
 from typing import Any
 
+from gpuconv.geometry.boxes import even_length
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape, ceil_div, taps
-from gpuconv.gpu.device import CLOCK, Device
+from gpuconv.gpu.cost import Phase, Work, seconds, with_refetches
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.layouts import by_planes, is_packed
-from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, LOAD_SECONDS, SlidingPool, Strip, as_sliding
+from gpuconv.gpu.pool.strips import SlidingPool, Strip, as_sliding
 from gpuconv.gpu.pool.tiles import MOST_WARPS, NO_LAYOUT, StagedTile, best_warp, largest_tile
+from gpuconv.gpu.shared_layout import WAVEFRONT_BYTES
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, index_type
 
 _THREADS = 128  # without staging
 _TILE_BYTES = (24 << 10, 44 << 10, 55 << 10)
 _SMALLEST_TILE_BYTES = 8 << 10
-_BUSY_WARPS = 20  # fewer than these leave a SM waiting
 
 
 def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
@@ -30,9 +32,9 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
     staged = [] if long_rows else _staged_strips(work)
     rows = work.shape[2]
     for strip in direct:
-        heights = {ceil_div(rows, ceil_div(rows, 1 << i)) for i in range(6)}
-        for plan in sorted((_direct(strip, height, device) for height in heights), key=lambda plan: plan.seconds)[:2]:
-            yield replace(plan, spare=strip is not direct[0])
+        heights = {even_length(rows, 1 << i) for i in range(6)}
+        for height in sorted(heights, key=lambda height: seconds(_direct_work(strip, height, device)))[:2]:
+            yield replace(_direct(strip, height, device), spare=strip is not direct[0])
     # A small problem gets small tiles, so that every SM has several.
     share = max(sum(tensor.nbytes for tensor in tensors.values()) // (6 * device.sm_count), _SMALLEST_TILE_BYTES)
     sizes = sorted({min(size, share, device.shared_bytes) for size in _TILE_BYTES})
@@ -82,49 +84,62 @@ def _inner_channels(strip: Strip) -> int:
     return next((n for n in (8, 12, 10, 6, 4) if cells % n == 0), cells)
 
 
-def _direct(strip: Strip, height: int, device: Device) -> Plan:
+def _strip_counts(strip: Strip, height: int) -> Shape:
+    """Along the batch, the depth, the rows and the columns."""
     work = strip.work
-    batch, channels = work.tensors[work.roles[0]].shape[:2]
-    strips = tuple(map(ceil_div, (batch, *work.shape[1:]), (1, 1, height, strip.width)))
-    blocks = ceil_div(prod(strips) * channels // strip.channels, _THREADS)
-    rows = height + strip.lead_in
-    # A warp's access takes a cycle or two for each 128 bytes that it spans, and wastes part of a short row's sectors.
+    return tuple(map(ceil_div, (work.tensors[work.roles[0]].shape[0], *work.shape[1:]), (1, 1, height, strip.width)))
+
+
+def _direct_work(strip: Strip, height: int, device: Device) -> Work:
+    work, strips, rows = strip.work, _strip_counts(strip, height), height + strip.lead_in
+    result, warps = work.tensors[work.roles[2]], _THREADS // 32
+    blocks = ceil_div(prod(strips) * result.shape[1] // strip.channels, _THREADS)
+    # A warp's access takes a wavefront for each cache line that it touches, which is more if it comes in short pieces.
     inner, size = _inner_channels(strip), work.dtype.itemsize * strip.channels
     spanned = size * (1 if inner > 1 else strip.width * work.window[2].stride)
-    piece = inner * size if 1 < inner < channels // strip.channels else inner * spanned * strips[3]
-    cycles = sum(map(strip.accesses, work.tensors)) * max(spanned / 4, 2) * (1 + 64 / piece) / 32
-    busy = _THREADS * max((100 + rows * strip.instructions) / INSTRUCTIONS_PER_CLOCK, rows * cycles) / CLOCK
-    waiting = rows * LOAD_SECONDS
-    occupancy = device.occupancy(_THREADS, 0, strip.registers)
-    moved = sum(tensor.nbytes for tensor in work.tensors.values()) * (1 + strip.lead_in / height / 2)
+    piece = inner * size if 1 < inner < result.shape[1] // strip.channels else inner * spanned * strips[3]
+    wavefronts = sum(map(strip.accesses, work.tensors)) * max(32 * spanned / WAVEFRONT_BYTES, 2) * (1 + 64 / piece)
+    dram_bytes = sum(tensor.nbytes for tensor in work.tensors.values())
+    l2_bytes = dram_bytes + (dram_bytes - result.nbytes) * strip.lead_in / height
     written = strip.width * work.reach[work.roles[2]][2].scale * size
     if inner == 1 and written > (WIDEST_ACCESS if strip.row_vectors else size):
-        moved += work.tensors[work.roles[2]].nbytes / 2  # each write fills only part of its sectors
-    # The last wave of blocks leaves part of the device idle.
-    idle = moved / device.bandwidth / 10 * min(1, occupancy * device.sm_count / blocks)
-    seconds = device.seconds(blocks, max(busy, waiting / occupancy), moved) + waiting / 2 + idle
+        l2_bytes += result.nbytes  # each write fills only part of its sectors
+    phase = Phase(warps * (100 + rows * strip.instructions), 0, warps * rows * wavefronts, l2_bytes / blocks, rows)
+    return Work(
+        device,
+        blocks,
+        _THREADS,
+        device.occupancy(_THREADS, 0, strip.registers),
+        with_refetches(dram_bytes, l2_bytes),
+        (phase,),
+    )
+
+
+def _direct(strip: Strip, height: int, device: Device) -> Plan:
     kind = "along rows" if strip.row_vectors else f"{strip.channels} channels"
-    launch = _launch(strip, strips, height, None, blocks, _THREADS, seconds)
+    launch = _launch(strip, _strip_counts(strip, height), height, None, _direct_work(strip, height, device))
     return Plan(f"pool sliding, {kind}, strips of {height}x{strip.width}", (launch,))
 
 
 def _staged(tile: StagedTile, device: Device) -> Plan:
-    strip, rows = tile.warp.strip, tile.steps[2]
-    blocks = prod(map(ceil_div, strip.work.shape, tile.steps))
-    moved = blocks * sum(prod(tile.extents(role)) * t.dtype.itemsize for role, t in strip.work.tensors.items())
-    copying = tile.shared_bytes / 2 + 32 * 50 * sum(prod(placed.runs) for placed in tile.placements.values())
+    strip, rows, tensors = tile.warp.strip, tile.steps[2], tile.warp.strip.work.tensors
+    blocks, dram_bytes = prod(map(ceil_div, strip.work.shape, tile.steps)), sum(t.nbytes for t in tensors.values())
+    copying = Phase(
+        instructions=tile.shared_bytes / 64 + 50 * sum(prod(placed.runs) for placed in tile.placements.values()),
+        wavefronts=2 * tile.shared_bytes / WAVEFRONT_BYTES,
+        l2_bytes=sum(prod(tile.extents(role)) * tensor.dtype.itemsize for role, tensor in tensors.items()),
+        round_trips=2,
+    )
 
-    def seconds(height: int) -> float:
+    def work(height: int) -> Work:
         warps, walked = prod(tile.warps(height)), height + strip.lead_in
-        issuing = (32 * warps * (250 + walked * strip.instructions) + copying) / INSTRUCTIONS_PER_CLOCK
-        banks = warps * walked * tile.warp.wavefronts + tile.shared_bytes / 128
-        occupancy = device.occupancy(32 * warps, tile.shared_bytes, strip.registers) * warps
-        busy = (max(issuing, banks) + min(issuing, banks) / 4) * max(1, _BUSY_WARPS / occupancy)
-        return device.seconds(blocks, busy / CLOCK, moved) + 2 * LOAD_SECONDS
+        walking = Phase(warps * (250 + walked * strip.instructions), 0, warps * walked * tile.warp.wavefronts)
+        occupancy = device.occupancy(32 * warps, tile.shared_bytes, strip.registers)
+        return Work(device, blocks, 32 * warps, occupancy, dram_bytes, (copying, walking))
 
-    height = min((ceil_div(rows, n + 1) for n in range(MOST_WARPS // prod(tile.warps(rows)))), key=seconds)
-    warps = tile.warps(height)
-    launch = _launch(strip, warps, height, tile, blocks, 32 * prod(warps), seconds(height))
+    heights = (ceil_div(rows, n + 1) for n in range(MOST_WARPS // prod(tile.warps(rows))))
+    height = min(heights, key=lambda height: seconds(work(height)))
+    launch = _launch(strip, tile.warps(height), height, tile, work(height))
     return Plan(f"pool sliding, staged {'x'.join(map(str, tile.steps))}, strips of {height}x{strip.width}", (launch,))
 
 
@@ -161,10 +176,8 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
     )
 
 
-def _launch(
-    strip: Strip, strips: Shape, height: int, tile: StagedTile | None, blocks: int, threads: int, seconds: float
-) -> Launch:
-    work = strip.work
+def _launch(strip: Strip, strips: Shape, height: int, tile: StagedTile | None, counted: Work) -> Launch:
+    work, blocks, threads = strip.work, counted.blocks, counted.threads
     tensors = {role: by_planes(tensor) if tile else tensor for role, tensor in work.tensors.items()}
     source, inner, divisor = tensors[work.roles[0]], _inner_channels(strip), work.divisor or 1
     shape, layouts = (source.shape[0], *work.shape[1:]), tile.layouts(threads // 32) if tile else {}
@@ -196,6 +209,6 @@ def _launch(
         threads,
         tuple(tensors[role].buffer if role in tensors else None for role in work.roles),
         params | {"before": [axis.before for axis in work.window]},
-        seconds,
+        counted,
         tile.shared_bytes if tile else 0,
     )

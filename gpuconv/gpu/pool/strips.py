@@ -12,8 +12,6 @@ from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
-INSTRUCTIONS_PER_CLOCK = 90  # of single threads, on one SM
-LOAD_SECONDS = 0.4e-6  # that a thread waits for global memory
 _MOST_TAPS, _LONGEST_STRIDE = 16, 4  # on one axis
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 

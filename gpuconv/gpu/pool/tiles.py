@@ -1,31 +1,27 @@
 """The boxes of steps that blocks stage in shared memory, and where each operand's part lies there."""
 
 from bisect import bisect
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.geometry.boxes import dense_strides, pieces
+from gpuconv.geometry.boxes import dense_strides, even_length
 from gpuconv.geometry.window import Shape, ceil_div, round_up
-from gpuconv.gpu.pool.strips import INSTRUCTIONS_PER_CLOCK, Reach, Strip
+from gpuconv.gpu.cost import RATES
+from gpuconv.gpu.pool.strips import Reach, Strip
+from gpuconv.gpu.shared_layout import BANK_BYTES, WAVEFRONT_BYTES, Access, Layout, best_padded, solve
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 MOST_WARPS = 8
-_BANK_BYTES = 128  # of all banks together
 _FEWEST_ROWS = 8  # of steps, before a tile grows wider
 _SHORTEST_RUN = 1024  # bytes; a smaller plane is not worth copying on its own
 NO_LAYOUT = dict.fromkeys((*Reach._fields, "pitches", "along"), (0,) * 4) | dict.fromkeys(
     ("frames", "rows", "team", "teams", "runs", "margin", "start"), 1
 )
-
-
-class Spacing(NamedTuple):
-    wavefronts: int  # of shared memory, for one access of a warp
-    gap: int  # elements between planes beyond those in the array, modulo the banks
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,7 @@ class Warp:
     planes: int
     columns: int
     plane_step: int  # between its planes: 2 suits 16-bit planes of odd size, where every second one starts mid-word
+    padded: bool = False  # if not, it is taken to have no bank conflicts
 
     @property
     def box(self) -> Shape:
@@ -43,27 +40,29 @@ class Warp:
         return (self.planes * self.plane_step, 1, 1, self.columns * self.strip.width)
 
     @cached_property
-    def spacings(self) -> dict[str, Spacing]:
-        return {role: self._spacing(role) for role in self.strip.work.values}
+    def layouts(self) -> dict[str, Layout]:
+        """Of each array as (plane, cell). Only the residue of a plane's pitch carries over to a tile."""
+        return {role: self._layout(role) for role in self.strip.work.values}
 
-    def _spacing(self, role: str) -> Spacing:
-        """Planes can move only by whole vectors. Tries each way, with rows that start at each element of a word."""
+    def _layout(self, role: str) -> Layout:
         work = self.strip.work
         size, cells = work.dtype.itemsize, prod(work.tensors[role].shape[2:])
-        gaps = np.arange(0, _BANK_BYTES if cells * size >= _SHORTEST_RUN else 1, WIDEST_ACCESS) // size
-        planes, columns = np.indices((self.planes, self.columns)).reshape(2, -1)
-        elements = (
-            planes * self.plane_step * (cells + gaps[:, None]) + columns * self.strip.width * work.reach[role][2].scale
+        # A row may start at any element of a word. Idle lanes repeat the last one.
+        planes, columns = divmod(np.minimum(np.arange(32), self.planes * self.columns - 1), self.columns)
+        first = np.array((planes * self.plane_step, columns * self.strip.width * work.reach[role][2].scale)).T
+        access = Access(
+            np.concatenate([first + np.array((0, start)) for start in range(ceil_div(BANK_BYTES, size))]), size
         )
-        words = np.sort((elements + np.arange(ceil_div(4, size))[:, None, None]) * size // 4)
-        banks = np.where(np.diff(words, prepend=-1) > 0, words % 32, -1)  # lanes on one word share their access
-        wavefronts = (banks[..., None] == np.arange(32)).sum(2).max((0, 2))
-        return Spacing(int(wavefronts.min()), int(gaps[wavefronts.argmin()]))
+        # Planes can move only by whole vectors, and only if each is copied on its own.
+        return solve((1, cells), size, WIDEST_ACCESS if cells * size >= _SHORTEST_RUN else WAVEFRONT_BYTES, access)
 
     @property
-    def wavefronts(self) -> int:
+    def wavefronts(self) -> float:
         """For one row of steps."""
-        return sum(self.strip.accesses(role) * spacing.wavefronts for role, spacing in self.spacings.items())
+        return sum(
+            self.strip.accesses(role) * (self.layouts[role].conflicts[0] if self.padded else 1)
+            for role in self.strip.work.values
+        )
 
 
 def best_warp(strip: Strip) -> Warp:
@@ -72,16 +71,16 @@ def best_warp(strip: Strip) -> Warp:
 
     def cost(warp: Warp) -> float:
         """Each further plane leaves a tile fewer rows."""
-        clocks = strip.instructions * 32 / INSTRUCTIONS_PER_CLOCK + warp.wavefronts
+        clocks = strip.instructions * RATES.instruction + warp.wavefronts * RATES.wavefront
         warps = prod(map(ceil_div, work.shape, warp.box)) * warp.plane_step
         return clocks * warps * (1 + warp.box[0] / 50)
 
-    widths = {len(pieces(columns, most)[0]) for most in (32, 16, 10, 8, 6, 5, 4)}
+    widths = {even_length(columns, most) for most in (32, 16, 10, 8, 6, 5, 4)}
     shapes = {
         (min(max(32 // width - fewer, 1), planes), width, plane_step + 1)
         for width, fewer, plane_step in product(widths, (0, 1), range(ceil_div(4, work.dtype.itemsize)))
     }
-    return min((Warp(strip, *shape) for shape in sorted(shapes)), key=cost)
+    return best_padded((Warp(strip, *shape) for shape in sorted(shapes)), cost, partial(replace, padded=True))[0]
 
 
 class Placement(NamedTuple):
@@ -103,23 +102,23 @@ class StagedTile:
         return (self.steps[0], *map(min, work.extents(role, self.steps[1:]), work.tensors[role].shape[2:]))
 
     def _place(self, role: str) -> Placement:
-        work, gap = self.warp.strip.work, self.warp.spacings[role].gap
+        work, (plane_pitch, _) = self.warp.strip.work, self.warp.layouts[role].pitches
         vector, extents = WIDEST_ACCESS // work.dtype.itemsize, self.extents(role)
         steps = dense_strides((1, *work.tensors[role].shape[2:]), range(4))
-        cut = max((a for a in (1, 2, 3) if self.steps[a] < work.shape[a]), default=int(gap > 0))
+        cut = max((a for a in (1, 2, 3) if self.steps[a] < work.shape[a]), default=int(plane_pitch > steps[0]))
         # A strip at either end of a row reads past it. A run starts anywhere in a vector, and a read fills its last.
         margin = 0 if role == work.roles[2] else self.warp.strip.line_cells(role) + work.window[2].stride
         room = 2 * (margin + vector) + sum((n - 1) * step for n, step in zip(extents[cut:], steps[cut:]))
         pitches = list(steps)
         for a in reversed(range(cut)):
-            wanted, period = (steps[a], vector) if a else (steps[0] + gap, _BANK_BYTES // work.dtype.itemsize)
+            wanted, period = (steps[a], vector) if a else (plane_pitch, WAVEFRONT_BYTES // work.dtype.itemsize)
             pitches[a] = room + (wanted - room) % period
             room += (extents[a] - 1) * pitches[a]
         return Placement(extents[:cut], tuple(pitches), margin, round_up(room + vector, vector))
 
     @cached_property
     def placements(self) -> dict[str, Placement]:
-        return {role: self._place(role) for role in self.warp.spacings}
+        return {role: self._place(role) for role in self.warp.layouts}
 
     @property
     def shared_bytes(self) -> int:
@@ -161,6 +160,6 @@ def largest_tile(warp: Warp, shared_bytes: int) -> StagedTile | None:
         needed = ceil_div(shape[a], units[a])
         choices = range(1, min(needed, shared_bytes if a == 2 else MOST_WARPS) + 1)
         most = max(bisect(choices, False, key=too_large), 1) if too_large(len(choices)) else len(choices)
-        steps = (*steps[:a], len(pieces(needed, most)[0]) * units[a], *steps[a + 1 :])
+        steps = (*steps[:a], even_length(needed, most) * units[a], *steps[a + 1 :])
     tile = StagedTile(warp, steps)
     return tile if tile.shared_bytes <= shared_bytes else None

@@ -8,6 +8,7 @@ import numpy as np
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.problems import Unpool
 from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.cost import elementwise
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import compiled_rank
@@ -40,6 +41,6 @@ def plan(problem: Unpool, tensors: Tensors, device: Device) -> Plan:
             threads = len(planes) * per_plane
             blocks = ceil_div(threads, THREADS)
             params = chunk | {"stage": stage, "threads": threads, "per_plane": per_plane}
-            seconds = device.seconds(blocks, 0, threads * (index.itemsize + x.dtype.itemsize))
-            launches.append(Launch(kernel, blocks, THREADS, buffers, params, seconds))
+            work = elementwise(device, blocks, THREADS, threads * (index.itemsize + x.dtype.itemsize), 25 * rank)
+            launches.append(Launch(kernel, blocks, THREADS, buffers, params, work))
     return Plan("unpool", tuple(launches), {"owners": min(x.size, MOST_OWNERS) * index.itemsize})

@@ -1,0 +1,63 @@
+"""Counts the work of a launch over halo tiles, for the cost model."""
+
+from collections.abc import Callable
+
+from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.cost import Phase, Work, with_refetches
+from gpuconv.gpu.depthwise.layer import CHANNEL
+from gpuconv.gpu.depthwise.tiling import Tiling
+from gpuconv.gpu.shared_layout import WAVEFRONT_BYTES
+
+# Instructions of a warp, from the kernels' machine code.
+_TILE_INSTRUCTIONS = 130  # to find its tile and subtile
+_TAP_INSTRUCTIONS = 25  # to move one weight in, or one partial sum out
+
+
+def _once(tiling: Tiling) -> Phase:
+    """What a block does whatever its number of tiles: clear shared memory, and load filters or write partial sums."""
+    layer, weights = tiling.layer, tiling.shape[CHANNEL] * tiling.layer.filter_taps
+    instructions, clearing = weights / 32 * _TAP_INSTRUCTIONS, tiling.cleared_bytes / WAVEFRONT_BYTES
+    if layer.is_gradient and not tiling.scheme.on_tensor_cores:
+        instructions += tiling.threads // 32 * (3 * tiling.own_taps + 100)
+    return Phase(instructions + clearing, 0, clearing + weights / 16, weights * layer.accumulator.itemsize, 1)
+
+
+def _computing(tiling: Tiling) -> Phase:
+    scheme, warps, (reading, staging) = tiling.scheme, tiling.threads // 32, tiling.conflicts
+    # Warps that have no subtile left wait for the others.
+    turns = ceil_div(tiling.subtiles, warps) if scheme.on_tensor_cores else 1
+    busy = tiling.subtiles if scheme.on_tensor_cores else warps
+    reads = scheme.read_wavefronts - tiling.paired * scheme.saved_by_pairs
+    replays = busy * reads * (reading - 1)  # of conflicting reads, which hold up their warp
+    return Phase(
+        instructions=warps * (_TILE_INSTRUCTIONS + turns * scheme.instructions) + 4 * replays,
+        multiply_adds=busy * scheme.multiply_adds,
+        wavefronts=busy * (reads * reading + scheme.staging_wavefronts * staging),
+    )
+
+
+def counter(tiling: Tiling) -> Callable[[int], Work]:
+    """The work, by the number of blocks that share out the tiles of one range of channels."""
+    layer, threads = tiling.layer, tiling.threads
+    tiles = tiling.tile_count * tiling.tiles[CHANNEL]
+    source_bytes, positions_bytes = tiling.traffic
+    source = tiling.source.phase(threads, source_bytes / tiles)
+    positions = tiling.positions.phase(threads, positions_bytes / tiles)
+    if layer.is_gradient:
+        # The asynchronous copies of x and y are in flight together.
+        overlap = tiling.source.can_be_async or tiling.positions.can_be_async
+        each = [Phase(*map(sum, zip(source, positions, Phase(round_trips=-overlap)))), _computing(tiling)]
+    else:
+        each = [source, _computing(tiling), positions._replace(round_trips=layer.residual is not None)]
+    once, arrays = _once(tiling), layer.source.nbytes + layer.positions.nbytes * (1 + (layer.residual is not None))
+
+    def work(tile_step: int) -> Work:
+        rounds = ceil_div(tiling.tile_count, tile_step)
+        phases = (once, *(phase.times(rounds) for phase in each))
+        blocks, dram_bytes = (
+            tile_step * tiling.tiles[CHANNEL],
+            with_refetches(arrays, source_bytes + positions_bytes) + tile_step * tiling.slice_bytes,
+        )
+        return Work(tiling.device, blocks, threads, tiling.occupancy, dram_bytes, phases, tiling.scheme.unit)
+
+    return work
