@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby, product
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from gpuconv.cpu import scratch
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT64, DType
-from gpuconv.geometry.window import Axis, Padding, Shape, Window
+from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
 
 Arrays = Mapping[str, np.ndarray]  # by role; see `geometry.problems`
 Slices = tuple[slice, ...]
@@ -41,6 +42,12 @@ def fit(extents: Sequence[int], cost: Callable[[Shape], int], budget: int) -> Sh
     return block
 
 
+def halved(block: Shape, halos: Sequence[float]) -> Shape:
+    """Cut in two along the axis that is longest for its halo, the part that neighbouring blocks share."""
+    i = max((i for i, n in enumerate(block) if n > 1), key=lambda i: block[i] / halos[i] if halos[i] else inf)
+    return (*block[:i], ceil_div(block[i], 2), *block[i + 1 :])
+
+
 def cuts(extents: Sequence[int], block: Sequence[int]) -> Cuts:
     return tuple([tuple(pieces(*axis)) for axis in zip(extents, block)])
 
@@ -48,6 +55,11 @@ def cuts(extents: Sequence[int], block: Sequence[int]) -> Cuts:
 def cover(extents: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
     """Boxes no larger than `block` that cover `extents`, in C order."""
     return product(*map(pieces, extents, block))
+
+
+def within(box: Sequence[range], block: Sequence[int]) -> Iterator[Box]:
+    """Likewise for a box that starts anywhere."""
+    return product(*[[run[part.start : part.stop] for part in pieces(len(run), n)] for run, n in zip(box, block)])
 
 
 def by_shape(extents: Sequence[int], block: Sequence[int]) -> Iterator[tuple[Shape, Iterator[Slices]]]:

@@ -9,7 +9,7 @@ from gpuconv.cpu import columns
 from gpuconv.cpu.blocks import Arrays, Method
 from gpuconv.cpu.conv import bands, col2im, flat_col2im, flat_im2col, im2col, merged_phases, phases, toeplitz
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
-from gpuconv.cpu.pooling import average, average_gradient, maximum
+from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Columns, Conv, Pass, Problem, Reduction, Unpool
@@ -89,7 +89,7 @@ def choose(problem: Problem) -> Method:
         sums = average_gradient.backward if problem.backward else average.forward
         return Method("separable sums", partial(sums, problem))
     if problem.backward:
-        return Method("scatter to each window's maximum", partial(maximum.backward, problem))
+        return Method("scatter to each window's maximum", partial(maximum_gradient.backward, problem))
     return Method("separable maxima", partial(maximum.forward, problem))
 
 

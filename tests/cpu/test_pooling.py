@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 import pytest
 
-from gpuconv.cpu.pooling import planning
+from gpuconv.cpu.pooling import average_gradient, planning
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.geometry.window import ceil_div, positions, sizes
 from tests.cpu.problems import (
@@ -63,10 +63,12 @@ def assert_rounds_to(found, expected, problem):
     np.testing.assert_allclose(wide(found), expected, rtol=epsilon, atol=slack, err_msg=str(problem))
 
 
-@pytest.fixture(params=["tiles", "sweeps"])
+@pytest.fixture(params=["tiles", "sweeps", "lines"])
 def method(request, patch):
     """Steers to one method wherever that is legal."""
     patch(planning, "_sweep_pays", lambda *_: request.param == "sweeps")
+    for module in (planning, average_gradient):
+        patch(module, "lines_pay", lambda *_: request.param == "lines")
 
 
 def test_average(block_size, method):

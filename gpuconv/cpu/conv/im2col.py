@@ -12,11 +12,11 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, chunks, cover, fit
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, WIDE_N, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
+from gpuconv.cpu.tiles.axes import TileAxis, exchanged, real_taps, tile_axis
 from gpuconv.cpu.tiles.padded import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT32, DType
-from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions
+from gpuconv.geometry.window import Shape, Window, ceil_div, positions
 
 _COLUMNS_PER_FILTER = 8  # with few filters there is little to pack, and narrower blocks stay in cache
 _MAX_SIGNAL_PARTS = 9
@@ -42,14 +42,6 @@ def blocking(weight: Shape, outputs: Shape, itemsize: int) -> Blocking:
     width = prod(columns)
     filters = max(min(filters, most // max(height, width)), 1)
     return Blocking(max(room // (height * width + filters * (height + width)), 1), filters, rows, columns)
-
-
-def _real(axis: Axis, count: int, step: int, others: range, other_step: int) -> range:
-    """Those of `count` taps that meet the input at one of these positions, or the other way round."""
-    if axis.mode is not Padding.zeros:
-        return range(count)
-    low, high = axis.before - others[-1] * other_step, axis.before + axis.size - others[0] * other_step
-    return range(max(ceil_div(low, step), 0), min(ceil_div(high, step), count))
 
 
 def _worthwhile(extents: Shape, real: Sequence[range], block: Shape) -> list[Box]:
@@ -96,7 +88,7 @@ def _products(
 def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[TileAxis] | None:
     """The axes of the one tile, if a single block covers a problem with one image."""
     outputs = (batch, *positions(window))
-    real = [_real(axis, axis.taps, axis.dilation, range(axis.positions), axis.stride) for axis in window]
+    real = [real_taps(axis, range(axis.positions)) for axis in window]
     block = blocking(weight, outputs, itemsize)
     one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], outputs)
     if not one_block or 2 * prod(map(len, real)) <= prod(weight[3:]):
@@ -124,7 +116,7 @@ def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
     w = w.packed()
     for batch in pieces(outputs[0], block.columns[0]):
         for groups, filters, *space in cover((*shape[:2], *outputs[1:]), (*block[:2], *block.columns[1:])):
-            real = [_real(axis, axis.taps, axis.dilation, part, axis.stride) for axis, part in zip(window, space)]
+            real = list(map(real_taps, window, space))
             row_boxes = _worthwhile(shape[2:], real, block.rows)
             part = y.part(*at(batch, groups, filters, *space))
             target = batch_inside(part.array)
@@ -158,6 +150,6 @@ def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     outputs = (len(y.array), *positions(window))
     block = blocking(w.array.shape, outputs, w.dtype.itemsize)
     for box in cover(w.array.shape, (*block[:2], *block.rows)):
-        real = [_real(axis, axis.positions, axis.stride, part, axis.dilation) for axis, part in zip(window, box[3:])]
+        real = [real_taps(exchanged(axis), part) for axis, part in zip(window, box[3:])]
         sums = add_up(_gradients(x, y, window, box[0], box[1], box[2:], _worthwhile(outputs, real, block.columns)))
         w.part(*at(*box)).finish(None if sums is None else sums.reshape(tuple(map(len, box))))

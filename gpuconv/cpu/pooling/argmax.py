@@ -1,7 +1,8 @@
 """The maxima of a block of windows, and where they are."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -22,7 +23,7 @@ from gpuconv.geometry.window import Shape
 FEW_TAPS = 32  # up to here, comparing tap by tap beats an argmax per window
 
 
-def _comparable(dtype: DType) -> tuple[DType, Any]:
+def comparable(dtype: DType) -> tuple[DType, Any]:
     """The type to compare in, and its lowest value, which stands for padding."""
     dtype = native(dtype)
     if is_inexact(dtype):
@@ -52,9 +53,13 @@ def _first_taps(tile: np.ndarray, axes: Sequence[TileAxis], best: np.ndarray) ->
     return count - from_end
 
 
-def _flat(steps: Shape, cells: Sequence[np.ndarray]) -> np.ndarray:
+def flat_indices(steps: Shape, cells: Sequence[np.ndarray]) -> np.ndarray:
     """The indices within a plane of a grid of cells."""
     return reduce(np.add, along_axes([cell * step for cell, step in zip(cells, steps)]))
+
+
+def first_index(cells: Box, steps: Shape) -> int:
+    return sum(part.start * step for part, step in zip(cells, steps))
 
 
 def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -66,7 +71,7 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def _tile_maxima(x: np.ndarray, plan: PoolPlan, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
     """Given the steps between indices along each axis, also how far each maximum is from its first tap."""
-    dtype, lowest = _comparable(x.dtype)
+    dtype, lowest = comparable(x.dtype)
     if plan.by_axis and not steps:
         cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
         return reduce_cells(np.maximum, cells, plan, positions), None
@@ -77,7 +82,7 @@ def _tile_maxima(x: np.ndarray, plan: PoolPlan, positions: Box, steps: Shape | N
         values = reduce_windows(np.maximum, tile, axes, dtype)
         if steps:
             spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(plan.axes, taps)]
-            found = _look_up(_flat(steps, spans).ravel(), _first_taps(tile, axes, values))
+            found = _look_up(flat_indices(steps, spans).ravel(), _first_taps(tile, axes, values))
             offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
         best = values if best is None else np.maximum(best, values)
     return best, offsets
@@ -92,20 +97,17 @@ class Argmax:
 
     def __init__(self, dtype: DType, steps: Shape, counts: Shape, plan: PoolPlan, positions: Box) -> None:
         self._steps, self._plan, self._positions, self._sweep = steps, plan, positions, None
-        self._dtype, self._lowest = _comparable(dtype)
+        self._dtype, self._lowest = comparable(dtype)
         if plan.swept:
             sweep_plan = plan_window_sweep(counts, plan.swept, plan.channels_last, True)
             self._sweep = Sweep(np.maximum, sweep_plan, self._dtype, self._lowest)
-
-    @cached_property
-    def _finder(self) -> Callable[[], np.ndarray]:
-        assert self._sweep
-        return self._sweep.finder([axis.dilation * step for axis, step in zip(self._plan.axes, self._steps)])
+            jumps = [axis.dilation * step for axis, step in zip(plan.axes, steps)]
+            self._finder = cache(partial(self._sweep.finder, jumps))
 
     @cached_property
     def starts(self) -> np.ndarray:
         """The index of each window's first tap."""
-        return _flat(self._steps, list(map(starts, self._plan.axes, self._positions)))
+        return flat_indices(self._steps, list(map(starts, self._plan.axes, self._positions)))
 
     def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Slices], np.ndarray]:
         """Stores the maxima in `y`, and gives them in the type that they were compared in."""
@@ -131,27 +133,37 @@ class Argmax:
             if sweep:
                 fill(planes)
                 best, least = sweep.results, np.minimum.reduce(sweep.run)
-            if least == least:
-                offsets = scratch.as_type(self._finder(), INT64)
+                offsets = scratch.as_type(self._finder(bool(least != least))(), INT64)
             else:
                 best, offsets = _tile_maxima(x[planes], plan, self._positions, self._steps)
             if not least > self._lowest and (ties_with_padding := best == self._lowest).any():
                 firsts = [real_cells(axis, part)[0] for axis, part in zip(plan.axes, self._positions)]
-                np.copyto(offsets, _flat(self._steps, firsts) - self.starts, where=ties_with_padding)
+                np.copyto(offsets, flat_indices(self._steps, firsts) - self.starts, where=ties_with_padding)
             return best, offsets
 
         return locate
 
     def is_ambiguous(self, best: np.ndarray, x: np.ndarray) -> bool:
-        """Whether the order of comparisons could matter: NaNs have payloads, and the two zeros are equal."""
-        if best.dtype.kind != "f":
-            return False
-        smallest = np.minimum.reduce(np.abs(best), None)
-        if smallest != 0:
-            return bool(smallest != smallest)
-        tiles: Iterable[np.ndarray] = [x]
-        if not self._sweep or x.dtype != best.dtype:
-            tiles = (load(x, axes, best.dtype) for _, axes in self._plan.tile_axes(self._positions))
-        # Read as an integer, -0.0 is the lowest there is.
-        bits = np.dtype(f"i{best.itemsize}")
-        return any(tile.view(bits).min() == np.iinfo(bits).min for tile in tiles)
+        if self._sweep and x.dtype == best.dtype:
+            return is_ambiguous(best, [x])
+        return is_ambiguous(best, (load(x, axes, best.dtype) for _, axes in self._plan.tile_axes(self._positions)))
+
+
+def is_ambiguous(best: np.ndarray, tiles: Iterable[np.ndarray]) -> bool:
+    """Whether the order of comparisons could matter: NaNs have payloads, and the two zeros are equal.
+
+    `tiles` hold the cells under these maxima, in the same dtype.
+    """
+    if best.dtype.kind != "f" or (smallest := np.minimum.reduce(np.abs(best), None)) > 0:
+        return False
+    bits, has_nan = np.dtype(f"i{best.itemsize}"), smallest != smallest
+    if has_nan:  # usually every NaN is the default one, of one sign
+        usual = np.copysign(np.array(np.nan, best.dtype), best.flat[np.isnan(best).argmax()]).view(bits)
+        tiles = chain([best], tiles)
+    has_zero = not has_nan or (best == 0).any()
+    for tile in tiles:
+        if has_zero and tile.view(bits).min() == np.iinfo(bits).min:  # read as an integer, -0.0 is the lowest there is
+            return True
+        if has_nan and np.count_nonzero(np.isnan(tile)) != np.count_nonzero(tile.view(bits) == usual):
+            return True
+    return False

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from math import prod
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native, sum_along
 from gpuconv.cpu.copying import writer
+from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, is_one_run, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load
-from gpuconv.geometry.boxes import Box
+from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Axis, Shape, Window
@@ -75,6 +76,26 @@ def _tile_sums(x: np.ndarray, plan: PoolPlan, positions: Box, dtype: DType) -> n
     return add_up(_window_sums(x, axes, dtype) for _, axes in plan.tile_axes(positions))
 
 
+def divide_in_blocks(problem: Pooling, sums: np.ndarray, axes: Sequence[AnyAxis], positions: Box, out: Any) -> None:
+    """For a large box of positions, whose divisors would take too much scratch at once."""
+    dtype = accumulator(native(out.dtype))
+    for box in boxes(out.shape[2:], blocks.CACHE_BYTES // 8):
+        divisors = divisors_at(problem, axes, tuple(run[part] for run, part in zip(positions, at(*box))), dtype)
+        np.divide(in_space(sums, at(*box)), divisors, in_space(out, at(*box)), dtype=dtype, casting="unsafe")
+
+
+def _average_by_lines(problem: Pooling, window: Window, x: np.ndarray, y: np.ndarray, dtype: DType) -> None:
+    plan = plan_lines(y.shape[:2], window, dtype.itemsize)
+    for box in cover(y.shape, plan.block):
+        parts = plan.parts(box[2:])
+        sums = add_up(reduce_lines(np.add, x[at(*box[:2], *cells)], axes, dtype, 0) for cells, axes in parts)
+        if sums is None:
+            y[at(*box)] = 0
+        else:
+            divide_in_blocks(problem, sums, window, box[2:], y[at(*box)])
+        del sums  # before the next block's scratch is taken
+
+
 def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     dtype = accumulator(native(y.dtype))
     plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned and x.nbytes <= blocks.MAX_BYTES
@@ -82,6 +103,9 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
         np.divide(_plane_sums(x), divisors_at(problem, problem.window, (), dtype), out=y, casting="unsafe")
         return
     plan = plan_pool(problem, x)
+    if plan.by_lines:
+        _average_by_lines(problem, plan.by_lines, x, y, dtype)
+        return
 
     @lru_cache(4)
     def sweep_for(counts: Shape, window: Window) -> Sweep:

@@ -1,16 +1,17 @@
 """The gradient of average pooling. A window's share, its gradient over its divisor, goes to each of its cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import Arrays, at, by_shape, cover, has_channels_last, native
+from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, has_channels_last, native
 from gpuconv.cpu.copying import writer
-from gpuconv.cpu.pooling.average import divisors_at, is_global, real_parts
-from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, plan_pool
+from gpuconv.cpu.pooling.average import divide_in_blocks, divisors_at, is_global, real_parts
+from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
+from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, lines_pay, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells
 from gpuconv.cpu.pooling.sweep import Sweep, plan_sweep
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
@@ -20,7 +21,7 @@ from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
-from gpuconv.geometry.window import Shape
+from gpuconv.geometry.window import Axis, Shape, ceil_div
 
 _MAX_STRIDE, _MAX_CHANNELS_LAST_STRIDE = 8, 2  # for a sweep, which also adds up the zeros between the shares
 
@@ -55,6 +56,44 @@ def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray)
                 np.divide(sources[planes].astype(dtype, copy=False), divisors, out=divided)
                 add(())
                 store(planes)
+
+
+def _spaced(axis: Axis) -> Axis:
+    """A window for each cell, over the shares a stride apart."""
+    size = (axis.positions - 1) * axis.stride + 1
+    return Axis(size, axis.taps, 1, axis.dilation, axis.span - 1 - axis.before, 0, axis.size)
+
+
+def _spaced_line(axis: Axis, along: TileAxis, cells: range) -> tuple[range, TileAxis]:
+    """From a line over these `cells` of `_spaced(axis)`, the positions that they hold, and a line over those."""
+    positions = range(ceil_div(cells.start, axis.stride), ceil_div(cells.stop, axis.stride))
+    if axis.stride == 1:
+        return positions, along
+    moves: list[tuple[Index, Index]] = []
+    for targets, sources in along.moves:
+        shares, between = np.divmod(np.arange(cells.start, cells.stop)[sources], axis.stride)
+        moves.append((np.arange(along.length)[targets][between == 0], shares[between == 0] - positions.start))
+    return positions, along._replace(moves=moves, padded=True)
+
+
+def _share_by_lines(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
+    """As in `_sweep_shares`."""
+    window, dtype = problem.window, accumulator(native(dx.dtype))
+    plan = plan_lines(dx.shape[:2], tuple(map(_spaced, window)), dtype.itemsize, copied=True)
+
+    def shares(grads: np.ndarray, positions: Box) -> np.ndarray:
+        divide_in_blocks(problem, grads, window, positions, divided := scratch.empty_like(grads, dtype))
+        return divided
+
+    def sums(box: Box) -> Iterator[np.ndarray]:
+        for cells, spaced in plan.parts(box[2:]):
+            positions, axes = zip(*map(_spaced_line, window, spaced, cells))
+            if all(positions):
+                yield reduce_lines(np.add, shares(dy[at(*box[:2], *positions)], positions), axes, dtype, 0)
+
+    for box in cover(dx.shape, plan.block):
+        dx[at(*box)] = 0 if (total := add_up(sums(box))) is None else total
+        del total  # before the next block's scratch is taken
 
 
 def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
@@ -102,6 +141,8 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
         plan = plan_pool(_by_cell(problem), dx, prefer_sweep=True)
         if plan.swept and all(axis.stride <= longest for axis in problem.window):
             return _sweep_shares(problem, plan, dy, dx)
+        if lines_pay(problem.window, problem.batch * problem.channels):
+            return _share_by_lines(problem, dy, dx)
     else:
         # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
         swapped = plan_pool(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)

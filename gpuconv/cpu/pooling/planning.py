@@ -1,4 +1,4 @@
-"""How pooling is cut into blocks, and whether those are swept."""
+"""How pooling is cut into blocks, and how those are reduced."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, around, cover, fit, has_channels_last
+from gpuconv.cpu.pooling.lines import trimmed
 from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, tile_axis, tile_length
 from gpuconv.cpu.tiles.padded import is_empty
 from gpuconv.geometry.boxes import Box
@@ -22,6 +23,9 @@ _MIN_SWEPT_CELLS, _MIN_PREFERRED_CELLS = 6 << 13, 1 << 13  # for each phase, to 
 _MAX_SWEPT_WINDOWS = 4  # for each true one
 _MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
 _FEW_TAPS = 4  # with more, a sweep saves work by halving the window
+_MAX_REPEATS = 1.6  # the times that a sweep's blocks read each cell, beyond which whole lines are quicker
+_MAX_OVERLAP = 3  # likewise the windows over each cell, for padded tiles
+_MIN_LINE_TERMS = 1 << 17  # taps of all windows, that repay setting up a pass for each axis
 _LONG_ROW = 32  # cells, from which windows that do not overlap are quick to reduce where they lie
 
 
@@ -32,6 +36,7 @@ class PoolPlan(NamedTuple):
     channels_last: bool
     by_axis: bool  # adaptive windows that each fit in a block; see `reduce_cells`
     swept: Window | None = None  # the axes again, if the blocks go through `sweep`
+    by_lines: Window | None = None  # the problem's axes, if `lines` takes it instead, in blocks of its own
 
     def tile_axes(self, positions: Box) -> Iterator[tuple[Box, list[TileAxis]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
@@ -100,14 +105,22 @@ def _block(extents: Shape, size: Callable[[Shape], int], room: int, channels_las
     return (batch, channels, *space)
 
 
-def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool) -> Shape | None:
-    """None if neighbouring blocks would share so many cells that going tap by tap is less work."""
+def lines_pay(window: Window, planes: int) -> bool:
+    """Against padded tiles, which go tap by tap. Along a line each cell is visited, whether a window has it or not."""
+    terms = [axis.positions * min(axis.taps, 2 * ceil_div(axis.size, axis.dilation) + 1) for axis in window]
+    overlap = prod(count / trimmed(axis).covered for count, axis in zip(terms, window))
+    long = any(axis.taps > _FEW_TAPS for axis in window)
+    return long and overlap > _MAX_OVERLAP and planes * prod(terms) >= _MIN_LINE_TERMS
+
+
+def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool, by_lines: bool) -> Shape | None:
+    """None if neighbouring blocks would share so many cells that going by lines, or tap by tap, is less work."""
     # A sweep has several arrays of a block's size, but blocks should not share most of their rows.
     row = prod(sizes(window[1:])) * (extents[1] if channels_last else 1)
     room = min(max(cache // 2, 4 * (window[0].span - window[0].stride) * row), cache)
     block = _block(extents, partial(_flat_size, window), room, channels_last)
     repeats = _flat_size(window, block) / prod(block) * prod(extents) / _flat_size(window, extents)
-    return block if repeats <= max(3, sum(axis.taps for axis in window) / 2) else None
+    return block if repeats <= (_MAX_REPEATS if by_lines else max(3, sum(a.taps for a in window) / 2)) else None
 
 
 @lru_cache(maxsize=256)
@@ -122,10 +135,11 @@ def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bo
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
     swept = _sweepable(axes, cache) if whole else None
     pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
-    if swept and pays and (block := _swept_block(swept, extents, cache, channels_last)):
+    by_lines = problem.window if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2])) else None
+    if swept and pays and (block := _swept_block(swept, extents, cache, channels_last, bool(by_lines))):
         return PoolPlan(axes, taps, block, channels_last, False, swept)
     block = _block(extents, lambda b: prod(b[:2]) * prod(map(tile_length, axes, b[2:], taps)), cache, channels_last)
-    return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
+    return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole, None, by_lines)
 
 
 def plan_pool(problem: Pooling, array: np.ndarray, prefer_sweep: bool = False) -> PoolPlan:

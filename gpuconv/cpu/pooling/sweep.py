@@ -36,7 +36,7 @@ class SweepPlan(NamedTuple):
     strides: Shape  # in cells, between them
 
 
-def _rounds(taps: int, overlap: bool) -> list[tuple[Sequence[int], int | None]]:
+def halvings(taps: int, overlap: bool) -> list[tuple[Sequence[int], int | None]]:
     """Each stage's `taps` and `odd`. A long window is combined from its two halves, so n taps take log(n) stages.
 
     The halves of an odd window may `overlap` for a maximum. For a sum they leave out the last tap, which is added too.
@@ -44,7 +44,7 @@ def _rounds(taps: int, overlap: bool) -> list[tuple[Sequence[int], int | None]]:
     if taps <= 3:
         return [(range(taps), None)] if taps > 1 else []
     odd = taps - 1 if taps % 2 and not overlap else None
-    return [*_rounds(taps // 2 if odd else ceil_div(taps, 2), overlap), ((0, taps // 2), odd)]
+    return [*halvings(taps // 2 if odd else ceil_div(taps, 2), overlap), ((0, taps // 2), odd)]
 
 
 def plan_sweep(planes: Shape, axes: Sequence[FlatAxis], skip: int, channels_last: bool, overlap: bool) -> SweepPlan:
@@ -58,7 +58,7 @@ def plan_sweep(planes: Shape, axes: Sequence[FlatAxis], skip: int, channels_last
     for axis, (along, step) in enumerate(zip(axes, steps[2:])):
         count, later = len(along.phases), prod(len(other.phases) for other in axes[axis + 1 :])
         length = (later - 1) * cells + needed + sum(reaches[axis:])
-        for taps, odd in _rounds(along.taps, overlap) if count == 1 else [(range(along.taps), None)]:
+        for taps, odd in halvings(along.taps, overlap) if count == 1 else [(range(along.taps), None)]:
             shifts = [tap // count * along.phases[tap % count].dilation * step for tap in taps]
             unit = along.phases[0].dilation * step
             length -= max(shifts) + unit * bool(odd)
@@ -102,16 +102,17 @@ class Sweep:
         """Fills `results`, those of the true windows, from some planes of `x`."""
         return in_turn([self._tile.loader(x), self._reduce])
 
-    def finder(self, jumps: Sequence[int]) -> Callable[[], np.ndarray]:
+    def finder(self, jumps: Sequence[int], with_nan: bool) -> Callable[[], np.ndarray]:
         """Gives each window's first tap that holds its maximum, as the sum of its `jumps` along each axis.
 
-        Each stage notes how far before the last tap each maximum lies, and keeps the furthest. There must be no NaN.
+        Each stage notes how far before the last tap each maximum lies, and keeps the furthest.
         """
         plan, calls = self._plan, list[Callable[[], Any]]()
         whole = sum((along.taps - 1) * jump for along, jump in zip(plan.axes, jumps))
         dtype = np.min_scalar_type(whole)
         longest = plan.stages[0].length if plan.stages else len(self.run)
-        hits, others, earlier = scratch.empty((longest,), np.dtype(bool)), scratch.empty((longest,), dtype), None
+        hits, nans = scratch.empty((2, round_up(longest, CACHE_LINE)), np.dtype(bool))
+        others, earlier = scratch.empty((longest,), dtype), None
         for stage, (terms, best) in zip(plan.stages, self._stages):
             hit, other, found = hits[: stage.length], others[: stage.length], scratch.empty((stage.length,), dtype)
             for tap, start, term in zip(stage.taps, stage.starts, terms):
@@ -123,7 +124,11 @@ class Sweep:
                     before = earlier[start : start + stage.length]
                     calls += [partial(np.add, before, distance, target)] * bool(distance)
                     distance = target if distance else before
-                calls += [partial(np.equal, term, best, hit), partial(np.multiply, hit.view("B"), distance, target)]
+                calls.append(partial(np.equal, term, best, hit))
+                if with_nan:  # which is the maximum of any window that holds it
+                    nan = nans[: stage.length]
+                    calls += [partial(np.not_equal, term, term, nan), partial(np.logical_or, hit, nan, hit)]
+                calls.append(partial(np.multiply, hit.view("B"), distance, target))
                 calls += [partial(np.maximum, found, other, out=found)] * bool(tap)
             earlier = found
         earlier = np.zeros(longest, dtype) if earlier is None else earlier

@@ -62,6 +62,19 @@ def real_cells(axis: AnyAxis, positions: range) -> tuple[np.ndarray, np.ndarray]
     return first, -(-(scaled + axis.size) // axis.positions) - first
 
 
+def real_taps(axis: Axis, positions: range) -> range:
+    """A run that includes every tap which reads the input at one of these positions."""
+    if axis.mode is not Padding.zeros:
+        return range(axis.taps)
+    low, high = axis.before - positions[-1] * axis.stride, axis.before + axis.size - positions[0] * axis.stride
+    return range(max(ceil_div(low, axis.dilation), 0), min(ceil_div(high, axis.dilation), axis.taps))
+
+
+def exchanged(axis: Axis) -> Axis:
+    """The same cells, with taps for positions and positions for taps."""
+    return Axis(axis.size, axis.positions, axis.dilation, axis.stride, axis.before, axis.after, axis.taps, axis.mode)
+
+
 def reaching(axis: AnyAxis, cells: range) -> list[range]:
     """Disjoint runs of positions that include every window with a tap in `cells`."""
     if isinstance(axis, Ragged):
