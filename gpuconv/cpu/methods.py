@@ -7,7 +7,19 @@ from typing import NamedTuple
 
 from gpuconv.cpu import columns
 from gpuconv.cpu.blocks import Arrays, Method
-from gpuconv.cpu.conv import bands, col2im, flat_col2im, flat_im2col, im2col, merged_phases, phases, toeplitz
+from gpuconv.cpu.conv import (
+    bands,
+    col2im,
+    flat_col2im,
+    flat_im2col,
+    folding,
+    im2col,
+    merged_phases,
+    parts,
+    phases,
+    roles,
+    toeplitz,
+)
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
@@ -28,8 +40,16 @@ class ConvMethod(NamedTuple):
 
 
 def _correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
-    """A forward pass within an input gradient, by whichever method suits it."""
-    _forward_pass(len(x.array), w.array.shape, window, y.dtype)(x, w, y, window)
+    """A forward pass within another method, by whichever method suits it."""
+    _inner_pass(Pass.forward, len(x.array), w.array.shape, window, y.dtype)(x, w, y, window)
+
+
+def _weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
+    _inner_pass(Pass.backward_weight, len(x.array), w.array.shape, window, w.dtype)(y, x, w, window)
+
+
+def _zero_padded_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
+    _inner_pass(Pass.backward_input, len(y.array), w.array.shape, window, x.dtype)(y, w, x, window)
 
 
 def _correlations(name: str, module: ModuleType) -> ConvMethod:
@@ -43,19 +63,30 @@ def _input_gradient(name: str, fill: Fill, *conditions: Callable[[Conv], bool]) 
 
 _by_phases = partial(phases.input_gradient, _correlate)
 _by_merged_phases = partial(merged_phases.input_gradient, _correlate)
+_EXCHANGED = {
+    Pass.forward: partial(roles.correlate_as_gradient, _weight_gradient),
+    Pass.backward_weight: partial(roles.gradient_as_correlation, _correlate),
+}
+_IN_PARTS = {
+    Pass.forward: partial(parts.correlate, _correlate),
+    Pass.backward_weight: partial(parts.weight_gradient, _weight_gradient),
+}
 
 # The first that has the pass, can run and pays is chosen.
 CONV_METHODS = (
+    ConvMethod(
+        "input as kernel", {Pass.forward: partial(roles.commute, _correlate)}, roles.can_commute, roles.commuting_pays
+    ),
+    ConvMethod("positions as taps", _EXCHANGED, roles.can_exchange, roles.exchanging_pays),
     _correlations("Toeplitz", toeplitz),
     _correlations("flat im2col", flat_im2col),
     _correlations("bands", bands),
+    ConvMethod("kernel in parts", _IN_PARTS, parts.can_run, parts.pays),
     ConvMethod("im2col", {Pass.forward: im2col.correlate, Pass.backward_weight: im2col.weight_gradient}),
     _input_gradient("flat col2im", flat_col2im.input_gradient, flat_col2im.can_run, flat_col2im.pays),
     _input_gradient("merged phases", _by_merged_phases, merged_phases.can_run, merged_phases.pays),
     _input_gradient("phases", _by_phases, phases.can_run, phases.pays),
-    _input_gradient(
-        "phases, padding folded", partial(col2im.input_gradient, unpadded=_by_phases), _always, phases.pays
-    ),
+    _input_gradient("padding folded", partial(folding.input_gradient, _zero_padded_gradient), folding.can_run),
     _input_gradient("col2im", col2im.input_gradient),
 )
 
@@ -65,9 +96,9 @@ def _conv_method(problem: Conv) -> ConvMethod:
 
 
 @lru_cache(maxsize=256)
-def _forward_pass(batch: int, weight: Shape, window: Window, dtype: DType) -> Fill:
+def _inner_pass(direction: Pass, batch: int, weight: Shape, window: Window, dtype: DType) -> Fill:
     groups, filters, channels = weight[:3]
-    return _conv_method(Conv(Pass.forward, batch, groups, channels, filters, window, dtype)).passes[Pass.forward]
+    return _conv_method(Conv(direction, batch, groups, channels, filters, window, dtype)).passes[direction]
 
 
 def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
 
 from gpuconv.cpu import scratch
-from gpuconv.cpu.blocks import SHORT_SUM, cover, widened
+from gpuconv.cpu.blocks import SHORT_SUM, cover, widened, within
 from gpuconv.cpu.tiles.axes import AnyAxis, Index, TileAxis, reaching, tile_axis
 from gpuconv.cpu.tiles.padded import in_space, is_empty, outer, windows_along
-from gpuconv.geometry.boxes import Box, pieces
+from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Padding, Shape, ceil_div
 
@@ -20,7 +20,10 @@ def _overlap(axis: AnyAxis) -> int:
     """About how many taps can fall on one cell."""
     if not isinstance(axis, Axis):
         return axis.positions if axis.of else ceil_div(axis.positions, axis.size) + 1
-    copies = 1 if axis.mode is Padding.zeros else 1 + max(axis.before, axis.after)
+    period = 1 if axis.mode is Padding.replicate else max(axis.size - 1, 1)  # cells between copies in the padding
+    copies = (
+        1 if axis.mode is Padding.zeros else 1 + sum(ceil_div(max(n, 0), period) for n in (axis.before, axis.after))
+    )
     return min(axis.positions, axis.taps, ceil_div(axis.span, axis.stride)) * copies
 
 
@@ -43,12 +46,7 @@ def summing_into(target: np.ndarray, dtype: DType, dense: bool = False) -> Itera
 
 def reaching_boxes(axes: Sequence[AnyAxis], cells: Box, block: Shape) -> Iterator[Box]:
     """Boxes of positions that hold every window with a tap in `cells`."""
-    return product(
-        *(
-            [run[part.start : part.stop] for run in reaching(axis, within) for part in pieces(len(run), longest)]
-            for axis, within, longest in zip(axes, cells, block)
-        )
-    )
+    return chain.from_iterable(within(box, block) for box in product(*map(reaching, axes, cells)))
 
 
 def _fold_axis(terms: np.ndarray, axis: int, along: TileAxis, dtype: DType) -> np.ndarray:
@@ -83,16 +81,31 @@ def fold(terms: np.ndarray, tile_axes: Sequence[TileAxis], dtype: DType) -> np.n
     return terms
 
 
+def _merged(part: np.ndarray, axis: int, targets: np.ndarray, cells: np.ndarray, dtype: DType) -> tuple[Any, Any]:
+    """The sum of the `targets` along an axis for each distinct cell, added pairwise, and those cells."""
+
+    def along(index: np.ndarray) -> Any:
+        return (..., index, *[slice(None)] * (-1 - axis))
+
+    order = cells.argsort(kind="stable")
+    part, cells = part[along(targets[order])].astype(dtype, copy=False), cells[order]
+    while (is_odd := (np.arange(len(cells)) - cells.searchsorted(cells)) % 2 == 1).any():
+        odd, even = np.flatnonzero(is_odd), np.flatnonzero(~is_odd)
+        part[along(odd - 1)] += part[along(odd)]
+        part, cells = part[along(even)], cells[even]
+    return part, cells
+
+
 def _add_tile(total: np.ndarray, tile: np.ndarray, tile_axes: Sequence[TileAxis]) -> None:
+    """The arrays may be CuPy's."""
     for move in product(*[along.moves for along in tile_axes]):
         part = in_space(tile, [targets for targets, _ in move])
         distinct: list[Index] = []
         for axis, (targets, cells) in enumerate(move, -len(move)):
             if not isinstance(cells, slice) and not isinstance(targets, slice):
-                order = cells.argsort(kind="stable")
-                cells, firsts = np.unique(cells[order], return_index=True)
-                key: Any = (..., targets[order], *[slice(None)] * (-1 - axis))  # `take` would copy all of `part` first
-                part = np.add.reduceat(part[key], firsts, axis, total.dtype)
+                part, cells = _merged(part, axis, targets, cells, total.dtype)
+            elif isinstance(cells, slice) and len(range(total.shape[axis])[cells]) < part.shape[axis]:
+                part = part.sum(axis, widened(total.dtype), keepdims=True)
             distinct.append(cells)
         target, to = outer(total, distinct)
         target[to] += outer(part, [c if isinstance(c, np.ndarray) else slice(None) for c in distinct])[0]

@@ -18,14 +18,14 @@ SEEDS = 100
     params=[
         *product(["forward", "backward_weight"], ["bands", "im2col", "flat im2col"]),
         *product(["backward_input"], ["col2im", "flat col2im", "phases", "phases+bands", "phases+flat im2col"]),
-        ("backward_input", "phases, padding folded+bands"),
+        ("backward_input", "padding folded"),
     ],
     ids=" ".join,
 )
 def direction(request, steer):
     """A pass, steered to one method wherever that can run. Phases also name the method of their forward passes."""
     name, methods = request.param
-    steer(*methods.split("+"), *["phases, padding folded"] * methods.startswith("phases"))
+    steer(*methods.split("+"), *["padding folded"] * methods.startswith("phases"))
     return Pass(name)
 
 
@@ -96,7 +96,7 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.backward_input, (4, 1, 64, 256), [axis(56, 1)] * 2, "phases"),
         (Pass.forward, (1, 576, 1, 1), [axis(14, 3, before=1)] * 2, "flat im2col"),
         (Pass.backward_weight, (4, 96, 1, 1), [axis(56, 3, before=1)] * 2, "bands"),
-        (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "phases"),
+        (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "padding folded"),
         (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "col2im"),
     ],
 )

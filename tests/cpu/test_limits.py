@@ -108,6 +108,29 @@ def test_scratch_is_half_of_what_is_promised(name):
     assert result.max() == largest
 
 
+WIDE, VOLUME = (1, 1, 2500, 2500), (1, 1, 200, 200, 200)
+LONG_WINDOWS = {
+    "average": lambda: g.avg_pool(ones(*WIDE, dtype=float), 601, 1, 300, count_include_pad=False),
+    "max": lambda: g.max_pool(ones(*WIDE, dtype=float), 601, 1, return_indices=True)[0],
+    "max, in parts": lambda: g.max_pool(ones(1, 1, 4000, 4000, dtype=float), 1900, 1, return_indices=True)[0],
+    "max gradient": lambda: g.max_pool_backward(ones(1, 1, 2200, 2200), ones(*WIDE, dtype=float), 301, 1),
+    "volume, max gradient": lambda: g.max_pool_backward(ones(*VOLUME), ones(*VOLUME), 41, 1, 20),
+    "average gradient": lambda: g.avg_pool_backward(
+        ones(*WIDE, dtype=float), WIDE, 601, 1, 300, count_include_pad=False
+    ),
+    "signal": lambda: g.avg_pool1d(ones(10**7, dtype=float), 3 * 10**6, 1),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["average", *[pytest.param(n, marks=pytest.mark.sweep) for n in list(LONG_WINDOWS)[1:]]]
+)
+def test_long_windows_have_larger_blocks_but_keep_the_promise(name):
+    result, scratch = scratch_of(LONG_WINDOWS[name])
+    assert scratch < 128
+    assert result.mean() == pytest.approx(2200**2 / 2500**2 if name == "max gradient" else 1)
+
+
 FAR = 10**11
 X = np.arange(1.0, 5).reshape(1, 1, 4)
 

@@ -6,7 +6,9 @@ from math import prod
 import numpy as np
 import pytest
 
+from gpuconv.cpu import blocks
 from gpuconv.cpu.pooling import average_gradient, planning
+from gpuconv.cpu.pooling.argmax import Argmax
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.geometry.window import ceil_div, positions, sizes
 from tests.cpu.problems import (
@@ -125,6 +127,30 @@ def test_long_windows_are_swept_by_halves(taps):
     _, indices = run(maxima, {"x": x}, {"y": (shape, np.float32), "indices": (shape, np.int64)})
     winners = cells[gathered(x, cells, -np.inf).argmax(2), np.arange(cells.shape[1])]
     np.testing.assert_array_equal(indices, winners.reshape(shape))
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(301, 1, 1), (200, 7, 1), (150, 2, 3)])
+def test_long_windows_keep_huge_values_and_nans_to_themselves(taps, stride, dilation):
+    rng, window = np.random.default_rng(0), (axis(4000, taps, stride, dilation, before=taps // 2),)
+    x, cells, shape = rng.random((2, 2, 4000), np.float32), window_cells(window), (2, 2, *positions(window))
+    x[0, 0, 1000], x[0, 1, [5, 2000, 2010]] = 1e30, [np.inf, -np.nan, np.nan]
+    sums, maxima = (Pool(kind, False, 2, 2, window, divisor=1) for kind in (Reduction.avg, Reduction.max))
+    assert planning.plan_pool(sums, x).by_lines
+    (y,) = run(sums, {"x": x}, {"y": (shape, np.float32)})
+    np.testing.assert_allclose(y, gathered(wide(x), cells).sum(2), rtol=3e-7)
+    winners = cells[gathered(x, cells, -np.inf).argmax(2), np.arange(cells.shape[1])]
+    (y,) = run(maxima, {"x": x}, {"y": (shape, np.float32)})
+    assert y.tobytes() == np.take_along_axis(x, winners, 2).tobytes()
+
+
+def test_a_window_is_searched_once_however_many_boxes_it_spans(patch, monkeypatch):
+    patch(blocks, "MAX_BYTES", 4096)
+    searches, locator = [], Argmax.locator
+    monkeypatch.setattr(Argmax, "locator", lambda *args: searches.append(args) or locator(*args))
+    x, problem = np.random.default_rng(0).random((1, 1, 90, 90)), Pool(Reduction.max, True, 1, 1, (axis(90, 90),) * 2)
+    (dx,) = run(problem, {"x": x, "dy": np.ones((1, 1, 1, 1))}, {"dx": (x.shape, x.dtype)})
+    np.testing.assert_array_equal(dx, x == x.max())
+    assert len(searches) == 1
 
 
 def test_columns(block_size):

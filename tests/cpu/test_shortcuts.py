@@ -24,9 +24,11 @@ def _merged_axis(rng):
 
 
 def _toeplitz_window(rng, modes):
-    stride, (before, after) = pick(rng, [1, 1, 2, 3]), rng.integers(0, 9, 2).tolist()
+    stride, (before, after) = pick(rng, [1, 1, 2, 3, 11]), rng.integers(0, 9, 2).tolist()
     taps = stride + int(rng.integers(1, pick(rng, [4, 40])))
-    last = axis(max(int(rng.integers(1, 150)), taps - before - after), taps, stride, 1, before, after, pick(rng, modes))
+    dilation = pick(rng, [1, 1, 2, 3])
+    size = max(int(rng.integers(1, 150)), taps * dilation - before - after)
+    last = axis(size, taps, stride, dilation, before, after, pick(rng, modes))
     return [*[axis(pick(rng, [1, 3]), 1, before=pick(rng, [0, 1])) for _ in range(pick(rng, [0, 0, 1, 2]))], last]
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import add_up, at, cover, fit
 from gpuconv.cpu.conv.matrices import MAX_K, WIDE_N, batch_inside, matrices, multiply
-from gpuconv.cpu.conv.operands import Fill, Operand, Output
+from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.scatter import fold, scatter, sum_type
-from gpuconv.cpu.tiles.axes import TileAxis, tile_length
+from gpuconv.cpu.tiles.axes import TileAxis
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Axis, Window, positions, sizes, taps
+from gpuconv.geometry.window import Window, positions, sizes, taps
 
 
 def _products(y: Operand, w: Operand, rows: int, columns: int) -> Iterator[np.ndarray]:
@@ -34,15 +34,7 @@ def _col2im_tile(y: Operand, w: Operand, axes: Sequence[TileAxis], dtype: DType)
     return fold(terms.transpose(*range(2, 3 + rank), 0, 1, *range(3 + rank, terms.ndim)), axes, dtype)
 
 
-def _whole_tile(unpadded: Fill, y: Operand, w: Operand, axes: Sequence[TileAxis]) -> np.ndarray:
-    window = tuple(Axis(a.length, a.taps, a.stride, a.dilation, 0, 0, a.positions) for a in axes)
-    tile = scratch.empty((*y.array.shape[:2], w.array.shape[2], *sizes(window)), w.dtype)
-    unpadded(y, w, Output(tile, tile.dtype), window)
-    return tile
-
-
-def input_gradient(y: Operand, w: Operand, x: Output, window: Window, unpadded: Fill | None = None) -> None:
-    """`unpadded` is a method for windows with no padding. If it is given, it makes the tiles in col2im's place."""
+def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
     dtype = sum_type(window, x.dtype)
     room, most = blocks.PRODUCT_BYTES // dtype.itemsize, blocks.MAX_BYTES // dtype.itemsize
     tap_block = fit(taps(window), prod, MAX_K)
@@ -51,18 +43,17 @@ def input_gradient(y: Operand, w: Operand, x: Output, window: Window, unpadded: 
 
     def size(block: Sequence[int]) -> int:
         """Of the largest scratch array for (batch, *positions) of one group."""
-        space = map(tile_length, window, block[1:], tap_block) if unpadded else (*block[1:], *tap_block)
-        return block[0] * channels * prod(space)
+        return channels * prod(block) * prod(tap_block)
 
-    wanted = most if unpadded else min(max(room // 2, channels * prod(tap_block) * WIDE_N), most)
+    wanted = min(max(room // 2, channels * prod(tap_block) * WIDE_N), most)
     block = fit((min(len(x.array), max(most // (channels * prod(cells)), 1)), *positions(window)), size, wanted)
     groups = max(wanted // max(size(block), block[0] * channels * prod(cells)), 1)
-    w = w if unpadded else w.packed()
+    w = w.packed()
 
     def tile(lead: tuple[slice, ...], tap_box: Box, position_box: Box, axes: Sequence[TileAxis]) -> np.ndarray:
         grads = y.part(*lead[:2], slice(None), *at(*position_box))
         weights = w.part(lead[1], slice(None), lead[2], *at(*tap_box))
-        return _whole_tile(unpadded, grads, weights, axes) if unpadded else _col2im_tile(grads, weights, axes, dtype)
+        return _col2im_tile(grads, weights, axes, dtype)
 
     for box in cover(x.array.shape, (block[0], groups, channels, *cells)):
         total = scratch.zeros(tuple(map(len, box)), dtype)

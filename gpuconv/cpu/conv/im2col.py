@@ -12,7 +12,7 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, chunks, cover, fit
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, WIDE_N, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.tiles.axes import TileAxis, exchanged, real_taps, tile_axis
+from gpuconv.cpu.tiles.axes import TileAxis, exchanged, gap_allowance, real_taps, tile_axis
 from gpuconv.cpu.tiles.padded import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT32, DType
@@ -53,7 +53,8 @@ def _worthwhile(extents: Shape, real: Sequence[range], block: Shape) -> list[Box
 
 def _columns(x: Operand, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
     """The matrices (groups, rows, columns), or None if they hold only padding."""
-    axes = list(map(tile_axis, window, columns[1:], rows[1:]))
+    gaps = gap_allowance(len(window))
+    axes = [tile_axis(*each, None, gaps) for each in zip(window, columns[1:], rows[1:])]
     if is_empty(axes):
         return None
     rank = len(axes)
@@ -93,7 +94,9 @@ def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[Til
     one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], outputs)
     if not one_block or 2 * prod(map(len, real)) <= prod(weight[3:]):
         return None
-    return [tile_axis(axis, range(axis.positions), range(axis.taps)) for axis in window]
+    return [
+        tile_axis(axis, range(axis.positions), range(axis.taps), None, gap_allowance(len(window))) for axis in window
+    ]
 
 
 def _correlate_whole(x: Operand, w: Operand, y: Output, axes: Sequence[TileAxis]) -> None:

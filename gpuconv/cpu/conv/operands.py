@@ -96,6 +96,10 @@ class Output(NamedTuple):
         residual = None if self.residual is None else self.residual[index]
         return Output(self.array[index], self.dtype, bias, residual, self.activation)
 
+    def blank(self, shape: Shape, dtype: DType) -> "Output":
+        """Scratch to take a result of the same kind, with nothing fused."""
+        return Output(scratch.empty(shape, dtype), dtype)
+
     @property
     def _is_bare(self) -> bool:
         return self.bias is None and self.residual is None and self.activation is Activation.none

@@ -9,13 +9,15 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, has_channels_last
 from gpuconv.cpu.conv.matrices import MAX_SERIAL_K
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, has_zero_padding, im2col_size
+from gpuconv.cpu.conv.roles import LARGE_KERNEL
 from gpuconv.cpu.tiles.flat import phase_stride
 from gpuconv.geometry.boxes import boxes, pieces
 from gpuconv.geometry.phases import Phases, phases, phases_cover
 from gpuconv.geometry.problems import Conv
-from gpuconv.geometry.window import Axis, Padding, Window, taps
+from gpuconv.geometry.window import Axis, Padding, Window, positions, taps
 
 _FEW_TERMS = 1 << 18  # either method is quick with so few, and col2im's shorter sums are more accurate
+_LONG_PHASE = 16  # taps
 # Rough costs in nanoseconds.
 _GATHER_NS, _GATHER_ROW_NS = 0.08, 2  # lowering the output's gradient: for each element, and each row
 _SCATTER_NS, _SCATTER_ROW_NS = 0.35, 6  # likewise for col2im's additions
@@ -35,8 +37,19 @@ def pays(p: Conv) -> bool:
         return True  # one product, straight into the result
     cells = prod((axis.size if axis.mode is Padding.zeros else axis.covered) / axis.stride for axis in window)
     passes = prod(min(phase_stride(axis), axis.taps) for axis in window)
-    gathered = p.batch * p.groups * p.filters * all_taps * cells
-    cost = gathered * (_GATHER_NS + _GATHER_ROW_NS / row + _MULTIPLY_NS * p.channels)
+    large = all_taps >= LARGE_KERNEL and all(
+        a.span == a.taps for a in window
+    )  # it can trade places with y; see `roles`
+    gathered = (
+        p.batch
+        * p.groups
+        * p.filters
+        * cells
+        * (min(all_taps, passes * prod(positions(window))) if large else all_taps)
+    )
+    # Bands and Toeplitz matrices copy a cell once for all the taps of a long axis.
+    reuse = max(max(axis.taps // phase_stride(axis) for axis in window) // _LONG_PHASE, 1)
+    cost = gathered * ((_GATHER_NS + _GATHER_ROW_NS / row) / reuse + _MULTIPLY_NS * p.channels)
     cost += _FLIP_NS * p.groups * p.filters * p.channels * (all_taps - 1) + _PHASE_NS * (passes - 1)
     return cost < im2col_size(p) * (_SCATTER_NS + _SCATTER_ROW_NS / row + _MULTIPLY_NS * p.filters)
 

@@ -5,6 +5,7 @@ in turn to several matrices, all of them views of the same flattened tile.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -18,14 +19,19 @@ from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, multiply_in_parts
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import reader
 from gpuconv.cpu.scratch import strided_view
-from gpuconv.cpu.tiles.flat import FlatTile, flat_axis, unstrided_flat_axis
+from gpuconv.cpu.tiles.flat import FlatTile, flat_axis, interleave, interleaved_cuts, phase_stride
 from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, round_up
 
-_MAX_GRADIENT_TAPS = 1024  # the scratch for a weight gradient grows as their square
-_MAX_STRIDE = 8  # the matrix has this many rows for each result, nearly all zeros
+MAX_TAPS = {
+    Pass.forward: MAX_K,
+    Pass.backward_input: MAX_K,
+    Pass.backward_weight: 1024,
+}  # a gradient's scratch is square
+_MAX_STRIDE, _SHORT_STRIDE = 256, 8  # the matrix has this many rows for each result, nearly all zeros
+_MIN_OVERLAP = 3  # windows over each cell, that repay a stride which is not short
 _MIN_TAPS = 4  # with fewer, im2col copies little
 _MIN_GROUP_WORK, _MIN_WORK = 1 << 13, 1 << 18  # multiplications that repay one filter's matrix, and the whole set-up
 _WIDTH = 32  # results from each run of cells
@@ -33,29 +39,30 @@ _WIDTH = 32  # results from each run of cells
 
 def can_run(p: Conv) -> bool:
     *others, last = p.window
-    longest = _MAX_GRADIENT_TAPS if p.direction is Pass.backward_weight else MAX_K
-    overlapping = last.dilation == 1 and last.stride < last.taps <= longest and last.stride <= _MAX_STRIDE
+    overlapping = phase_stride(last) < last.taps <= MAX_TAPS[p.direction] and phase_stride(last) <= _MAX_STRIDE
     return overlapping and p.filters == p.channels == 1 and all(axis.taps == axis.stride == 1 for axis in others)
 
 
 def pays(p: Conv) -> bool:
-    taps, results = p.window[-1].taps, p.batch * prod(positions(p.window))
-    mostly_padding = taps > 2 * p.window[-1].positions
+    last = p.window[-1]
+    taps, results = last.taps, p.batch * prod(positions(p.window)) // interleave(last)
+    mostly_padding = taps * interleave(last) > 2 * last.positions
     mostly_diagonals = p.direction is Pass.backward_weight and results < taps * _WIDTH // 2  # which must be added up
     large = results * min(taps, _WIDTH) >= _MIN_GROUP_WORK and p.groups * results * taps >= _MIN_WORK
-    return taps >= _MIN_TAPS and large and not mostly_padding and not mostly_diagonals
+    mostly_zeros = phase_stride(last) > max(_SHORT_STRIDE, taps / _MIN_OVERLAP)
+    return taps >= _MIN_TAPS and large and not (mostly_padding or mostly_diagonals or mostly_zeros)
 
 
 def _matrix_shape(axis: Axis) -> tuple[int, int]:
-    """(cells, results). A short filter gets a narrower matrix, which has fewer zeros."""
-    width = _WIDTH // 2 if axis.taps <= _WIDTH // 4 else _WIDTH
-    return (width - 1) * axis.stride + axis.taps, width
+    """(cells, results). A short filter or a long stride gets a narrower matrix, which has fewer zeros."""
+    width = _WIDTH // 2 if axis.taps <= _WIDTH // 4 or phase_stride(axis) > _SHORT_STRIDE else _WIDTH
+    return (width - 1) * phase_stride(axis) + axis.taps, width
 
 
 def _diagonals(matrices: np.ndarray, axis: Axis) -> np.ndarray:
     """The view (groups, results, taps) of Toeplitz matrices (groups, cells, results)."""
     groups, cells, width = matrices.shape
-    return strided_view(matrices, (groups, width, axis.taps), (cells * width, axis.stride * width + 1, width))
+    return strided_view(matrices, (groups, width, axis.taps), (cells * width, phase_stride(axis) * width + 1, width))
 
 
 class _Runs:
@@ -63,8 +70,10 @@ class _Runs:
 
     def __init__(self, alike: Blocks, dtype: DType) -> None:
         (images, groups), (*others, last) = alike.counts, alike.window
-        (cells, width), stride = _matrix_shape(last), last.stride
-        axes = [*map(flat_axis, others), unstrided_flat_axis(last)]
+        (cells, width), stride = _matrix_shape(last), phase_stride(last)
+        # The tile has a window at every cell that the taps can meet.
+        every = replace(last, stride=last.dilation, positions=(last.positions - 1) * stride + 1)
+        axes = list(map(flat_axis, (*others, every)))
         extents = (images, *[along.pitch for along in axes[:-1]], round_up(axes[-1].pitch, stride))
         image, *space = dense_strides(extents, range(len(extents)))
         turns = ceil_div(cells, width * stride)
@@ -86,11 +95,15 @@ def _blocks(x: Operand, window: Window) -> Iterator[Blocks]:
     last, room = window[-1], blocks.CACHE_BYTES // x.dtype.itemsize
 
     def size(block: Shape) -> int:
-        return prod(block[:-1]) * (block[-1] * last.stride + last.taps)
+        return prod(block[:-1]) * (block[-1] * phase_stride(last) + last.taps)
 
-    images, *space = block = fit((len(x.array), *positions(window)), size, room)
+    images, *space = block = fit(
+        (len(x.array), *positions(window[:-1]), ceil_div(last.positions, interleave(last))), size, room
+    )
     groups = max(room // (size(block) + prod(_matrix_shape(last))), 1)
-    return alike_blocks(x.array.shape, (images, groups), window, cuts(positions(window), space))
+    length = len(pieces(ceil_div(last.positions, interleave(last)), space[-1])[0])
+    parts = (*cuts(positions(window[:-1]), space), interleaved_cuts(last, length))
+    return alike_blocks(x.array.shape, (images, groups), window, parts)
 
 
 def _correlate_blocks(x: Operand, w: Operand, y: Output, alike: Blocks) -> None:
@@ -106,7 +119,7 @@ def _correlate_blocks(x: Operand, w: Operand, y: Output, alike: Blocks) -> None:
         sums = scratch.empty(runs.results.shape, y.dtype)
         columns = np.ndarray(runs.y.shape, y.dtype, sums, 0, runs.y.strides)
         for i in range(columns.shape[-1]):
-            band = slice(i * axis.stride, i * axis.stride + axis.taps)
+            band = slice(start := i * phase_stride(axis), start + axis.taps)
             np.matmul(runs.x[..., band], stacked[..., band, i : i + 1], out=columns[..., i : i + 1])
         return sums
 

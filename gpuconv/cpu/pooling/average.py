@@ -98,8 +98,8 @@ def _average_by_lines(problem: Pooling, window: Window, x: np.ndarray, y: np.nda
 
 def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     dtype = accumulator(native(y.dtype))
-    plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned and x.nbytes <= blocks.MAX_BYTES
-    if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM:
+    plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned
+    if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM and x.nbytes <= x.shape[-1] * blocks.MAX_BYTES:
         np.divide(_plane_sums(x), divisors_at(problem, problem.window, (), dtype), out=y, casting="unsafe")
         return
     plan = plan_pool(problem, x)

@@ -15,7 +15,7 @@ from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, lines_pay, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells
 from gpuconv.cpu.pooling.sweep import Sweep, plan_sweep
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
-from gpuconv.cpu.tiles.axes import Index, TileAxis, reaching
+from gpuconv.cpu.tiles.axes import Index, TileAxis, reaching, simplified
 from gpuconv.cpu.tiles.flat import flat_axis_of
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
@@ -24,6 +24,7 @@ from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Axis, Shape, ceil_div
 
 _MAX_STRIDE, _MAX_CHANNELS_LAST_STRIDE = 8, 2  # for a sweep, which also adds up the zeros between the shares
+_MAX_LINE_STRIDE = 2  # beyond it lines are quicker, as they spread the shares along one axis at a time
 
 
 def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray) -> None:
@@ -72,7 +73,9 @@ def _spaced_line(axis: Axis, along: TileAxis, cells: range) -> tuple[range, Tile
     moves: list[tuple[Index, Index]] = []
     for targets, sources in along.moves:
         shares, between = np.divmod(np.arange(cells.start, cells.stop)[sources], axis.stride)
-        moves.append((np.arange(along.length)[targets][between == 0], shares[between == 0] - positions.start))
+        moves.append(
+            simplified((np.arange(along.length)[targets][between == 0], shares[between == 0] - positions.start))
+        )
     return positions, along._replace(moves=moves, padded=True)
 
 
@@ -139,9 +142,11 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
         overlapping = all(axis.stride < axis.taps for axis in problem.window)
         longest = _MAX_STRIDE if not has_channels_last(dx) else _MAX_CHANNELS_LAST_STRIDE if overlapping else 0
         plan = plan_pool(_by_cell(problem), dx, prefer_sweep=True)
+        if by_lines := lines_pay(problem.window, problem.batch * problem.channels):
+            longest = min(longest, _MAX_LINE_STRIDE)
         if plan.swept and all(axis.stride <= longest for axis in problem.window):
             return _sweep_shares(problem, plan, dy, dx)
-        if lines_pay(problem.window, problem.batch * problem.channels):
+        if by_lines:
             return _share_by_lines(problem, dy, dx)
     else:
         # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.

@@ -10,10 +10,10 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, around, cover, fit, has_channels_last
 from gpuconv.cpu.pooling.lines import trimmed
-from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, tile_axis, tile_length
+from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, gap_allowance, tile_axis, tile_length
 from gpuconv.cpu.tiles.padded import is_empty
 from gpuconv.geometry.boxes import Box
-from gpuconv.geometry.problems import AdaptivePool, Pool
+from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, sizes
 
 Pooling = Pool | AdaptivePool
@@ -24,7 +24,8 @@ _MAX_SWEPT_WINDOWS = 4  # for each true one
 _MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
 _FEW_TAPS = 4  # with more, a sweep saves work by halving the window
 _MAX_REPEATS = 1.6  # the times that a sweep's blocks read each cell, beyond which whole lines are quicker
-_MAX_OVERLAP = 3  # likewise the windows over each cell, for padded tiles
+_MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 64  # likewise along one axis; a sweep has an array for each halving
+_MAX_OVERLAP, _MAX_SEARCHED_OVERLAP = 2.5, 5  # likewise the windows over each cell, for padded tiles
 _MIN_LINE_TERMS = 1 << 17  # taps of all windows, that repay setting up a pass for each axis
 _LONG_ROW = 32  # cells, from which windows that do not overlap are quick to reduce where they lie
 
@@ -40,8 +41,9 @@ class PoolPlan(NamedTuple):
 
     def tile_axes(self, positions: Box) -> Iterator[tuple[Box, list[TileAxis]]]:
         """Each box of taps that has a real cell in these windows, in C order."""
+        gaps = gap_allowance(len(positions))
         for taps in cover([axis.taps for axis in self.axes], self.taps):
-            tile_axes = list(map(tile_axis, self.axes, positions, taps))
+            tile_axes = [tile_axis(*each, None, gaps) for each in zip(self.axes, positions, taps)]
             if not is_empty(tile_axes):
                 yield taps, tile_axes
 
@@ -105,12 +107,17 @@ def _block(extents: Shape, size: Callable[[Shape], int], room: int, channels_las
     return (batch, channels, *space)
 
 
-def lines_pay(window: Window, planes: int) -> bool:
+@lru_cache(maxsize=256)
+def lines_pay(window: Window, planes: int, locating: bool = False) -> bool:
     """Against padded tiles, which go tap by tap. Along a line each cell is visited, whether a window has it or not."""
     terms = [axis.positions * min(axis.taps, 2 * ceil_div(axis.size, axis.dilation) + 1) for axis in window]
-    overlap = prod(count / trimmed(axis).covered for count, axis in zip(terms, window))
+    overlaps = [count / trimmed(axis).covered for count, axis in zip(terms, window)]
+    if locating:  # tiles search each window whole, but reduce one axis at a time
+        crowded = prod(overlaps) > _MAX_SEARCHED_OVERLAP
+    else:
+        crowded = max(overlaps) > _MAX_OVERLAP and prod(overlaps) > _MAX_OVERLAP
     long = any(axis.taps > _FEW_TAPS for axis in window)
-    return long and overlap > _MAX_OVERLAP and planes * prod(terms) >= _MIN_LINE_TERMS
+    return long and crowded and planes * prod(terms) >= _MIN_LINE_TERMS
 
 
 def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool, by_lines: bool) -> Shape | None:
@@ -135,10 +142,14 @@ def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bo
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
     swept = _sweepable(axes, cache) if whole else None
     pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
-    by_lines = problem.window if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2])) else None
+    by_lines, locating = None, prefer_sweep and problem.reduction is Reduction.max
+    if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2]), locating):
+        by_lines = problem.window
+        pays = pays and max(taps) <= (_MAX_SEARCHED_TAPS if locating else _MAX_SWEPT_TAPS)
     if swept and pays and (block := _swept_block(swept, extents, cache, channels_last, bool(by_lines))):
         return PoolPlan(axes, taps, block, channels_last, False, swept)
-    block = _block(extents, lambda b: prod(b[:2]) * prod(map(tile_length, axes, b[2:], taps)), cache, channels_last)
+    length = partial(tile_length, gaps=gap_allowance(len(axes)))
+    block = _block(extents, lambda b: prod(b[:2]) * prod(map(length, axes, b[2:], taps)), cache, channels_last)
     return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole, None, by_lines)
 
 

@@ -1,6 +1,7 @@
 """Along one axis: which input cells a block of windows reads, and where they go in its tile."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
@@ -9,6 +10,10 @@ import numpy as np
 from gpuconv.geometry.window import Axis, Padding, ceil_div
 
 Index = slice | np.ndarray
+
+_SHORT_BORDER = 256  # cells, up to which a border's moves are worth remembering
+_GAPPED_SIZE = 6  # of a whole tile with gaps, for each cell that its windows read
+_GAPS = 1.5  # a tile's length, in input cells, up to which it may keep the gaps between windows
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +38,7 @@ class TileAxis(NamedTuple):
     stride: int
     dilation: int
     length: int
-    moves: list[tuple[Index, Index]]  # (tile cells, input cells); the tile's other cells are padding
+    moves: list[tuple[Index, Index]]  # (tile cells, input cells); one cell may fill a slice. The rest is padding.
     padded: bool  # whether there are any such cells
 
 
@@ -75,6 +80,15 @@ def exchanged(axis: Axis) -> Axis:
     return Axis(axis.size, axis.positions, axis.dilation, axis.stride, axis.before, axis.after, axis.taps, axis.mode)
 
 
+def commuted(axis: Axis) -> Axis:
+    """The same sums with the input as the kernel and the kernel as the input, both reversed.
+
+    It needs zero padding and no dilation.
+    """
+    shift = axis.size - axis.taps
+    return Axis(axis.taps, axis.size, axis.stride, 1, axis.before + shift, axis.after + shift, axis.positions)
+
+
 def reaching(axis: AnyAxis, cells: range) -> list[range]:
     """Disjoint runs of positions that include every window with a tap in `cells`."""
     if isinstance(axis, Ragged):
@@ -94,11 +108,16 @@ def reaching(axis: AnyAxis, cells: range) -> list[range]:
     return [range(head if low else 0), range(low, high), range(max(tail, high), axis.positions)]
 
 
-def tile_length(axis: AnyAxis, positions: int, taps: int) -> int:
+def gap_allowance(rank: int) -> float:
+    """How much longer each axis of a tile may be for keeping the gaps between its windows, which makes it a slice."""
+    return _GAPPED_SIZE ** (1 / rank)
+
+
+def tile_length(axis: AnyAxis, positions: int, taps: int, gaps: float = 1) -> int:
     """An upper bound on the length of a tile axis with consecutive positions."""
     if isinstance(axis, Ragged):
         return positions * taps
-    return min((positions - 1) * axis.stride + (taps - 1) * axis.dilation + 1, positions * taps)
+    return min((positions - 1) * axis.stride + (taps - 1) * axis.dilation + 1, int(gaps * positions * taps))
 
 
 def without_padding(along: TileAxis) -> tuple[TileAxis, int]:
@@ -129,6 +148,28 @@ def _listed(targets: np.ndarray, cells: np.ndarray, within: range) -> list[tuple
     return [(targets[real], cells[real] - within.start)] if real.any() else []
 
 
+def simplified(move: tuple[Index, Index]) -> tuple[Index, Index]:
+    """As slices, which are far quicker, if both sides are evenly spaced. One cell that is repeated stays one cell."""
+    slices = []
+    for cells in move:
+        if isinstance(cells, slice) or not len(cells):
+            return move
+        first, last = int(cells[0]), int(cells[-1])
+        step = int(cells[1]) - first if len(cells) > 1 else 0
+        if (np.diff(cells) != step).any():
+            return move
+        stop = last + (1 if step >= 0 else -1)
+        slices.append(slice(first, stop if stop >= 0 else None, step or 1))
+    return slices[0], slices[1]
+
+
+def _border(axis: Axis, targets: range, first: int, step: int, within: range) -> list[tuple[Index, Index]]:
+    return list(map(simplified, _listed(_numbers(targets), _wrapped(axis, first + _numbers(targets) * step), within)))
+
+
+_short_border = lru_cache(maxsize=256)(_border)
+
+
 def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> TileAxis:
     """Gives every tap of every window a cell of its own, and so skips the gaps between them."""
     steps = _numbers(taps)[:, None]
@@ -142,8 +183,10 @@ def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> 
     return TileAxis(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
 
 
-def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None = None) -> TileAxis:
+def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None = None, gaps: float = 1) -> TileAxis:
     """Input cells count from the start of `within`, and those outside it are left out like padding."""
+    # Whoever names the cells has a pass over them anyway, beside which the gaps between windows cost little.
+    cheap_gaps = _GAPS * len(within) if within else 0
     within = within or range(axis.size)
     if isinstance(axis, Ragged):
         return _tap_by_tap(axis, positions, taps, within)
@@ -152,7 +195,7 @@ def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None
     dilation = axis.dilation * taps.step if width > 1 else 0
     step = gcd(stride, dilation) or 1
     length = ((count - 1) * stride + (width - 1) * dilation) // step + 1
-    if length > count * width:
+    if length > max(gaps * count * width, cheap_gaps):
         return _tap_by_tap(axis, positions, taps, within)
 
     first = positions.start * axis.stride + taps.start * axis.dilation - axis.before
@@ -164,7 +207,7 @@ def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None
     padded = high - low < length
     if padded and axis.mode is not Padding.zeros:
         inside = range(max(ceil_div(-first, step), 0), max(ceil_div(axis.size - first, step), 0))
-        border = np.concatenate([np.arange(min(inside.start, length)), np.arange(inside.stop, length)])
-        moves += _listed(border, _wrapped(axis, first + border * step), within)
+        for border in filter(None, (range(min(inside.start, length)), range(inside.stop, length))):
+            moves += (_short_border if len(border) <= _SHORT_BORDER else _border)(axis, border, first, step, within)
         padded = len(within) < axis.size
     return TileAxis(count, width, stride // step or 1, dilation // step or 1, length, moves, padded)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuconv.cpu import scratch
-from gpuconv.cpu.blocks import Slices
+from gpuconv.cpu.blocks import Slices, chunks
 from gpuconv.cpu.copying import Action, by_rows, in_turn
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
@@ -48,6 +48,18 @@ def flat_axis_of(*phases: TileAxis) -> FlatAxis:
 def phase_stride(axis: Axis) -> int:
     """Taps this far apart belong to the same phase. It is the stride, unless that shares a factor with the dilation."""
     return axis.stride // gcd(axis.stride, axis.dilation)
+
+
+def interleave(axis: Axis) -> int:
+    """Positions this far apart go in the same block. Among the cells that they read, the taps are adjacent."""
+    return axis.dilation // gcd(axis.stride, axis.dilation)
+
+
+def interleaved_cuts(axis: Axis, length: int) -> tuple[range, ...]:
+    lattices = [
+        range(start, axis.positions, interleave(axis)) for start in range(min(interleave(axis), axis.positions))
+    ]
+    return tuple(part for lattice in lattices for part in chunks(lattice, length))
 
 
 @lru_cache(maxsize=1024)

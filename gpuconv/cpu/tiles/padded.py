@@ -39,15 +39,21 @@ def _gather(tile: np.ndarray, targets: Sequence[Index], x: np.ndarray, cells: Se
     target[to] = source[of]
 
 
+def _assign(target: np.ndarray, source: np.ndarray, planes: Slices) -> None:
+    target[...] = source[planes]
+
+
 def loader(tile: np.ndarray, axes: Sequence[TileAxis], x: np.ndarray) -> Action:
     """Stores the cells of some planes of `x` in the tile, and leaves its padding as it is."""
     moves: list[Action] = []
     for move in product(*[along.moves for along in axes]):
         targets, cells = zip(*move)
-        if all(isinstance(cell, slice) for cell in cells):
-            moves.append(reader(tile[..., *targets], x[..., *cells]))
-        else:
+        if np.ndarray in map(type, cells):
             moves.append(partial(_gather, tile, targets, x, cells))
+            continue
+        target, source = tile[..., *targets], x[..., *cells]
+        is_border = bool(moves) or target.shape[-len(axes) :] != source.shape[-len(axes) :]
+        moves.append(partial(_assign, target, source) if is_border else reader(target, source))
     return in_turn(moves)
 
 
@@ -55,11 +61,11 @@ def load(
     x: np.ndarray, axes: Sequence[TileAxis], dtype: DType, padding: Any = 0, order: Literal["C", "K"] = "K"
 ) -> np.ndarray:
     """The tile of `x`, which is a view where that will do."""
+    shape = (*x.shape[: -len(axes)], *[along.length for along in axes])
     if not any(along.padded for along in axes) and x.dtype == dtype and x.flags.aligned:
         cells = [cell for along in axes for _, cell in along.moves]
-        if all(isinstance(cell, slice) for cell in cells):
-            return x[..., *cells]
-    shape = (*x.shape[: -len(axes)], *[along.length for along in axes])
+        if len(cells) == len(axes) and np.ndarray not in map(type, cells) and (view := x[..., *cells]).shape == shape:
+            return view
     tile = scratch.empty(shape, dtype) if order == "C" else scratch.empty_like(x, dtype, shape)
     if any(along.padded for along in axes):
         tile.fill(padding)

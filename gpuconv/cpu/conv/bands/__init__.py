@@ -8,8 +8,8 @@ A window along the first axis is then a run of consecutive rows, which BLAS read
 few to fill its registers, a band of several positions goes at once, against a banded matrix of weights.
 """
 
-from gpuconv.cpu.conv.bands.blocking import can_run, pays
+from gpuconv.cpu.conv.bands.blocking import MAX_WEIGHTS, can_run, pays
 from gpuconv.cpu.conv.bands.forward import correlate
 from gpuconv.cpu.conv.bands.gradient import weight_gradient
 
-__all__ = ["can_run", "correlate", "pays", "weight_gradient"]
+__all__ = ["MAX_WEIGHTS", "can_run", "correlate", "pays", "weight_gradient"]

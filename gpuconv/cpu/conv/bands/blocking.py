@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.blocks import Blocks, Cuts, alike_blocks, chunks, cuts, fit
+from gpuconv.cpu.blocks import Blocks, Cuts, alike_blocks, cuts, fit
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, SMALL_PRODUCT, WIDE_N
 from gpuconv.cpu.conv.operands import im2col_size, weight_shape
 from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.cpu.tiles.axes import tile_axis
-from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of, phase_stride
+from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of, interleave, interleaved_cuts, phase_stride
 from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
-_MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
+MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _MIN_COLUMNS = 7  # fewer leave most of a vector empty
 _TRANSPOSE_COST = 8  # of an element, in plain copies. With one axis the columns are the batch, so x and y need it.
 
@@ -51,11 +51,6 @@ class Blocking(NamedTuple):
         return alike_blocks(shape, self.planes, window, self.cuts)
 
 
-def _interleave(axis: Axis) -> int:
-    """Positions this far apart go in the same block. Among the cells that they read, the taps are adjacent."""
-    return axis.dilation // gcd(axis.stride, axis.dilation)
-
-
 def later_flat_axes(window: Window) -> list[FlatAxis]:
     """An axis is split into phases only where lowering would otherwise read it with gaps more than once."""
     return [
@@ -66,8 +61,8 @@ def later_flat_axes(window: Window) -> list[FlatAxis]:
 
 def can_run(p: Conv) -> bool:
     weight, axis = weight_shape(p), p.window[0]
-    overlapping = phase_stride(axis) < axis.taps and axis.positions >= 2 * _interleave(axis)
-    return p.batch > 0 and overlapping and prod(weight[1:]) <= _MAX_WEIGHTS and prod(weight[2:]) <= MAX_K
+    overlapping = phase_stride(axis) < axis.taps and axis.positions >= 2 * interleave(axis)
+    return p.batch > 0 and overlapping and prod(weight[1:]) <= MAX_WEIGHTS and prod(weight[2:]) <= MAX_K
 
 
 def pays(p: Conv) -> bool:
@@ -97,7 +92,7 @@ def _width(window: Window, columns: Shape, lanes: int, fmas: float) -> tuple[int
 def blocking(weight: Shape, window: Window, batch: int, dtype: DType, gradient: bool, channels_last: bool) -> Blocking:
     room, lanes = blocks.PRODUCT_BYTES // dtype.itemsize, CACHE_LINE // dtype.itemsize
     (all_groups, filters, channels), axis, later = weight[:3], window[0], prod(positions(window[1:]))
-    stride, depth, count = phase_stride(axis), channels * prod(weight[4:]), ceil_div(axis.positions, _interleave(axis))
+    stride, depth, count = phase_stride(axis), channels * prod(weight[4:]), ceil_div(axis.positions, interleave(axis))
 
     def k(rows: int) -> int:
         """The matrix rows that so many positions of the first axis read."""
@@ -136,12 +131,10 @@ def blocking(weight: Shape, window: Window, batch: int, dtype: DType, gradient: 
     if channels_last:  # transposing is quicker on long runs of channels
         groups = min(round_up(groups, max(2 * lanes // channels, 1)), 2 * groups, all_groups)
 
-    lattices = [range(start, axis.positions, _interleave(axis)) for start in range(_interleave(axis))]
-    first_cuts = tuple(part for lattice in lattices for part in chunks(lattice, rows))
     return Blocking(
         banded_groups=max(room // 2 // banded_size // groups, 1) * groups,
         planes=(columns[0], groups),
-        cuts=(first_cuts, *cuts(positions(window[1:]), columns[1:])),
+        cuts=(interleaved_cuts(axis, rows), *cuts(positions(window[1:]), columns[1:])),
         band_height=height,
         parts=parts,
         stride=stride,
