@@ -17,7 +17,8 @@ def _checks(backend: str) -> Iterator[tuple[str, bool]]:
     rng = np.random.default_rng(0)
     x, w = rng.integers(-2, 3, (2, 16, 10, 12)), rng.integers(-2, 3, (24, 16, 3, 3))
     expected = np.einsum("nchwij,kcij->nkhw", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)), w)
-    algorithms = [name for name in Algorithm if (name is Algorithm.auto) == (backend == "cpu")]
+    kernels = [Algorithm.direct, Algorithm.im2col, Algorithm.implicit_gemm]  # "fft" is CuPy's, and is not exact
+    algorithms = [Algorithm.auto] if backend == "cpu" else kernels
     for dtype in ("float16", "float32", "float64"):
         conv = partial(gpuconv.conv2d, x.astype(dtype), w.astype(dtype), backend=backend)
         for algorithm in algorithms:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from gpuconv import cpu
+from gpuconv import cpu, fft
 from gpuconv.arguments.call import Request
 from gpuconv.dispatch.loading import choose_plan
 from gpuconv.dispatch.run import dask_graph, prepare_cached, signatures_of
@@ -49,11 +49,15 @@ def _explain(request: Request) -> str:
     with in_order((*request.operation.arrays, "out"), (*request.arrays, request.out)):
         adopted = adopt_all(request)
         prepared = prepare_cached(adopted, signatures_of(adopted))
-        if prepared.device is None:
+        problem, device = prepared.call.problem, prepared.device
+        if device is None:
             why = f"\nfalling back from the GPU: {prepared.fallback}" if prepared.fallback else ""
-            return f"{name}: backend cpu (NumPy), algorithm {cpu.method(prepared.call.problem)}{why}"
+            method = "fft, in tiles on numpy.fft" if fft.takes(problem) else cpu.method(problem)
+            return f"{name}: backend cpu (NumPy), algorithm {method}{why}"
+        if fft.takes(problem):
+            return f"{name}: backend gpu ({device.name}, sm_{device.arch}), algorithm fft, in tiles on cupy.fft"
         with nullcontext() if prepared.gpu is None else gpu_status.runtime().using(prepared.gpu):
-            return _describe_plan(name, prepared.device, choose_plan(prepared, checking=settings.get().tuning))
+            return _describe_plan(name, device, choose_plan(prepared, checking=settings.get().tuning))
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:

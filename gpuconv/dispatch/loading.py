@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from gpuconv import cpu
+from gpuconv import cpu, fft
 from gpuconv.arguments.call import Call, Operand
 from gpuconv.arguments.checks import check_indices
 from gpuconv.cpu.blocks import Method
@@ -13,7 +13,7 @@ from gpuconv.dispatch.isolation import quiet
 from gpuconv.dispatch.prepare import Prepared
 from gpuconv.dispatch.settings import settings
 from gpuconv.geometry.dtypes import Array
-from gpuconv.geometry.problems import Problem, Unpool
+from gpuconv.geometry.problems import Conv, Problem, Unpool
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime import gpu_status, tuner
 from gpuconv.gpu.runtime.probation import Probation
@@ -67,10 +67,24 @@ def _on_numpy(problem: Problem, method: Method, operands: Sequence[Operand | Non
     method.run(views)
 
 
+def _by_fft_on_gpu(problem: Conv, operands: Sequence[Operand | None], *arrays: Array) -> None:
+    from gpuconv.fft.on_gpu import GPU  # which imports CuPy
+
+    if gpu_status.runtime().capturing():
+        raise ValueError('algorithm="fft" makes cuFFT plans, so a CUDA graph cannot capture it; use algorithm="auto"')
+    fft.convolve(
+        GPU, problem, {operand.role: operand.view(array) for operand, array in zip(operands, arrays) if operand}
+    )
+
+
 def load(prepared: Prepared) -> Launcher:
     call = prepared.call
     if not all(call.results[0].shape):
         prepared.launch = lambda *arrays: None
+    elif isinstance(call.problem, Conv) and fft.takes(call.problem):
+        method = Method("fft", partial(fft.convolve, fft.HOST, call.problem))
+        on_numpy = partial(_on_numpy, call.problem, method, call.operands)
+        prepared.launch = partial(_by_fft_on_gpu, call.problem, call.operands) if prepared.device else on_numpy
     elif prepared.device is None:
         prepared.launch = partial(_on_numpy, call.problem, cpu.choose(call.problem), call.operands)
     else:

@@ -31,6 +31,7 @@ class Algorithm(StrEnum):
     direct = "direct"
     im2col = "im2col"
     implicit_gemm = "implicit_gemm"
+    fft = "fft"
 
 
 class Precision(StrEnum):

@@ -29,7 +29,7 @@ BAD_OPTIONS = {
     "padding_mode": [("wrap", ValueError), (None, TypeError), (["zeros"] * 3, ValueError)],
     "activation": [("tanh", ValueError), (np.tanh, TypeError), (lambda x: x, TypeError)],
     "precision": [("half", ValueError), (32, TypeError)],
-    "algorithm": [("fft", ValueError), (None, TypeError)],
+    "algorithm": [("winograd", ValueError), (None, TypeError)],
     "backend": [("cuda", ValueError), (0, TypeError), (["gpu"], TypeError)],
     "divisor_override": [(0, ValueError), (1.5, TypeError)],
     "input_shape": [*NOT_SHAPES, (ONES, TypeError)],

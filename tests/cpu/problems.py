@@ -5,7 +5,7 @@ from math import prod
 import ml_dtypes
 import numpy as np
 
-from gpuconv import cpu
+from gpuconv import cpu, fft
 from gpuconv.geometry.problems import Pass
 from gpuconv.geometry.window import Axis, Padding, count_positions, positions, sizes, span
 
@@ -78,7 +78,7 @@ def run(problem, inputs, results, rng=None):
     arrays = inputs | {role: np.full(shape, 77, dtype) for role, (shape, dtype) in results.items()}
     arrays = {role: disguised(rng, array) if rng else array for role, array in arrays.items()}
     with np.errstate(all="ignore"):
-        cpu.choose(problem).run(arrays)
+        fft.convolve(fft.HOST, problem, arrays) if fft.takes(problem) else cpu.choose(problem).run(arrays)
     for role, array in inputs.items():
         assert arrays[role].astype(array.dtype).tobytes() == array.tobytes(), f"{role} was modified"
     return [arrays[role].astype(dtype) for role, (_, dtype) in results.items()]

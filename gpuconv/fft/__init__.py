@@ -1,0 +1,10 @@
+"""`algorithm="fft"`, written once for NumPy and CuPy arrays.
+
+Only the forward pass is transformed. The gradients are forward passes in disguise, as they are in `cpu.conv`, whose
+index arithmetic serves either kind of array.
+"""
+
+from gpuconv.fft.library import HOST
+from gpuconv.fft.passes import convolve, takes
+
+__all__ = ["HOST", "convolve", "takes"]

@@ -1,0 +1,73 @@
+"""Random convolutions by FFT on NumPy, against explicit lists of cells."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gpuconv.fft import tiling
+from gpuconv.geometry.problems import Activation, Algorithm, Pass
+from tests.cpu.convolutions import random_conv
+from tests.cpu.problems import conv_shapes, pick, plain_conv, run, small_integers, wide
+
+SEEDS = [range(30), pytest.param(range(30, 400), marks=pytest.mark.sweep)]
+
+
+@pytest.fixture(params=["one tile", "small tiles", "crumbs"])
+def tile_size(request, monkeypatch):
+    """Small problems then cross every kind of boundary."""
+    if request.param != "one tile":
+        monkeypatch.setattr(tiling, "TILE_BYTES", 4096 if request.param == "small tiles" else 768)
+        monkeypatch.setattr(tiling, "SHORT_SUM", 4)
+        monkeypatch.setattr(tiling, "_STEP_NS", 10 if request.param == "small tiles" else 1000)
+    tiling.tiling.cache_clear()
+    yield
+    tiling.tiling.cache_clear()
+
+
+def draw(rng, direction):
+    problem = replace(random_conv(rng, direction), algorithm=Algorithm.fft)
+    return problem, conv_shapes(problem)
+
+
+def assert_close(found, expected, problem):
+    """To the result's own rounding, and the accumulator's at the scale of the largest result."""
+    own = {"float16": 2**-10, "bfloat16": 2**-7}.get(problem.dtype.name, 0)
+    scale = max(abs(expected[np.isfinite(expected)]).max(initial=0), 9)
+    slack = (2e-6 if problem.dtype.name not in ("float64", "complex128") else 4e-15) * scale
+    np.testing.assert_allclose(wide(found), expected, rtol=own, atol=slack, err_msg=str(problem))
+
+
+@pytest.mark.parametrize("seeds", SEEDS, ids=len)
+@pytest.mark.parametrize("direction", Pass)
+def test_any_window_dtype_and_layout(direction, tile_size, seeds):
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        problem, shapes = draw(rng, direction)
+        shape = shapes[problem.result]
+        types = [problem.dtype] * 3 + [np.int8]
+        inputs = {role: small_integers(rng, shapes[role], pick(rng, types)) for role in problem.operands}
+        expected = plain_conv(problem, inputs)
+        if direction is not Pass.backward_weight and seed % 2:
+            inputs |= {"bias": rng.integers(-3, 4, shape[1]), "residual": small_integers(rng, shape, problem.dtype)}
+            expected = expected + inputs["bias"].reshape(-1, *[1] * len(problem.window)) + wide(inputs["residual"])
+        (found,) = run(problem, inputs, {problem.result: (shape, problem.dtype)}, rng)
+        assert_close(found, expected.clip(0) if problem.activation is Activation.relu else expected, problem)
+
+
+@pytest.mark.parametrize("seeds", SEEDS, ids=len)
+@pytest.mark.parametrize("direction", Pass)
+def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size, seeds):
+    for seed in seeds[::2]:
+        rng = np.random.default_rng(seed)
+        problem, shapes = draw(rng, direction)
+        problem = replace(problem, dtype=np.dtype(pick(rng, ["f4", "f8", "c8"])), activation=Activation.none)
+        inputs = {role: small_integers(rng, shapes[role], problem.dtype) for role in problem.operands}
+        data = inputs["y" if direction is Pass.backward_input else "x"]
+        data.flat[rng.integers(data.size, size=3)] = rng.choice([np.nan, np.inf, np.inf, -np.inf], 3)
+        (found,) = run(problem, inputs, {problem.result: (shapes[problem.result], problem.dtype)})
+        with np.errstate(invalid="ignore"):
+            expected = plain_conv(problem, inputs)
+        if problem.dtype.kind == "c":
+            found, expected = (np.where(np.isfinite(array), array, np.nan) for array in (found, expected))
+        assert_close(found, expected, problem)
