@@ -10,10 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-import gpuconv
 from bench.overhead import compile_seconds
 from gpuconv.dispatch.prepare import Prepared
-from gpuconv.geometry.dtypes import FLOAT32, INT64
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime import gpu_status
@@ -21,20 +19,10 @@ from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.runtime.protocol import Runtime
 from gpuconv.gpu.tensor import Tensors
 from workloads.cases import FAMILIES, GPU_CASES, Case
-from workloads.planning import H100, MetaArray, plan_call, plan_case
+from workloads.other_calls import OTHER_CALLS
+from workloads.planning import H100, plan_call, plan_case
 
 _CELLS = 200_000
-_X, _Y, _W = (MetaArray.empty(shape, FLOAT32) for shape in ((2, 3, 7, 9), (2, 3, 3, 4), (3, 3, 3, 3)))
-_OUTSIDE_THE_BENCHMARK = (
-    partial(gpuconv.im2col, _X, 3, 2),
-    partial(gpuconv.col2im, MetaArray.empty((2, 27, 12), FLOAT32), _X.shape, 3, 2),
-    partial(gpuconv.conv, _X, _W, padding=2, padding_mode="reflect"),
-    partial(gpuconv.conv_backward_input, _X, _W, _X.shape, 1, 1, padding_mode="circular"),
-    partial(gpuconv.max_pool, _X, 3, 2, return_indices=True),
-    partial(gpuconv.max_unpool, _Y, MetaArray.empty(_Y.shape, INT64), 3, 2),
-    partial(gpuconv.adaptive_avg_pool, _X, 4),
-    partial(gpuconv.adaptive_max_pool_backward, _Y, _X),
-)
 
 
 class Tiny(NamedTuple):
@@ -54,7 +42,7 @@ def _problems(families: Sequence[str], device: Device) -> Iterator[tuple[str, st
         if case.layer.op != "conv_transpose":
             yield f"{case.variant} {case.layout}", case.key, plan_case(case.shrunk(_CELLS), device)
     if set(families) == set(FAMILIES):
-        for number, call in enumerate(_OUTSIDE_THE_BENCHMARK):
+        for number, call in enumerate(OTHER_CALLS):
             yield f"other {number}", f"other {number}", plan_call(call, device=device)
 
 

@@ -52,13 +52,14 @@ class Launch:
     threads: int
     buffers: tuple[str | None, ...]
     params: Mapping[str, Any]
-    work: cost.Work | float  # or seconds, from a family that does not count its work yet
+    work: cost.Work | None = None  # None only outside planning, where nothing asks for the time
     shared_bytes: int = 0
-    maps: tuple[TensorMap, ...] = ()  # each of one of the `buffers`
+    maps: tuple[TensorMap, ...] = ()  # TMA descriptors; each describes one of the `buffers`
 
     @property
     def seconds(self) -> float:
-        return cost.seconds(self.work) if isinstance(self.work, cost.Work) else self.work
+        assert self.work
+        return cost.seconds(self.work)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,7 @@ class Plan:
     label: str  # names the schedule and its choices; unique among one problem's candidates
     launches: tuple[Launch, ...]
     scratch: Mapping[str, int] = field(default_factory=dict)  # bytes, by buffer name
-    algorithm: Algorithm = Algorithm.direct
+    algorithm: Algorithm = Algorithm.direct  # the `algorithm=` that may choose this plan, besides "auto"
     spare: bool = False  # a variant that is worth a compile of its own only where it clearly wins
 
     @property

@@ -16,9 +16,9 @@ _HOST_SECONDS = 7e-6  # a guess at the host's time for one launch through CuPy, 
 
 
 def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Plan]:
-    """The first comes from the kernel that runs every problem of its kind."""
+    """The first comes from the kernel that runs every problem of its kind, which `reference` relies on."""
     match problem:
-        case Conv(algorithm=Algorithm.fft):  # one of the few that `gpuconv.fft` leaves
+        case Conv(algorithm=Algorithm.fft):  # only those that `fft.takes` turns down come here
             return convolution.plans(replace(problem, algorithm=Algorithm.auto), tensors, device)
         case Conv():
             return convolution.plans(problem, tensors, device)

@@ -12,6 +12,7 @@ from tests.support.cards import A100, H100, RTX3090, T4
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, plans
 from workloads.cases import GPU_CASES
+from workloads.other_calls import OTHER_CALLS
 from workloads.planning import plan_case
 
 ON_EVERY_CARD = ("resnet50_3x3_256", "resnext_width4", "resnet_stem")
@@ -25,20 +26,17 @@ CASES = [
 
 
 def test_every_constant_that_a_kernel_is_given_is_listed_in_its_source():
-    x, w = meta_array((2, 4, 8, 8), "float32"), meta_array((4, 4, 3, 3), "float32")
-    pooled = meta_array((2, 4, 1, 1), "float32")
-    found = [plan for case in GPU_CASES[::7] for plan in plan_case(case).plans]
-    found += plans(gpuconv.conv_backward_input, x, w, x.shape, padding=1, padding_mode="reflect")
-    found += plans(gpuconv.adaptive_max_pool, x, 3) + plans(gpuconv.adaptive_avg_pool_backward, x, (2, 4, 11, 11))
-    found += plans(gpuconv.adaptive_avg_pool, x, 1) + plans(gpuconv.adaptive_avg_pool_backward, pooled, x.shape)
-    found += plans(gpuconv.max_unpool, x, meta_array(x.shape, "int64"), 2)
+    cases = [*GPU_CASES[::7], *(case for case in GPU_CASES if case.family == "pool")]
+    found = [plan for case in cases for plan in plan_case(case).plans]
+    found += [plan for call in OTHER_CALLS for plan in plans(call.func, *call.args, **call.keywords)]
     given = {(x.kernel.name, name) for plan in found for x in plan.launches for name, _ in x.kernel.constants}
 
     def listed(kernel):
         lines = re.findall(r"^//   (\w.*?)  +\S", "\n".join(unspecialised(kernel)), re.MULTILINE)
         return re.findall(r"\w+", " ".join(lines))
 
-    assert {kernel for kernel, _ in given} == {path.stem for path in KERNELS.glob("*/*.cu")} - {"compare"}
+    unreached = {path.stem for path in KERNELS.glob("*/*.cu")} - {kernel for kernel, _ in given}
+    assert unreached == {"compare"}, "add a call that reaches the kernel to workloads/other_calls.py"
     assert not sorted((kernel, name) for kernel, name in given if name not in listed(kernel))
 
 

@@ -40,7 +40,7 @@ class Probe:
         size = self.map.channels * self.map.lines * self.source.itemsize
         params = dict(zip(("a", "b", "next_a", "next_b"), self.descriptors))
         params |= {"at": self.at, "tap": (*self.tap, 0, 0, 0, 0, 0)[: len(self.at)], "bytes": size}
-        launch = Launch(self.kernel, 1, 256, ("source", "registers", "out"), params, 0, size + 1040, (self.map,))
+        launch = Launch(self.kernel, 1, 256, ("source", "registers", "out"), params, None, size + 1040, (self.map,))
         with kernels_from(FOLDER):
             program = Program(device, Plan("probe", (launch,)), launch.buffers)
         out = device.upload(np.full(self.expected.nbytes, 0xA5, np.uint8))

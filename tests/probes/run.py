@@ -24,7 +24,7 @@ def run_probe(runtime: Runtime, name: str) -> np.ndarray:
     given, expected, _ = PROBES[name]
     inputs = np.hstack([_lane_bytes(part) for part in given])
     inputs = np.pad(inputs, ((0, 0), (0, _INPUT_BYTES - inputs.shape[1])))
-    launch = Launch(KERNEL, 1, 32, ("inputs", "outputs"), {"probe": KERNEL[name.upper()]}, 0, 1024)
+    launch = Launch(KERNEL, 1, 32, ("inputs", "outputs"), {"probe": KERNEL[name.upper()]}, shared_bytes=1024)
     with kernels_from(FOLDER):
         program = Program(runtime, Plan(name, (launch,)), launch.buffers)
     outputs = runtime.upload(np.full((32, _OUTPUT_BYTES), 0xA5, np.uint8))

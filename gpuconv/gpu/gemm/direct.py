@@ -14,7 +14,9 @@ from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import index_type
 
 _THREADS = 128
-_STEP = 128  # values of K that are added up apart from the total, which lets one slice take _STEP such steps
+# The kernel adds up this many products, and then adds that to its total. A slice has at most as many such steps, so no
+# chain of additions is longer than this.
+_STEP = 128
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Direct:
         run = 1 if c.k.order is IndexOrder.plain_first else c.k.count  # values of K that share their coordinates
         varying = c.b if c.to.along_n else c.a
         sectors = varying.overfetch(False) * varying.dtype.itemsize
+        # Each product costs two loads and an FMA, and each run one update of the coordinates.
         loop = Phase(warps * (9 + 55 / run), _THREADS, warps * (2 + sectors / 4), round_trips=0.05 + 0.15 / run)
         phases = Phase(warps * 150, round_trips=1), loop.times(k)
         unit = Unit.fma64 if c.to.accumulator_type.char in "dD" else Unit.fma32

@@ -52,7 +52,8 @@ class Probation:
                 if self._dropped or call in self._first_met_in_capture or kernel in self._passed or not checking:
                     continue
                 if runtime.capturing():
-                    # A check has to wait for the GPU. The call keeps its other plan for good, and so its bits.
+                    # A check waits for the GPU, which a capture forbids. So this call takes its next plan, and keeps
+                    # it afterwards: a call must give the same bits every time.
                     self._first_met_in_capture.add(call)
                 elif fault := _fault(runtime, kernel):
                     self.drop(fault)

@@ -39,7 +39,7 @@ def agree(runtime: Runtime, found: Array, expected: Array) -> bool:
     blocks = min(ceil_div(count, 16 * _THREADS), _MOST_BLOCKS)
     kernel = Kernel.of("compare", index_t=INT64, THREADS=_THREADS, T=element)
     params = {"count": count, "tolerance": tolerance}
-    launch = Launch(kernel, blocks, _THREADS, ("found", "expected", "differs"), params, work=0)
+    launch = Launch(kernel, blocks, _THREADS, ("found", "expected", "differs"), params)
     differs = runtime.empty((blocks,), _BYTE)
     Program(runtime, Plan("compare", (launch,)), launch.buffers)(found, expected, differs)
     return not runtime.download(differs).any()
