@@ -11,7 +11,6 @@ from bench.race import Contender
 from bench.records import Record
 from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import Array
-from gpuconv.gpu.cost import Work
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.runtime.program import Program
 from gpuconv.gpu.runtime.protocol import Runtime
@@ -49,7 +48,7 @@ class Candidates:
     def describe(self, plan: Plan) -> Record:
         launches = [
             {"kernel": x.kernel.name, "blocks": x.blocks, "threads": x.threads, "shared_bytes": x.shared_bytes}
-            | {"estimate": x.seconds, "work": isinstance(x.work, Work) and work_record(x.work)}
+            | {"estimate": x.seconds, "work": work_record(x.work)}
             for x in plan.launches
         ]
         return {"label": plan.label, "estimate": plan.seconds, "launches": launches}

@@ -38,7 +38,7 @@ def work_record(work: Work) -> Record:
 
 def _work(record: Record, device: Device) -> Work:
     phases = tuple(Phase(*counts) for counts in record["phases"])
-    return Work(**record | {"device": device, "unit": Unit[record["unit"]], "phases": phases})
+    return Work(**record)._replace(device=device, unit=Unit[record["unit"]], phases=phases)
 
 
 def read_cases(path: Path) -> list[list[Timed]]:

@@ -21,7 +21,6 @@ def test_it_finds_the_rates_that_made_the_times(tmp_path, capsys):
                 "device": sum(seconds(launch.work, SLOWER) for launch in plan.launches),
             }
             for plan in plan_case(case, H100).plans
-            if not plan.label.startswith("patch")
         ]
         records.append(path, {"key": case.key, "card": asdict(H100), "candidates": [*candidates, {"left_out": "NaN"}]})
     fit.main([str(path)])

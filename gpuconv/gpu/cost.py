@@ -33,7 +33,7 @@ class Work(NamedTuple):
     threads: int  # of a block
     occupancy: int  # blocks that an SM runs at a time
     dram_bytes: float  # of the whole launch
-    phases: tuple[Phase, ...] = ()
+    phases: tuple[Phase, ...]
     unit: Unit = Unit.fma32
 
 
@@ -51,7 +51,7 @@ def with_refetches(array_bytes: float, l2_bytes: float) -> float:
 
 
 class Rates(NamedTuple):
-    """Clocks of one SM for one of each thing, unless said otherwise."""
+    """Clocks of one SM for one of each thing, unless said otherwise. `python -m bench.fit` fits them to timings."""
 
     launch: float = 2300
     instruction: float = 0.25
@@ -78,7 +78,7 @@ def _norm(p: float, *parts: float) -> float:
 def seconds(work: Work, rates: Rates = RATES) -> float:
     """The estimated device time, which is good only for ranking plans."""
     device, p = work.device, rates.unit_overlap
-    multiply_add = rates.math * CLOCK / device.multiply_adds(work.unit)
+    multiply_add = rates.math / device.multiply_adds(work.unit)
     lone_instruction = rates.lone_instruction * 32 / work.threads
 
     # One block takes `alone` clocks by itself, and keeps each of the SM's units busy for a part of them.

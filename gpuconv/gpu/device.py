@@ -1,17 +1,12 @@
-"""What planning knows of a GPU: its limits, and rough rates for ranking plans."""
+"""What planning knows of a GPU: its limits, and its peak rates."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-
-from gpuconv.geometry.window import ceil_div
+from typing import NamedTuple
 
 MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every device
-CLOCK = 1.7e9
-LAUNCH_SECONDS = 2.5e-6
-ROUND_TRIP = 700  # clocks, to memory and back
-CACHE_BYTES_PER_CLOCK = 32  # from the L2 cache into one SM
+CLOCK = 1.7e9  # taken to be every device's, since it hardly changes how plans rank
 
 
 class Unit(Enum):
@@ -23,20 +18,20 @@ class Unit(Enum):
     wgmma16 = auto()
 
 
-# Per SM and clock: multiply-adds in Unit's order, then bytes of DRAM. Last, MiB of L2 cache.
+class _Peaks(NamedTuple):
+    multiply_adds: tuple[int, ...]  # per SM and clock, in Unit's order
+    dram_bytes: float  # per SM and clock
+    l2_mib: int
+
+
 # From datasheets, but Hopper's wgmma is at what cuBLAS reaches, and its mma.sync at 62% of the peak.
-_RATES = {
-    75: (64, 2, 512, 0, 0, 0, 5.0, 4),
-    80: (64, 32, 1024, 512, 64, 0, 9.0, 40),
-    86: (128, 2, 256, 128, 2, 0, 4.5, 6),
-    90: (128, 64, 1270, 635, 128, 1780, 13.4, 50),
-    120: (128, 2, 256, 128, 2, 0, 5.5, 32),
+_PEAKS = {
+    75: _Peaks((64, 2, 512, 0, 0, 0), 5.0, 4),
+    80: _Peaks((64, 32, 1024, 512, 64, 0), 9.0, 40),
+    86: _Peaks((128, 2, 256, 128, 2, 0), 4.5, 6),
+    90: _Peaks((128, 64, 1270, 635, 128, 1780), 13.4, 50),
+    120: _Peaks((128, 2, 256, 128, 2, 0), 5.5, 32),
 }
-
-
-def overlapped(clocks: Sequence[float]) -> float:
-    """The time of work that keeps several units busy for so many clocks each: mostly the slowest one's."""
-    return 0.8 * max(clocks) + 0.2 * sum(clocks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,21 +57,21 @@ class Device:
         return blocks <= MOST_BLOCKS and threads <= MOST_THREADS and shared_bytes <= self.shared_bytes
 
     @property
-    def _rates(self) -> tuple[float, ...]:
-        return _RATES[max((arch for arch in _RATES if arch <= self.arch), default=75)]
+    def _peaks(self) -> _Peaks:
+        return _PEAKS[max((arch for arch in _PEAKS if arch <= self.arch), default=75)]
 
     def multiply_adds(self, unit: Unit) -> float:
-        """Per second, on one SM."""
-        return self._rates[unit.value - 1] * CLOCK
+        """Per clock, on one SM."""
+        return self._peaks.multiply_adds[unit.value - 1]
 
     @property
     def bandwidth(self) -> float:
         """Bytes per second, for the whole device."""
-        return self._rates[-2] * self.sm_count * CLOCK
+        return self._peaks.dram_bytes * self.sm_count * CLOCK
 
     def spilled(self, scratch_bytes: float) -> float:
         """The DRAM traffic of writing or reading so much scratch: none, if it stays in the L2 cache."""
-        return scratch_bytes if scratch_bytes > self._rates[-1] * 2**20 / 2 else 0
+        return scratch_bytes if scratch_bytes > self._peaks.l2_mib * 2**20 / 2 else 0
 
     def occupancy(self, threads: int, shared_bytes: int, registers: int) -> int:
         """Blocks that one SM runs at a time."""
@@ -84,8 +79,3 @@ class Device:
         by_memory = (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
         most_threads = 1024 if self.arch == 75 else 1536 if self.arch in (86, 87, 89) or self.arch >= 120 else 2048
         return max(1, min(by_memory, 65536 // (threads * registers), most_threads // threads, 16))
-
-    def seconds(self, blocks: int, block_seconds: float, memory_bytes: float) -> float:
-        """A launch's estimated time, when each block keeps a SM busy for `block_seconds`."""
-        busy, moving = ceil_div(blocks, self.sm_count) * block_seconds, memory_bytes / self.bandwidth
-        return LAUNCH_SECONDS + max(busy, moving) + 0.15 * min(busy, moving)

@@ -14,6 +14,11 @@ from gpuconv.gpu.plan import Constant
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 
+def accumulator_tile_bytes(m: int, n: int, accumulator_type: DType) -> int:
+    """For kernels/common/accumulator_tile.cuh, whichever way its lines run."""
+    return max(m * (n + 8), n * (m + 4)) * accumulator_type.itemsize
+
+
 @dataclass(frozen=True)
 class Destination:
     problem: Conv
@@ -73,7 +78,7 @@ class Destination:
         """The work of kernels/common/tile_writer.cuh on a tile of so many elements."""
         size = self.accumulator_type.itemsize
         if slices > 1:
-            run, per_run, l2_bytes = WIDEST_ACCESS // size, 10, elements * size
+            run, per_run, l2_bytes = WIDEST_ACCESS // size, 10, float(elements * size)
         else:
             run = WIDEST_ACCESS // self.out.dtype.itemsize if self.whole_vectors else 1
             per_run, l2_bytes = (40 if self.along_n else 14) + run, self.traffic * elements / self.out.size

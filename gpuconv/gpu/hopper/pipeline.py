@@ -8,12 +8,11 @@ from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Conv, Pass, Precision
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
-from gpuconv.gpu.common.destination import Partials
+from gpuconv.gpu.common.destination import Partials, accumulator_tile_bytes
 from gpuconv.gpu.common.matrix import Dimension
 from gpuconv.gpu.common.split_k import longest_chain, slice_count
 from gpuconv.gpu.cost import Phase, Work
 from gpuconv.gpu.device import Device, Unit
-from gpuconv.gpu.gemm.tiles import accumulator_tile_bytes
 from gpuconv.gpu.hopper.operand import LINE_BYTES, Operand, line_bytes, pixel_runs, require
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import Tensor, index_type

@@ -11,10 +11,12 @@ from gpuconv.geometry.phases import all_phases, phases, phases_cover
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction, contractions, phase_contraction
+from gpuconv.gpu.common.destination import accumulator_tile_bytes
 from gpuconv.gpu.common.matrix import SECTOR
+from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
 from gpuconv.gpu.device import Device, Unit
-from gpuconv.gpu.gemm.tiles import accumulator_tile_bytes, fewest_slices, fitting
+from gpuconv.gpu.gemm.tiles import fitting
 from gpuconv.gpu.patch import k_order
 from gpuconv.gpu.patch.layout import Patch, best_tiled
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
@@ -256,7 +258,8 @@ def _schedule(given: Contraction, merged: Contraction, device: Device, halved: b
     patch = k_order.untiled_patch(merged.a, given.to.problem.dtype, most_vectors)
     while patch.vectors > 1 and prod(patch.taps) * patch.vectors > k_order.MOST_K_VECTORS:
         patch = replace(patch, vectors=patch.vectors // 2)
-    if fewest_slices(given) > 1 or prod(patch.taps) > k_order.MOST_K_VECTORS or (halved and m <= 128):
+    needs_split_k = given.k.size > longest_chain(given.to.problem.dtype, on_tensor_cores=True)
+    if needs_split_k or prod(patch.taps) > k_order.MOST_K_VECTORS or (halved and m <= 128):
         return None
     m = 128 if halved else m
 
