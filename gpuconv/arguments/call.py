@@ -65,7 +65,10 @@ class Result:
     @property
     def order(self) -> list[int]:
         """The axes in memory, slowest first."""
-        return sorted(range(len(self.shape)), key=lambda axis: axis == self.channel_axis)
+        order = list(range(len(self.shape)))
+        if self.channel_axis is not None:
+            order.append(order.pop(self.channel_axis))
+        return order
 
     @property
     def strides(self) -> Shape:

@@ -59,7 +59,7 @@ def cache_key(values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
     return tuple(key)
 
 
-def _unusual(value: Any, depth: int) -> Hashable:
+def _unusual(value: Any, depth: int) -> Any:
     if isinstance(value, str | np.bool_):
         return type(value), value
     with suppress(TypeError, ValueError, RuntimeError):

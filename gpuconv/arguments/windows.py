@@ -1,5 +1,6 @@
 """Builds windows from kernel sizes, strides, padding and dilation."""
 
+from collections.abc import Callable
 from enum import StrEnum, auto
 from typing import Any
 
@@ -13,7 +14,7 @@ class NamedPadding(StrEnum):
     full = auto()
 
 
-def padding_pairs(padding: Any, rank: int) -> list[tuple[int, int]]:
+def padding_pairs(padding: Any, rank: int, read: Callable[[str, Any, int], int] = integer) -> list[tuple[int, int]]:
     items = entries(padding)
     if rank == 1 and items is not None and len(items) == 2:
         padding = [items]
@@ -23,7 +24,7 @@ def padding_pairs(padding: Any, rank: int) -> list[tuple[int, int]]:
         sides = [item, item] if sides is None else sides
         if len(sides) != 2:
             raise ValueError(f"padding entry {item!r} must be an integer or a (before, after) pair")
-        pairs.append((integer("padding", sides[0], 0), integer("padding", sides[1], 0)))
+        pairs.append((read("padding", sides[0], 0), read("padding", sides[1], 0)))
     return pairs
 
 

@@ -45,7 +45,7 @@ def choose_plan(prepared: Prepared, *, checking: bool) -> Plan:
 def load_plan(call: Call, plan: Plan) -> Launcher:
     """Compiles the plan's kernels for the current GPU."""
     runtime, problem = gpu_status.runtime(), call.problem
-    program = Program(runtime, plan, [operand and operand.role for operand in call.operands])
+    program = Program(runtime, plan, [operand.role if operand else None for operand in call.operands])
     if not (isinstance(problem, Unpool) and plan.launches):
         return program
 

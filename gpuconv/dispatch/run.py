@@ -1,8 +1,10 @@
 """The one way in for every public function. A warm call is one lookup, one allocation and its launches."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,17 +22,20 @@ from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.interop.adapters import adapter, untraced
 from gpuconv.interop.adoption import adopt, adopt_all
-from gpuconv.interop.kinds import is_dask_array, is_foreign
+from gpuconv.interop.kinds import is_dask_array, is_foreign, is_tensor
 from gpuconv.interop.streams import in_order
 
 Signatures = tuple[Any, ...]  # for each input and then `out`, None or a `Spec` as a plain tuple, which is quicker
 _AUTO, _GPU, _NUMPY = Backend.auto, Backend.gpu, np.ndarray  # looked up once
+_NOTHING = nullcontext()
 
 
 def run(request: Request) -> Any:
     if signatures := signatures_of(request):
         prepared = prepare_cached(request, signatures)
         results = execute(prepared, request.arrays, () if request.out is None else (request.out,))
+    elif request.out is None and is_tensor(first := request.arrays[0]) and _are_plain(adapter(first), request.arrays):
+        results = _run_tensors(adapter(first), request)
     elif any(map(is_dask_array, request.arrays)):
         return dask_graph(request).result()
     else:
@@ -42,7 +47,7 @@ def signatures_of(request: Request) -> Signatures:
     """Empty unless all are NumPy or CuPy arrays."""
     found: list[Any] = []
     status = gpu_status.found
-    gpu_array = status.runtime.array_type if status and status.runtime else ()
+    gpu_array: Any = status.runtime.array_type if status and status.runtime else ()
     for a in (*request.arrays, request.out):
         if a is None:
             found.append(None)
@@ -83,7 +88,7 @@ def _prepare(request: Request, signatures: Signatures, status: gpu_status.Status
     device = None
     if status and status.runtime and not status.unavailable:
         gpu = next((spec.gpu for spec in specs if spec and spec.gpu is not None), None)
-        with nullcontext() if gpu is None else status.runtime.using(gpu):
+        with _NOTHING if gpu is None else status.runtime.using(gpu):
             device = status.runtime.device()
     prepared = prepare(request, inputs, out, device, overlapping=overlapping)
     prepared.fallback = status.unavailable if status else None
@@ -98,6 +103,24 @@ def _out_overlaps(request: Request, prepared: Prepared) -> bool:
         raise ValueError("out is read-only; pass a writable array")
     on_host = [array for array in request.arrays if type(array) is np.ndarray]
     return prepared.in_place and may_overlap(out, on_host, request.private_out)
+
+
+def _are_plain(tensors: ModuleType, arrays: Sequence[Array]) -> bool:
+    return tensors.are_ordinary(arrays) and not tensors.needs_gradient(arrays)
+
+
+def _run_tensors(tensors: ModuleType, request: Request) -> list[Array]:
+    """What `_run_adopted` does, without the checks and the ordering of streams that ordinary tensors do not need."""
+    names, first, view = request.operation.arrays, request.arrays[0], tensors.view
+    with _NOTHING if first.is_cpu else tensors.on_its_stream(names[0], first):
+        views = [None if tensor is None else view(name, tensor) for name, tensor in zip(names, request.arrays)]
+        adopted = Request(request.operation, views, request.options, None, request.backend)
+        prepared, results, targets = prepare_cached(adopted, signatures_of(adopted)), [], []
+        for result in prepared.call.results:
+            results.append(tensors.allocate(result, first))
+            targets.append(view("out", results[-1]))
+        execute(prepared, adopted.arrays, targets)
+    return results
 
 
 def _run_adopted(request: Request) -> list[Array]:

@@ -7,6 +7,16 @@ from typing import Any
 from gpuconv.interop import cuda_interface, dlpack
 from gpuconv.interop.kinds import is_tensor
 
+_tensors: ModuleType | None = None  # an import statement in `adapter` would cost each call a microsecond
+
+
+def _import_tensors() -> ModuleType:
+    global _tensors
+    from gpuconv.interop import tensors
+
+    _tensors = tensors
+    return tensors
+
 
 def adapter(value: Any) -> ModuleType:
     """The module whose `gpu_of`, `stream_of`, `share` and `allocate` suit this array.
@@ -14,9 +24,7 @@ def adapter(value: Any) -> ModuleType:
     Where `allocate` gives None, the module has `give_back`, which converts a finished result.
     """
     if is_tensor(value):
-        from gpuconv.interop import tensors
-
-        return tensors
+        return _tensors or _import_tensors()
     return dlpack if hasattr(value, "__dlpack__") else cuda_interface
 
 

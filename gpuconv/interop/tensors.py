@@ -1,14 +1,16 @@
 """PyTorch tensors, which carry more than DLPack can say. Imported only once a tensor has been seen."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache
+import ctypes
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
@@ -16,6 +18,15 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from gpuconv.arguments.call import Result
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.interop.dlpack import device_for
+
+_ORDINARY_TYPES = {torch.Tensor, torch.nn.Parameter}
+# All host memory as one buffer, which is the quickest way to a NumPy view. It starts at 1 since NumPy refuses null.
+_HOST_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1))
+
+
+@cache
+def _torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.name)
 
 
 @cache
@@ -28,6 +39,55 @@ def numpy_dtype(name: str, dtype: torch.dtype) -> DType:
     if not hasattr(np, spelled):
         raise TypeError(f"{name} has dtype {dtype}, which gpuconv does not compute in; pass {name}.to(torch.float32)")
     return np.dtype(spelled)
+
+
+def are_ordinary(values: Sequence[Any]) -> bool:
+    """Whether these are None or tensors whose memory is their value, on one device, with nothing tracing the call."""
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+    ):
+        return False
+    first = values[0]
+    try:
+        for value in values:
+            if value is not None and (
+                type(value) not in _ORDINARY_TYPES
+                or not value.data_ptr()
+                or value.is_conj()
+                or value.is_neg()
+                or value.is_nested
+                or not (value.is_cpu if first.is_cpu else value.is_cuda and value.device == first.device)
+            ):
+                return False
+    except (RuntimeError, AttributeError):  # a sparse or batched tensor has no address, and None has no device
+        return False
+    return first is not None
+
+
+def view(name: str, tensor: torch.Tensor) -> Array:
+    """Of an ordinary tensor, which must outlive it."""
+    dtype, address = numpy_dtype(name, tensor.dtype), tensor.data_ptr()
+    strides = None if tensor.is_contiguous() else tuple([step * dtype.itemsize for step in tensor.stride()])
+    if tensor.is_cpu:
+        return np.ndarray(tensor.shape, dtype, _HOST_MEMORY, max(address - 1, 0), strides)
+    return device_for(name).view_at(address, tensor.get_device(), tensor, tuple(tensor.shape), dtype, strides)
+
+
+def needs_gradient(values: Sequence[torch.Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
+
+
+@contextmanager
+def on_its_stream(name: str, tensor: torch.Tensor) -> Iterator[None]:
+    """The block has the tensor's GPU, and PyTorch's stream and allocator there."""
+    runtime, gpu = device_for(name), tensor.get_device()
+    with using(gpu), runtime.borrowing(stream_of(tensor, gpu), partial(lend, tensor.device)):
+        yield
 
 
 def gpu_of(name: str, tensor: torch.Tensor) -> int | None:
@@ -45,7 +105,7 @@ def _check(name: str, tensor: torch.Tensor) -> None:
         raise TypeError(f"{name} has layout {tensor.layout}; pass {name}.to_dense()")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"{name} is a {type(tensor).__name__}, whose memory is not its value; pass a plain tensor")
-    if (tensor.requires_grad and torch.is_grad_enabled()) or unpack_dual(tensor).tangent is not None:
+    if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(
             f"{name} requires a gradient, which this function would lose; call the one in gpuconv.torch, or pass "
             f"{name}.detach()"
@@ -54,6 +114,8 @@ def _check(name: str, tensor: torch.Tensor) -> None:
         raise TypeError(
             f"{name} is being traced, and the trace would miss this function's work; call the one in gpuconv.torch"
         )
+    if tensor.numel() and not tensor.data_ptr():
+        raise TypeError(f"{name} has no memory, as after its storage was freed; pass a tensor that holds its values")
     if name == "out" and (tensor.is_conj() or tensor.is_neg()):
         raise ValueError("out is a lazily conjugated or negated view; pass an ordinary tensor")
 
@@ -83,7 +145,7 @@ def share(name: str, tensor: torch.Tensor) -> Array:
 
 def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
     """Memory that torch's allocator, and any graph it is capturing, owns. `shape` may be symbolic."""
-    dtype = getattr(torch, result.dtype.name)
+    dtype = _torch_dtype(result.dtype)
     try:
         return torch.empty_permuted(shape or result.shape, result.order, dtype=dtype, device=like.device)
     except RuntimeError as error:

@@ -13,10 +13,10 @@ from gpuconv.dispatch.isolation import isolated, quiet
 from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
+from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.interop.adoption import adopt
 from gpuconv.interop.kinds import gpu_of, is_tensor, on_device
 from gpuconv.interop.streams import in_order
-from gpuconv.nn.arrays import runtime
 from gpuconv.nn.placement import moved
 
 _DRAWS_AT_ONCE = 1 << 16  # so that no float64 copy of a large weight exists

@@ -1,5 +1,6 @@
-"""The 1d, 2d and 3d functions for `torch.Tensor`, with autograd, autocast and torch.compile."""
+"""The 1d, 2d and 3d functions for `torch.Tensor`, with autograd, and `convert` for whole models."""
 
+from gpuconv.torch.conversion import convert
 from gpuconv.torch.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from gpuconv.torch.pooling import (
     adaptive_avg_pool1d,
@@ -35,6 +36,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "convert",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",

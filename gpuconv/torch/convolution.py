@@ -3,39 +3,31 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
-import torch
 from torch import Tensor
 
-from gpuconv.arguments.normalisation import Ints, PaddingLike, integer, integers, per_axis
+from gpuconv.arguments.normalisation import Ints, PaddingLike, integer, per_axis
 from gpuconv.torch import convolution_operators as operators
-from gpuconv.torch.operators import check_tensors
-from gpuconv.torch.spellings import layout_flag, steps, with_rank, word
+from gpuconv.torch.calling import autocast, call, with_rank
+from gpuconv.torch.normalisation import Options, lengths, ranked, steps, word
 
 
-def _autocast(tensor: Tensor, x: Tensor) -> Tensor:
-    """`torch.library.register_autocast` fixes one dtype, whereas a convolution follows the block's."""
-    device = x.device.type
-    if device == "meta" or not torch.is_autocast_enabled(device):
-        return tensor
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(device)) if eligible else tensor
-
-
-def _fused(
-    rank: int, x: Tensor, weight: Tensor, bias: Any, residual: Any, groups: Any, channels_last: Any, **words: Any
-) -> dict[str, Any]:
-    """The arguments that both operators take. Bias and residual keep their dtype: the accumulator adds them."""
-    check_tensors(x=x, weight=weight, bias=bias, residual=residual)
+def _shared(rank: int, stride: Any, padding: Any, dilation: Any, groups: Any, *rest: Any) -> dict[str, Any]:
+    *words, channels_last, backend = rest
     return {
-        "x": _autocast(x, x),
-        "weight": _autocast(weight, x),
-        "bias": bias,
-        "residual": residual,
-        "rank": rank,
+        **ranked(rank, channels_last, backend),
+        **steps(rank, stride, padding, dilation),
         "groups": integer("groups", groups),
-        "channels_last": layout_flag(channels_last),
-        **{name: word(name, value) for name, value in words.items()},
+        **{name: word(name, value) for name, value in zip(("activation", "precision", "algorithm"), words)},
     }
+
+
+def _conv_options(padding_mode: Any, rank: int, *shared: Any) -> Options:
+    modes = tuple(word("padding_mode", mode) for mode in per_axis("padding_mode", padding_mode, rank))
+    return _shared(rank, *shared) | {"padding_mode": modes}
+
+
+def _transpose_options(output_padding: Any, rank: int, *shared: Any) -> Options:
+    return _shared(rank, *shared) | {"output_padding": lengths("output_padding", output_padding, rank, 0)}
 
 
 def conv(
@@ -57,12 +49,9 @@ def conv(
     backend: str | None = None,
 ) -> Tensor:
     """`gpuconv.conv`, differentiable in x, weight, bias and residual."""
-    words = {"activation": activation, "precision": precision, "algorithm": algorithm, "backend": backend}
-    return operators.conv(
-        **_fused(rank, x, weight, bias, residual, groups, channels_last, **words),
-        **steps(rank, stride, padding, dilation),
-        padding_mode=[word("padding_mode", mode) for mode in per_axis("padding_mode", padding_mode, rank)],
-    )
+    shared = rank, stride, padding, dilation, groups, activation, precision, algorithm, channels_last, backend
+    # Autocast leaves the bias and the residual alone, since the accumulator adds them.
+    return call(operators.conv, (*autocast(x, weight), bias, residual), _conv_options, padding_mode, *shared)
 
 
 def conv_transpose(
@@ -84,12 +73,9 @@ def conv_transpose(
     backend: str | None = None,
 ) -> Tensor:
     """`gpuconv.conv_transpose`, differentiable in x, weight, bias and residual."""
-    words = {"activation": activation, "precision": precision, "algorithm": algorithm, "backend": backend}
-    return operators.conv_transpose(
-        **_fused(rank, x, weight, bias, residual, groups, channels_last, **words),
-        **steps(rank, stride, padding, dilation),
-        output_padding=integers("output_padding", output_padding, rank, 0),
-    )
+    shared = rank, stride, padding, dilation, groups, activation, precision, algorithm, channels_last, backend
+    tensors = *autocast(x, weight), bias, residual
+    return call(operators.conv_transpose, tensors, _transpose_options, output_padding, *shared)
 
 
 conv1d = with_rank(conv, 1)

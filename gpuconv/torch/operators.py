@@ -1,64 +1,44 @@
-"""Registers a gpuconv function as a torch.library operator: its kernel, fake kernel and autograd formula."""
+"""A gpuconv function as a PyTorch operator: its kernel, its fake kernel, both modes of autograd, and vmap.
 
-from collections.abc import Callable
+PyTorch's dispatcher costs more than many layers take, so a call on ordinary tensors goes round it.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 import gpuconv
-from gpuconv.arguments.call import Request, Spec
-from gpuconv.arguments.layout import Layout, find_layout
+from gpuconv.arguments.call import Request, Result, Spec
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.prepare import prepare
 from gpuconv.dispatch.run import run
-from gpuconv.dispatch.settings import changed, settings
+from gpuconv.dispatch.settings import Settings, changed, settings
 from gpuconv.geometry.window import Shape
-from gpuconv.interop.tensors import allocate, numpy_dtype
-from gpuconv.torch.spellings import keywords
+from gpuconv.interop.tensors import allocate, are_ordinary, needs_gradient, numpy_dtype
+from gpuconv.torch.arguments import Arguments
+from gpuconv.torch.batching import batched, stacked
+from gpuconv.torch.normalisation import Options, keywords
 
-_LIBRARY = torch.library.Library("gpuconv", "IMPL")
+Tensors = Sequence[Any]  # an operator's leading arguments, of which a bias or a residual may be None
+
+_LIBRARY = torch.library.Library("gpuconv", "DEF")
+_UNKNOWN_SIZE = 4096  # stands for a size that depends on data, which the kernel checks once it is known
 
 
-class Arguments:
-    """An operator's arguments by name. A backward pass also finds `shapes`, `needs` and perhaps `result` here."""
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
-
-    def __getattr__(self, name: str) -> Any:
-        return self.values[name]
-
-    def some(self, *names: str) -> dict[str, Any]:
-        return {name: self.values[name] for name in names}
-
-    def layout(self, shape: Shape) -> Layout:
-        return find_layout("", self.rank, "x", shape, self.channels_last)
-
-    def split(self, shape: Shape) -> tuple[int, int, Shape]:
-        """An activation's batch, channels and spatial sizes."""
-        return self.layout(shape).split("x", shape)
-
-    def join(self, like: Shape, channels: int, sizes: Shape) -> Shape:
-        """The shape of an activation with the axes and the batch of `like`."""
-        return self.layout(like).join(self.split(like)[0], channels, sizes)
-
-    def standard(self, tensor: Tensor) -> Tensor:
-        """An activation viewed as (N, C, *spatial), which is how the gradient operators take it."""
-        if self.channels_last and tensor.ndim > self.rank:
-            tensor = tensor.movedim(-1, -1 - self.rank)
-        return tensor[(None,) * (self.rank + 2 - tensor.ndim)]
-
-    def standard_shape(self, name: str) -> Shape:
-        batch, channels, sizes = self.split(self.shapes[name])
-        return (batch, channels, *sizes)
-
-    def as_given(self, tensor: Tensor, name: str) -> Tensor:
-        """Undoes `standard`, for the gradient of the argument of this name."""
-        tensor = tensor.squeeze(tuple(range(tensor.ndim - len(self.shapes[name]))))
-        return tensor.movedim(-1 - self.rank, -1) if self.channels_last and tensor.ndim > self.rank else tensor
+@dataclass(frozen=True)
+class Rules:
+    shape: Callable[[Arguments], Shape]  # of the result, from sizes that may be symbolic
+    saves: Callable[[Arguments], Sequence[str]]  # the only tensors that `gradients` sees
+    gradients: Callable[[Arguments, Tensor], dict[str, Tensor]]
+    tangent: Callable[["Operator", Arguments, dict[str, Tensor]], Tensor]  # from the tangents that are there, by name
 
 
 def _example(value: Any) -> Any:
@@ -67,98 +47,189 @@ def _example(value: Any) -> Any:
         dtype = numpy_dtype("an argument", value.dtype)
         strides = tuple(step * dtype.itemsize for step in _example(value.stride()))
         # The result's layout depends on which axes have length 1, so compiled code must check that much.
-        return Spec(tuple(int(n) if n <= 1 else _example(n) for n in value.shape), strides, dtype)
-    if isinstance(value, list | tuple):
-        return [_example(item) for item in value]
-    return value.node.hint if isinstance(value, torch.SymInt) else value
-
-
-def define(
-    name: str,
-    parameters: str,
-    *,
-    shape: Callable[[Arguments], Shape],
-    saves: Callable[[Arguments], list[str]],
-    gradients: Callable[[Arguments, Tensor], dict[str, Tensor]],
-    with_indices: bool = False,
-) -> Callable[..., Any]:
-    """`parameters` is a schema with the function's own argument names; `rank` picks its suffixed name.
-
-    `shape` gives the result's from symbolic sizes. `gradients` sees only the tensors that `saves` names.
-    """
-    parameters += ", str? backend"
-    names = [parameter.split()[1] for parameter in parameters.split(",")]
-    tensors = [parameter.split()[1] for parameter in parameters.split(",") if "Tensor" in parameter]
-
-    def request(*values: Any) -> Request:
-        given = keywords(dict(zip(names, values))) | ({"return_indices": True} if with_indices else {})
-        return request_of(getattr(gpuconv, f"{name}{given.pop('rank')}d" if "rank" in given else name), **given)
-
-    def kernel(*values: Any) -> Any:
-        return run(request(*values))
-
-    def fake(*values: Any) -> Any:
-        # One meta tensor sends a call here, where nothing would fill a result on a real device.
-        if not values[0].is_meta and any(isinstance(value, Tensor) and value.is_meta for value in values):
-            raise ValueError(f"{names[0]} is on '{values[0].device}', but another argument is on 'meta'; load it first")
-        example, symbolic = request(*_example(values)), shape(Arguments(dict(zip(names, values))))
-        results = [allocate(result, values[0], symbolic) for result in prepare(example, example.arrays).call.results]
-        return tuple(results) if with_indices else results[0]
-
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        values = dict(zip(names, inputs), result=output)
-        present = {key: values[key] for key in tensors if values[key] is not None}
-        ctx.options = {key: values[key] for key in names if key not in tensors}
-        ctx.options["shapes"] = {key: tuple(tensor.shape) for key, tensor in present.items()}
-        ctx.options["needs"] = {
-            key: (tensor.device, tensor.dtype) for key, tensor in present.items() if tensor.requires_grad
-        }
-        ctx.saved_names = saves(Arguments(values | ctx.options))
-        ctx.save_for_backward(*(values[key] for key in ctx.saved_names))
-        ctx.settings = settings.get()  # the backward pass may run after the `with` block, and on another thread
-
-    @isolated
-    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        with changed(**ctx.settings._asdict()):
-            found = gradients(Arguments(ctx.options | dict(zip(ctx.saved_names, ctx.saved_tensors))), grad)
-        needs = ctx.options["needs"]
-        return tuple(_converted(found[key], *needs[key]) if key in needs and key in found else None for key in names)
-
-    qualified = f"gpuconv::{name}{'_with_indices' * with_indices}"
-    operator = torch.library.custom_op(
-        qualified,
-        kernel,
-        mutates_args=(),
-        schema=f"({parameters}) -> {'(Tensor, Tensor)' if with_indices else 'Tensor'}",
-    )
-    operator.register_fake(fake)
-    operator.register_autograd(backward, setup_context=remember)
-    for key in ("AutogradCPU", "AutogradCUDA"):
-        _refuse_tangents(qualified, key, {names.index(tensor): tensor for tensor in tensors})
-    return operator
-
-
-def _refuse_tangents(operator: str, key: str, tensors: dict[int, str]) -> None:
-    """torch.library drops them without a word. Only the dispatcher sees every level of a compiled or nested jvp."""
-    reverse_mode = torch.library.get_kernel(operator, key)
-
-    def checked(keys: torch.DispatchKeySet, *values: Any) -> Any:
-        for position, name in tensors.items():
-            if values[position] is not None and unpack_dual(values[position]).tangent is not None:
-                raise NotImplementedError(f"{name} has a forward-mode tangent, and gpuconv.torch has only reverse mode")
-        return reverse_mode.call_boxed(keys, *values)
-
-    _LIBRARY.impl(operator, checked, key, with_keyset=True)
+        return Spec(tuple(1 if guard_or_false(n == 1) else _example(n) for n in value.shape), strides, dtype)
+    if isinstance(value, list | tuple) and not isinstance(value, Spec):
+        return tuple(map(_example, value))
+    if not isinstance(value, torch.SymInt):
+        return value
+    if value.node.hint is not None:
+        return value.node.hint
+    expression = value.node.expr
+    known = value.node.shape_env.backed_var_to_val
+    return int(expression.subs({name: known.get(name, _UNKNOWN_SIZE) for name in expression.free_symbols}))
 
 
 def _converted(gradient: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    if gradient.dtype is dtype and gradient.device == device:
+        return gradient
     return (gradient if dtype.is_complex else gradient.real).to(device, dtype)
 
 
-def check_tensors(**tensors: Any) -> None:
-    for name, value in tensors.items():
-        if value is None and name in ("bias", "residual"):
-            continue
-        if not isinstance(value, Tensor):
-            hint = "; give strides and padding by name, as stride=2" if name == "bias" else ""
-            raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}{hint}")
+@isolated
+def _with_settings(chosen: Settings, function: Callable[..., Any], *args: Any) -> Any:
+    with changed(**chosen._asdict()):
+        return function(*args)
+
+
+class _Derivatives(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple["Operator", Options, Callable[..., Any], Any], *tensors: Any) -> Any:
+        """The last of `call` gives the tangent from the result, if an input has one."""
+        operator, options, compute, tangent = call
+        result = compute(tensors, options)
+        if tangent:
+            ctx.tangent = partial(tangent, result)
+        values, shapes, needs = {"result": result}, {}, {}
+        for name, tensor, is_needed in zip(operator.tensors, tensors, ctx.needs_input_grad[1:]):
+            values[name] = tensor
+            if tensor is not None:
+                shapes[name] = tensor.shape
+            if is_needed:
+                needs[name] = tensor.device, tensor.dtype
+        known = {**options, "shapes": shapes, "needs": needs}
+        saved = operator.rules.saves(Arguments(known))
+        ctx.save_for_backward(*[values[name] for name in saved])
+        # The backward pass may run after a `use_backend` block has ended, and on another thread.
+        ctx.call = operator, known, saved, settings.get()
+        return result
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> Any:
+        tangent, ctx.tangent = ctx.tangent, None  # it holds the result, which holds ctx
+        # PyTorch switches forward mode off here, so an outer `jvp` would silently lose its tangents.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return tangent()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        operator, known, saved, chosen = ctx.call
+        rule, needs = operator.rules.gradients, known["needs"]
+        arguments = Arguments(known | dict(zip(saved, ctx.saved_tensors)))
+        found = rule(arguments, grad) if chosen == settings.get() else _with_settings(chosen, rule, arguments, grad)
+        return None, *[_converted(found[name], *needs[name]) if name in needs else None for name in operator.tensors]
+
+
+# `Function.apply` would hand the call to torch.func, which has already picked the level when a kernel gets here.
+_record: Any = super(torch.autograd.Function, _Derivatives).apply
+
+
+class Operator:
+    """`parameters` is a schema with the function's own argument names, tensors first. `rank` picks its suffix."""
+
+    def __init__(self, function: str, parameters: str, rules: Rules, with_indices: bool = False) -> None:
+        self.function, self.rules, self.with_indices = function, rules, with_indices
+        declared = [parameter.split() for parameter in f"{parameters}, str? backend".split(",")]
+        self.tensors = [name for kind, name in declared if "Tensor" in kind]
+        self.options = [name for kind, name in declared if "Tensor" not in kind]
+        self._template = lru_cache(maxsize=1024)(self._request)
+
+        name, returns = (f"{function}_with_indices", "(Tensor, Tensor)") if with_indices else (function, "Tensor")
+        _LIBRARY.define(f"{name}({parameters}, str? backend) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
+        self.registered = getattr(torch.ops.gpuconv, name).default
+        hidden = torch.compiler.disable  # or torch.compile would rewrite the NumPy calls in a kernel
+        _LIBRARY.impl(name, hidden(self._kernel), "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, hidden(self._autograd), "Autograd", with_keyset=True)
+        torch.library.register_fake(self.registered, self._fake, lib=_LIBRARY)
+        torch.library.register_vmap(self.registered, self._vmap, lib=_LIBRARY)
+
+    def __call__(self, tensors: Tensors, options: Options) -> Any:
+        return self.directly(tensors, options) if are_ordinary(tensors) else self.registered(*tensors, **options)
+
+    def directly(self, tensors: Tensors, options: Options) -> Any:
+        """For ordinary tensors."""
+        if needs_gradient(tensors):
+            return _record((self, options, self._compute, None), *tensors)
+        return self._compute(tensors, options)
+
+    def again(self, a: Arguments, **changes: Any) -> Any:
+        """The call that `a` describes, with some of its arguments replaced."""
+        values = vars(a) | changes
+        return self([values[name] for name in self.tensors], {name: values[name] for name in self.options})
+
+    def _split(self, values: Sequence[Any]) -> tuple[Tensors, Options]:
+        count = len(self.tensors)
+        return values[:count], {n: tuple(v) if type(v) is list else v for n, v in zip(self.options, values[count:])}
+
+    def _arguments(self, tensors: Tensors, options: Options) -> Arguments:
+        return Arguments(dict(zip(self.tensors, tensors), **options))
+
+    def _request(self, options: tuple[tuple[str, Hashable], ...]) -> Request:
+        """Without its arrays."""
+        given = dict(options)
+        function = getattr(gpuconv, f"{self.function}{given['rank']}d" if "rank" in given else self.function)
+        indices = {"return_indices": True} if self.with_indices else {}
+        return request_of(function, **dict.fromkeys(self.tensors), **keywords(given), **indices)
+
+    def _compute(self, tensors: Tensors, options: Options) -> Any:
+        template = self._template(tuple(options.items()))
+        return run(Request(template.operation, tensors, template.options, None, template.backend))
+
+    def _kernel(self, *values: Any) -> Any:
+        with torch.no_grad():  # autograd has seen to the gradients, on the way here
+            return self._compute(*self._split(values))
+
+    def check(self, tensors: Tensors, options: Options) -> Sequence[Result]:
+        """Makes the function's own checks, and describes its results."""
+        request = self._template(tuple((name, _example(value)) for name, value in options.items()))
+        return prepare(request, _example(tensors)).call.results
+
+    def _fake(self, *values: Any) -> Any:
+        tensors, options = self._split(values)
+        first = tensors[0]
+        # One meta tensor sends a call here, where nothing would fill a result on a real device.
+        if not first.is_meta and any(tensor is not None and tensor.is_meta for tensor in tensors):
+            name = self.tensors[0]
+            raise ValueError(f"{name} is on '{first.device}', but another argument is on 'meta'; load it first")
+        described, shape = self.check(tensors, options), self.rules.shape(self._arguments(tensors, options))
+        results = tuple(allocate(result, first, shape) for result in described)
+        return results if self.with_indices else results[0]
+
+    def _autograd(self, keys: torch.DispatchKeySet, *values: Any) -> Any:
+        """Differentiates at one level of torch.func, as PyTorch's own operators do, and passes the call to the next."""
+        tensors, options = self._split(values)
+        # A compiled graph opens forward mode's one level without telling `forward_ad`, so the level is named.
+        duals = {name: torch._unpack_dual(t, 0) for name, t in zip(self.tensors, tensors) if t is not None}
+        tangents = {name: dual.tangent for name, dual in duals.items() if dual.tangent is not None}
+        primals = [duals[name].primal if name in tangents else t for name, t in zip(self.tensors, tensors)]
+        reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+        def below(*_: Any) -> Any:
+            # Recording switches both modes off, but an outer transform needs them as they were.
+            with (
+                torch.set_grad_enabled(reverse),
+                forward_ad._set_fwd_grad_enabled(forward),
+                torch._C._AutoDispatchBelowAutograd(),
+            ):
+                return self.registered.redispatch(
+                    keys & torch._C._after_autograd_keyset, *primals, *values[len(primals) :]
+                )
+
+        def tangent(results: Any) -> Any:
+            a = self._arguments(primals, options)
+            a.result = results[0] if self.with_indices else results
+            found = self.rules.tangent(self, a, tangents)
+            return (found, None) if self.with_indices else found
+
+        if not (tangents or needs_gradient(tensors)):
+            return below()
+        with enable_single_level_autograd_function():
+            return _record((self, options, below, tangent if tangents else None), *tensors)
+
+    def _vmap(self, info: Any, axes: Sequence[Any], *values: Any) -> Any:
+        tensors, options = self._split(values)
+        stacks = [stacked(tensor, axis, info.batch_size) for tensor, axis in zip(tensors, axes)]
+        one = [spec and Spec(spec.shape[1:], spec.strides[1:], spec.dtype) for spec in _example(stacks)]
+        self.check(one, options)
+        a = self._arguments(stacks, options)
+        a.unmapped = {name: tensor for name, tensor, axis in zip(self.tensors, tensors, axes) if axis is None}
+        return batched(self, a, info.batch_size), (0, 0) if self.with_indices else 0
+
+
+def multilinear(*names: str) -> Callable[[Operator, Arguments, dict[str, Tensor]], Tensor]:
+    """The rule for the tangent of an operator that is linear in each of these tensors, and flat in any other."""
+
+    def tangent(operator: Operator, a: Arguments, tangents: dict[str, Tensor]) -> Tensor:
+        terms = [operator.again(a, **{name: tangents[name]}) for name in names if name in tangents]
+        return sum(terms[1:], terms[0]) if terms else torch.zeros_like(a.result)
+
+    return tangent

@@ -6,29 +6,50 @@ from typing import Any, SupportsIndex
 from torch import Tensor
 
 from gpuconv.arguments.layout import find_layout
-from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike, entries, flag, integer, integers, per_axis
-from gpuconv.arguments.windows import pool_strides
+from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike, entries, flag, integer, per_axis
 from gpuconv.torch import pooling_operators as operators
-from gpuconv.torch.operators import check_tensors
-from gpuconv.torch.spellings import flat_padding, layout_flag, length, steps, with_rank, word
+from gpuconv.torch.calling import call, check_tensor, with_rank
+from gpuconv.torch.normalisation import Options, flat_padding, length, lengths, ranked, steps, window_stride
 
 
-def _common(rank: int, x: Tensor, channels_last: Any, backend: Any) -> dict[str, Any]:
-    check_tensors(x=x)
-    return {"x": x, "rank": rank, "channels_last": layout_flag(channels_last), "backend": word("backend", backend)}
+def _max_options(
+    rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any, *common: Any
+) -> dict[str, Any]:
+    taps = lengths("kernel_size", kernel_size, rank)
+    moves = steps(rank, window_stride(stride, taps), padding, dilation)
+    return {**ranked(rank, *common), "kernel_size": taps, "ceil_mode": flag("ceil_mode", ceil_mode), **moves}
 
 
-def _window(rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> dict[str, Any]:
-    taps = integers("kernel_size", kernel_size, rank)
-    moves = steps(rank, pool_strides(stride, taps), padding, dilation)
-    return {"kernel_size": taps, "ceil_mode": flag("ceil_mode", ceil_mode), **moves}
+def _avg_options(count_include_pad: Any, divisor: Any, *window: Any) -> Options:
+    return _max_options(*window) | {
+        "count_include_pad": flag("count_include_pad", count_include_pad),
+        "divisor_override": None if divisor is None else integer("divisor_override", divisor, -LARGEST),
+    }
 
 
-def _adaptive(function: str, rank: int, x: Tensor, output_size: Any, channels_last: Any, backend: Any) -> Any:
-    common = _common(rank, x, channels_last, backend)
-    sizes = find_layout(f"{function}{rank}d", rank, "x", x.shape, channels_last).split("x", x.shape)[2]
-    wanted = zip(sizes, per_axis("output_size", output_size, rank))
-    return common | {"output_size": [size if n is None else length("output_size", n) for size, n in wanted]}
+def _adaptive_options(rank: int, output_size: Any, *common: Any) -> Options:
+    return ranked(rank, *common) | {"output_size": lengths("output_size", output_size, rank)}
+
+
+def _unpool_options(rank: int, kernel_size: Any, stride: Any, padding: Any, output_size: Any, *common: Any) -> Options:
+    if isinstance(padding, str):
+        raise ValueError(f"max_unpool takes padding as integers, not {padding!r}")
+    taps, sizes = lengths("kernel_size", kernel_size, rank), entries(output_size) or [output_size]
+    return ranked(rank, *common) | {
+        "kernel_size": taps,
+        "stride": window_stride(stride, taps),
+        "padding": flat_padding(padding, rank),
+        "output_size": None if output_size is None else tuple(length("output_size", size, 0) for size in sizes),
+    }
+
+
+def _counts(function: str, rank: int, x: Tensor, output_size: Any, channels_last: Any) -> Any:
+    """`output_size`, with x's own size for each None."""
+    if all(count is not None for count in entries(output_size) or [output_size]):
+        return output_size
+    check_tensor("x", x)
+    sizes = find_layout(f"{function}{rank}d", rank, "x", x.shape, channels_last).operand("x").arrange(x.shape, 1)[2:]
+    return [size if count is None else count for size, count in zip(sizes, per_axis("output_size", output_size, rank))]
 
 
 def max_pool(
@@ -46,8 +67,8 @@ def max_pool(
 ) -> Any:
     """`gpuconv.max_pool`, differentiable in x."""
     operator = operators.max_pool_with_indices if flag("return_indices", return_indices) else operators.max_pool
-    window = _window(rank, kernel_size, stride, padding, dilation, ceil_mode)
-    return operator(**_common(rank, x, channels_last, backend), **window)
+    window = rank, kernel_size, stride, padding, dilation, ceil_mode
+    return call(operator, (x,), _max_options, *window, channels_last, backend)
 
 
 def avg_pool(
@@ -65,12 +86,8 @@ def avg_pool(
     backend: str | None = None,
 ) -> Tensor:
     """`gpuconv.avg_pool`, differentiable in x."""
-    return operators.avg_pool(
-        **_common(rank, x, channels_last, backend),
-        **_window(rank, kernel_size, stride, padding, dilation, ceil_mode),
-        count_include_pad=flag("count_include_pad", count_include_pad),
-        divisor_override=None if divisor_override is None else integer("divisor_override", divisor_override, -LARGEST),
-    )
+    window = rank, kernel_size, stride, padding, dilation, ceil_mode, channels_last, backend
+    return call(operators.avg_pool, (x,), _avg_options, count_include_pad, divisor_override, *window)
 
 
 def adaptive_max_pool(
@@ -85,7 +102,8 @@ def adaptive_max_pool(
     """`gpuconv.adaptive_max_pool`, differentiable in x."""
     indexed = flag("return_indices", return_indices)
     operator = operators.adaptive_max_pool_with_indices if indexed else operators.adaptive_max_pool
-    return operator(**_adaptive("adaptive_max_pool", rank, x, output_size, channels_last, backend))
+    counts = _counts("adaptive_max_pool", rank, x, output_size, channels_last)
+    return call(operator, (x,), _adaptive_options, rank, counts, channels_last, backend)
 
 
 def adaptive_avg_pool(
@@ -97,7 +115,8 @@ def adaptive_avg_pool(
     backend: str | None = None,
 ) -> Tensor:
     """`gpuconv.adaptive_avg_pool`, differentiable in x."""
-    return operators.adaptive_avg_pool(**_adaptive("adaptive_avg_pool", rank, x, output_size, channels_last, backend))
+    counts = _counts("adaptive_avg_pool", rank, x, output_size, channels_last)
+    return call(operators.adaptive_avg_pool, (x,), _adaptive_options, rank, counts, channels_last, backend)
 
 
 def max_unpool(
@@ -113,18 +132,8 @@ def max_unpool(
     backend: str | None = None,
 ) -> Tensor:
     """`gpuconv.max_unpool`, differentiable in x."""
-    check_tensors(indices=indices)
-    if isinstance(padding, str):
-        raise ValueError(f"max_unpool takes padding as integers, not {padding!r}")
-    taps, sizes = integers("kernel_size", kernel_size, rank), entries(output_size) or [output_size]
-    return operators.max_unpool(
-        **_common(rank, x, channels_last, backend),
-        indices=indices,
-        kernel_size=taps,
-        stride=pool_strides(stride, taps),
-        padding=flat_padding(padding, rank),
-        output_size=None if output_size is None else [length("output_size", size) for size in sizes],
-    )
+    arguments = rank, kernel_size, stride, padding, output_size, channels_last, backend
+    return call(operators.max_unpool, (x, indices), _unpool_options, *arguments)
 
 
 max_pool1d = with_rank(max_pool, 1)

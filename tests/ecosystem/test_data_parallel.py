@@ -1,4 +1,4 @@
-"""Two processes under DistributedDataParallel, on the loopback interface."""
+"""A converted model in two processes under DistributedDataParallel, on the loopback interface."""
 
 import subprocess
 import sys
@@ -10,17 +10,11 @@ torch = pytest.importorskip("torch")
 ours = pytest.importorskip("gpuconv.torch")
 
 
-class Network(torch.nn.Module):
-    def __init__(self, functions):
-        super().__init__()
-        torch.manual_seed(0)
-        self.functions = functions
-        self.first, self.second = torch.nn.Conv2d(2, 4, 3), torch.nn.Conv2d(4, 3, 3)
-
-    def forward(self, x):
-        x = self.functions.max_pool2d(self.functions.conv2d(x, self.first.weight, self.first.bias).relu(), 2)
-        x = self.functions.conv2d(x, self.second.weight, self.second.bias, padding=1)
-        return self.functions.adaptive_avg_pool2d(x, 1).flatten(1)
+def network():
+    torch.manual_seed(0)
+    nn = torch.nn
+    layers = nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(4, 3, 3, padding=1), nn.AdaptiveAvgPool2d(1)
+    return nn.Sequential(*layers, nn.Flatten())
 
 
 def train(model, share):
@@ -36,7 +30,7 @@ def train(model, share):
 def main(rank, folder):
     store = f"file://{folder}/store"
     torch.distributed.init_process_group("gloo", store, timedelta(minutes=3), world_size=2, rank=rank)
-    trained = train(torch.nn.parallel.DistributedDataParallel(Network(ours)), slice(rank, None, 2))
+    trained = train(torch.nn.parallel.DistributedDataParallel(ours.convert(network())), slice(rank, None, 2))
     torch.save(trained, f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()
 
@@ -51,7 +45,7 @@ def test_two_halves_train_as_pytorch_does_on_the_whole(tmp_path, monkeypatch):
     finally:
         for worker in workers:
             worker.kill()
-    expected = train(Network(torch.nn.functional), slice(None))
+    expected = train(network(), slice(None))
     for rank in "01":
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
 

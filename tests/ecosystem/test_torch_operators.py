@@ -132,11 +132,12 @@ def test_only_the_last_duplicate_in_unpooling_has_a_gradient(device, output_size
 class Calls(torch.utils._python_dispatch.TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.first = {}
+        self.first, self.count = {}, 0
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if operator.namespace == "gpuconv":
             self.first.setdefault(operator, args)
+            self.count += 1
         return operator(*args, **(kwargs or {}))
 
 
@@ -252,7 +253,7 @@ def test_numpy_spellings_and_explain():
         (lambda x: ours.max_pool2d(x.new_ones(20, 20, 3), 2), ValueError, "photograph"),
         (lambda x: ours.max_unpool2d(x, x.long(), 2, padding="same"), ValueError, "padding"),
         (lambda x: ours.max_pool2d(x.to_sparse(), 2), TypeError, "to_dense"),
-        (lambda x: torch.func.jvp(lambda t: ours.avg_pool2d(t, 2), (x,), (x,)), NotImplementedError, "reverse mode"),
+        (lambda x: torch.jit.trace(lambda t: ours.conv2d(t, t), x), NotImplementedError, "use torch.export"),
     ],
 )
 def test_bad_arguments_are_named(call, error, message):

@@ -34,7 +34,9 @@ class _Handle(NamedTuple):
         return 0, self.address
 
 
-def _stream(address: int) -> Any:
+@lru_cache(maxsize=256)
+def _stream(address: int, gpu: int) -> Any:
+    """Stream 0 is a different one on each GPU, and CuPy notes the current GPU in the object."""
     if not hasattr(cupy.cuda.Stream, "from_external"):
         raise ValueError(
             f"gpuconv reads other libraries' GPU arrays through CuPy, but {OUTDATED.format(cupy.__version__)}"
@@ -127,7 +129,7 @@ class CupyRuntime:
     def borrowing(self, stream: int, lend: Lender) -> Iterator[None]:
         # Not `with stream`, whose exit forgets a stream that the caller chose with `use()`.
         previous = cupy.cuda.get_current_stream()
-        _stream(stream).use()
+        _stream(stream, self.current()).use()
         try:
             with cupy.cuda.using_allocator(_Borrower(lend, self.current())):
                 yield
@@ -136,7 +138,7 @@ class CupyRuntime:
 
     @contextmanager
     def joined(self, stream: int) -> Iterator[None]:
-        ours, theirs = cupy.cuda.get_current_stream(), _stream(stream)
+        ours, theirs = cupy.cuda.get_current_stream(), _stream(stream, self.current())
         _wait(ours, theirs)
         try:
             yield
