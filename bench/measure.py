@@ -14,6 +14,7 @@ import gpuconv
 from bench import records
 from bench.candidates import Candidates, precompile
 from bench.ceilings import floor_seconds, measure_ceilings
+from bench.converted_race import ConvertedSetup
 from bench.layer_race import LayerSetup
 from bench.machines import Gpu, Machine
 from bench.network_race import NetworkSetup
@@ -55,14 +56,16 @@ def _measure(case: Case | NetworkCase, machine: Machine, options: Options) -> Re
         setup, tolerance = LayerSetup(case, machine), TOLERANCES[case.variant]
         record: Record = {"shapes": case.shapes}
     else:
-        setup, tolerance = NetworkSetup(case, machine), _DEPTH_ALLOWANCE * TOLERANCES[case.variant]
+        setup = (ConvertedSetup if case.converted else NetworkSetup)(case, machine)
+        tolerance = _DEPTH_ALLOWANCE * TOLERANCES[case.variant]
         record = {"shapes": {"x": case.x}}
     ours = [Contender(OURS, setup.ours, required=True)]
     if options.tuned:
         ours.append(Contender(TUNED, setup.ours, gpuconv.autotune, required=True))
     stored = options.stored.get(case.key, {}).get("peers")
     peers = [] if stored or not machine.has_peers else list(setup.peers(options.compiling))
-    race = Race(ours + peers, setup.reference(), tolerance, graphs=case != TEXTBOOK, timed=options.timed)
+    graphs = case != TEXTBOOK and not isinstance(setup, ConvertedSetup)  # a model is timed as its user runs it
+    race = Race(ours + peers, setup.reference(), tolerance, graphs=graphs, timed=options.timed)
     outcomes = run_race(race, machine, machine.seconds_per_case)
     record |= {contender.name: outcomes.pop(contender.name) for contender in ours}
     record |= {"peers": stored or outcomes, "interleaved": not stored}

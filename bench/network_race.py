@@ -37,15 +37,15 @@ class _Gpuconv(Library):
         return gpuconv.conv(x.reshape(len(x), -1, 1), weight[..., None], bias, activation=activation)[..., 0]
 
 
-def _activated(x: Tensor, activation: str | None) -> Tensor:
+def activated(x: Tensor, activation: str | None) -> Tensor:
     return getattr(functional, activation)(x, inplace=True) if activation else x
 
 
-class _Torch(Library):
+class TorchLibrary(Library):
     def conv(self, x: Tensor, layer: Convolution, residual: Tensor | None = None) -> Tensor:
         weight, bias = next(self.parameters)
         y = torch.conv2d(x, weight, bias, layer.stride, layer.padding, 1, layer.groups)
-        return _activated(y if residual is None else y.add_(residual), layer.activation)
+        return activated(y if residual is None else y.add_(residual), layer.activation)
 
     def max_pool(self, x: Tensor, padding: int) -> Tensor:
         return torch.max_pool2d(x, 3, 2, padding)
@@ -54,10 +54,10 @@ class _Torch(Library):
         return functional.adaptive_avg_pool2d(x, 1)
 
     def linear(self, x: Tensor, features: int, activation: str | None = None) -> Tensor:
-        return _activated(functional.linear(x.flatten(1), *next(self.parameters)), activation)
+        return activated(functional.linear(x.flatten(1), *next(self.parameters)), activation)
 
 
-class _CudnnFused(_Torch):
+class _CudnnFused(TorchLibrary):
     def conv(self, x: Tensor, layer: Convolution, residual: Tensor | None = None) -> Tensor:
         if layer.activation != "relu":
             return super().conv(x, layer, residual)
@@ -68,7 +68,7 @@ class _CudnnFused(_Torch):
         return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *window)
 
 
-class _Initialiser(_Torch):
+class _Initialiser(TorchLibrary):
     """Draws each layer's parameters when it is reached, at a scale that keeps float16 activations in range."""
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class NetworkSetup:
     def reference(self) -> Tensor:
         wide = [(for_reference(weight), for_reference(bias)) for weight, bias in self.parameters]
         with reference_settings():
-            return self._case.network(_Torch(wide), for_reference(self._x))
+            return self._case.network(TorchLibrary(wide), for_reference(self._x))
 
     def ours(self) -> Calls:
         share, case = self._machine.share, self._case
@@ -127,9 +127,9 @@ class NetworkSetup:
             return Contender(name, lambda: [partial(forward, self._x)], cudnn)
 
         other = NHWC if case.layout == NCHW else NCHW
-        yield peer(EAGER, _Torch, case.layout)
-        yield peer(f"to {other}", _Torch, other)
+        yield peer(EAGER, TorchLibrary, case.layout)
+        yield peer(f"to {other}", TorchLibrary, other)
         if on_gpu:
             yield peer("cudnn fused", _CudnnFused, NHWC)
         if compiling:
-            yield peer("compiled", _Torch, NHWC, compiled)
+            yield peer("compiled", TorchLibrary, NHWC, compiled)

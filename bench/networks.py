@@ -79,11 +79,12 @@ class NetworkCase:
     variant: str
     layout: str
     side: int = 224  # of an image, but for AlexNet, which takes only one size
+    converted: bool = False  # a PyTorch model after `gpuconv.torch.convert`, beside the original
     family = "network"
 
     @property
     def row(self) -> str:
-        return f"network_batch{self.batch}"
+        return f"{'converted' if self.converted else 'network'}_batch{self.batch}"
 
     @property
     def key(self) -> str:
@@ -98,6 +99,14 @@ class NetworkCase:
         return replace(self, batch=min(self.batch, 2), side=32)
 
 
-_NETWORKS = (alexnet, resnet50, mobilenet_v2)
-GPU_NETWORKS = tuple(NetworkCase(network, batch, "float16", "nhwc") for batch in (1, 128) for network in _NETWORKS)
-CPU_NETWORKS = tuple(NetworkCase(network, batch, "float32", "nchw") for batch in (1, 4) for network in _NETWORKS)
+def _cases(batches: tuple[int, ...], variant: str, layout: str) -> tuple[NetworkCase, ...]:
+    return tuple(
+        NetworkCase(network, batch, variant, layout, converted=converted)
+        for converted in (False, True)
+        for batch in batches
+        for network in (alexnet, resnet50, mobilenet_v2)
+    )
+
+
+GPU_NETWORKS = _cases((1, 128), "float16", "nhwc")
+CPU_NETWORKS = _cases((1, 4), "float32", "nchw")

@@ -16,11 +16,13 @@ from workloads.planning import plan_case
 
 torch = pytest.importorskip("torch")
 
-from bench import machines, peers, race  # noqa: E402
+from bench import machines, peers, race, torch_overhead  # noqa: E402
+from bench.converted_race import ConvertedSetup  # noqa: E402
 from bench.layer_race import LayerSetup  # noqa: E402
 from bench.measure import Options, measure, measure_all  # noqa: E402
 from bench.network_race import NetworkSetup  # noqa: E402
 from bench.rehearsal import rehearse  # noqa: E402
+from gpuconv.torch.operators import Operator  # noqa: E402
 
 
 class Host(machines.Cpu):
@@ -197,3 +199,21 @@ def test_a_network_has_its_known_size_and_both_libraries_agree_on_it(network, pa
     assert 0.1 < ours.std() < 1000
     for peer in setup.peers(compiling=False):
         np.testing.assert_allclose(peer.prepare()[0](), ours, rtol=0, atol=1e-4 * abs(ours).max())
+
+
+def test_a_converted_model_races_its_original(monkeypatch):
+    calls, directly = [], Operator.directly
+    monkeypatch.setattr(Operator, "directly", lambda *args: calls.append(1) or directly(*args))
+    case = NetworkCase(mobilenet_v2, 1, "float32", NCHW, side=32, converted=True)
+    setup = ConvertedSetup(case, Host())
+    (original,) = (peer.prepare()[0] for peer in setup.peers(compiling=False))
+    with torch.no_grad():
+        expected = original()
+        assert not calls
+        torch.testing.assert_close(setup.ours()[0](), expected, rtol=0, atol=1e-4 * expected.abs().max())
+    assert len(calls) == 52 + 1  # convolutions, and the pool
+
+
+def test_the_table_of_pytorchs_overhead_has_a_time_for_each_call(capsys):
+    torch_overhead.main()
+    assert all(float(line.split("|")[2].replace(",", "")) > 0 for line in capsys.readouterr().out.splitlines()[2:])

@@ -1,7 +1,7 @@
 """A call as it was written (`Request`), and once checked (`Call`): its problem, and how its arrays map onto that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class Result:
     shape: Shape  # as the caller sees it
     dtype: DType
     channel_axis: int | None = None  # set when that axis is to be innermost in memory though it is not last
+    steps: Shape = field(init=False)  # its strides, in elements
 
     def allocate(self, empty: Callable[[Shape, DType], Array]) -> Array:
         axis, shape = self.channel_axis, self.shape
@@ -73,11 +74,12 @@ class Result:
     @property
     def strides(self) -> Shape:
         """In bytes, of what `allocate` gives."""
-        return dense_strides(self.shape, self.order, self.dtype.itemsize)
+        return tuple(step * self.dtype.itemsize for step in self.steps)
 
     def __post_init__(self) -> None:
         if prod(filter(None, self.shape)) * self.dtype.itemsize >= 2**56:
             raise MemoryError(f"a {self.dtype} result of shape {self.shape} is too large for any memory")
+        object.__setattr__(self, "steps", dense_strides(self.shape, self.order))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from gpuconv.dispatch.settings import Backend, changed, choose_backend, settings
 from gpuconv.dispatch.weights import narrow_for_upload
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.runtime import gpu_status
-from gpuconv.interop.adapters import adapter, untraced
+from gpuconv.interop.adapters import adapter, tensor_adapter, untraced
 from gpuconv.interop.adoption import adopt, adopt_all
 from gpuconv.interop.kinds import is_dask_array, is_foreign, is_tensor
 from gpuconv.interop.streams import in_order
@@ -34,8 +33,8 @@ def run(request: Request) -> Any:
     if signatures := signatures_of(request):
         prepared = prepare_cached(request, signatures)
         results = execute(prepared, request.arrays, () if request.out is None else (request.out,))
-    elif request.out is None and is_tensor(first := request.arrays[0]) and _are_plain(adapter(first), request.arrays):
-        results = _run_tensors(adapter(first), request)
+    elif request.out is None and is_tensor(request.arrays[0]) and _are_ordinary(request.arrays):
+        return run_on_tensors(request)
     elif any(map(is_dask_array, request.arrays)):
         return dask_graph(request).result()
     else:
@@ -105,22 +104,25 @@ def _out_overlaps(request: Request, prepared: Prepared) -> bool:
     return prepared.in_place and may_overlap(out, on_host, request.private_out)
 
 
-def _are_plain(tensors: ModuleType, arrays: Sequence[Array]) -> bool:
+def _are_ordinary(arrays: Sequence[Array]) -> bool:
+    tensors = tensor_adapter()
     return tensors.are_ordinary(arrays) and not tensors.needs_gradient(arrays)
 
 
-def _run_tensors(tensors: ModuleType, request: Request) -> list[Array]:
+def run_on_tensors(request: Request) -> Any:
     """What `_run_adopted` does, without the checks and the ordering of streams that ordinary tensors do not need."""
-    names, first, view = request.operation.arrays, request.arrays[0], tensors.view
+    tensors, names, given = tensor_adapter(), request.operation.arrays, request.arrays
+    first, view, views, results, targets = given[0], tensors.view, [], [], []
     with _NOTHING if first.is_cpu else tensors.on_its_stream(names[0], first):
-        views = [None if tensor is None else view(name, tensor) for name, tensor in zip(names, request.arrays)]
+        for name, tensor in zip(names, given):
+            views.append(None if tensor is None else view(name, tensor))
         adopted = Request(request.operation, views, request.options, None, request.backend)
-        prepared, results, targets = prepare_cached(adopted, signatures_of(adopted)), [], []
+        prepared = prepare_cached(adopted, signatures_of(adopted))
         for result in prepared.call.results:
-            results.append(tensors.allocate(result, first))
-            targets.append(view("out", results[-1]))
+            results.append(made := tensors.allocate(result, first))
+            targets.append(view("out", made))
         execute(prepared, adopted.arrays, targets)
-    return results
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _run_adopted(request: Request) -> list[Array]:

@@ -7,15 +7,16 @@ from typing import Any
 from gpuconv.interop import cuda_interface, dlpack
 from gpuconv.interop.kinds import is_tensor
 
-_tensors: ModuleType | None = None  # an import statement in `adapter` would cost each call a microsecond
+_tensors: ModuleType | None = None  # kept, since an import statement costs a microsecond each time
 
 
-def _import_tensors() -> ModuleType:
+def tensor_adapter() -> ModuleType:
     global _tensors
-    from gpuconv.interop import tensors
+    if _tensors is None:
+        from gpuconv.interop import tensors
 
-    _tensors = tensors
-    return tensors
+        _tensors = tensors
+    return _tensors
 
 
 def adapter(value: Any) -> ModuleType:
@@ -24,7 +25,7 @@ def adapter(value: Any) -> ModuleType:
     Where `allocate` gives None, the module has `give_back`, which converts a finished result.
     """
     if is_tensor(value):
-        return _tensors or _import_tensors()
+        return tensor_adapter()
     return dlpack if hasattr(value, "__dlpack__") else cuda_interface
 
 

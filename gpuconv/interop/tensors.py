@@ -25,7 +25,7 @@ _HOST_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1))
 
 
 @cache
-def _torch_dtype(dtype: DType) -> torch.dtype:
+def torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
 
 
@@ -54,6 +54,7 @@ def are_ordinary(values: Sequence[Any]) -> bool:
         return False
     first = values[0]
     try:
+        on_host = first.is_cpu
         for value in values:
             if value is not None and (
                 type(value) not in _ORDINARY_TYPES
@@ -61,21 +62,21 @@ def are_ordinary(values: Sequence[Any]) -> bool:
                 or value.is_conj()
                 or value.is_neg()
                 or value.is_nested
-                or not (value.is_cpu if first.is_cpu else value.is_cuda and value.device == first.device)
+                or not (value.is_cpu if on_host else value.is_cuda and value.device == first.device)
             ):
                 return False
     except (RuntimeError, AttributeError):  # a sparse or batched tensor has no address, and None has no device
         return False
-    return first is not None
+    return True
 
 
 def view(name: str, tensor: torch.Tensor) -> Array:
     """Of an ordinary tensor, which must outlive it."""
-    dtype, address = numpy_dtype(name, tensor.dtype), tensor.data_ptr()
+    dtype, shape = numpy_dtype(name, tensor.dtype), (*tensor.shape,)
     strides = None if tensor.is_contiguous() else tuple([step * dtype.itemsize for step in tensor.stride()])
     if tensor.is_cpu:
-        return np.ndarray(tensor.shape, dtype, _HOST_MEMORY, max(address - 1, 0), strides)
-    return device_for(name).view_at(address, tensor.get_device(), tensor, tuple(tensor.shape), dtype, strides)
+        return np.ndarray(shape, dtype, _HOST_MEMORY, tensor.data_ptr() - 1, strides)
+    return device_for(name).view_at(tensor.data_ptr(), tensor.get_device(), tensor, shape, dtype, strides)
 
 
 def needs_gradient(values: Sequence[torch.Tensor | None]) -> bool:
@@ -143,11 +144,10 @@ def share(name: str, tensor: torch.Tensor) -> Array:
     return array if array.dtype == dtype else array.view(dtype)
 
 
-def allocate(result: Result, like: torch.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
-    """Memory that torch's allocator, and any graph it is capturing, owns. `shape` may be symbolic."""
-    dtype = _torch_dtype(result.dtype)
+def allocate(result: Result, like: torch.Tensor) -> torch.Tensor:
+    """Memory that torch's allocator, and any graph it is capturing, owns."""
     try:
-        return torch.empty_permuted(shape or result.shape, result.order, dtype=dtype, device=like.device)
+        return torch.empty_strided(result.shape, result.steps, dtype=torch_dtype(result.dtype), device=like.device)
     except RuntimeError as error:
         if like.is_cpu:
             raise MemoryError(f"no memory for a {result.dtype} result of shape {result.shape}") from error

@@ -25,6 +25,7 @@ _OURS: dict[str, tuple[Callable[..., Any], int, bool]] = {
 }
 NAMES = {getattr(functional, name): name for name in _OURS}
 
+_CUDNN: Any = torch.backends.cudnn
 _TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _FLOAT32_UNDER_CPU_AUTOCAST = {name for name in _OURS if "pool3d" in name} - {"max_pool3d_with_indices"}
 
@@ -47,7 +48,8 @@ def _convolve(name: str, input: Any, weight: Any, bias: Any = None, *args: Any, 
     input, weight = autocast(input, weight)
     if input.dtype is not weight.dtype:
         raise TypeError(f"input is {input.dtype} and weight is {weight.dtype}")
-    y = function(rank, input, weight, bias, *args, **options)
+    allows_tf32 = input.is_cuda and input.dtype is torch.float32 and _CUDNN.conv.fp32_precision == "tf32"
+    y = function(rank, input, weight, bias, *args, **options, precision="tf32" if allows_tf32 else "full")
     if is_plainly_contiguous(input, rank) and is_plainly_contiguous(weight, rank):
         return y
     return formatted(y, rank, format_of(name, rank, (input, weight), args, options))
@@ -72,8 +74,8 @@ def _pool(name: str, input: Any, *args: Any, **options: Any) -> Any:
 def _drop_in(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`torch.nn.functional`'s function of this name. PyTorch itself runs a call that gpuconv does not take."""
     theirs = getattr(functional, name)
-    if torch._C._is_tracing() or torch.onnx.is_in_onnx_export():  # these make files for other runtimes
-        return theirs(*args, **kwargs)
+    if torch._C._is_tracing() or (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()):
+        return theirs(*args, **kwargs)  # these two make files for other runtimes
     try:
         return (_convolve if name.startswith("conv") else _pool)(name, *args, **kwargs)
     except (TypeError, ValueError) as refusal:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
-from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from gpuconv.arguments.normalisation import per_axis
 from gpuconv.arguments.options import cache_key
@@ -19,9 +18,10 @@ _ALWAYS_CONTIGUOUS = ("avg_pool3d", "adaptive_max_pool3d", "adaptive_avg_pool3d"
 def is_plainly_contiguous(tensor: Tensor, rank: int) -> bool:
     """Whether PyTorch cannot take it for channels-last, as it does some contiguous tensors of one channel or cell."""
     strides = tensor.stride()
-    one_step = guard_or_true(strides[-1] == 1)
+    if type(strides[-1 - rank]) is not int or strides[-1] != 1:  # a symbolic size may turn out to be 1
+        return False
     # Channels are then one element apart only if each has one cell, as in a pointwise filter.
-    return one_step and (guard_or_true(strides[-1 - rank] != 1) or strides[-rank] == 1) and tensor.is_contiguous()
+    return (strides[-1 - rank] != 1 or strides[-rank] == 1) and tensor.is_contiguous()
 
 
 def _batched(tensor: Tensor, rank: int) -> Tensor:

@@ -19,10 +19,10 @@ from gpuconv.arguments.call import Request, Result, Spec
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.prepare import prepare
-from gpuconv.dispatch.run import run
+from gpuconv.dispatch.run import run, run_on_tensors
 from gpuconv.dispatch.settings import Settings, changed, settings
 from gpuconv.geometry.window import Shape
-from gpuconv.interop.tensors import allocate, are_ordinary, needs_gradient, numpy_dtype
+from gpuconv.interop.tensors import are_ordinary, needs_gradient, numpy_dtype, torch_dtype
 from gpuconv.torch.arguments import Arguments
 from gpuconv.torch.batching import batched, stacked
 from gpuconv.torch.normalisation import Options, keywords
@@ -150,8 +150,8 @@ class Operator:
         count = len(self.tensors)
         return values[:count], {n: tuple(v) if type(v) is list else v for n, v in zip(self.options, values[count:])}
 
-    def _arguments(self, tensors: Tensors, options: Options) -> Arguments:
-        return Arguments(dict(zip(self.tensors, tensors), **options))
+    def _arguments(self, tensors: Tensors, options: Options, **more: Any) -> Arguments:
+        return Arguments(dict(zip(self.tensors, tensors), **options, **more))
 
     def _request(self, options: tuple[tuple[str, Hashable], ...]) -> Request:
         """Without its arrays."""
@@ -160,13 +160,13 @@ class Operator:
         indices = {"return_indices": True} if self.with_indices else {}
         return request_of(function, **dict.fromkeys(self.tensors), **keywords(given), **indices)
 
-    def _compute(self, tensors: Tensors, options: Options) -> Any:
+    def _compute(self, tensors: Tensors, options: Options, run: Callable[[Request], Any] = run_on_tensors) -> Any:
         template = self._template(tuple(options.items()))
         return run(Request(template.operation, tensors, template.options, None, template.backend))
 
     def _kernel(self, *values: Any) -> Any:
         with torch.no_grad():  # autograd has seen to the gradients, on the way here
-            return self._compute(*self._split(values))
+            return self._compute(*self._split(values), run)
 
     def check(self, tensors: Tensors, options: Options) -> Sequence[Result]:
         """Makes the function's own checks, and describes its results."""
@@ -181,7 +181,10 @@ class Operator:
             name = self.tensors[0]
             raise ValueError(f"{name} is on '{first.device}', but another argument is on 'meta'; load it first")
         described, shape = self.check(tensors, options), self.rules.shape(self._arguments(tensors, options))
-        results = tuple(allocate(result, first, shape) for result in described)
+        results = tuple(
+            torch.empty_permuted(shape, result.order, dtype=torch_dtype(result.dtype), device=first.device)
+            for result in described
+        )
         return results if self.with_indices else results[0]
 
     def _autograd(self, keys: torch.DispatchKeySet, *values: Any) -> Any:
@@ -205,8 +208,7 @@ class Operator:
                 )
 
         def tangent(results: Any) -> Any:
-            a = self._arguments(primals, options)
-            a.result = results[0] if self.with_indices else results
+            a = self._arguments(primals, options, result=results[0] if self.with_indices else results)
             found = self.rules.tangent(self, a, tangents)
             return (found, None) if self.with_indices else found
 
@@ -220,9 +222,9 @@ class Operator:
         stacks = [stacked(tensor, axis, info.batch_size) for tensor, axis in zip(tensors, axes)]
         one = [spec and Spec(spec.shape[1:], spec.strides[1:], spec.dtype) for spec in _example(stacks)]
         self.check(one, options)
-        a = self._arguments(stacks, options)
-        a.unmapped = {name: tensor for name, tensor, axis in zip(self.tensors, tensors, axes) if axis is None}
-        return batched(self, a, info.batch_size), (0, 0) if self.with_indices else 0
+        unmapped = {name: tensor for name, tensor, axis in zip(self.tensors, tensors, axes) if axis is None}
+        results = batched(self, self._arguments(stacks, options, unmapped=unmapped), info.batch_size)
+        return results, (0, 0) if self.with_indices else 0
 
 
 def multilinear(*names: str) -> Callable[[Operator, Arguments, dict[str, Tensor]], Tensor]:

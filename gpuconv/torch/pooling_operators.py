@@ -65,7 +65,7 @@ def _avg_backward_gradients(a: Arguments, outer: Tensor) -> dict[str, Tensor]:
 
 _FIXED, _ADAPTIVE = f"Tensor x, {RANKED}, {_WINDOW}", f"Tensor x, {RANKED}, SymInt[] output_size"
 _MAX_RULES = lambda a: ["x"], _max_gradients, _max_tangent
-_AVG_RULES = lambda a: [], _avg_gradients, multilinear("x")
+_AVG_RULES = lambda a: (), _avg_gradients, multilinear("x")
 _MAX_BACKWARD = Rules(lambda a: a.x.shape, lambda a: ["x"], _max_backward_gradients, multilinear("grad"))
 _AVG_BACKWARD = Rules(lambda a: a.input_shape, lambda a: [], _avg_backward_gradients, multilinear("grad"))
 

@@ -180,6 +180,7 @@ def test_host_tensors_go_to_the_gpu_and_back(gpu):
         (lambda x: x.to_mkldnn(), TypeError, r"x\.to_dense\(\)"),
         (lambda x: torch.nested.as_nested_tensor(x), TypeError, "nested"),
         (lambda x: torch.masked.masked_tensor(x, x > 0), TypeError, "MaskedTensor"),
+        (lambda x: (x.untyped_storage().resize_(0), x)[1], TypeError, "x has no memory"),
         (lambda x: x.to(torch.float8_e5m2), TypeError, "x has dtype torch.float8_e5m2"),
         (lambda x: x.to(torch.complex32), TypeError, "x has dtype torch.complex32"),
     ],

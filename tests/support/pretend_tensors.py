@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import cupy
-import numpy as np
 import torch
 
+from gpuconv.geometry.boxes import dense_strides, slowest_first
 from gpuconv.interop import tensors
 
 
@@ -48,11 +48,12 @@ class PretendTorch:
 
     def __init__(self, monkeypatch):
         self.stream, self.pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
-        self._empty_on_host = torch.empty_permuted
+        self._empty_on_host = torch.empty_strided
         monkeypatch.setattr(torch.cuda, "device", cupy.cuda.Device)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: SimpleNamespace(cuda_stream=self.stream.ptr))
-        monkeypatch.setattr(torch, "empty_permuted", self._empty_permuted)
+        monkeypatch.setattr(torch, "empty_strided", self._empty_strided)
         monkeypatch.setattr(torch, "empty", self._empty(torch.empty))
+        monkeypatch.setattr(tensors, "_ORDINARY_TYPES", {*tensors._ORDINARY_TYPES, _Tensor})
         monkeypatch.setattr(tensors, "to_dlpack", lambda tensor: _view(tensor).__dlpack__(stream=-1))
         monkeypatch.setattr(_Tensor, "resolve_conj", lambda t: self._computed(cupy.conj, t) if t.is_conj() else t)
 
@@ -75,19 +76,20 @@ class PretendTorch:
         def empty(*shape, **options):
             if torch.device(options.get("device") or "cpu").type != "cuda":
                 return on_host(*shape, **options)
-            return self._empty_permuted(shape, range(len(shape)), **options)
+            return self._empty_strided(shape, dense_strides(shape, range(len(shape))), **options)
 
         return empty
 
-    def _empty_permuted(self, shape, order, dtype, device):
+    def _empty_strided(self, shape, steps, dtype, device):
         if device.type != "cuda":
-            return self._empty_on_host(shape, order, dtype=dtype, device=device)
+            return self._empty_on_host(shape, steps, dtype=dtype, device=device)
+        order, undo = slowest_first(steps)
         try:
             with self.working():
                 memory = cupy.empty([shape[axis] for axis in order], tensors.numpy_dtype("a tensor", dtype))
         except MemoryError:
             raise torch.OutOfMemoryError("CUDA out of memory") from None
-        return _wrap(memory.transpose(np.argsort(order).tolist()))
+        return _wrap(memory.transpose(undo))
 
     def tensor(self, values):
         with self.working():
