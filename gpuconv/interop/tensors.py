@@ -106,7 +106,8 @@ def _check(name: str, tensor: torch.Tensor) -> None:
         raise TypeError(f"{name} has layout {tensor.layout}; pass {name}.to_dense()")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"{name} is a {type(tensor).__name__}, whose memory is not its value; pass a plain tensor")
-    if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(tensor).tangent is not None:
+    has_tangent = torch._C._is_fwd_grad_enabled() and forward_ad.unpack_dual(tensor).tangent is not None
+    if has_tangent or needs_gradient([tensor]):
         raise ValueError(
             f"{name} requires a gradient, which this function would lose; call the one in gpuconv.torch, or pass "
             f"{name}.detach()"

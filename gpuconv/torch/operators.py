@@ -59,6 +59,11 @@ def _example(value: Any) -> Any:
     return int(expression.subs({name: known.get(name, _UNKNOWN_SIZE) for name in expression.free_symbols}))
 
 
+def _is_dense(tensor: Tensor | None) -> bool:
+    """The kernel refuses any other tensor."""
+    return tensor is not None and tensor.layout is torch.strided and not tensor.is_nested
+
+
 def _converted(gradient: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     if gradient.dtype is dtype and gradient.device == device:
         return gradient
@@ -165,7 +170,7 @@ class Operator:
         return run(Request(template.operation, tensors, template.options, None, template.backend))
 
     def _kernel(self, *values: Any) -> Any:
-        with torch.no_grad():  # autograd has seen to the gradients, on the way here
+        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # autograd has been seen to on the way here
             return self._compute(*self._split(values), run)
 
     def check(self, tensors: Tensors, options: Options) -> Sequence[Result]:
@@ -176,6 +181,8 @@ class Operator:
     def _fake(self, *values: Any) -> Any:
         tensors, options = self._split(values)
         first = tensors[0]
+        if torch.onnx.is_in_onnx_export():
+            raise NotImplementedError("ONNX has no gpuconv operators; export the model itself, not a graph of it")
         # One meta tensor sends a call here, where nothing would fill a result on a real device.
         if not first.is_meta and any(tensor is not None and tensor.is_meta for tensor in tensors):
             name = self.tensors[0]
@@ -191,7 +198,7 @@ class Operator:
         """Differentiates at one level of torch.func, as PyTorch's own operators do, and passes the call to the next."""
         tensors, options = self._split(values)
         # A compiled graph opens forward mode's one level without telling `forward_ad`, so the level is named.
-        duals = {name: torch._unpack_dual(t, 0) for name, t in zip(self.tensors, tensors) if t is not None}
+        duals = {name: torch._unpack_dual(t, 0) for name, t in zip(self.tensors, tensors) if _is_dense(t)}
         tangents = {name: dual.tangent for name, dual in duals.items() if dual.tangent is not None}
         primals = [duals[name].primal if name in tangents else t for name, t in zip(self.tensors, tensors)]
         reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()

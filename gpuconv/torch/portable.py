@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpuconv.arguments.windows import sliding_window, transposed_window
+from gpuconv.arguments.windows import transposed_window
 from gpuconv.geometry.window import Axis, Padding, Shape, Window
 from gpuconv.torch import shapes
 from gpuconv.torch.arguments import Arguments
@@ -28,19 +28,16 @@ def _sizes(x: Tensor) -> Shape:
     return tuple(int(n) if isinstance(n, Tensor) else n for n in x.shape[2:])
 
 
-def _window(a: Arguments, x: Tensor, taps: Shape, **options: Any) -> Window:
-    return sliding_window(_sizes(x), tuple(map(int, taps)), a.stride, padding_of(vars(a)), a.dilation, **options)
-
-
 def _sources(axis: Axis, device: torch.device) -> Tensor:
     """The input cell that each cell of the padded axis repeats."""
-    cells, size = torch.arange(-axis.before, axis.size + axis.after, device=device), axis.size
-    if axis.mode is Padding.replicate or size == 1:
-        return cells.clamp(0, size - 1)
+    cells = torch.arange(-axis.before, axis.size + axis.after, device=device)
+    size = cells.new_full((1,), axis.size)  # the exporter cannot divide by a symbolic integer
+    if axis.mode is Padding.replicate:
+        return torch.minimum(cells.clamp(min=0), size - 1)
     if axis.mode is Padding.circular:
         return cells % size
     repeats_edge = int(axis.mode is Padding.symmetric)
-    period = 2 * (size - 1 + repeats_edge)
+    period = (2 * (size - 1 + repeats_edge)).clamp(min=1)
     return torch.minimum(cells % period, period - repeats_edge - cells % period)
 
 
@@ -64,7 +61,7 @@ def _parameters(a: Arguments, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]
 def _conv(a: Arguments, x: Tensor) -> Tensor:
     (x, weight, bias), padding = _parameters(a, x), _even_padding(a)
     if padding is None or set(a.padding_mode) != {"zeros"}:
-        window, padding = _window(a, x, weight.shape[2:], padding_mode=a.padding_mode), (0,) * a.rank
+        window, padding = shapes.window(a, _sizes(x), _sizes(weight)), (0,) * a.rank
         for index, axis in enumerate(window, 2):
             x = x if axis.mode is Padding.zeros else x.index_select(index, _sources(axis, x.device))
         x = _padded(x, [(axis.before, axis.after) if axis.mode is Padding.zeros else (0, 0) for axis in window])
@@ -97,7 +94,7 @@ def _max_pool(a: Arguments, x: Tensor, with_indices: bool) -> Any:
     if with_indices:
         raise NotImplementedError("ONNX export of return_indices=True needs equal padding of at most half the window")
     lowest = -torch.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    sides = _covering(_window(a, x, a.kernel_size, ceil_mode=a.ceil_mode))
+    sides = _covering(shapes.window(a, _sizes(x), a.kernel_size))
     return own(_padded(x, sides, lowest), a.kernel_size, a.stride, 0, a.dilation)
 
 
@@ -105,7 +102,7 @@ def _avg_pool(a: Arguments, x: Tensor) -> Tensor:
     padding = _pool_padding(a)
     if padding and set(a.dilation) == {1} and a.divisor_override is None and not a.ceil_mode:
         return _own("avg_pool", a)(x, a.kernel_size, a.stride, padding, False, a.count_include_pad)
-    window = _window(a, x, a.kernel_size, ceil_mode=a.ceil_mode)
+    window = shapes.window(a, _sizes(x), a.kernel_size)
 
     def sums(values: Tensor, sides: list[tuple[int, int]]) -> Tensor:
         ones = values.new_ones(values.shape[1], 1, *a.kernel_size)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from gpuconv.arguments.normalisation import per_axis
-from gpuconv.geometry.window import Shape, span
+from gpuconv.geometry.window import Axis, Padding, Shape, Window, positions, span
 from gpuconv.torch.arguments import Arguments
 from gpuconv.torch.normalisation import padding_of
 
@@ -15,24 +15,33 @@ def whole(weight: Shape, rank: int) -> Shape:
     return (1, 1, *weight)[-rank - 2 :]
 
 
-def _axes(a: Arguments, taps: Shape) -> list[tuple[Any, ...]]:
+def _axes(a: Arguments, sizes: Shape, taps: Shape) -> list[tuple[Any, ...]]:
     """The size, span, stride and two paddings of each spatial axis. "same" is left to the caller."""
     spans = list(map(span, taps, getattr(a, "dilation", (1,) * a.rank)))
     padding = padding_of(vars(a))
     if isinstance(padding, str):
         padding = [(reach - 1, reach - 1) if padding == "full" else (0, 0) for reach in spans]
-    return [(*axis, *pair) for *axis, pair in zip(a.standard_shape(a.x.shape)[2:], spans, a.stride, padding)]
+    return [(*axis, *pair) for *axis, pair in zip(sizes, spans, a.stride, padding)]
 
 
-def _positions(a: Arguments, taps: Shape, ceil_mode: bool = False) -> Shape:
-    counts = []
-    for size, reach, stride, before, after in _axes(a, taps):
+def window(a: Arguments, sizes: Shape, taps: Shape) -> Window:
+    """What `sliding_window` gives, for arguments that have been checked."""
+    axes, modes = [], per_axis("padding_mode", getattr(a, "padding_mode", "zeros"), a.rank)
+    for i, (size, reach, stride, before, after) in enumerate(_axes(a, sizes, taps)):
         travel = size - 1 if a.named_padding == "same" else size + before + after - reach
         steps = travel // stride
-        if ceil_mode and a.named_padding is None:  # a last window may overhang, if it starts before the input ends
+        if a.named_padding == "same":
+            total = torch.sym_max(steps * stride + reach - size, 0)
+            before, after = total // 2, total - total // 2
+        elif a.named_padding is None and getattr(a, "ceil_mode", False):
+            # A last window may overhang, if it starts before the input ends.
             steps = torch.sym_max(steps, torch.sym_min(travel + stride - 1, size + before - 1) // stride)
-        counts.append(steps + 1)
-    return tuple(counts)
+        axes.append(Axis(size, taps[i], stride, a.dilation[i], before, after, steps + 1, Padding(modes[i])))
+    return tuple(axes)
+
+
+def _positions(a: Arguments, taps: Shape) -> Shape:
+    return positions(window(a, a.standard_shape(a.x.shape)[2:], taps))
 
 
 def _spread(a: Arguments, taps: Shape) -> Shape:
@@ -40,7 +49,7 @@ def _spread(a: Arguments, taps: Shape) -> Shape:
     same = getattr(a, "named_padding", None) == "same"
     return tuple(
         size * stride if same else (size - 1) * stride + reach - before - after
-        for size, reach, stride, before, after in _axes(a, taps)
+        for size, reach, stride, before, after in _axes(a, a.standard_shape(a.x.shape)[2:], taps)
     )
 
 
@@ -60,7 +69,7 @@ def transposed(a: Arguments) -> Shape:
 
 
 def pooled(a: Arguments) -> Shape:
-    return _with_sizes(a, _positions(a, a.kernel_size, a.ceil_mode))
+    return _with_sizes(a, _positions(a, a.kernel_size))
 
 
 def adapted(a: Arguments) -> Shape:

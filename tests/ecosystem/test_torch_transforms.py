@@ -18,7 +18,7 @@ import gpuconv.torch as G
 from tests.ecosystem.test_torch_operators import CASES, Calls, every_case, first
 
 X, WEIGHT, ONE = torch.tensor([1.0, 2, 3]), torch.tensor([1.0, 10]), torch.tensor(1.0)
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +63,7 @@ def _dual(x):
     [
         _dual,
         _exported,
+        lambda x: torch.func.linearize(_conv, x)[1](x),
         lambda x: _compiled(_dual)(x),
         lambda x: _compiled(_dual, "eager")(x),
         lambda x: _compiled(lambda x: jvp(_conv, (x,), (x,))[1])(x),
@@ -269,3 +270,26 @@ def test_onnx_export(dynamo):
     tensors = [torch.randn_like(tensor) for tensor in tensors]
     (found,) = ReferenceEvaluator(model).run(None, {i.name: t.numpy() for i, t in zip(model.graph.input, tensors)})
     np.testing.assert_allclose(found, layers(*tensors), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.sweep
+def test_onnx_export_keeps_a_length_dynamic():
+    """The exporter drops a condition on a size, so a branch on one would give wrong values at other sizes."""
+    from onnx.reference import ReferenceEvaluator
+
+    def layers(x, weight):
+        return (
+            G.conv1d(x, weight, stride=2, padding="same"),
+            G.conv1d(x, weight, stride=4, padding="same", padding_mode="reflect"),
+            G.conv_transpose1d(x, weight, stride=2, padding="same"),
+            G.max_pool1d(x, 3, 2, (2, 0), ceil_mode=True),
+            G.avg_pool1d(x, 3, 2, 1, ceil_mode=True),
+        )
+
+    module, weight, shapes = Module(layers).eval(), torch.randn(2, 2, 3), ({2: Dim.DYNAMIC}, None)
+    model = torch.onnx.export(module, (torch.randn(1, 2, 20), weight), dynamic_shapes=shapes, verbose=False).model_proto
+    for x in (torch.randn(1, 2, length) for length in range(8, 13)):
+        found = ReferenceEvaluator(model).run(None, {"x": x.numpy(), "other": weight.numpy()})
+        assert_close(tuple(map(torch.tensor, found)), layers(x, weight))
+    with pytest.raises(Exception, match="export the model itself"):
+        torch.onnx.export(export(module, (x, weight)), verbose=False)
