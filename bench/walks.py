@@ -130,6 +130,7 @@ def _convolution_walks(which: str) -> Iterator[Walk]:
     yield Walk("1-D kernel by FFT", (*lengths, 48000, 200_000), lambda k: by_fft(_SIGNAL, (1, 1, k), padding="same"))
     yield Walk("NaNs by FFT", _NANS, lambda n: by_fft(_IMAGE, (1, 1, 63, 63), {"nans": n}))
     yield Walk("NaNs", _NANS, lambda n: at(_IMAGE, (1, 1, 15, 15), {"nans": n}))
+    yield Walk("NaNs under 257 taps", _NANS, lambda n: at(_SIGNAL, (1, 1, 257), {"nans": n}))
     dtypes = ("float16", "float32", "float64", "uint8", "complex64", "complex128")
     yield Walk("dtype", dtypes, lambda t: at(_SMALL_IMAGE, (1, 1, 15, 15), {"dtype": t}))
     yield Walk("layout", _LAYOUTS, lambda layout: at((1, 3, 384, 384), (3, 1, 15, 15), {"layout": layout}, groups=3))

@@ -43,7 +43,7 @@ def check_non_finite(problem, dtype, rng):
     result = {problem.result: (shapes[problem.result], dtype)}
     (clean,) = run(problem, inputs, result)
     data = inputs["y" if problem.direction is Pass.backward_input else "x"]
-    data.flat[rng.integers(data.size, size=3)] = rng.choice([np.nan, np.inf, -np.inf], 3)
+    data.flat[rng.integers(data.size, size=3)] = rng.choice(pick(rng, [[np.nan], [np.nan, np.inf, -np.inf]]), 3)
     (found,) = run(problem, inputs, result)
     with np.errstate(invalid="ignore"):
         expected = plain_conv(problem, inputs)

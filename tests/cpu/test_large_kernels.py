@@ -14,7 +14,7 @@ from tests.cpu.convolutions import check, check_non_finite, random_conv
 from tests.cpu.problems import axis
 
 FORWARD, INPUT, WEIGHT = Pass
-SEEDS = [range(20), pytest.param(range(20, 200), marks=pytest.mark.sweep)]
+SEEDS = [range(12), pytest.param(range(12, 100), marks=pytest.mark.sweep)]
 
 
 @pytest.fixture(

@@ -25,6 +25,7 @@ from gpuconv.geometry.window import Axis, Window, ceil_div, round_up, sizes, tap
 
 _MAX_CHANNELS, _MAX_FILTERS = 4, 8  # with more, one phase fills the registers by itself
 _MIN_CELLS = 1 << 15  # that repay rearranging the weight
+_STORE_NS = 15_000  # for each further phase, which needs no pass of its own
 _LONG_PHASE = 8  # taps, from which a Toeplitz matrix for each phase is quicker
 
 
@@ -38,7 +39,11 @@ def pays(p: Conv) -> bool:
     if p.channels > _MAX_CHANNELS or p.filters > _MAX_FILTERS or all(axis.stride == 1 for axis in p.window):
         return False
     long_filter = toeplitz.can_run(p) and p.window[-1].taps >= _LONG_PHASE * p.window[-1].stride
-    return p.batch * p.groups * p.channels * prod(sizes(p.window)) >= _MIN_CELLS and not long_filter and phases.pays(p)
+    return (
+        p.batch * p.groups * p.channels * prod(sizes(p.window)) >= _MIN_CELLS
+        and not long_filter
+        and phases.pays(p, _STORE_NS)
+    )
 
 
 def _weight(w: Operand, window: Window) -> Operand:

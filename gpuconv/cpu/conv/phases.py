@@ -28,7 +28,7 @@ def can_run(p: Conv) -> bool:
     return has_zero_padding(p)
 
 
-def pays(p: Conv) -> bool:
+def pays(p: Conv, phase_ns: float = _PHASE_NS) -> bool:
     """Against col2im. Phases work through every cell of the input, and col2im through every window."""
     window, all_taps, row = p.window, prod(taps(p.window)), p.window[-1].positions
     if p.filters > 1 and p.filters * all_taps > MAX_SERIAL_K and im2col_size(p) <= _FEW_TERMS:
@@ -50,7 +50,7 @@ def pays(p: Conv) -> bool:
     # Bands and Toeplitz matrices copy a cell once for all the taps of a long axis.
     reuse = max(max(axis.taps // phase_stride(axis) for axis in window) // _LONG_PHASE, 1)
     cost = gathered * ((_GATHER_NS + _GATHER_ROW_NS / row) / reuse + _MULTIPLY_NS * p.channels)
-    cost += _FLIP_NS * p.groups * p.filters * p.channels * (all_taps - 1) + _PHASE_NS * (passes - 1)
+    cost += _FLIP_NS * p.groups * p.filters * p.channels * (all_taps - 1) + phase_ns * (passes - 1)
     return cost < im2col_size(p) * (_SCATTER_NS + _SCATTER_ROW_NS / row + _MULTIPLY_NS * p.filters)
 
 

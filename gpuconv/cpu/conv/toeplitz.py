@@ -14,12 +14,15 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Blocks, Slices, alike_blocks, cuts, fit, sum_along, widened
 from gpuconv.cpu.conv import im2col
-from gpuconv.cpu.conv.guard import guarded
+from gpuconv.cpu.conv.guard import guarded_windows
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, multiply_in_parts
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import reader
+from gpuconv.cpu.pooling.lines import reduce_run
 from gpuconv.cpu.scratch import strided_view
+from gpuconv.cpu.tiles.axes import tile_axis
 from gpuconv.cpu.tiles.flat import FlatTile, flat_axis, interleave, interleaved_cuts, phase_stride
+from gpuconv.cpu.tiles.padded import load, windows
 from gpuconv.geometry.boxes import dense_strides, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv, Pass
@@ -123,12 +126,17 @@ def _correlate_blocks(x: Operand, w: Operand, y: Output, alike: Blocks) -> None:
             np.matmul(runs.x[..., band], stacked[..., band, i : i + 1], out=columns[..., i : i + 1])
         return sums
 
+    def holding_nan() -> np.ndarray:
+        cells = np.isnan(runs.tile.memory).ravel()
+        steps = (len(cells) // len(matrices), phase_stride(axis))
+        return strided_view(reduce_run(np.logical_or, cells, axis.taps, 1), runs.results.shape, steps)
+
     for cells, places in alike.places:
         load, finish = x.part(*cells).loader(runs.tile), y.part(*places).finisher(runs.true)
         for planes in alike.planes:
             load(planes)
             diagonals[...] = w.converted(w.array[planes[1]]).reshape(len(matrices), 1, -1)
-            guarded(multiply, runs.tile.memory, plainly)
+            guarded_windows(multiply, runs.tile.memory, plainly, holding_nan)
             finish(planes)
 
 
@@ -151,13 +159,19 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, alike: Blocks) -> 
         im2col.weight_gradient(grads.part(*planes), inputs.part(*planes), Output(sums, x.dtype), alike.window)
         return sums
 
+    def holding_nan(inputs: Operand, planes: Slices) -> np.ndarray:
+        axes = [tile_axis(each, range(each.positions), range(each.taps)) for each in alike.window]
+        nans = windows(np.isnan(load(inputs.array[planes], axes, x.dtype, order="C")), axes)
+        return nans.any((0, *range(-len(axes), 0))).reshape(-1, *total.shape[1:])
+
     for cells, places in alike.places:
         inputs, grads = x.part(*cells), y.part(*places)
-        load, read = inputs.loader(runs.tile), reader(runs.true, grads.array)
+        fill, read = inputs.loader(runs.tile), reader(runs.true, grads.array)
         for planes in alike.planes:
-            load(planes)
+            fill(planes)
             read(planes)
-            total[planes[1]] += guarded(multiply, runs.tile.memory, partial(plainly, grads, inputs, planes))
+            slowly, reached = partial(plainly, grads, inputs, planes), partial(holding_nan, inputs, planes)
+            total[planes[1]] += guarded_windows(multiply, runs.tile.memory, slowly, reached)
 
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:

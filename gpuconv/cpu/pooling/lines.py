@@ -7,7 +7,6 @@ pairwise, and a NaN or a huge value stays in its own windows.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, cover, fit, halved, within
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.pooling.sweep import halvings
-from gpuconv.cpu.tiles.axes import TileAxis, real_taps, tile_axis
+from gpuconv.cpu.tiles.axes import TileAxis, real_taps, tile_axis, trimmed
 from gpuconv.cpu.tiles.padded import loader
 from gpuconv.geometry.boxes import Box, dense_strides, slowest_first
 from gpuconv.geometry.dtypes import DType
@@ -44,12 +43,6 @@ class LinePlan(NamedTuple):
 def _cells(axis: Axis, positions: range, taps: range) -> range:
     first, last = (positions[i] * axis.stride + taps[i] * axis.dilation - axis.before for i in (0, -1))
     return range(max(first, 0), min(last + 1, axis.size))
-
-
-def trimmed(axis: Axis) -> Axis:
-    """Without the taps that meet only padding."""
-    real = real_taps(axis, range(axis.positions)) or range(1)
-    return replace(axis, taps=len(real), before=axis.before - real.start * axis.dilation)
 
 
 @lru_cache(maxsize=256)
@@ -81,7 +74,7 @@ def _shifted(run: np.ndarray, shifts: Sequence[int], length: int) -> list[np.nda
     return [run[shift : shift + length] for shift in shifts]
 
 
-def _reduce(operation: np.ufunc, run: np.ndarray, count: int, step: int) -> np.ndarray:
+def reduce_run(operation: np.ufunc, run: np.ndarray, count: int, step: int) -> np.ndarray:
     """At each cell of `run`, `count` cells that are `step` apart."""
     source, length, spares = run, len(run), scratch.empty((2, len(run)), run.dtype)
     for turn, (parts, odd) in enumerate(halvings(count, operation is not np.add)):
@@ -94,7 +87,7 @@ def _reduce(operation: np.ufunc, run: np.ndarray, count: int, step: int) -> np.n
 
 
 def _first_maxima(values: np.ndarray, indices: np.ndarray, count: int, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Like `_reduce`, and overwrites both runs. The indices of a window's real cells increase, and padding has 0."""
+    """Like `reduce_run`, and overwrites both runs. The indices of a window's real cells increase, and padding has 0."""
     has_nan, done = values.dtype.kind == "f" and np.isnan(values.max()), 1
     best, found = scratch.empty_like(values, values.dtype), scratch.empty_like(indices, indices.dtype)
     masks = scratch.empty((2, len(values)), np.dtype(bool))
@@ -151,7 +144,9 @@ def reduce_lines(operation: np.ufunc, x: np.ndarray, axes: Sequence[TileAxis], d
         result = _result(x, axis, along, dtype)
         for index, shape, steps in _chunks(x, axis, along, dtype.itemsize):
             run = _run(x[index], axis, along, shape, steps, dtype, padding)
-            _store(result[index], _reduce(operation, run, along.taps, along.dilation * steps[axis]), axis, along, steps)
+            _store(
+                result[index], reduce_run(operation, run, along.taps, along.dilation * steps[axis]), axis, along, steps
+            )
         x = result
     return x
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, around, cover, fit, has_channels_last
-from gpuconv.cpu.pooling.lines import trimmed
-from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, gap_allowance, tile_axis, tile_length
+from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, gap_allowance, tile_axis, tile_length, trimmed
 from gpuconv.cpu.tiles.padded import is_empty
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction

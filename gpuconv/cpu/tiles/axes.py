@@ -1,6 +1,6 @@
 """Along one axis: which input cells a block of windows reads, and where they go in its tile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from gpuconv.geometry.window import Axis, Padding, ceil_div
 
 Index = slice | np.ndarray
 
-_SHORT_BORDER = 256  # cells, up to which a border's moves are worth remembering
+_SHORT_AXIS = 1024  # taps of all windows, up to which an axis is worth remembering, and takes little memory
 _GAPPED_SIZE = 6  # of a whole tile with gaps, for each cell that its windows read
 _GAPS = 1.5  # a tile's length, in input cells, up to which it may keep the gaps between windows
 
@@ -73,6 +73,12 @@ def real_taps(axis: Axis, positions: range) -> range:
         return range(axis.taps)
     low, high = axis.before - positions[-1] * axis.stride, axis.before + axis.size - positions[0] * axis.stride
     return range(max(ceil_div(low, axis.dilation), 0), min(ceil_div(high, axis.dilation), axis.taps))
+
+
+def trimmed(axis: Axis) -> Axis:
+    """Without the taps that meet only padding."""
+    real = real_taps(axis, range(axis.positions)) or range(1)
+    return replace(axis, taps=len(real), before=axis.before - real.start * axis.dilation)
 
 
 def exchanged(axis: Axis) -> Axis:
@@ -163,13 +169,6 @@ def simplified(move: tuple[Index, Index]) -> tuple[Index, Index]:
     return slices[0], slices[1]
 
 
-def _border(axis: Axis, targets: range, first: int, step: int, within: range) -> list[tuple[Index, Index]]:
-    return list(map(simplified, _listed(_numbers(targets), _wrapped(axis, first + _numbers(targets) * step), within)))
-
-
-_short_border = lru_cache(maxsize=256)(_border)
-
-
 def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> TileAxis:
     """Gives every tap of every window a cell of its own, and so skips the gaps between them."""
     steps = _numbers(taps)[:, None]
@@ -183,8 +182,7 @@ def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> 
     return TileAxis(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
 
 
-def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None = None, gaps: float = 1) -> TileAxis:
-    """Input cells count from the start of `within`, and those outside it are left out like padding."""
+def _tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None, gaps: float) -> TileAxis:
     # Whoever names the cells has a pass over them anyway, beside which the gaps between windows cost little.
     cheap_gaps = _GAPS * len(within) if within else 0
     within = within or range(axis.size)
@@ -207,7 +205,19 @@ def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None
     padded = high - low < length
     if padded and axis.mode is not Padding.zeros:
         inside = range(max(ceil_div(-first, step), 0), max(ceil_div(axis.size - first, step), 0))
-        for border in filter(None, (range(min(inside.start, length)), range(inside.stop, length))):
-            moves += (_short_border if len(border) <= _SHORT_BORDER else _border)(axis, border, first, step, within)
+        for border in map(_numbers, filter(None, (range(min(inside.start, length)), range(inside.stop, length)))):
+            moves += map(simplified, _listed(border, _wrapped(axis, first + border * step), within))
         padded = len(within) < axis.size
     return TileAxis(count, width, stride // step or 1, dilation // step or 1, length, moves, padded)
+
+
+_short_tile_axis = lru_cache(maxsize=512)(_tile_axis)
+
+
+def tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | None = None, gaps: float = 1) -> TileAxis:
+    """Input cells count from the start of `within`, and those outside it are left out like padding.
+
+    `gaps` is the `gap_allowance`.
+    """
+    is_short = len(positions) * len(taps) <= _SHORT_AXIS
+    return (_short_tile_axis if is_short else _tile_axis)(axis, positions, taps, within, gaps)

@@ -8,7 +8,7 @@ from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Blocks, at, chunks, has_channels_last
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Lowered
-from gpuconv.cpu.conv.guard import guarded
+from gpuconv.cpu.conv.guard import guarded_windows
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import by_rows
 from gpuconv.cpu.scratch import strided_view
@@ -42,6 +42,7 @@ def _correlate_blocks(x: Operand, banded: np.ndarray, y: Output, block: Blocking
             products.append((left[..., part], rows[:, :, part], spare if part.start else total, total))
 
     def multiply(groups: slice) -> np.ndarray:
+        lowered.lower(())
         for left, right, out, total in products:
             np.matmul(left[groups], right, out)
             if out is not total:
@@ -60,13 +61,14 @@ def _correlate_blocks(x: Operand, banded: np.ndarray, y: Output, block: Blocking
 
     true = lowered.true(results)
     for cells, places in alike.places:
-        lower, finish = lowered.lowerer(x.part(*cells)), y.part(*places).finisher(true)
+        load, finish = x.part(*cells).loader(lowered.tile), y.part(*places).finisher(true)
         for planes in alike.planes:
-            lower(planes)
+            load(planes)
             if block.band_height == 1:
                 multiply(planes[1])
             else:
-                guarded(partial(multiply, planes[1]), lowered.rows, partial(plainly, planes[1]))
+                quickly, slowly = partial(multiply, planes[1]), partial(plainly, planes[1])
+                guarded_windows(quickly, lowered.tile.memory, slowly, lowered.holding_nan)
             finish(planes)
 
 
