@@ -116,7 +116,7 @@ def _convolution_walks(which: str) -> Iterator[Walk]:
     yield Walk("channels of 31x31", (1, 2, 4, 5, 8), lambda n: at((1, n, 256, 256), (1, n, 31, 31)))
     yield Walk("dilation of 257 taps", (1, 2, 3, 8, 32), lambda d: at((1, 1, 200_000), (1, 1, 257), dilation=d))
     yield Walk(
-        "stride of 257 taps", (1, 2, 4, 8, 9, 16, 64, 100, 257, 300), lambda s: at(_SIGNAL, (1, 1, 257), stride=s)
+        "stride of 257 taps", (1, 2, 4, 8, 9, 16, 64, 100, 256, 257, 300), lambda s: at(_SIGNAL, (1, 1, 257), stride=s)
     )
     yield Walk("dilation of 15x15", (1, 2, 3, 8), lambda d: at(_SMALL_IMAGE, (1, 1, 15, 15), dilation=d))
     yield Walk("stride of 15x15", (1, 2, 3, 4, 8, 15, 16, 32, 40), lambda s: at(_IMAGE, (1, 1, 15, 15), stride=s))
