@@ -18,10 +18,10 @@ def cases(wanted):
 
 
 @cases(lambda case: case.family == "dense")
-def test_dense_layers_read_their_activations_in_place_unless_they_are_16_bit_nchw(case):
-    """cp.async cannot move those once a tap has shifted them, so a repacked copy may pay, but must not be needed."""
+def test_dense_layers_read_nhwc_activations_in_place_and_can_so_read_nchw_ones(case):
+    """A tap's shift leaves NCHW rows to narrow loads, so a repacked copy may pay."""
     copies = [{"repacked x", "repacked y"} & set(plan.scratch) for plan in plan_case(case, H100_WITHOUT_WGMMA).plans]
-    assert not (all(copies) if (case.dtype, case.layout) == ("float16", "nchw") else copies[0])
+    assert not (all(copies) if case.layout == "nchw" else copies[0])
 
 
 @cases(lambda case: case.family == "latency")
