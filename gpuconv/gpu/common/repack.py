@@ -32,7 +32,7 @@ def layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[P
     # cp.async needs aligned words, which a tap's shift breaks in 16-bit NCHW. Other activations are best read in place.
     unaligned = problem.dtype.itemsize == 2 and any(axis.taps > 1 for axis in problem.window)
     nchw = [role for role in roles if role != "w" and tensors[role].dtype == problem.dtype and not unaligned]
-    usual = [roles] if unaligned else [[], [role for role in roles if role not in nchw]]
+    usual = [[], [role for role in roles if role not in nchw]]
     for count in range(len(roles) + 1):
         for chosen in combinations(roles, count):
             copies = {role: _repacked(problem, role, tensors[role]) for role in chosen}
