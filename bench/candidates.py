@@ -48,7 +48,7 @@ class Candidates:
     def describe(self, plan: Plan) -> Record:
         launches = [
             {"kernel": x.kernel.name, "blocks": x.blocks, "threads": x.threads, "shared_bytes": x.shared_bytes}
-            | {"estimate": x.seconds, "work": work_record(x.work)}
+            | {"estimate": x.seconds, "work": x.work and work_record(x.work)}
             for x in plan.launches
         ]
         return {"label": plan.label, "estimate": plan.seconds, "launches": launches}

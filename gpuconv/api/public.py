@@ -24,6 +24,7 @@ def _function(operation: Operation, signature: Any) -> Any:
         return Request(operation, *signature(*args, **kwargs))
 
     function.__name__ = function.__qualname__ = operation.name
+    function.__module__ = "gpuconv"  # so that a pickle names it by its public name
     vars(function).update(operation=operation, request=request)
     return function
 

@@ -22,7 +22,8 @@ from gpuconv.interop.streams import in_order
 
 def request_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Request:
     """What `function(*args, **kwargs)` would run. `function` is a gpuconv operation, or a `partial` of one."""
-    if hasattr(function, "request"):
+    # `functools.wraps` copies the attribute to a wrapper, which may do anything with the arguments.
+    if hasattr(function, "request") and not hasattr(getattr(function, "__wrapped__", None), "request"):
         return function.request(*args, **kwargs)
     if isinstance(function, partial):
         return request_of(function.func, *function.args, *args, **function.keywords | kwargs)

@@ -23,9 +23,9 @@ Launcher = Callable[..., None]  # of the inputs and then the results
 
 
 @lru_cache(maxsize=1024)
-def remembered(key: Hashable) -> list[Prepared]:
-    """Holds the call that has this key, once it has been prepared."""
-    return []
+def remembered(key: Hashable) -> dict[bool, Prepared]:
+    """Holds the call that has this key once it has been prepared, by whether `out` overlaps an input."""
+    return {}
 
 
 probation = Probation(on_drop=remembered.cache_clear)

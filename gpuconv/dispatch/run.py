@@ -1,10 +1,12 @@
 """The one way in for every public function. A warm call is one lookup, one allocation and its launches."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import UUID, uuid4
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from gpuconv.interop.streams import in_order
 
 Signatures = tuple[Any, ...]  # for each input and then `out`, None or a `Spec` as a plain tuple, which is quicker
 _AUTO, _GPU, _NUMPY = Backend.auto, Backend.gpu, np.ndarray  # looked up once
+_PROCESS = uuid4()
 _NOTHING = nullcontext()
 
 
@@ -74,12 +77,12 @@ def prepare_cached(request: Request, signatures: Signatures) -> Prepared:
     options = cache_key(request.options)
     slot = remembered((request.operation.name, options, request.list_weight, signatures, status, gpu, current.tuning))
     if not slot:
-        slot[:] = [_prepare(request, signatures, status, overlapping=False)]
-    if request.out is None or not _out_overlaps(request, slot[0]):
-        return slot[0]
-    if len(slot) == 1:
-        slot.append(_prepare(request, signatures, status, overlapping=True))
-    return slot[-1]
+        slot[False] = _prepare(request, signatures, status, overlapping=False)
+    if request.out is None or not _out_overlaps(request, slot[False]):
+        return slot[False]
+    if True not in slot:
+        slot[True] = _prepare(request, signatures, status, overlapping=True)
+    return slot[True]
 
 
 def _prepare(request: Request, signatures: Signatures, status: gpu_status.Status | None, overlapping: bool) -> Prepared:
@@ -142,8 +145,10 @@ def _run_adopted(request: Request) -> list[Array]:
 
 
 @isolated
-def _run_block(tuning: bool, request: Request) -> Array:
-    with changed(tuning=tuning):
+def _run_block(tuning: bool, chosen: tuple[UUID, int] | None, request: Request) -> Array:
+    """`chosen` is the process that made the graph and its current GPU, whose index means nothing in another process."""
+    on_gpu = gpu_status.runtime().using(chosen[1]) if chosen and chosen[0] == _PROCESS else nullcontext()
+    with changed(tuning=tuning), on_gpu:
         return run(request)
 
 
@@ -153,4 +158,7 @@ def dask_graph(request: Request) -> Any:
 
     current = settings.get()
     request = replace(request, backend=choose_backend(request.backend, current))
-    return Graph(request, partial(_run_block, current.tuning))
+    # Dask's threads start on GPU 0. Only a process that has imported CuPy can have chosen another.
+    may_have_chosen = request.backend is _GPU and "cupy" in sys.modules and gpu_status.gpu_available()
+    gpu = gpu_status.runtime().current() if may_have_chosen else 0
+    return Graph(request, partial(_run_block, current.tuning, (_PROCESS, gpu) if gpu else None))

@@ -14,14 +14,14 @@ from gpuconv.arguments.normalisation import choice, whole_shape
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.settings import Backend
-from gpuconv.geometry.boxes import slowest_first
 from gpuconv.geometry.dtypes import FLOAT32, Array
 from gpuconv.geometry.problems import Problem
 from gpuconv.geometry.window import Shape
 from gpuconv.interop.adapters import untraced
 from gpuconv.interop.kinds import is_dask_array, on_device
 from gpuconv.nn import passes, state
-from gpuconv.nn.placement import fit_for, gpu_is_usable, run_placed, stays_put
+from gpuconv.nn.copying import LayoutKeeper
+from gpuconv.nn.placement import beside, fit_for, gpu_is_usable, run_placed, stays_put
 
 # Replaces the functions' advice to pass channels_last, which layers do not take.
 _CHANNELS_FIRST = "layers take (N, C, *spatial), which np.moveaxis(x, -1, 1) makes of a batch with its channels last"
@@ -62,6 +62,10 @@ class Layer:
             self._check_input(x.shape)
             return passes.forward(steps, x)
         parameters = (array for _, leaf in self._leaves() for array in leaf._own().values())
+        if is_dask_array(x):
+            self._check_input(x.shape)
+            with beside(parameters):
+                return passes.forward(steps, x)
         return untraced(run_placed, x)(lambda x: [passes.forward(steps, x)], self._check_input, {"x": x}, parameters)[0]
 
     @isolated
@@ -126,9 +130,11 @@ class Layer:
             state.refuse_lossy_cast(name, array.dtype, wanted or array.dtype)
         to_gpu = None if side is Backend.auto else side is Backend.gpu and gpu_is_usable()
         owned = {(leaf, name): array for _, leaf in self._leaves() for name, array in leaf._own().items()}
-        # All are converted before any is replaced, so that an error changes nothing.
-        for (leaf, name), array in zip(owned, [state.converted(array, to_gpu, wanted) for array in owned.values()]):
-            setattr(leaf, name, array)
+        # All are converted before any is replaced, so that an error changes nothing. Tied parameters stay tied.
+        distinct = {id(array): array for array in owned.values()}
+        converted = {key: state.converted(array, to_gpu, wanted) for key, array in distinct.items()}
+        for (leaf, name), array in owned.items():
+            setattr(leaf, name, converted[id(array)])
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
@@ -171,18 +177,13 @@ class Leaf(Layer):
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        """CuPy copies and pickles in C order, so a GPU parameter goes with its axes in the order of its memory."""
-        attributes, axes = dict(vars(self)), {}
-        for name, array in self._own().items():
-            if on_device(array):
-                order, axes[name] = slowest_first(array.strides)
-                attributes[name] = array.transpose(order)
-        return attributes | {"_axes": axes}
+        on_gpu = {name: LayoutKeeper.of(array) for name, array in self._own().items() if on_device(array)}
+        return vars(self) | on_gpu
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        for name, axes in vars(self).pop("_axes", {}).items():
-            setattr(self, name, attributes[name].transpose(axes))
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def _arguments(self) -> list[str]:
         values = {name: getattr(self, name) for name in self._shown}

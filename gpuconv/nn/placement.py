@@ -1,7 +1,7 @@
 """Moves a layer's inputs to the side it runs on, once, and its results back as the caller's kind of array."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.interop.adapters import adapter
 from gpuconv.interop.adoption import adopt, spec
-from gpuconv.interop.kinds import gpu_of, is_dask_array, is_foreign, is_tensor, on_device
+from gpuconv.interop.kinds import gpu_of, is_foreign, is_tensor, on_device
 from gpuconv.interop.streams import in_order
 
 
@@ -36,7 +36,7 @@ def stays_put(x: Any) -> bool:
     """Whether x needs nothing of `run_placed`, which would cost more than the launch of a layer."""
     found, unavailable = gpu_status.found or (None, None)
     if found is None or unavailable or not on_device(x):
-        return is_dask_array(x)
+        return False
     ordinary = x.dtype.isnative and x.data.device_id == found.current()
     return ordinary and choose_backend(None, settings.get()) is not Backend.cpu
 
@@ -57,6 +57,18 @@ class HostGradient(np.ndarray):
 def fit_for(parameter: Array, gradient: Array) -> Array:
     """A gradient that `parameter -= gradient` accepts."""
     return gradient.view(HostGradient) if type(gradient) is np.ndarray and on_device(parameter) else gradient
+
+
+@contextmanager
+def beside(parameters: Iterable[Array]) -> Iterator[None]:
+    """With the "auto" backend, calls on Dask arrays in the block will run on the parameters' GPU, if they have one."""
+    home = gpu_of(next(filter(on_device, parameters), None))
+    backend = choose_backend(None, settings.get())
+    if home is None or backend is Backend.cpu:
+        yield
+        return
+    with runtime().using(home), changed(backend=Backend.gpu):
+        yield
 
 
 def _as_foreign(result: Array, like: Any) -> Any:

@@ -1,6 +1,7 @@
 """Where a call runs, and where its result lives."""
 
 import asyncio
+import functools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
@@ -235,3 +236,9 @@ def test_explain_refuses_what_the_call_would_and_other_functions():
         with pytest.raises(TypeError, match="function must be a gpuconv operation"):
             gpuconv.explain(function, X)
     assert_values(gpuconv.conv(X, W), Y)
+
+
+def test_explain_does_not_see_through_a_wrapper():
+    wrapper = functools.wraps(gpuconv.conv)(lambda *args: gpuconv.conv(*args, backend="gpu"))
+    with pytest.raises(TypeError, match="function must be a gpuconv operation"):
+        gpuconv.explain(wrapper, X, W)

@@ -204,3 +204,16 @@ def test_explain_names_the_blocks_and_what_runs_on_one():
 def test_refusals_come_before_any_work(call, error, message):
     with pytest.raises(error, match=message):
         call(da.ones(8, chunks=4))
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "options"),
+    [
+        ((2_000_000, 1, 16), (1, 1, 1001), {"padding": "full"}),
+        ((100_000, 1, 4, 4), (4, 1, 31, 31), {"padding": "full"}),
+        ((500_000, 1, 4, 4), (512, 1, 1, 1), {"stride": 64}),
+    ],
+)
+def test_padding_and_long_strides_count_toward_a_results_chunks(shape, weight, options):
+    y = gpuconv.conv(da.zeros(shape, dtype="f4"), np.ones(weight, "f4"), **options)
+    assert np.prod(y.chunksize) * y.itemsize <= 128 << 20

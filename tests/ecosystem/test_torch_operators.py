@@ -1,6 +1,7 @@
 """gpuconv.torch: values, gradients, registration, autocast and compilation."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -259,3 +260,8 @@ def test_numpy_spellings_and_explain():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.ones(1, 1, 4, 4))
+
+
+def test_functions_pickle_by_name():
+    for function in ours.conv2d, ours.max_pool1d, gpuconv.conv2d, gpuconv.im2col:
+        assert pickle.loads(pickle.dumps(function)) is function

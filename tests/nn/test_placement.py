@@ -134,3 +134,32 @@ def test_a_dask_array_stays_lazy(net):
     assert_close(y.compute(scheduler="synchronous"), net(X))
     with pytest.raises(TypeError, match="Dask"):
         nn.ReLU().backward(y, y)
+
+
+def test_tied_parameters_stay_tied(gpu):
+    first, second = nn.Conv2d(3, 3, 3), nn.Conv2d(3, 3, 3)
+    second.weight = first.weight
+    net = nn.Sequential(first, second).to("gpu")
+    for twin in net, copy.deepcopy(net), pickle.loads(pickle.dumps(net)):
+        assert twin.num_parameters == 87
+        assert twin.parameters()["1.weight"].strides == first.weight.strides
+    assert copy.copy(first).weight is first.weight
+
+
+def test_a_deep_copy_takes_an_optimisers_parameters_along(gpu, net):
+    twin, parameters = copy.deepcopy((net.to("gpu"), net.parameters()))
+    for name, array in twin.parameters().items():
+        assert parameters[name] is array is not net.parameters()[name]
+
+
+def test_a_dask_input_runs_on_the_parameters_gpu(gpu, two_gpus):
+    da = pytest.importorskip("dask.array")
+    layer, x = nn.Conv2d(3, 4, 3, rng=0), np.arange(192, dtype=np.float32).reshape(1, 3, 8, 8)
+    expected, used, load = layer(x), set(), gpu.runtime.load
+    with two_gpus[1]:
+        layer.to("gpu")
+    with patch.object(gpu.runtime, "load", lambda *args: used.add(gpu.runtime.current()) or load(*args)):
+        np.testing.assert_allclose(layer(da.from_array(x, 4)).compute(scheduler="threads"), expected, atol=1e-4)
+    assert used == {1}
+    on_numpy = gpuconv.conv2d(da.from_array(x, 4), layer.weight, layer.bias)
+    np.testing.assert_allclose(on_numpy.compute(scheduler="threads"), expected, atol=1e-4)

@@ -16,10 +16,11 @@ from gpuconv.arguments.call import Call, Request, Result, Spec
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Conv, Pool
 from gpuconv.geometry.window import Axis, Padding, ceil_div
+from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.interop.adoption import adopt, adopt_all, has_list_weight
 from gpuconv.interop.dask.block import BlockCall, Runner
 from gpuconv.interop.dask.cuts import Cuts, cut_channels, cut_space, split
-from gpuconv.interop.kinds import is_dask_array
+from gpuconv.interop.kinds import is_dask_array, on_device
 
 
 def _lazy(name: str, value: Any, sample: Array) -> Array:
@@ -43,7 +44,12 @@ def _checked(request: Request) -> tuple[Call, list[Array]]:
             raise ValueError(f"{name} has unknown chunk sizes, shape {value.shape}; call {name}.compute_chunk_sizes()")
     metas = [meta_from_array(value) if is_dask_array(value) else value for value in values]
     samples = adopt_all(replace(request, arrays=metas))
-    arrays = list(map(_lazy, names, values, samples.arrays))
+    # Dask would copy a GPU operand from whichever GPU is current in its threads. Blocks upload what they need.
+    operands = [
+        runtime().download(sample) if on_device(sample) and not is_dask_array(value) else sample
+        for value, sample in zip(values[1:], samples.arrays[1:])
+    ]
+    arrays = list(map(_lazy, names, values, [samples.arrays[0], *operands]))
     call = samples.check([None if a is None else Spec(a.shape, (0,) * a.ndim, a.dtype) for a in arrays])
     if len(call.results) > 1:
         raise ValueError("return_indices=True cannot be used with Dask arrays; call .compute() first")
@@ -54,10 +60,17 @@ def _fit(x: Array, axes: Any, itemsize: int, problem: Conv | Pool, channels: Cut
     """Gives x these channel chunks, and cuts other axes until no block or result outgrows both x's and Dask's limit."""
     batch_axis, channel_axis, *space = axes
     allowed = max(parse_bytes(dask.config.get("array.chunk-size")), prod(x.chunksize) * x.itemsize)
-    result_bytes = max(channels.outputs) * itemsize / prod(axis.stride for axis in problem.window)
-    cell_bytes = max(max(channels.inputs) * x.itemsize, result_bytes)
     longest = {index: x.chunksize[index] for index in range(x.ndim) if index != channel_axis}
-    while prod(longest.values()) * cell_bytes > allowed:
+
+    def block_bytes() -> int:
+        positions = (
+            min(axis.positions, ceil_div(axis.before + longest[index] + axis.after, axis.stride))
+            for index, axis in zip(space, problem.window)
+        )
+        result = longest.get(batch_axis, 1) * max(channels.outputs) * prod(positions) * itemsize
+        return max(prod(longest.values()) * max(channels.inputs) * x.itemsize, result)
+
+    while block_bytes() > allowed:
         # The batch goes first, as it needs no halos.
         long = [index for index, axis in zip(space, problem.window) if longest[index] >= 2 * axis.span]
         index = batch_axis if longest.get(batch_axis, 1) > 1 else max(long, key=longest.__getitem__, default=None)
