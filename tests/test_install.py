@@ -46,6 +46,7 @@ def distribution(kind, folder):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.sweep
 def test_an_install_has_every_kernel_and_runs_the_example(kind, tmp_path):
     pytest.importorskip("hatchling")
     site, source = tmp_path / "site", distribution(kind, tmp_path / "dist")

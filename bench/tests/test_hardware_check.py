@@ -24,6 +24,7 @@ def python(name, code):
     return Job(name, [sys.executable, "-S", "-c", code])
 
 
+@pytest.mark.sweep
 def test_a_crash_or_a_hang_loses_only_its_own_job(tmp_path):
     lock = tmp_path / "lock"
     hang = f"import fcntl, os, time; f = open({str(lock)!r}, 'w'); fcntl.flock(f, 2); os.fork(); time.sleep(600)"
@@ -78,6 +79,7 @@ def test_a_crash_or_a_hang_costs_one_test_and_resuming_repeats_none_that_passed(
     assert run("yes") == (0, [])
 
 
+@pytest.mark.sweep
 def test_without_a_gpu_the_command_compiles_and_times_one_family_on_the_cpu(tmp_path):
     for name in ("torch", "cupy", "threadpoolctl"):
         pytest.importorskip(name)

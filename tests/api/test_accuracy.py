@@ -103,6 +103,7 @@ def test_every_algorithm_stays_within_the_bound(gpu, algorithm, operation, dtype
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.sweep
 def test_a_million_terms_through_the_implicit_gemm(gpu, dtype):
     problem = sums("weight gradient", dtype, MILLION, 2, signed=False)
     (error,) = problem.errors(problem.ours(gpu, algorithm="implicit_gemm"))

@@ -61,6 +61,7 @@ def test_indices_count_elements_so_5_gib_of_float64_keeps_them_narrow(algorithm)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", *ALGORITHMS])
+@pytest.mark.sweep
 def test_an_im2col_matrix_past_2_32_is_never_whole(algorithm):
     x, w = meta_array((1, 64, 138, 138, 138), np.float32), meta_array((1, 64, 3, 3, 3), np.float32)
     found = plans(gpuconv.conv, x, w, algorithm=algorithm)

@@ -182,6 +182,7 @@ def test_on_numpy(check, seeds):
 
 
 @pytest.mark.parametrize(("check", "seeds"), in_runs(KINDS_ON_DEVICES, 12))
+@pytest.mark.sweep
 def test_on_devices(gpu, check, seeds):
     for seed in seeds:
         for variant in range(SIZES_OF_EACH_KIND):

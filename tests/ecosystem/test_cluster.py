@@ -49,6 +49,7 @@ def test_workers_use_the_callers_backend(client):
         client.run(lambda: os.environ.pop("GPUCONV_BACKEND"))
 
 
+@pytest.mark.sweep
 def test_a_worker_lost_midway(client, tmp_path):
     """The worker that first finishes a block in the last column dies, with whatever it holds."""
 

@@ -35,6 +35,7 @@ def main(rank, folder):
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.sweep
 def test_two_halves_train_as_pytorch_does_on_the_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     workers = [

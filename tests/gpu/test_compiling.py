@@ -41,6 +41,7 @@ def test_every_constant_that_a_kernel_is_given_is_listed_in_its_source():
 
 
 @pytest.mark.parametrize(("card", "case"), CASES)
+@pytest.mark.sweep
 def test_chosen_kernels_use_the_tensor_cores_and_neither_spill_nor_flush_subnormals(card, case):
     for kernel in {launch.kernel for launch in plan_case(case, card).plans[0].launches}:
         compiled = compile_kernel(kernel, card.arch)
@@ -95,6 +96,7 @@ def test_the_general_kernels_compile_with_64_bit_indices_and_padding_modes(card,
     [((256, 256, 3, 3), 1, "float16"), ((64, 64, 3, 3), 1, "float32"), ((128, 4, 3, 3), 32, "float16")],
 )
 @pytest.mark.parametrize("varying", ["batch", "size"])
+@pytest.mark.sweep
 def test_a_hundred_sizes_of_one_layer_need_at_most_eight_kernels(weight, groups, dtype, last, varying):
     kernels = set()
     for n in range(1, 101):
@@ -115,6 +117,7 @@ def test_a_hundred_sizes_of_one_layer_need_at_most_eight_kernels(weight, groups,
         "few_channels/vit_patches/float16/nhwc/forward",
     ],
 )
+@pytest.mark.sweep
 def test_strided_pointwise_and_very_large_layers_need_at_most_eight_kernels_too(key):
     (case,) = (case for case in GPU_CASES if case.key == key)
     sizes = [replace(case.layer, batch=2, sizes=(max(case.layer.taps) + 2 * n,) * 2) for n in range(100)]

@@ -52,6 +52,7 @@ def test_kernels_stay_in_registers_and_keep_subnormals(key, card):
 @pytest.mark.parametrize(
     ("taps", "last", "stride"), [((3, 3), False, 2), ((7, 7), False, 1), ((7, 7), True, 1), ((3, 3, 3), True, 1)]
 )
+@pytest.mark.sweep
 def test_changing_sizes_rarely_compile(taps, last, stride):
     sizes = np.random.default_rng(0).integers(1, (64, *(120, 120, 20)[: len(taps)]), (100, 1 + len(taps))).tolist()
     found = (

@@ -144,6 +144,7 @@ def benchmark_kernels():
     return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
 
 
+@pytest.mark.sweep
 def test_it_compiles_to_an_unbroken_pipeline():
     for kernel in benchmark_kernels():
         compiled = compile_kernel(kernel, 90)

@@ -178,6 +178,7 @@ def test_every_kernel_has_a_miniature_under_1_mb(kernels):
         assert kernel in [launch.kernel for launch in plan.launches]
 
 
+@pytest.mark.sweep
 def test_right_kernels_pass(new_process, kernels):
     kinds = "TF32X3", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N"
     narrowest_last = sorted(kernels, key=lambda kernel: -kernel["TILE_N"])
