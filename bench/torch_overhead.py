@@ -35,7 +35,7 @@ def _calls() -> dict[str, Callable[[], object]]:
 
 def main() -> None:
     calls = _calls()
-    rounds = [[timeit(call, number=20) / 20 for call in calls.values()] for _ in range(50)]
+    rounds = [[timeit(call, number=5) / 5 for call in calls.values()] for _ in range(200)]
     print(table([{"call": name, "us": microseconds(min(times))} for name, times in zip(calls, zip(*rounds))]))
 
 
