@@ -156,6 +156,12 @@ def test_a_tensor_on_another_gpu(cupy, two_gpus, monkeypatch):
         nn.Linear(64, 1).to("gpu")(x)
 
 
+def test_ordinary_tensors_need_no_ordering_of_streams(pretend, monkeypatch):
+    monkeypatch.setattr("gpuconv.dispatch.run.in_order", None)
+    x = pretend.tensor(np.arange(8, dtype=np.float32).reshape(1, 2, 4)).mT
+    assert pretend.values(gpuconv.max_pool1d(x, 2)).tolist() == [[[4], [5], [6], [7]]]
+
+
 def test_cupy_13_is_named_as_the_cause(cupy, pretend, monkeypatch):
     x = pretend.tensor(ONES)
     monkeypatch.setattr(cupy, "__version__", "13.6.0")

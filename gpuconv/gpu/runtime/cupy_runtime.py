@@ -35,13 +35,17 @@ class _Handle(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _stream(address: int, gpu: int) -> Any:
+def _wrapped(address: int, gpu: int) -> Any:
     """Stream 0 is a different one on each GPU, and CuPy notes the current GPU in the object."""
+    return cupy.cuda.Stream.from_external(_Handle(address))
+
+
+def _stream(address: int) -> Any:
     if not hasattr(cupy.cuda.Stream, "from_external"):
         raise ValueError(
             f"gpuconv reads other libraries' GPU arrays through CuPy, but {OUTDATED.format(cupy.__version__)}"
         )
-    return cupy.cuda.Stream.from_external(_Handle(address))
+    return _wrapped(address, cupy.cuda.runtime.getDevice())
 
 
 def _pointer(address: int, size: int, owner: object, gpu: int) -> Any:
@@ -129,7 +133,7 @@ class CupyRuntime:
     def borrowing(self, stream: int, lend: Lender) -> Iterator[None]:
         # Not `with stream`, whose exit forgets a stream that the caller chose with `use()`.
         previous = cupy.cuda.get_current_stream()
-        _stream(stream, self.current()).use()
+        _stream(stream).use()
         try:
             with cupy.cuda.using_allocator(_Borrower(lend, self.current())):
                 yield
@@ -138,7 +142,7 @@ class CupyRuntime:
 
     @contextmanager
     def joined(self, stream: int) -> Iterator[None]:
-        ours, theirs = cupy.cuda.get_current_stream(), _stream(stream, self.current())
+        ours, theirs = cupy.cuda.get_current_stream(), _stream(stream)
         _wait(ours, theirs)
         try:
             yield

@@ -73,4 +73,6 @@ def pack(kernel: Kernel, values: Mapping[str, Any]) -> np.void:
     The result is bare bytes: given fields, CuPy would have NumPy describe them all again on every launch.
     """
     dtype = layout(kernel)
-    return np.array([_record(dtype, values)], dtype).view(f"V{dtype.itemsize}")[0]
+    record = np.zeros(1, dtype)  # so that the padding between fields is the same every time
+    record[0] = _record(dtype, values)
+    return record.view(f"V{dtype.itemsize}")[0]
