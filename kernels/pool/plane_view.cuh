@@ -4,8 +4,10 @@
 
 enum { DEPTH, ROW, COLUMN };
 
-// What a read outside the plane gives. For a maximum, minus infinity and the nearest cell serve equally well.
+// What a read outside the plane gives. For a maximum the nearest cell serves as well as minus infinity, and needs no
+// branch, unless a dilated window skips that cell.
 enum class Outside { lowest, zero };
+constexpr bool DILATED = DILATION[DEPTH] * DILATION[ROW] * DILATION[COLUMN] > 1;
 
 // Whether the cells of a row are adjacent, so that constant offsets from one pointer reach them.
 constexpr bool DENSE_ROWS = STAGED || ROW_VECTORS;
@@ -29,15 +31,15 @@ struct PlaneView {
   // Cells column + FROM to column + FROM + COUNT - 1. Those outside the row may be anything, unless they are USED.
   template <int CORE, int FROM, int COUNT, Outside OUTSIDE, bool USED = true>
   INLINE auto read(index_t frame, index_t row, index_t column) const {
-    constexpr bool LOWEST = OUTSIDE == Outside::lowest;
-    const bool real = LOWEST || (has(DEPTH, frame) & has(ROW, row));
-    if (LOWEST || STAGED) frame = nearest(DEPTH, frame), row = nearest(ROW, row);
+    constexpr bool LOWEST = OUTSIDE == Outside::lowest, CLAMPS = LOWEST && !DILATED;
+    const bool real = CLAMPS || (has(DEPTH, frame) & has(ROW, row));
+    if (CLAMPS || STAGED) frame = nearest(DEPTH, frame), row = nearest(ROW, row);
     const Element* line = line_at(frame, row, column);
     Vector<Vector<T, CHANNELS>, COUNT> cells;
     [[maybe_unused]] Vector<T, CORE> core;
-    if constexpr (ROW_VECTORS) core = load_or_filler<CORE>(line, 0, real);
+    if constexpr (ROW_VECTORS) core = load_or_filler<CORE, LOWEST>(line, 0, real);
     UNROLL for (int i = 0; i < COUNT; i++) {
-      const index_t wanted = column + FROM + i, at = LOWEST ? nearest(COLUMN, wanted) : wanted;
+      const index_t wanted = column + FROM + i, at = CLAMPS ? nearest(COLUMN, wanted) : wanted;
       if constexpr (STAGED) {
         // Not clamped: the tile has margins, and lanes that all read at one offset stay in different banks.
         const T cell = line[FROM + i];
@@ -45,7 +47,7 @@ struct PlaneView {
       } else if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
       else {
         const index_t from = ROW_VECTORS ? at - column : offset(COLUMN, at);
-        cells[i] = load_or_filler<CHANNELS>(line, from, LOWEST || (real & has(COLUMN, at)));
+        cells[i] = load_or_filler<CHANNELS, LOWEST>(line, from, CLAMPS || (real & has(COLUMN, at)));
       }
     }
     return cells;

@@ -1,4 +1,4 @@
-// y[o] = max or mean of x[o * STRIDE + t - before], over the taps t of a small window in up to three axes.
+// y[o] = max or mean of x[o * STRIDE + t * DILATION - before], over the taps t of a small window in up to three axes.
 //
 // A thread walks down a strip of windows (strips.cuh) and holds the rows that consecutive ones share in
 // registers. Accesses are 16 bytes wide along the channels or the row, or else the block stages whole runs of rows.
@@ -20,7 +20,8 @@ INLINE Vector<i64, CHANNELS> indices_of(const Params& p, const Window& window, i
   Vector<i64, CHANNELS> cells;
   UNROLL for (int c = 0; c < CHANNELS; c++) {
     const u32 tap = window.tap(c), line = tap / TAPS[COLUMN];
-    const index_t d = line / TAPS[ROW], h = line % TAPS[ROW], w = tap % TAPS[COLUMN];
+    const index_t d = line / TAPS[ROW] * DILATION[DEPTH], h = line % TAPS[ROW] * DILATION[ROW];
+    const index_t w = tap % TAPS[COLUMN] * DILATION[COLUMN];
     cells[c] = ((frame + d) * p.source.sizes[2] + row + h) * p.source.sizes[3] + column + w;
   }
   return cells;

@@ -5,6 +5,7 @@
 //
 // Given, beside the constants of mean.cuh:
 //   TAPS[3], STRIDE[3]  the window, along depth, row and column
+//   DILATION[3]         likewise; always 1 going backward
 //   LEFT_PADDING        before the first column
 //   PADDED              whether a tap may lie outside the input
 //   COUNTED             whether an average counts its real taps, and does not divide by a constant
@@ -76,7 +77,9 @@ struct Strip {
 // At least 1: a window with nothing to count has a sum of 0.
 INLINE Sum counted_taps(const Params& p, int axis, index_t position) {
   const index_t start = position * STRIDE[axis] - p.before[axis];
-  const index_t count = least(start + TAPS[axis], p.averaging.high[axis]) - greatest(start, p.averaging.low[axis]);
+  const auto taps_before = [&](index_t cell) { return (cell - start + DILATION[axis] - 1) / DILATION[axis]; };
+  const index_t end = least(start + (TAPS[axis] - 1) * DILATION[axis] + 1, p.averaging.high[axis]);
+  const index_t count = taps_before(end) - taps_before(greatest(start, p.averaging.low[axis]));
   return Sum(int(greatest<index_t>(count, 1)));
 }
 

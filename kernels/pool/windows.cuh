@@ -5,7 +5,8 @@
 using Cell = Vector<T, CHANNELS>;
 using Sums = Vector<Sum, CHANNELS>;
 
-constexpr int KEPT_ROWS = greatest(TAPS[ROW] - STRIDE[ROW], 0);  // shared by one window and the next
+// Those that one window shares with the next.
+constexpr int KEPT_ROWS = DILATION[ROW] > 1 ? 0 : greatest(TAPS[ROW] - STRIDE[ROW], 0);
 
 #if __CUDA_ARCH__ >= 900
 constexpr bool PAIRED = is_half<T> && CHANNELS > 1;
@@ -65,7 +66,9 @@ using Reduced = Select<IS_MAX, Argmax, Totals>;
 
 // Padding reads as minus infinity or as the edge cell, and ties go to the first tap. So tap 0 can be the argmax though
 // it lies in the padding, and then the window's first real tap is meant.
-INLINE int real_tap(int tap, index_t start) { return tap || !PADDED ? tap : greatest<index_t>(-start, 0); }
+INLINE int real_tap(int axis, int tap, index_t start) {
+  return tap || !PADDED ? tap : (greatest<index_t>(-start, 0) + DILATION[axis] - 1) / DILATION[axis];
+}
 
 // Windows column + FROM to column + FROM + COUNT - 1. `frame` and `row` are the cells under their first taps.
 template <int FROM, int COUNT>
@@ -74,7 +77,7 @@ struct SlidingWindows {
 
   INLINE void start(const PlaneView<const T>& x, index_t frame, index_t row, index_t column) {
     UNROLL for (int d = 0; d < TAPS[DEPTH]; d++)
-      UNROLL for (int h = 0; h < KEPT_ROWS; h++) reduce_row(rows[d][h], x, frame + d, row + h, column);
+      UNROLL for (int h = 0; h < KEPT_ROWS; h++) reduce_row(rows[d][h], x, frame + d * DILATION[DEPTH], row + h * DILATION[ROW], column);
   }
 
   // `row` is that of `start` at first, and then one stride further each time.
@@ -82,8 +85,8 @@ struct SlidingWindows {
     Vector<Reduced, COUNT> windows;
     UNROLL for (int d = 0; d < TAPS[DEPTH]; d++) {
       UNROLL for (int h = 0; h < TAPS[ROW]; h++) {
-        if (h >= KEPT_ROWS) reduce_row(rows[d][h], x, frame + d, row + h, column);
-        const int first_tap = (real_tap(d, frame) * TAPS[ROW] + real_tap(h, row)) * TAPS[COLUMN];
+        if (h >= KEPT_ROWS) reduce_row(rows[d][h], x, frame + d * DILATION[DEPTH], row + h * DILATION[ROW], column);
+        const int first_tap = (real_tap(DEPTH, d, frame) * TAPS[ROW] + real_tap(ROW, h, row)) * TAPS[COLUMN];
         UNROLL for (int i = 0; i < COUNT; i++) {
           const Reduced part = rows[d][h][i].later_by(first_tap);
           if (d || h) windows[i].join(part);
@@ -97,13 +100,15 @@ struct SlidingWindows {
 
   INLINE static void reduce_row(Reduced (&parts)[COUNT], const PlaneView<const T>& x, index_t frame, index_t row,
                                 index_t column) {
-    constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT_PADDING, CELLS = (COUNT - 1) * STEP + TAPS[COLUMN];
+    constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT_PADDING;
+    constexpr int CELLS = (COUNT - 1) * STEP + (TAPS[COLUMN] - 1) * DILATION[COLUMN] + 1;  // the compiler drops unused ones
     constexpr Outside OUTSIDE = IS_MAX ? Outside::lowest : Outside::zero;
     const auto cells = x.read<STRIP_WIDTH * STEP, FIRST, CELLS, OUTSIDE, PADDED>(frame, row, column * STEP);
     UNROLL for (int i = 0; i < COUNT; i++) {
       const int start = FIRST + i * STEP;
-      parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(0, column * STEP + start) : 0);
-      UNROLL for (int w = 1; w < TAPS[COLUMN]; w++) parts[i].join(Reduced::of(cells[i * STEP + w]).later_by(w));
+      parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(COLUMN, 0, column * STEP + start) : 0);
+      UNROLL for (int w = 1; w < TAPS[COLUMN]; w++)
+        parts[i].join(Reduced::of(cells[i * STEP + w * DILATION[COLUMN]]).later_by(w));
     }
   }
 };

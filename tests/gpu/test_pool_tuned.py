@@ -1,5 +1,7 @@
 """Sliding-window pooling, and global pooling."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,28 @@ def test_maxima_are_the_first_of_a_tie_or_the_first_nan(gpu, schedule, dtype, sh
 )
 def test_other_windows(gpu, reduction, pool, dtype, shape, layout):
     check(gpu, reduction, pool, small_integers(shape, dtype, layout=layout), where=is_tuned, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("pool", "dtype", "shape", "layout"),
+    [
+        (fixed(1, 8, 1, 4, 3), np.float32, (2, 3, 90), np.asarray),
+        (fixed(2, 3, 1, 2, 2), np.float32, (1, 2, 9, 40), np.asarray),
+        (fixed(2, [3, 2], 2, [(3, 1), (2, 0)], [2, 3], ceil_mode=True), np.float16, (1, 3, 10, 13), np.asarray),
+        (fixed(2, 3, [1, 2], 1, [1, 2]), np.float16, (1, 2, 6, 9), channels_last),
+        (fixed(3, 2, [2, 1, 1], 1, [3, 2, 2]), np.float64, (1, 2, 7, 5, 6), with_gaps),
+    ],
+)
+def test_dilated_windows(gpu, pool, dtype, shape, layout):
+    """The cell nearest to a tap in the padding may not be in the window."""
+    check(gpu, "max", pool, awkward(shape, dtype, layout), passes="i", where=is_tuned, layout=layout)
+    x, average = small_integers(shape, dtype, layout=layout), replace(pool, averaging={"count_include_pad": False})
+    check(gpu, "avg", average, x, passes="f", where=is_tuned, layout=layout)
+
+
+def test_a_dilated_signal_is_staged_by_rows_of_channels(gpu):
+    x = awkward((2, 11, 301), np.float32, np.asarray)
+    check(gpu, "max", fixed(1, 8, 1, 4, 3), x, passes="f", where=labelled("staged"))
 
 
 @pytest.mark.parametrize(

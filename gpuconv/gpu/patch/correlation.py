@@ -119,14 +119,17 @@ class _Schedule:
     def _multiplying_chunk(self) -> Phase:
         patch, warp_steps = self.patch, self.steps * _THREADS // 32
         a, b = self.m * self.warps_n * 32 // _THREADS // 16, self.warp_n // 16  # fragments of a warp, in a step
-        streams = self.chunks * self.steps > self._steps_and_ring[1]
+        ring = self._steps_and_ring[1]
+        streams = self.chunks * self.steps > ring
         rounding = 8 * (a + b) * (patch.dtype.itemsize == 4)
         weights = self.n * self.steps * 32
+        cached = self.chunks * weights <= _CACHED_WEIGHTS and self.persistent_blocks < prod(patch.tiles)
         return Phase(
             instructions=warp_steps * (2 * a * b + 2 * a * patch.read_conflicts + b * streams + rounding + 4),
             multiply_adds=self.m * self.n * self.steps * 2 * patch.vector_size,
             wavefronts=warp_steps * 4 * (a * patch.read_conflicts + b * streams),
-            l2_bytes=weights * (self.chunks * weights > _CACHED_WEIGHTS),
+            l2_bytes=0 if cached else weights,
+            round_trips=0 if cached else self.steps / ring / 2,  # each only as far as the L2 cache
         )
 
     @cached_property
@@ -279,7 +282,12 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     given = _contractions(problem, tensors)
     for wider, merged_problem in enumerate(dict.fromkeys(k_order.merge_groups(problem, width) for width in (16, 32))):
         parts = list(zip(given, _contractions(merged_problem, tensors)))
+        fills_device = True
         for halved in (False, True):
-            found = [schedule.plan() for part in parts if (schedule := _schedule(*part, device, halved))]
+            found = [schedule for part in parts if (schedule := _schedule(*part, device, halved))]
             if len(found) == len(parts):
-                yield replace(found[0].then(*found[1:]), spare=bool(wider) or halved)
+                first, *others = (schedule.plan() for schedule in found)
+                # Wide layers would load each patch several times, and have many GEMM kernels to choose from already.
+                spare = bool(wider) or (halved and fills_device) or found[0].tiles_n > 1
+                yield replace(first.then(*others), spare=spare)
+                fills_device = found[0].blocks >= device.sm_count

@@ -165,6 +165,7 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
         COUNTED=strip.counts_taps,
         TAPS=taps(work.window),
         STRIDE=tuple(axis.stride for axis in work.window),
+        DILATION=tuple(axis.dilation for axis in work.window),
         LEFT_PADDING=work.window[2].before,
         PADDED=strip.checks_cells,
         STRIP_WIDTH=strip.width,

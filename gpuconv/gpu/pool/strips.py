@@ -12,7 +12,7 @@ from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
-_MOST_TAPS, _LONGEST_STRIDE = 16, 4  # on one axis
+_MOST_TAPS, _LONGEST_SPAN, _LONGEST_STRIDE = 16, 64, 4  # on one axis
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 
 
@@ -73,7 +73,7 @@ class SlidingPool:
                 windows = Reach(1, -((axis.taps - 1 - lead) // axis.stride), ceil_div(lead, axis.stride))
             if role == "x":
                 lead, trail = (end * axis.stride - axis.before for end in (windows.lead, windows.trail - 1))
-                found.append(Reach(axis.stride, lead, trail + axis.taps))
+                found.append(Reach(axis.stride, lead, trail + axis.span))
             else:
                 found.append(Reach(axis.stride, -shift, -shift) if role == "dx" else windows)
         return found
@@ -81,6 +81,12 @@ class SlidingPool:
     def extents(self, role: str, steps: Shape) -> Shape:
         """Of the cells that a box of steps touches, wherever it lies and however small the tensor is."""
         return tuple(n * reach.scale + reach.trail - reach.lead for n, reach in zip(steps, self.reach[role]))
+
+    @property
+    def kept_rows(self) -> int:
+        """KEPT_ROWS in windows.cuh."""
+        rows = self.window[1]
+        return max(rows.taps - rows.stride, 0) if rows.dilation == 1 else 0
 
     @property
     def counted(self) -> list[range]:
@@ -102,9 +108,8 @@ class SlidingPool:
 
 
 def _is_small(axis: Axis) -> bool:
-    return (
-        axis.dilation == 1 and max(axis.before, axis.after) < axis.taps <= _MOST_TAPS and axis.stride <= _LONGEST_STRIDE
-    )
+    is_short = axis.taps <= _MOST_TAPS and max(axis.before, axis.after) < axis.span <= _LONGEST_SPAN
+    return is_short and axis.stride <= _LONGEST_STRIDE
 
 
 def _channels_as_rows(tensor: Tensor) -> Tensor:
@@ -118,6 +123,8 @@ def as_sliding(problem: Pool, tensors: Tensors) -> SlidingPool | None:
     roles = ("dy", "x", "dx") if problem.backward else ("x", "indices", "y")
     dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
     if others or dtype.kind == "c" or not is_inexact(dtype) or len(window) > 3 or not all(map(_is_small, window)):
+        return None
+    if problem.backward and any(axis.dilation > 1 for axis in window):
         return None
     if all(axis.positions == 1 for axis in window):  # the window changes with the image, and would compile each time
         return None
@@ -147,26 +154,30 @@ class Strip:
     @cached_property
     def lead_in(self) -> float:
         """The work before a strip's first result, in rows of steps."""
-        rows = self.work.window[1]
-        kept = max(rows.taps - rows.stride, 0) / rows.stride * ("x" in self.work.tensors)
+        kept = self.work.kept_rows / self.work.window[1].stride * ("x" in self.work.tensors)
         return self._windows[1] - 1 + kept / 2
 
     def lines(self, role: str) -> int:
         """Of an operand, that each row of steps reads or writes."""
         frames, rows, _ = self.work.window
         if role == "x":
-            return self._windows[0] * frames.taps * min(rows.taps, rows.stride)
+            return self._windows[0] * frames.taps * (rows.taps - self.work.kept_rows)
         return frames.stride * rows.stride if role == "dx" else self._windows[0]
 
     def line_cells(self, role: str) -> int:
         return self.work.extents(role, (1, 1, self.width))[2]
 
+    def _used_cells(self, role: str) -> int:
+        """Of a line. A dilated window skips some."""
+        columns, cells = self.work.window[2], self.line_cells(role)
+        return min(cells, self.width * columns.taps) if columns.dilation > 1 else cells
+
     def cells(self, role: str) -> int:
-        return self.lines(role) * self.line_cells(role)
+        return self.lines(role) * self._used_cells(role)
 
     def accesses(self, role: str) -> int:
         merged = self.width * self.work.reach[role][2].scale - 1 if self.row_vectors else 0
-        return self.lines(role) * max(self.line_cells(role) - merged, 1)
+        return self.lines(role) * max(self._used_cells(role) - merged, 1)
 
     @property
     def checks_cells(self) -> bool:
@@ -207,8 +218,8 @@ class Strip:
     @cached_property
     def registers(self) -> int:
         work, (frames, _, across) = self.work, self._windows
-        depth, rows, columns = work.window
-        kept_rows = max(rows.taps - rows.stride, 0)
+        depth, _, columns = work.window
+        kept_rows = work.kept_rows
         loaded = sum(self.cells(role) for role in ("x", "dy") if role in work.tensors)
         total = 28 + loaded * ceil_div(self.channels * work.dtype.itemsize, 4) // 2
         if "x" in work.tensors:
