@@ -14,6 +14,8 @@ struct Tiling { FastDivmod tiles[AXES], extent[AXES]; index_t limit[AXES]; int p
 
 struct Patch {
   FastDivmod extent[AXES], phases;
+  FastDivmod leap;  // in a copy, a thread takes a run of cells that are this many rows apart
+  int runs;
   index_t batch, channels, first[RANK];  // `first` is the first cell, counted from the first window's first tap
   int pitch[AXES], phase_pitch, vector_pitch, cells;
   int pair_pitch;  // if not 0, one 32-bit load takes two cells of a 16-bit NCHW row, which go this far apart
@@ -68,11 +70,13 @@ struct PatchLoader {
 
   struct Cell { Place place; bool real; int offset; };
 
+  // If RUNS, only the first cells of runs are numbered.
+  template <bool RUNS = false>
   INLINE Cell find(index_t cell, const Place& corner, index_t sample) const {
     Cell found = {corner, cell < patch.cells, start};
-    cell = least<index_t>(cell, patch.cells - 1);
+    if (!RUNS) cell = least<index_t>(cell, patch.cells - 1);
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--) {
-      index_t coordinate = pop_coordinate(cell, patch.extent[axis + 1]);
+      index_t coordinate = pop_coordinate(cell, RUNS && axis == RANK - 2 ? patch.leap : patch.extent[axis + 1]);
       const index_t step = patch.first[axis] + coordinate * (axis == RANK - 1 ? PIXELS : 1);
       found.place.cell[axis] += step;
       found.place.offset += step * view.stride[axis];
@@ -92,10 +96,18 @@ struct PatchLoader {
   INLINE void copy_cells(const Place& corner, index_t sample, index_t channel0) const {
     const int vector = threadIdx.x % CHANNEL_VECTORS;
     const index_t channel = channel0 + vector * VECTOR;
-    _Pragma("unroll 2") for (int cell = threadIdx.x / CHANNEL_VECTORS; cell < patch.cells; cell += THREADS / CHANNEL_VECTORS) {
-      Cell found = find(cell, corner, sample);
-      const bool real = Source::resolve(found.place, view) & found.real & (channel < patch.channels);
-      start_copy<VECTOR>(vector_at(found.offset, vector), source + found.place.offset + channel, real);
+    ROLLED for (int run = threadIdx.x / CHANNEL_VECTORS; run < patch.runs; run += THREADS / CHANNEL_VECTORS) {
+      constexpr int ROW = greatest(RANK - 2, 0);
+      Cell found = find<true>(run, corner, sample);
+      const index_t leap = patch.leap.value, end = corner.cell[ROW] + patch.first[ROW] + patch.extent[ROW + 1].value;
+      ROLLED do {
+        Place place = found.place;
+        const bool real = Source::resolve(place, view) & found.real & (channel < patch.channels);
+        start_copy<VECTOR>(vector_at(found.offset, vector), source + place.offset + channel, real);
+        found.place.cell[ROW] += leap;
+        found.place.offset += leap * view.stride[ROW];
+        found.offset += leap * patch.pitch[ROW + 1];
+      } while (RANK > 1 && found.place.cell[ROW] < end);
     }
   }
 

@@ -211,7 +211,7 @@ class _Schedule:
                 "source": merged.a.params(),
                 "to": merged.to.params(),
                 "tiling": patch.tiling_params(),
-                "patch": patch.params(),
+                "patch": patch.params(_THREADS),
                 "k_order": k_params,
                 "tiles_n": self.tiles_n,
                 "merged_groups": merged.groups,

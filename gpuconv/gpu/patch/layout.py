@@ -174,7 +174,13 @@ class Patch:
         vectors = self.cells * self.vectors / 32  # accesses of whole warps
         stores = 4 * vectors * self._layout.conflicts[0]
         if self.loading is Loading.copy:
-            return Phase(50 * vectors, 0, stores + self._l2_bytes / 128, self._l2_bytes, 1)
+            return Phase(
+                14 * vectors + 2 * self._runs(threads)[1] * self.vectors,
+                0,
+                stores + self._l2_bytes / 128,
+                self._l2_bytes,
+                1,
+            )
         loads = vectors * self.vector_size / (1 + self._pairs)
         # Threads load in batches of 32. On average half the warps also go through the unwanted part of the last.
         batches, batch_cells = ceil(loads / threads), 32 / self.chunk_size
@@ -203,10 +209,17 @@ class Patch:
             "positions": prod(self.tile),
         }
 
-    def params(self) -> dict[str, Any]:
+    def _runs(self, threads: int) -> tuple[int, int]:
+        """`leap` and `runs` in patch.cuh: as many runs as the threads can take at once. A signal has no rows."""
+        rows = self.extents[-2] if len(self.extents) > 2 else 1
+        leap = even_length(rows, max(1, threads * rows // (self.cells * self.vectors)))
+        return leap, self.cells // rows * leap
+
+    def params(self, threads: int) -> dict[str, Any]:
         phase_pitch, pitches, vector = self._pitches
         return {
             "extent": self.extents,
+            **dict(zip(("leap", "runs"), self._runs(threads))),
             "phases": self._strides[-1],
             "batch": self.windows.rows.dimension.count,
             "channels": self.windows.columns.dimension.count,
