@@ -30,6 +30,7 @@ struct Params {
   KOrder k_order;
   FastDivmod tiles_n, merged_groups;
   index_t tiles, tile_step;
+  int patch_start;  // 0 if the accumulators overwrite the patch; otherwise the next one is copied while they are written
   int whole_vectors, k_offset[K_VECTORS];
 };
 
@@ -63,15 +64,17 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
     const int m = warp_m * WARP_M + i * 16 + lane % 16, rows = p.tiling.positions;
     Index unused;
     TileRows(p.tiling, 0).find(m < rows ? m : m % 8 * (rows >= 8), unused, windows[i]);
+    windows[i] += p.patch_start;
   }
 
-  const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.source, p.patch, 0};
+  const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.source, p.patch, p.patch_start};
+  const bool prefetches = LOADING == Loading::copy && CHUNKS == 1 && p.patch_start;
   ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
     const OperandType* weights = first_weights;
     WarpMma<OperandType, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
-      loader.load(merged_group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
+      if (!prefetches || tile == first_tile) loader.load(merged_group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
       await_copies<0>();
       ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;
@@ -94,6 +97,8 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
       __syncthreads();
     }
 
+    if (prefetches && tile + p.tile_step < p.tiles)
+      loader.load(merged_group, TileRows(p.tiling, tile + p.tile_step).corner, 0);
     const AccumulatorTile<TILE_M, TILE_N, THREADS> acc{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
     warp.store_accumulators(acc);
     if constexpr (PADDED)

@@ -113,6 +113,16 @@ def test_a_long_weight_gradient_adds_to_its_slice_in_parts(gpu, monkeypatch, nam
     assert plan.launches[0].kernel["FLUSHES"]
 
 
+@pytest.mark.parametrize("direction", PASSES[:2])
+def test_a_persistent_block_prefetches_its_next_patch(tensor_cores, direction):
+    case = Layer((9, 32, 37, 41), (32, 4, 3, 3), padding=1, groups=8).case(direction, "float16", last="xy")
+    case.arrays["x" if direction == "forward" else "y"][4, 5, 6, 7] = np.inf
+    (plan,) = case.check_plans(tensor_cores, usual)
+    params = plan.launches[-1].params
+    assert params["patch_start"]
+    assert params["tiles"] > 2 * params["tile_step"]
+
+
 @pytest.mark.parametrize("taps", [(4, 8, 7), (4, 8, 8)])
 def test_the_most_taps_fit_in_a_kernels_parameters(taps):
     found = plans(gpuconv.conv3d, meta_array((4096, 8, 64, 64, 64), "float16"), meta_array((8, 8, *taps), "float16"))

@@ -18,8 +18,9 @@ from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm.tiles import fitting
 from gpuconv.gpu.patch import k_order
-from gpuconv.gpu.patch.layout import Patch, best_tiled
+from gpuconv.gpu.patch.layout import Loading, Patch, best_tiled
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
+from gpuconv.gpu.shared_layout import WAVEFRONT_BYTES
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
 
 _THREADS = 128
@@ -83,9 +84,20 @@ class _Schedule:
     def fragment_elements(self) -> int:
         return self.merged.groups * self.tiles_n * self.n * self.chunks * self.steps * 2 * self.patch.vector_size
 
+    @cached_property
+    def _accumulator_bytes(self) -> int:
+        return round_up(accumulator_tile_bytes(self.m, self.n, self.given.to.accumulator_type), WAVEFRONT_BYTES)
+
+    @cached_property
+    def patch_start(self) -> int:
+        """Past the accumulators, so that the next tile's can be prefetched, if that costs no occupancy."""
+        both = self._accumulator_bytes + self.patch.nbytes
+        is_free = self.device.occupancy(_THREADS, both, self.registers) == 65536 // (_THREADS * self.registers)
+        return self._accumulator_bytes * (is_free and self.chunks == 1 and self.patch.loading is Loading.copy)
+
     @property
     def shared_bytes(self) -> int:
-        return max(self.patch.nbytes, accumulator_tile_bytes(self.m, self.n, self.given.to.accumulator_type))
+        return max(self.patch_start + self.patch.nbytes, self._accumulator_bytes)
 
     @property
     def registers(self) -> int:
@@ -217,6 +229,7 @@ class _Schedule:
                 "merged_groups": merged.groups,
                 "tiles": prod(patch.tiles),
                 "tile_step": self.persistent_blocks,
+                "patch_start": self.patch_start,
                 "whole_vectors": self.whole_vectors,
                 "k_offset": patch.k_offsets(k_vectors),
             },
