@@ -43,7 +43,7 @@ def tensor_cores(gpu):
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_plan_is_exact(tensor_cores, name, direction, dtype, last):
     case = LAYERS[name].case(direction, dtype, last=last, fused=None if "weight" in direction else "relu")
-    case.check_plans(tensor_cores, patch if name in ("width 4", "stem") else usual)
+    case.check_plans(tensor_cores, patch if name in ("width 4", "stem", "two chunks") else usual)
 
 
 @pytest.mark.parametrize("last", ["", "xy"])
@@ -52,7 +52,7 @@ def test_every_plan_is_exact(tensor_cores, name, direction, dtype, last):
 def test_tf32_is_exact_and_keeps_an_infinity_in_its_windows(tensor_cores, name, direction, last):
     case = LAYERS[name].case(direction, last=last, fused="relu", precision="tf32")
     case.arrays["x" if direction == "forward" else "y"][1, 2, 3, 4] = np.inf
-    case.check_plans(tensor_cores, usual)
+    case.check_plans(tensor_cores, patch if name == "two chunks" else usual)
 
 
 def test_full_precision_float32_is_never_rounded_to_tf32():
