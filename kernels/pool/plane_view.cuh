@@ -54,14 +54,14 @@ struct PlaneView {
   }
 
   // The row must be inside. Cells past its end are dropped.
-  template <int CORE, int I = 0>
+  template <int CORE>
   INLINE void write(index_t frame, index_t row, index_t column,
                     const Vector<Vector<Element, CHANNELS>, CORE>& cells) const {
     Element* line = line_at(frame, row, column);
     if constexpr (ROW_VECTORS) store(line, bit_cast<Vector<Element, CORE>>(cells));
     else {
-      if (I == 0 || has(COLUMN, column + I)) store(line + index_t(STAGED ? I : offset(COLUMN, column + I)), cells[I]);
-      if constexpr (I + 1 < CORE) write<CORE, I + 1>(frame, row, column, cells);
+      UNROLL for (int i = 0; i < CORE; i++)
+        if (i == 0 || has(COLUMN, column + i)) store(line + index_t(STAGED ? i : offset(COLUMN, column + i)), cells[i]);
     }
   }
 };
