@@ -3,8 +3,8 @@
 //
 // Given, beside the constants of halo.cuh and common/epilogue.cuh:
 //   Weight        the filters' element type
-//   FINISH_EARLY  whether the epilogue runs before staging. That halves the staged bytes of a 16-bit result, but repeats
-//                 the activation's code for every accumulator, and cannot add a residual.
+//   FINISH_EARLY  whether the epilogue runs before staging. That halves the staged bytes of a 16-bit result, but
+//                 repeats the activation's code for every accumulator, and cannot add a residual.
 #include "common/epilogue.cuh"
 #include "depthwise/halo.cuh"
 

@@ -1,5 +1,5 @@
 // What the weight gradients over halo tiles share. A persistent block sums over its tiles (`BlockTiles`), which are one
-// split-K slice, and common/split_k_reduce.cu adds the slices in a fixed order. Here x is the source, and y the positions.
+// split-K slice, and common/split_k_reduce.cu adds the slices in a fixed order. The source is x, and the positions y.
 //
 // Given, beside the constants of halo.cuh:
 //   Acc  the accumulators' type

@@ -1,4 +1,4 @@
-// out[position] = epilogue(sum over source channels and taps of filter[tap] * source[cell(position, tap)]), on FMA units.
+// out[position] = epilogue(sum over source channels and taps of filter[tap] * source[cell(position, tap)]).
 //
 // A block owns one tile. If SUBTILE_FILTERS > 1 it is persistent, and takes many tiles for the same filters.
 // A thread owns one subtile of each. Only real taps are multiplied, so a NaN stays in its windows. The staged

@@ -1,8 +1,8 @@
 // partials[slice][filter][filter row][tap] = sum over rows of y, of the row of x under that filter row times the
 // Toeplitz matrix of y's row. On tensor cores, for large 16-bit filters whose strides and dilations are 1.
 //
-// A block's warps take the subtiles of its tiles in turn. Their number is a multiple of the tile's channels, so each warp
-// keeps to one filter, and is a split-K slice of its own.
+// A block's warps take the subtiles of its tiles in turn. Their number is a multiple of the tile's channels, so each
+// warp keeps to one filter, and is a split-K slice of its own.
 //
 // Its constants are listed in halo.cuh and halo_gradient.cuh.
 #include "depthwise/halo_gradient.cuh"

@@ -13,8 +13,8 @@
 //   CHUNKS           of channels
 //   K_VECTORS        in a chunk, padding included. One MMA step takes two.
 //   RING             the steps whose weights are in registers
-//   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into NaN,
-//                    so non-finite accumulators are then recomputed without them.
+//   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into
+//                    NaN, so non-finite accumulators are then recomputed without them.
 //   BLOCKS_PER_SM    for the launch bounds
 #include "common/warp_mma.cuh"
 #include "patch/patch.cuh"
@@ -30,7 +30,7 @@ struct Params {
   KOrder k_order;
   FastDivmod tiles_n, merged_groups;
   index_t tiles, tile_step;
-  int patch_start;  // 0 if the accumulators overwrite the patch; otherwise the next one is copied while they are written
+  int patch_start;  // 0 if the accumulators overwrite the patch; else the next is copied while they are written
   int whole_vectors, k_offset[K_VECTORS];
 };
 
@@ -85,8 +85,8 @@ patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, c
           u32 parts[WARP_M / 16][4];
           UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::ldmatrix<false>(parts[i], k_vector + windows[i]);
           if (STREAMS) {
-            // Refills the entry that the previous step used. The compiler would move all fetches to the loop's end, where
-            // nothing hides their latency, if __syncwarp were missing or `fragments` were __restrict__.
+            // Refills the entry that the previous step used. The compiler would move all fetches to the loop's end,
+            // where nothing hides their latency, if __syncwarp were missing or `fragments` were __restrict__.
             fetch_weights(entry ? next_weights : weights, (entry + RING - 1) % RING);
             __syncwarp();
           }

@@ -1,5 +1,5 @@
 // A 16-bit weight gradient on the tensor cores, with each input cell loaded once for all taps:
-// partials[slice, filter, tap, channel] = sum over the slice's positions of y[position, filter] x[position + tap, channel].
+// partials[slice, filter, tap, channel] = sum over its positions of y[position, filter] x[position + tap, channel].
 //
 // A persistent block is one split-K slice. It owns FILTERS filters by one chunk of channels of one merged group, and
 // takes many tiles of positions. Positions outside the result read zeros on both sides, and products across groups are
@@ -10,8 +10,8 @@
 //   FILTERS        in a block
 //   K_VECTORS      in a chunk, padding included
 //   WARPS_N        the warps that share out the K vectors; the rest share out the positions
-//   FLUSHES        whether accumulators are added to the slice and cleared after every `chain` tiles, since tensor cores
-//                  round toward zero and a longer chain would drift
+//   FLUSHES        whether accumulators are added to the slice and cleared after every `chain` tiles, since tensor
+//                  cores round toward zero and a longer chain would drift
 //   BLOCKS_PER_SM  for the launch bounds
 #include "common/mma.cuh"
 #include "patch/patch.cuh"

@@ -2,28 +2,29 @@
 
 from typing import Any
 
-from gpuconv.geometry.boxes import even_length
 from gpuconv.geometry.problems import Algorithm
 from gpuconv.gpu.common import epilogue
-from gpuconv.gpu.common.split_k import slice_count, sum_partials
+from gpuconv.gpu.common.split_k import sum_partials
+from gpuconv.gpu.cost import Work
 from gpuconv.gpu.depthwise.box_copy import strides_params
-from gpuconv.gpu.depthwise.layer import inner_axis
+from gpuconv.gpu.depthwise.layer import CHANNEL, inner_axis
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, column_multiple
 from gpuconv.gpu.depthwise.tiling import Tiling
-from gpuconv.gpu.depthwise.work import counter
+from gpuconv.gpu.depthwise.work import count_work
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.tensor import dense, index_type
 
 
 def _launch(
     tiling: Tiling,
-    tile_step: int,
+    work: Work,
     constants: dict[str, Constant],
     buffers: tuple[str | None, ...],
     params: dict[str, Any],
 ) -> Launch:
     layer, scheme = tiling.layer, tiling.scheme
     depth, down, across = layer.axes
+    tile_step = work.blocks // tiling.tiles[CHANNEL]
     weights = layer.tensors["w"].size * (tile_step * tiling.block_slices if layer.is_gradient else 1)
     reaches = [tensor.reach for tensor in layer.tensors.values()]
     reaches += [tiles * advance for tiles, advance in zip(tiling.tiles, tiling.source.advance)]
@@ -52,7 +53,7 @@ def _launch(
         **({} if scheme.on_tensor_cores else {"BAND": scheme.band}),
         **constants,
     )
-    params, work = {"tiling": tiling.params(tile_step), **params}, counter(tiling)(tile_step)
+    params = {"tiling": tiling.params(tile_step), **params}
     return Launch(kernel, work.blocks, tiling.threads, buffers, params, work, tiling.shared_bytes)
 
 
@@ -69,7 +70,7 @@ def _filtering(tiling: Tiling) -> Launch:
         "bias_step": bias.strides[0] if bias else 0,
     }
     buffers = (layer.source.buffer, tensors["w"].buffer, *epilogue.buffers(problem, tensors))
-    return _launch(tiling, tiling.tile_step, epilogue.constants(problem, tensors) | constants, buffers, params)
+    return _launch(tiling, count_work(tiling), epilogue.constants(problem, tensors) | constants, buffers, params)
 
 
 def _label(tiling: Tiling) -> str:
@@ -89,12 +90,12 @@ def plan_for(tiling: Tiling) -> Plan:
     if not layer.is_gradient:
         return Plan(label, (_filtering(tiling),), algorithm=algorithm)
     w = layer.tensors["w"]
-    blocks = slice_count(counter(tiling), steps=tiling.tile_count, chain=tiling.chain, slice_bytes=tiling.slice_bytes)
-    tile_step = even_length(tiling.tile_count, blocks)
-    partials = dense("partials", layer.accumulator, (tile_step * tiling.block_slices, *w.shape))
+    work = count_work(tiling)
+    slices = work.blocks // tiling.tiles[CHANNEL] * tiling.block_slices
+    partials = dense("partials", layer.accumulator, (slices, *w.shape))
     buffers = (layer.source.buffer, layer.positions.buffer, partials.buffer)
     launches = (
-        _launch(tiling, tile_step, {"Acc": layer.accumulator}, buffers, {}),
+        _launch(tiling, work, {"Acc": layer.accumulator}, buffers, {}),
         sum_partials(layer.problem, partials, w, tiling.device),
     )
     return Plan(label, launches, {partials.buffer: partials.nbytes}, algorithm)

@@ -13,7 +13,7 @@ from gpuconv.gpu.common.matrix import SECTOR
 from gpuconv.gpu.depthwise.layer import CHANNEL, Layer, inner_axis
 from gpuconv.gpu.depthwise.scheme import MOST_THREADS, Scheme
 from gpuconv.gpu.depthwise.tiling import Tiling
-from gpuconv.gpu.depthwise.work import counter
+from gpuconv.gpu.depthwise.work import count_work
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.shared_layout import best_padded
 
@@ -80,7 +80,7 @@ def _shapes(layer: Layer, scheme: Scheme) -> Iterable[list[Shape]]:
 
 
 def _seconds(tiling: Tiling) -> float:
-    return cost.seconds(counter(tiling)(tiling.tile_step))
+    return cost.seconds(count_work(tiling))
 
 
 def _tilings(layer: Layer, scheme: Scheme, device: Device) -> list[Tiling]:

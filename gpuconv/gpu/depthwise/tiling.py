@@ -16,8 +16,6 @@ from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
-_WAVES = 3  # of a gradient's blocks, while tilings are compared
-
 
 class _SharedTile(NamedTuple):
     """The source's tile or the positions', as an array in shared memory."""
@@ -213,16 +211,6 @@ class Tiling:
         return max(1, longest_chain(self.layer.problem.dtype, on_tensor_cores=False) // k)
 
     @property
-    def tile_step(self) -> int:
-        """Blocks for one range of channels. They are persistent to write fewer partial sums, or load fewer filters."""
-        tiles, is_gradient = self.tile_count, self.layer.is_gradient
-        if not is_gradient and self.scheme.filters == 1:
-            return tiles
-        waves, most = (_WAVES, self.chain) if is_gradient else (1, tiles)
-        wanted = max(1, waves * self.device.sm_count * self.occupancy // self.tiles[CHANNEL])
-        return ceil_div(tiles, min(ceil_div(tiles, wanted), most))
-
-    @property
     def block_slices(self) -> int:
         """The split-K slices in one block of a gradient."""
         return self.threads // 32 // self.counts[CHANNEL] if self.scheme.on_tensor_cores else 1
@@ -237,7 +225,7 @@ class Tiling:
     def fits(self) -> bool:
         return (
             self.threads <= MOST_THREADS
-            and self.device.allows(self.tile_step * self.tiles[CHANNEL], self.threads, self.shared_bytes)
+            and self.device.allows(self.tile_count * self.tiles[CHANNEL], self.threads, self.shared_bytes)
             and ceil_div(self.tile_count, self.chain) * self.slice_bytes <= SCRATCH_BYTES
         )
 

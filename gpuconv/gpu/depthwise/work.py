@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from gpuconv.geometry.boxes import even_length
 from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.common.split_k import slice_count
 from gpuconv.gpu.cost import Phase, Work, with_refetches
 from gpuconv.gpu.depthwise.layer import CHANNEL
 from gpuconv.gpu.depthwise.tiling import Tiling
@@ -36,7 +38,7 @@ def _computing(tiling: Tiling) -> Phase:
     )
 
 
-def counter(tiling: Tiling) -> Callable[[int], Work]:
+def _counter(tiling: Tiling) -> Callable[[int], Work]:
     """The work, by the number of blocks that share out the tiles of one range of channels."""
     layer, threads = tiling.layer, tiling.threads
     tiles = tiling.tile_count * tiling.tiles[CHANNEL]
@@ -61,3 +63,15 @@ def counter(tiling: Tiling) -> Callable[[int], Work]:
         return Work(tiling.device, blocks, threads, tiling.occupancy, dram_bytes, phases, tiling.scheme.unit)
 
     return work
+
+
+def count_work(tiling: Tiling) -> Work:
+    """This settles the number of blocks too. They are persistent to write fewer partial sums or load fewer filters."""
+    work, tiles = _counter(tiling), tiling.tile_count
+    if tiling.layer.is_gradient:
+        wanted = slice_count(work, steps=tiles, chain=tiling.chain, slice_bytes=tiling.slice_bytes)
+    elif tiling.scheme.filters > 1:
+        wanted = max(1, tiling.device.sm_count * tiling.occupancy // tiling.tiles[CHANNEL])
+    else:
+        wanted = tiles
+    return work(even_length(tiles, wanted))
