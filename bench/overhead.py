@@ -12,7 +12,7 @@ from unittest.mock import patch
 from bench.tables import microseconds, table
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.loading import load_plan
-from gpuconv.dispatch.run import prepare_cached, signatures_of
+from gpuconv.dispatch.run import prepare_cached, raw_specs_of
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.source import source
@@ -28,7 +28,7 @@ def warm_seconds(case: Case) -> float:
     case = case.shrunk(_CELLS)
     call = case.call(case.arrays(gpu_status.runtime().empty))
     request = request_of(call)
-    prepared = prepare_cached(request, signatures_of(request))
+    prepared = prepare_cached(request, raw_specs_of(request))
     with patch.object(gpu_status.runtime(), "load", lambda *_: lambda *args, shared_mem: None):
         idle = load_plan(prepared.call, prepared.plans[0])
     with patch.object(prepared, "launch", idle):

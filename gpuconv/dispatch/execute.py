@@ -59,7 +59,7 @@ def execute(prepared: Prepared, arrays: Sequence[Array], targets: Sequence[Array
         warn_of_fallback(prepared.fallback)
     if prepared.staged:
         arrays = _with_staged(prepared, arrays)
-    results = [*targets] if prepared.in_place else _stand_ins(prepared, len(targets))
+    results = [*targets] if prepared.writes_directly else _stand_ins(prepared, len(targets))
     for result in wanted[len(results) :]:
         results.append(result.allocate(empty))
     try:
@@ -67,4 +67,4 @@ def execute(prepared: Prepared, arrays: Sequence[Array], targets: Sequence[Array
     except TensorMapRefused as refusal:  # a TMA descriptor holds an address, so this cannot be known sooner
         loading.probation.drop(str(refusal))
         loading.load(prepared)(*arrays, *results)
-    return results if prepared.in_place else _delivered(results, prepared.returns_to_gpu, targets)
+    return results if prepared.writes_directly else _delivered(results, prepared.returns_to_gpu, targets)

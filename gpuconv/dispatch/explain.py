@@ -10,7 +10,7 @@ from typing import Any
 from gpuconv import cpu, fft
 from gpuconv.arguments.call import Request
 from gpuconv.dispatch.loading import choose_plan
-from gpuconv.dispatch.run import dask_graph, prepare_cached, signatures_of
+from gpuconv.dispatch.run import dask_graph, prepare_cached, raw_specs_of
 from gpuconv.dispatch.settings import settings
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
@@ -49,7 +49,7 @@ def _explain(request: Request) -> str:
     name = request.operation.name
     with in_order((*request.operation.arrays, "out"), (*request.arrays, request.out)):
         adopted = adopt_all(request)
-        prepared = prepare_cached(adopted, signatures_of(adopted))
+        prepared = prepare_cached(adopted, raw_specs_of(adopted))
         problem, device = prepared.call.problem, prepared.device
         if device is None:
             why = f"\nfalling back from the GPU: {prepared.fallback}" if prepared.fallback else ""

@@ -21,7 +21,7 @@ class Prepared:
     gpu: int | None  # where the arrays are, if any is on a GPU
     device: Device | None  # what runs the call; None is NumPy
     staged: list[int]  # the inputs that are copied first: to the other side, or to aligned memory
-    in_place: bool  # whether results are computed where the caller wants them, or copied there
+    writes_directly: bool  # whether results are computed where the caller wants them, or copied there
     tensors: Tensors  # the arrays as the kernels see them, by role
     fallback: str | None = None  # why NumPy runs a call that asked for the GPU
     launch: Callable[..., None] | None = None  # set by the first `execute`
@@ -92,16 +92,16 @@ def prepare(
     if out:
         check_out(out, result, first)
     staged = [position for position, spec in enumerate(inputs) if spec and not _is_usable(spec, device)]
-    in_place = (_is_usable(out, device) and not overlapping) if out else (first.gpu is None) == (device is None)
+    writes_directly = (_is_usable(out, device) and not overlapping) if out else (first.gpu is None) == (device is None)
     tensors = {}
     if device and all(result.shape):
-        if not (out and in_place) and prod(result.shape) * result.dtype.itemsize > device.memory_bytes:
+        if not (out and writes_directly) and prod(result.shape) * result.dtype.itemsize > device.memory_bytes:
             raise MemoryError(f"a {result.dtype} result of shape {result.shape} is larger than the GPU's memory")
         for position, (operand, spec) in enumerate(zip(call.inputs, inputs)):
             if operand and spec:
                 tensors[operand.role] = _tensor(operand, _staged(spec) if position in staged else spec)
         for each in call.results:
-            spec = out if out and in_place and each is result else Spec(each.shape, each.strides, each.dtype)
+            spec = out if out and writes_directly and each is result else Spec(each.shape, each.strides, each.dtype)
             tensors[each.operand.role] = _tensor(each.operand, spec)
     gpu = next((index for index in gpus if index is not None), None)
-    return Prepared(call, specs, gpu, device, staged, in_place, tensors)
+    return Prepared(call, specs, gpu, device, staged, writes_directly, tensors)

@@ -26,15 +26,16 @@ from gpuconv.interop.adoption import adopt, adopt_all
 from gpuconv.interop.kinds import is_dask_array, is_foreign, is_tensor
 from gpuconv.interop.streams import in_order
 
-Signatures = tuple[Any, ...]  # for each input and then `out`, None or a `Spec` as a plain tuple, which is quicker
+RawSpecs = tuple[Any, ...]  # for each input and then `out`, None or a `Spec` as a plain tuple, which is quicker
+_GPU_FIELD = Spec._fields.index("gpu")
 _AUTO, _GPU, _NUMPY = Backend.auto, Backend.gpu, np.ndarray  # looked up once
 _PROCESS = uuid4()
 _NOTHING = nullcontext()
 
 
 def run(request: Request) -> Any:
-    if signatures := signatures_of(request):
-        prepared = prepare_cached(request, signatures)
+    if raw_specs := raw_specs_of(request):
+        prepared = prepare_cached(request, raw_specs)
         results = execute(prepared, request.arrays, () if request.out is None else (request.out,))
     elif request.out is None and is_tensor(request.arrays[0]) and _are_ordinary(request.arrays):
         return run_on_tensors(request)
@@ -45,7 +46,7 @@ def run(request: Request) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def signatures_of(request: Request) -> Signatures:
+def raw_specs_of(request: Request) -> RawSpecs:
     """Empty unless all are NumPy or CuPy arrays."""
     found: list[Any] = []
     status = gpu_status.found
@@ -62,31 +63,31 @@ def signatures_of(request: Request) -> Signatures:
     return tuple(found)
 
 
-def prepare_cached(request: Request, signatures: Signatures) -> Prepared:
+def prepare_cached(request: Request, raw_specs: RawSpecs) -> Prepared:
     """Picks the backend for a call on NumPy and CuPy arrays, and prepares the call unless one like it has been."""
-    current, gpu, status = settings.get(), signatures[0] and signatures[0][3], None
+    current, gpu, status = settings.get(), raw_specs[0] and raw_specs[0][_GPU_FIELD], None
     backend = choose_backend(request.backend, current)
     if backend is _GPU or (gpu is not None and backend is _AUTO):
         status = gpu_status.found or gpu_status.find()
         if not status.unavailable:
             if gpu is None:
                 gpu = gpu_status.runtime().current()
-            if signatures[1] and signatures[1][3] is None and "weight" in request.operation.arrays:
+            if raw_specs[1] and raw_specs[1][_GPU_FIELD] is None and "weight" in request.operation.arrays:
                 narrow_for_upload(request)
-                signatures = signatures_of(request)
+                raw_specs = raw_specs_of(request)
     options = cache_key(request.options)
-    slot = remembered((request.operation.name, options, request.list_weight, signatures, status, gpu, current.tuning))
+    slot = remembered((request.operation.name, options, request.list_weight, raw_specs, status, gpu, current.tuning))
     if not slot:
-        slot[False] = _prepare(request, signatures, status, overlapping=False)
+        slot[False] = _prepare(request, raw_specs, status, overlapping=False)
     if request.out is None or not _out_overlaps(request, slot[False]):
         return slot[False]
     if True not in slot:
-        slot[True] = _prepare(request, signatures, status, overlapping=True)
+        slot[True] = _prepare(request, raw_specs, status, overlapping=True)
     return slot[True]
 
 
-def _prepare(request: Request, signatures: Signatures, status: gpu_status.Status | None, overlapping: bool) -> Prepared:
-    *inputs, out = specs = [signature and Spec(*signature) for signature in signatures]
+def _prepare(request: Request, raw_specs: RawSpecs, status: gpu_status.Status | None, overlapping: bool) -> Prepared:
+    *inputs, out = specs = [raw and Spec(*raw) for raw in raw_specs]
     device = None
     if status and status.runtime and not status.unavailable:
         gpu = next((spec.gpu for spec in specs if spec and spec.gpu is not None), None)
@@ -100,11 +101,11 @@ def _prepare(request: Request, signatures: Signatures, status: gpu_status.Status
 def _out_overlaps(request: Request, prepared: Prepared) -> bool:
     out = request.out
     if type(out) is not np.ndarray:
-        return prepared.in_place and overlaps_on_gpu(out, request.arrays, prepared.extents)
+        return prepared.writes_directly and overlaps_on_gpu(out, request.arrays, prepared.extents)
     if not out.flags.writeable:
         raise ValueError("out is read-only; pass a writable array")
     on_host = [array for array in request.arrays if type(array) is np.ndarray]
-    return prepared.in_place and may_overlap(out, on_host, request.private_out)
+    return prepared.writes_directly and may_overlap(out, on_host, request.private_out)
 
 
 def _are_ordinary(arrays: Sequence[Array]) -> bool:
@@ -120,7 +121,7 @@ def run_on_tensors(request: Request) -> Any:
         for name, tensor in zip(names, given):
             views.append(None if tensor is None else view(name, tensor))
         adopted = Request(request.operation, views, request.options, None, request.backend)
-        prepared = prepare_cached(adopted, signatures_of(adopted))
+        prepared = prepare_cached(adopted, raw_specs_of(adopted))
         for result in prepared.call.results:
             results.append(made := tensors.allocate(result, first))
             targets.append(view("out", made))
@@ -134,7 +135,7 @@ def _run_adopted(request: Request) -> list[Array]:
     with in_order((*request.operation.arrays, "out"), (*request.arrays, request.out)):
         adopted = adopt_all(request)
         adopted.private_out = bool(given) and is_private(request.out)
-        prepared = prepare_cached(adopted, signatures_of(adopted))
+        prepared = prepare_cached(adopted, raw_specs_of(adopted))
         targets, owner = [adopted.out] * len(given), adapter(first) if is_foreign(first) else None
         for result in prepared.call.results[len(given) :]:
             if owner and (made := owner.allocate(result, first)) is not None:

@@ -23,7 +23,7 @@ import pytest
 from gpuconv.dispatch.execute import execute
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.loading import load_plan
-from gpuconv.dispatch.run import prepare_cached, signatures_of
+from gpuconv.dispatch.run import prepare_cached, raw_specs_of
 from gpuconv.gpu.runtime.probation import Probation
 from gpuconv.interop.adoption import adopt_all
 from tests import virtual_gpu
@@ -38,7 +38,7 @@ def _is_plain_array(value):
 def _prepared(function, *args, **kwargs):
     """The call on NumPy and CuPy arrays, and a `Prepared` of its own."""
     request = adopt_all(request_of(function, *args, **kwargs))
-    return request, replace(prepare_cached(request, signatures_of(request)))
+    return request, replace(prepare_cached(request, raw_specs_of(request)))
 
 
 def _execute_plan(plan, function, *args, **kwargs):
