@@ -247,7 +247,7 @@ class _Schedule:
         }
         k_params = k_order.params(patch, self._merged_count, self.merged.to.n.count)
         return Plan(
-            f"patch {self.m}x{self.n}x{patch.chunk_size}" + k_order.merged_label(self._merged_count),
+            f"patch mma {self.m}x{self.n}x{patch.chunk_size}" + k_order.merged_label(self._merged_count),
             (self._packing(shared, k_params), self._multiplying(shared, k_params)),
             {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
             Algorithm.implicit_gemm,

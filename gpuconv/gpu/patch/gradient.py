@@ -170,7 +170,7 @@ class _Schedule:
             ),
             sum_partials(self.problem, partials, w, self.device),
         )
-        label = f"patch gradient {self.filters}x{x.chunk_size}" + k_order.merged_label(groups)
+        label = f"patch gradient mma {self.filters}x{x.chunk_size}" + k_order.merged_label(groups)
         return Plan(label, launches, {partials.buffer: partials.nbytes}, Algorithm.implicit_gemm)
 
 
