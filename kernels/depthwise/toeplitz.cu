@@ -1,8 +1,8 @@
 // out[position] = epilogue(sum over filter rows of the source rows times that filter row's Toeplitz matrix), on tensor
 // cores, for large 16-bit filters whose strides and dilations are 1.
 //
-// A block owns one tile, and its warps take a tile's subtiles in turn. Where each warp has exactly one, the
-// staged accumulators overwrite the source tile.
+// A block may be persistent, to load its filters once. Its warps take a tile's subtiles in turn. Where each
+// warp has exactly one, the staged accumulators overwrite the source tile.
 //
 // Its constants are listed in halo.cuh and halo_filter.cuh.
 #include "depthwise/halo_filter.cuh"
@@ -40,22 +40,25 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
              const Params p) {
   const Tiling& tiling = p.tiling;
   const BlockTiles block(tiling);
-  const TileIndex tile_index = block.tile_at(block.number, tiling);
-  clear_tiles(tiling);
-  load_source(source, tiling, tile_index);
-  Taps::load(weights, p, tile_index);
-  await_tiles();
-  Staged* tile = reinterpret_cast<Staged*>(shared_memory + tiling.positions_byte);
-  ROLLED for (int number = threadIdx.x / 32; number < tiling.subtile_count; number += blockDim.x / 32) {
-    const Subtile subtile(number, tiling);
-    const Bias own_bias = early_bias(bias, p, tile_index, subtile);
-    const Product product = correlate(Taps::band(p, subtile.channel), tiling, subtile);
-    if (!tiling.positions_byte) __syncthreads();
-    Staged* staged = tile + subtile.shared_offset(tiling.positions);
-    UNROLL for (int i = 0; i < Product::COUNT; i += 2) {
-      const Vector<float, 2> pair = {product.acc[i], product.acc[i + 1]};
-      stage(staged + Product::row(i) * tiling.positions.pitch[ROW] + Product::column(i), pair, &own_bias);
+  ROLLED for (index_t number = block.number; number < tiling.tile_count; number += tiling.tile_step) {
+    const TileIndex tile_index = block.tile_at(number, tiling);
+    clear_tiles(tiling);
+    load_source(source, tiling, tile_index);
+    if (number == block.number) Taps::load(weights, p, tile_index);
+    await_tiles();
+    Staged* tile = reinterpret_cast<Staged*>(shared_memory + tiling.positions_byte);
+    ROLLED for (int i = threadIdx.x / 32; i < tiling.subtile_count; i += blockDim.x / 32) {
+      const Subtile subtile(i, tiling);
+      const Bias own_bias = early_bias(bias, p, tile_index, subtile);
+      const Product product = correlate(Taps::band(p, subtile.channel), tiling, subtile);
+      if (!tiling.positions_byte) __syncthreads();
+      Staged* staged = tile + subtile.shared_offset(tiling.positions);
+      UNROLL for (int j = 0; j < Product::COUNT; j += 2) {
+        const Vector<float, 2> pair = {product.acc[j], product.acc[j + 1]};
+        stage(staged + Product::row(j) * tiling.positions.pitch[ROW] + Product::column(j), pair, &own_bias);
+      }
     }
+    store_staged(out, tile, bias, residual, p, tile_index);
+    __syncthreads();
   }
-  store_staged(out, tile, bias, residual, p, tile_index);
 }

@@ -68,6 +68,16 @@ def test_large_filters_on_tensor_cores(busy, direction):
         sized(LARGE, *shape).case(direction, np.float16).check_plans(busy, labelled("toeplitz"))
 
 
+@pytest.mark.parametrize("last", ["", "xy"])
+def test_a_toeplitz_block_takes_many_tiles_for_its_filters(busy, last):
+    """Each tile's results overwrite the zeros around the source, and the infinity must stay in its own tile."""
+    for shape in (70, 14, 14), (40, 33, 40):
+        case = sized(depthwise(2, (15, 15), 7), *shape).case("forward", np.float16, last=last)
+        case.arrays["x"][0, 1, 2, 3] = np.inf
+        plans = case.check_plans(busy, labelled("toeplitz 16x16", "toeplitz 32x56"))
+        assert any(t["tile_count"] > t["tile_step"] for t in (plan.launches[0].params["tiling"] for plan in plans))
+
+
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_channels_last_volumes(busy, dtype, direction):

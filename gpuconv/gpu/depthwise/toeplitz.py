@@ -30,7 +30,7 @@ def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, 
         unit=Unit.mma16,
         multiply_adds=products * mmas * 16 * 8 * 16,
         instructions=products * (1.7 * mmas + m * steps + 5 * diagonals + 12) + 3 * accumulators + 80,
-        read_wavefronts=products * (4 * m * steps + 2 * diagonals),
+        read_wavefronts=products * (4 * m * steps + 3 * diagonals),
         staging_wavefronts=accumulators / 2,
     )
 

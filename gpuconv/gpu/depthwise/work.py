@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpuconv.geometry.boxes import even_length
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.split_k import slice_count
-from gpuconv.gpu.cost import Phase, Work, with_refetches
+from gpuconv.gpu.cost import Phase, Work, seconds, with_refetches
 from gpuconv.gpu.depthwise.layer import CHANNEL
 from gpuconv.gpu.depthwise.tiling import Tiling
 from gpuconv.gpu.shared_layout import WAVEFRONT_BYTES
@@ -13,15 +13,16 @@ from gpuconv.gpu.shared_layout import WAVEFRONT_BYTES
 # Instructions of a warp, from the kernels' machine code.
 _TILE_INSTRUCTIONS = 130  # to find its tile and subtile
 _TAP_INSTRUCTIONS = 25  # to move one weight in, or one partial sum out
+_FEW_TAPS = 64  # Toeplitz blocks with no more load their filters too quickly to gain by being persistent
 
 
 def _once(tiling: Tiling) -> Phase:
-    """What a block does whatever its number of tiles: clear shared memory, and load filters or write partial sums."""
+    """What a block does whatever its number of tiles: load filters, or write partial sums."""
     layer, weights = tiling.layer, tiling.shape[CHANNEL] * tiling.layer.filter_taps
-    instructions, clearing = weights / 32 * _TAP_INSTRUCTIONS, tiling.cleared_bytes / WAVEFRONT_BYTES
+    instructions = weights / 32 * _TAP_INSTRUCTIONS
     if layer.is_gradient and not tiling.scheme.on_tensor_cores:
         instructions += tiling.threads // 32 * (3 * tiling.own_taps + 100)
-    return Phase(instructions + clearing, 0, clearing + weights / 16, weights * layer.accumulator.itemsize, 1)
+    return Phase(instructions, 0, weights / 16, weights * layer.accumulator.itemsize, 1)
 
 
 def _computing(tiling: Tiling) -> Phase:
@@ -51,11 +52,15 @@ def _counter(tiling: Tiling) -> Callable[[int], Work]:
         each = [Phase(*map(sum, zip(source, positions, Phase(round_trips=-overlap)))), _computing(tiling)]
     else:
         each = [source, _computing(tiling), positions._replace(round_trips=layer.residual is not None)]
-    once, arrays = _once(tiling), layer.source.nbytes + layer.positions.nbytes * (1 + (layer.residual is not None))
+    clearing = Phase(tiling.cleared_bytes / WAVEFRONT_BYTES, 0, tiling.cleared_bytes / WAVEFRONT_BYTES)
+    # Staged results overwrite the zeros, but a gradient stages none.
+    once = [_once(tiling)]
+    (once if layer.is_gradient else each).append(clearing)
+    arrays = layer.source.nbytes + layer.positions.nbytes * (1 + (layer.residual is not None))
 
     def work(tile_step: int) -> Work:
         rounds = ceil_div(tiling.tile_count, tile_step)
-        phases = (once, *(phase.times(rounds) for phase in each))
+        phases = (*once, *(phase.times(rounds) for phase in each))
         blocks, dram_bytes = (
             tile_step * tiling.tiles[CHANNEL],
             with_refetches(arrays, source_bytes + positions_bytes) + tile_step * tiling.slice_bytes,
@@ -72,6 +77,9 @@ def count_work(tiling: Tiling) -> Work:
         wanted = slice_count(work, steps=tiles, chain=tiling.chain, slice_bytes=tiling.slice_bytes)
     elif tiling.scheme.filters > 1:
         wanted = max(1, tiling.device.sm_count * tiling.occupancy // tiling.tiles[CHANNEL])
+    elif tiling.scheme.on_tensor_cores and tiling.layer.filter_taps > _FEW_TAPS:
+        options = (even_length(tiles, max(1, tiles // each)) for each in (1, 2, 4, 8))
+        return min(map(work, options), key=seconds)
     else:
         wanted = tiles
     return work(even_length(tiles, wanted))
