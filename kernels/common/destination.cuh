@@ -17,7 +17,8 @@ INLINE index_t partial_offset(const Partials& partials, index_t slice, index_t g
   return partials.offset + slice * partials.slice + group * partials.group + m * partials.row + n * partials.column;
 }
 
-// The row and column of the element numbered `number`, counting along the result's memory; then its group.
+// The row and column of the element numbered `number`, counting along the result's memory. `rest` is what remains of
+// the number, which holds its group and then anything slower, such as a split-K slice.
 struct ResultElement { index_t m, n, rest; };
 
 INLINE ResultElement element_of(index_t number, const FastDivmod& rows, const FastDivmod& columns) {

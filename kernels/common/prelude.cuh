@@ -16,7 +16,8 @@ enum class IndexOrder { plain, plain_first, plain_last };
 // What multiplies a tile: the CUDA cores, the tensor cores, or the tensor cores with 3xTF32 (see tf32x3.cuh).
 enum class MathOp { fma, mma, tf32x3 };
 
-// How cells of 16 bytes reach a patch. A full gather is one whose channels fill every plane.
+// How the patch kernels load 16 bytes of channels: as one copy, or gathered element by element. A full gather has no
+// missing channels to check for.
 enum class Loading { copy, full_gather, gather };
 
 // A matrix in global memory; see matrix.cuh. MODES has one entry per axis, or none if it never leaves its array.
