@@ -14,8 +14,8 @@ INLINE double scaled_tail(double a) { return 0.5 * erfcx(a * 0.7071067811865476)
 // By the polynomial that gpuconv/cpu/conv/activations.py fits, since erfcxf takes several times as long.
 INLINE float scaled_tail(float a) {
   constexpr float PIVOT = 5, FLAT = 40;
-  constexpr float COEFFICIENTS[] = {3.873642e-4f, -1.0061983e-3f, -2.9686515e-3f, 2.0895999e-2f, -6.910832e-2f,
-                                    1.6500318e-1f, -3.135353e-1f, 4.9530664e-1f, -6.6538244e-1f, 7.6919305e-1f};
+  constexpr float COEFFICIENTS[] = {3.873642e-4f,  -1.0061983e-3f, -2.9686515e-3f, 2.0895999e-2f,  -6.910832e-2f,
+                                    1.6500318e-1f, -3.135353e-1f,  4.9530664e-1f,  -6.6538244e-1f, 7.6919305e-1f};
   a = fminf(a, FLAT);
   const float scale = reciprocal(a + PIVOT), t = (a - PIVOT) * scale;
   float sum = COEFFICIENTS[0];

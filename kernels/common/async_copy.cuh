@@ -7,7 +7,8 @@ constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 template <int N, class T>
 INLINE void start_copy(T* shared, const T* global, bool real) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (N * sizeof(T) >= 4) ptx::cp_async<N * sizeof(T)>(shared, global, real);
+  if constexpr (N * sizeof(T) >= 4)
+    ptx::cp_async<N * sizeof(T)>(shared, global, real);
   else
 #endif
     store(shared, real ? load<N>(global) : Vector<T, N>{});

@@ -4,10 +4,13 @@
 // Given:
 //   T  the element type
 
-struct Params { index_t count; double tolerance; };
+struct Params {
+  index_t count;
+  double tolerance;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-compare(const T* __restrict__ found, const T* __restrict__ expected, u8* __restrict__ differs, const Params p) {
+    compare(const T* __restrict__ found, const T* __restrict__ expected, u8* __restrict__ differs, const Params p) {
   bool wrong = false;
   for (index_t i = index_t(blockIdx.x) * THREADS + threadIdx.x; i < p.count; i += index_t(gridDim.x) * THREADS) {
     const double a = convert<double>(found[i]), b = convert<double>(expected[i]);

@@ -9,25 +9,34 @@
 #include "common/destination.cuh"
 
 // Split-K slice s takes `slice_k` values of k from s * slice_k. With `to_partials` it skips the epilogue.
-struct Contraction { Destination to; Dimension k; MatrixMap a, b; Partials partials; index_t slice_k, to_partials; };
+struct Contraction {
+  Destination to;
+  Dimension k;
+  MatrixMap a, b;
+  Partials partials;
+  index_t slice_k, to_partials;
+};
 
 // A job is one split-K slice of one M x N tile. Columns vary fastest.
 template <int M, int N>
 struct TileJob {
   index_t slice, group, m0, n0;
 
-  INLINE TileJob(index_t number, const FastDivmod& tiles_m, const FastDivmod& tiles_n, const FastDivmod& groups) : slice(number) {
+  INLINE TileJob(index_t number, const FastDivmod& tiles_m, const FastDivmod& tiles_n, const FastDivmod& groups)
+      : slice(number) {
     n0 = pop_coordinate(slice, tiles_n) * N, m0 = pop_coordinate(slice, tiles_m) * M;
     group = pop_coordinate(slice, groups);
   }
 };
 
 template <class To, class From>
-INLINE To as_operand(From x) { return convert<To>(convert<OperandType>(x)); }
+INLINE To as_operand(From x) {
+  return convert<To>(convert<OperandType>(x));
+}
 
 // One element's sum from `k` to `end`, with scalar FMAs. It is added up in blocks, so that rounding errors stay small.
 INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
-                     const Index& column, index_t k, index_t end) {
+                      const Index& column, index_t k, index_t end) {
   constexpr index_t BLOCK = 128;
   const Place a_row = advance(origin(c.a, group), row, c.a.row), b_row = advance(origin(c.b, group), column, c.b.row);
   Acc total = {};

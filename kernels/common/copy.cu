@@ -10,7 +10,12 @@
 #include "common/matrix.cuh"
 #include "common/vector.cuh"
 
-struct Params { Dimension m, n; MatrixMap from, to; FastDivmod tiles_m, tiles_n; index_t from_vectors, to_vectors; };
+struct Params {
+  Dimension m, n;
+  MatrixMap from, to;
+  FastDivmod tiles_m, tiles_n;
+  index_t from_vectors, to_vectors;
+};
 
 using From = Source::Element;
 constexpr int PITCH = TILE_N + greatest<int>(1, 4 / sizeof(To));

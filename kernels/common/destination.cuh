@@ -8,10 +8,15 @@
 #include "common/matrix.cuh"
 
 // The bias depends on the column alone.
-struct Destination { Dimension m, n; MatrixMap out, residual, bias; };
+struct Destination {
+  Dimension m, n;
+  MatrixMap out, residual, bias;
+};
 
 // Split-K slices leave their partial sums in scratch. These are its offset and its strides.
-struct Partials { index_t offset, slice, group, row, column; };
+struct Partials {
+  index_t offset, slice, group, row, column;
+};
 
 INLINE index_t partial_offset(const Partials& partials, index_t slice, index_t group, index_t m, index_t n) {
   return partials.offset + slice * partials.slice + group * partials.group + m * partials.row + n * partials.column;
@@ -19,7 +24,9 @@ INLINE index_t partial_offset(const Partials& partials, index_t slice, index_t g
 
 // The row and column of the element numbered `number`, counting along the result's memory. `rest` is what remains of
 // the number, which holds its group and then anything slower, such as a split-K slice.
-struct ResultElement { index_t m, n, rest; };
+struct ResultElement {
+  index_t m, n, rest;
+};
 
 INLINE ResultElement element_of(index_t number, const FastDivmod& rows, const FastDivmod& columns) {
   ResultElement cell;
@@ -39,7 +46,10 @@ struct Writer {
   index_t group;
 
   // Where one element lies in each array, and whether it is inside the result.
-  struct Offsets { bool real; index_t out, residual, bias; };
+  struct Offsets {
+    bool real;
+    index_t out, residual, bias;
+  };
 
   INLINE Offsets offsets_of(const Index& row, const Index& column) const {
     Place place = place_of(to.out, group, row, column);
@@ -60,7 +70,12 @@ struct Writer {
 
   // N elements that are adjacent in the result and in the residual, with what is added to their accumulators.
   template <int N>
-  struct Run { bool real; Out* at; Vector<Residual, N> added; Vector<Bias, N> biases; };
+  struct Run {
+    bool real;
+    Out* at;
+    Vector<Residual, N> added;
+    Vector<Bias, N> biases;
+  };
 
   // With the first element's bias for all.
   template <int N>

@@ -50,7 +50,7 @@ INLINE Acc gather(const Acc* padded, const index_t (&cell)[AXES], const Params& 
     const Readers readers(cell[AXIS], p, AXIS);
     // In blocks, since a wide padding repeats one cell any number of times.
     Acc sum = {}, block = {};
-    ROLLED for (index_t i = 0; i < readers.count[0] + readers.count[1]; i++) {
+  ROLLED for (index_t i = 0; i < readers.count[0] + readers.count[1]; i++) {
       const index_t at = i < readers.count[0] ? readers.first[0] + i * readers.step
                                               : readers.first[1] + (i - readers.count[0]) * readers.step;
       block = add(block, gather<AXIS + 1>(padded + (at - p.first[AXIS]) * p.padded_stride[AXIS], cell, p));

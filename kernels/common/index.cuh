@@ -3,7 +3,9 @@
 using uindex_t = Select<sizeof(index_t) == 4, u32, u64>;
 
 // A divisor, with the constants that turn division into a multiplication and a shift. Python derives them from `value`.
-struct FastDivmod { index_t value, multiplier, shift; };
+struct FastDivmod {
+  index_t value, multiplier, shift;
+};
 
 // n must not be negative.
 INLINE index_t divide(index_t n, const FastDivmod& by) {

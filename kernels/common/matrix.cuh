@@ -9,20 +9,33 @@
 #include "common/index.cuh"
 
 // The rows or the columns: `size` is the plain coordinate's `count` times the spatial `extent`s.
-struct Dimension { index_t size; FastDivmod count, extent[RANK]; };
+struct Dimension {
+  index_t size;
+  FastDivmod count, extent[RANK];
+};
 
 // What one unit of each coordinate adds to the offset and to the cells.
-struct Steps { index_t plain, stride[RANK], cell[RANK]; };
+struct Steps {
+  index_t plain, stride[RANK], cell[RANK];
+};
 
 // Where a matrix lies in its array. `group` is the offset from one group's matrix to the next.
 // `offset` and `start` are those of element (0, 0); `size` and `stride` describe the array's spatial axes.
-struct MatrixMap { index_t offset, group; Steps row, column; index_t start[RANK], size[RANK], stride[RANK]; };
+struct MatrixMap {
+  index_t offset, group;
+  Steps row, column;
+  index_t start[RANK], size[RANK], stride[RANK];
+};
 
 // The coordinates of a row or a column.
-struct Index { index_t plain, spatial[RANK]; };
+struct Index {
+  index_t plain, spatial[RANK];
+};
 
 // An element's offset in the array, and its cells, which may lie in the padding.
-struct Place { index_t offset, cell[RANK]; };
+struct Place {
+  index_t offset, cell[RANK];
+};
 
 template <IndexOrder ORDER>
 INLINE Index coordinates(index_t n, const Dimension& dimension) {
@@ -31,7 +44,7 @@ INLINE Index coordinates(index_t n, const Dimension& dimension) {
     index.plain = n;
   } else {
     if (ORDER == IndexOrder::plain_last) index.plain = pop_coordinate(n, dimension.count);
-    UNROLL for (int axis = RANK - 1; axis >= 0; axis--)
+  UNROLL for (int axis = RANK - 1; axis >= 0; axis--)
       index.spatial[axis] = ORDER == IndexOrder::plain_last && axis == 0 ? n : pop_coordinate(n, dimension.extent[axis]);
     if (ORDER == IndexOrder::plain_first) index.plain = n;
   }

@@ -14,26 +14,50 @@ using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
 enum Boolean : u8 {};  // not bool, since any byte but 0 is true, and Pillow uses 255
 
 template <class T>
-struct alignas(2 * sizeof(T)) Complex { T real, imag; };
+struct alignas(2 * sizeof(T)) Complex {
+  T real, imag;
+};
 
-template <class A, class B> constexpr bool same = false;
-template <class A> constexpr bool same<A, A> = true;
-template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
-template <class T> constexpr bool is_complex = same<T, Complex<float>> || same<T, Complex<double>>;
+template <class A, class B>
+constexpr bool same = false;
+template <class A>
+constexpr bool same<A, A> = true;
+template <class T>
+constexpr bool is_half = same<T, f16> || same<T, bf16>;
+template <class T>
+constexpr bool is_complex = same<T, Complex<float>> || same<T, Complex<double>>;
 
-template <bool FIRST, class A, class B> struct Selection { using Type = A; };
-template <class A, class B> struct Selection<false, A, B> { using Type = B; };
-template <bool FIRST, class A, class B> using Select = typename Selection<FIRST, A, B>::Type;
+template <bool FIRST, class A, class B>
+struct Selection {
+  using Type = A;
+};
+template <class A, class B>
+struct Selection<false, A, B> {
+  using Type = B;
+};
+template <bool FIRST, class A, class B>
+using Select = typename Selection<FIRST, A, B>::Type;
 
-template <class T> using Accumulator = Select<is_half<T>, float, T>;
+template <class T>
+using Accumulator = Select<is_half<T>, float, T>;
 
-template <class T> __device__ constexpr T least(T a, T b) { return a < b ? a : b; }
-template <class T> __device__ constexpr T greatest(T a, T b) { return a < b ? b : a; }
+template <class T>
+__device__ constexpr T least(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+__device__ constexpr T greatest(T a, T b) {
+  return a < b ? b : a;
+}
 
 template <class To, class From>
 INLINE To bit_cast(From from) {
@@ -54,18 +78,28 @@ INLINE u16 float_to_bf16(float x) {
 
 template <class To, class From>
 INLINE To convert(From x) {
-  if constexpr (same<To, From>) return x;
-  else if constexpr (same<From, Boolean>) return convert<To>(u8(x != 0));
+  if constexpr (same<To, From>)
+    return x;
+  else if constexpr (same<From, Boolean>)
+    return convert<To>(u8(x != 0));
   else if constexpr (is_complex<To> && is_complex<From>)
     return {convert<decltype(To::real)>(x.real), convert<decltype(To::real)>(x.imag)};
-  else if constexpr (is_complex<To>) return {convert<decltype(To::real)>(x), 0};
-  else if constexpr (same<From, f16>) return convert<To>(ptx::f16_to_float(x.bits));
-  else if constexpr (same<From, bf16>) return convert<To>(bit_cast<float>(u32(x.bits) << 16));
-  else if constexpr (same<To, f16>) return {ptx::float_to_f16(convert<float>(x))};
-  else if constexpr (same<To, bf16>) return {float_to_bf16(convert<float>(x))};
-  else if constexpr (same<From, float> && same<To, double>) return ptx::float_to_double(x);
-  else if constexpr (same<From, double> && same<To, float>) return ptx::double_to_float(x);
-  else return To(x);
+  else if constexpr (is_complex<To>)
+    return {convert<decltype(To::real)>(x), 0};
+  else if constexpr (same<From, f16>)
+    return convert<To>(ptx::f16_to_float(x.bits));
+  else if constexpr (same<From, bf16>)
+    return convert<To>(bit_cast<float>(u32(x.bits) << 16));
+  else if constexpr (same<To, f16>)
+    return {ptx::float_to_f16(convert<float>(x))};
+  else if constexpr (same<To, bf16>)
+    return {float_to_bf16(convert<float>(x))};
+  else if constexpr (same<From, float> && same<To, double>)
+    return ptx::float_to_double(x);
+  else if constexpr (same<From, double> && same<To, float>)
+    return ptx::double_to_float(x);
+  else
+    return To(x);
 }
 
 using ptx::add;
@@ -90,7 +124,9 @@ INLINE float negate(float x) { return subtract(-0.0f, x); }
 INLINE double negate(double x) { return -x; }
 
 template <class T>
-INLINE Complex<T> add(Complex<T> a, Complex<T> b) { return {add(a.real, b.real), add(a.imag, b.imag)}; }
+INLINE Complex<T> add(Complex<T> a, Complex<T> b) {
+  return {add(a.real, b.real), add(a.imag, b.imag)};
+}
 
 // Four real products: the three-product trick would lose a small part beside a large one.
 template <class T>
@@ -101,13 +137,17 @@ INLINE Complex<T> multiply_add(Complex<T> a, Complex<T> b, Complex<T> c) {
 
 template <bool CONJUGATE, class T>
 INLINE T conjugate_if(T x) {
-  if constexpr (CONJUGATE && is_complex<T>) return {x.real, negate(x.imag)};
-  else return x;
+  if constexpr (CONJUGATE && is_complex<T>)
+    return {x.real, negate(x.imag)};
+  else
+    return x;
 }
 
 // The value that lane `lane ^ mask` holds. The whole warp must call it.
 template <class T>
 INLINE T shuffle_xor(T x, int mask) {
-  if constexpr (is_complex<T>) return {shuffle_xor(x.real, mask), shuffle_xor(x.imag, mask)};
-  else return __shfl_xor_sync(0xffffffff, x, mask);
+  if constexpr (is_complex<T>)
+    return {shuffle_xor(x.real, mask), shuffle_xor(x.imag, mask)};
+  else
+    return __shfl_xor_sync(0xffffffff, x, mask);
 }

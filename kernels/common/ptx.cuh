@@ -47,14 +47,16 @@ __device__ inline bool greater(float a, float b) {
 __device__ inline bool displaces(float a, float b) {
   unsigned result;
   asm("{ .reg .pred p; setp.num.f32 p, %2, %2; setp.gtu.and.f32 p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
-      : "=r"(result) : "f"(a), "f"(b));
+      : "=r"(result)
+      : "f"(a), "f"(b));
   return result;
 }
 
 __device__ inline bool displaces_f16(unsigned short a, unsigned short b) {
   unsigned result;
   asm("{ .reg .pred p; setp.num.f16 p, %2, %2; setp.gtu.and.f16 p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
-      : "=r"(result) : "h"(a), "h"(b));
+      : "=r"(result)
+      : "h"(a), "h"(b));
   return result;
 }
 
@@ -62,7 +64,8 @@ __device__ inline bool displaces_f16(unsigned short a, unsigned short b) {
 __device__ inline unsigned displaces_f16x2(unsigned a, unsigned b) {
   unsigned mask;
   asm("{ .reg .b32 g, n; set.gtu.u32.f16x2 g, %1, %2; set.num.u32.f16x2 n, %2, %2; and.b32 %0, g, n; }"
-      : "=r"(mask) : "r"(a), "r"(b));
+      : "=r"(mask)
+      : "r"(a), "r"(b));
   return mask;
 }
 
@@ -70,7 +73,8 @@ __device__ inline unsigned displaces_f16x2(unsigned a, unsigned b) {
 __device__ inline unsigned displaces_bf16x2(unsigned a, unsigned b) {
   unsigned mask;
   asm("{ .reg .b32 g, n; set.gtu.u32.bf16x2 g, %1, %2; set.num.u32.bf16x2 n, %2, %2; and.b32 %0, g, n; }"
-      : "=r"(mask) : "r"(a), "r"(b));
+      : "=r"(mask)
+      : "r"(a), "r"(b));
   return mask;
 }
 #endif
@@ -108,10 +112,14 @@ __device__ inline void ldmatrix(unsigned (&m)[4], const void* shared) {
   const unsigned address = __cvta_generic_to_shared(shared);
   if constexpr (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(address)
+                 : "memory");
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(address)
+                 : "memory");
 }
 
 // Two matrices; only lanes 0 to 15 name rows.
@@ -120,16 +128,21 @@ __device__ inline void ldmatrix(unsigned (&m)[2], const void* shared) {
   const unsigned address = __cvta_generic_to_shared(shared);
   if constexpr (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
+                 : "=r"(m[0]), "=r"(m[1])
+                 : "r"(address)
+                 : "memory");
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(m[0]), "=r"(m[1]) : "r"(address) : "memory");
+                 : "=r"(m[0]), "=r"(m[1])
+                 : "r"(address)
+                 : "memory");
 }
 
 // Turing's largest shape: half the K of mma_f16 below, with that one's a[0], a[1] and b[0].
 __device__ inline void mma_f16_16x8x8(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
   asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a0), "r"(a1), "r"(b));
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+               : "r"(a0), "r"(a1), "r"(b));
 }
 
 #endif
@@ -179,11 +192,11 @@ __device__ inline void cp_async_wait() {
 // 16-bit, K = 16: a[i] is [r + 8 (i % 2)][2t + 8 (i / 2)] and the next k; b[i] is [2t + 8i][r] and the next k.
 // TF32 and float64, K = 8: a[i] is [r + 8 (i % 2)][t + 4 (i / 2)]; b[i] is [t + 4i][r].
 
-#define GPUCONV_MMA(NAME, INSTRUCTION, Sum, SUM, Part, PART)                                      \
-  __device__ inline void NAME(Sum (&c)[4], const Part (&a)[4], const Part (&b)[2]) {              \
-    asm volatile(INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
-                 : SUM(c[0]), SUM(c[1]), SUM(c[2]), SUM(c[3])                                     \
-                 : PART(a[0]), PART(a[1]), PART(a[2]), PART(a[3]), PART(b[0]), PART(b[1]));       \
+#define GPUCONV_MMA(NAME, INSTRUCTION, Sum, SUM, Part, PART)                                    \
+  __device__ inline void NAME(Sum(&c)[4], const Part(&a)[4], const Part(&b)[2]) {               \
+    asm volatile(INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                 : SUM(c[0]), SUM(c[1]), SUM(c[2]), SUM(c[3])                                   \
+                 : PART(a[0]), PART(a[1]), PART(a[2]), PART(a[3]), PART(b[0]), PART(b[1]));     \
   }
 
 GPUCONV_MMA(mma_f16, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", float, "+f", unsigned, "r")
@@ -196,7 +209,8 @@ GPUCONV_MMA(mma_f64, "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64", double,
 // Ampere's only float64 shape, 8 x 8 x 4: a is [r][t], b is [t][r], and c0, c1 are [r][2t], [r][2t + 1].
 __device__ inline void mma_f64_8x8x4(double& c0, double& c1, double a, double b) {
   asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-               : "+d"(c0), "+d"(c1) : "d"(a), "d"(b));
+               : "+d"(c0), "+d"(c1)
+               : "d"(a), "d"(b));
 }
 
 #endif

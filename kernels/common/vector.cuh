@@ -8,9 +8,18 @@ struct Vector {
 };
 
 // The compiler keeps an access whole only when its type is aligned and made of words.
-template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Raw { u32 words[BYTES / 4]; };
-template <> struct Raw<2> { u16 bits; };
-template <> struct Raw<1> { u8 bits; };
+template <int BYTES>
+struct alignas(BYTES < 16 ? BYTES : 16) Raw {
+  u32 words[BYTES / 4];
+};
+template <>
+struct Raw<2> {
+  u16 bits;
+};
+template <>
+struct Raw<1> {
+  u8 bits;
+};
 
 // `at` must be aligned to the vector's size, or to 16 bytes if that is less.
 template <int N, class T>
@@ -19,7 +28,7 @@ INLINE Vector<T, N> load(const T* at) {
   if constexpr (is_half<T> && N > 1) {
     // A cast would let the compiler retype the access as 16-bit pairs, and split it.
     Vector<T, N> halves;
-    UNROLL for (int i = 0; i < N; i++) halves[i] = {u16(raw.words[i / 2] >> i % 2 * 16)};
+  UNROLL for (int i = 0; i < N; i++) halves[i] = {u16(raw.words[i / 2] >> i % 2 * 16)};
     return halves;
   } else {
     return bit_cast<Vector<T, N>>(raw);

@@ -25,7 +25,7 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
     ptx::ldmatrix<true>(parts, tile.at(first, row0, k0));
   } else {
     const int first = Tile::offset(warp_row + lane / 4, warp_k + lane % 4);
-    UNROLL for (int i = 0; i < 4; i++) parts[i] = bit_cast<Part<T>>(*tile.at(first, row0 + row_of(i), k0 + k_of(i)));
+  UNROLL for (int i = 0; i < 4; i++) parts[i] = bit_cast<Part<T>>(*tile.at(first, row0 + row_of(i), k0 + k_of(i)));
   }
 }
 

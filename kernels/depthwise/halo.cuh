@@ -31,7 +31,7 @@ constexpr bool SOURCE_ADJACENT = (SOURCE_INNER == CHANNEL) == (CELL_CHANNELS > 1
 constexpr bool POSITIONS_ADJACENT = (POSITIONS_INNER == CHANNEL) == (CELL_CHANNELS > 1 || FILTERS_ADJACENT);
 
 struct Tiling {
-  FastDivmod tiles[4];    // in one image
+  FastDivmod tiles[4];     // in one image
   FastDivmod subtiles[4];  // in one tile
   int subtile_count;
   index_t tile_count, tile_step;  // the tiles and the blocks of one range of channels; see `BlockTiles`
@@ -41,14 +41,18 @@ struct Tiling {
 };
 
 // The axes of a filter bank are group, filter, source channel, depth, row and column.
-struct Filters { index_t offset, step[6]; };
+struct Filters {
+  index_t offset, step[6];
+};
 
 // A persistent block keeps to one range of channels, and takes every `tile_step`-th tile of it from `number` on. So
 // blocks that run at the same time work on neighbouring tiles, and find each other's halos in the L2 cache.
 struct BlockTiles {
   index_t channel_tile, number;
 
-  INLINE BlockTiles(const Tiling& tiling) : number(blockIdx.x) { channel_tile = pop_coordinate(number, tiling.tiles[CHANNEL]); }
+  INLINE BlockTiles(const Tiling& tiling) : number(blockIdx.x) {
+    channel_tile = pop_coordinate(number, tiling.tiles[CHANNEL]);
+  }
 
   INLINE TileIndex tile_at(index_t tile, const Tiling& tiling) const {
     TileIndex tile_index;

@@ -7,7 +7,9 @@
 
 constexpr int CHANNEL = 0, DEPTH = 1, ROW = 2, COLUMN = 3;
 
-struct Strides { index_t offset, image_step, step[4]; };
+struct Strides {
+  index_t offset, image_step, step[4];
+};
 
 struct Box {
   Strides strides;
@@ -15,11 +17,11 @@ struct Box {
   index_t start[4], advance[4];  // tile t begins at cell start + t * advance
   int extent[4];
   int shared_offset, pitch[4];  // in shared memory
-  int width;           // elements in one access, which lies wholly inside the array or wholly outside
-  int realigned;          // for unaligned 16-bit rows: access aligned 16 bytes anyway, and shift them into place
-  int runs;            // the product of `starts`
-  FastDivmod starts[4];  // how many runs start along each axis
-  int leap[4];  // from one access of a run to the next; zero but for one axis
+  int width;                    // elements in one access, which lies wholly inside the array or wholly outside
+  int realigned;                // for unaligned 16-bit rows: access aligned 16 bytes anyway, and shift them into place
+  int runs;                     // the product of `starts`
+  FastDivmod starts[4];         // how many runs start along each axis
+  int leap[4];                  // from one access of a run to the next; zero but for one axis
   int shared_leap;
   index_t global_leap;
 };

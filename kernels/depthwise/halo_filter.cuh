@@ -50,23 +50,28 @@ struct FilterTile {
                          row / (TAP_DEPTH * TAP_ROWS) * step[2] + row / TAP_ROWS % TAP_DEPTH * step[3] +
                          row % TAP_ROWS * step[4];
       Element* shared_offset = band(p, local) + rest;
-      if constexpr (same<Weight, T> && same<Element, T>) start_copy<1>(shared_offset, weights + at, true);
-      else *shared_offset = convert<Element>(convert<T>(weights[at]));
+      if constexpr (same<Weight, T> && same<Element, T>)
+        start_copy<1>(shared_offset, weights + at, true);
+      else
+        *shared_offset = convert<Element>(convert<T>(weights[at]));
     }
   }
 };
 
 // The bias that `stage` needs.
-INLINE Bias early_bias(const Bias* bias, const Params& p, const TileIndex& tile_index, const Subtile& subtile, int filter = 0) {
+INLINE Bias early_bias(const Bias* bias, const Params& p, const TileIndex& tile_index, const Subtile& subtile,
+                       int filter = 0) {
   const index_t channel = array_channel(p.tiling, tile_index, subtile.channel, filter);
-  return gather_if<HAS_BIAS && FINISH_EARLY, 1>(bias + (p.bias_offset + channel * p.bias_step), 0)[0];
+  return gather_if < HAS_BIAS && FINISH_EARLY, 1 > (bias + (p.bias_offset + channel * p.bias_step), 0)[0];
 }
 
 // Accumulator i takes `bias[i * bias_step]`.
 template <int N>
 INLINE void stage(Staged* at, const Vector<Acc, N>& acc, const Bias* bias, int bias_step = 0) {
-  if constexpr (FINISH_EARLY) store(at, finish(acc, gather_if<true, N>(bias, bias_step), {}));
-  else store(at, acc);
+  if constexpr (FINISH_EARLY)
+    store(at, finish(acc, gather_if<true, N>(bias, bias_step), {}));
+  else
+    store(at, acc);
 }
 
 template <int N, class Element>

@@ -5,7 +5,9 @@
 //   Acc  the accumulators' type
 #include "depthwise/halo.cuh"
 
-struct Params { Tiling tiling; };
+struct Params {
+  Tiling tiling;
+};
 
 INLINE T* positions_tile(const Tiling& tiling) { return reinterpret_cast<T*>(shared_memory + tiling.positions_byte); }
 

@@ -8,7 +8,9 @@
 #include "depthwise/halo_filter.cuh"
 #include "depthwise/stencil.cuh"
 
-struct Accumulators { Acc at[SUBTILE_ROWS][SUBTILE_COLUMNS][SUBTILE_FILTERS]; };
+struct Accumulators {
+  Acc at[SUBTILE_ROWS][SUBTILE_COLUMNS][SUBTILE_FILTERS];
+};
 
 constexpr int TAP_VECTOR = SUBTILE_FILTERS > 1 ? vector_size<Acc>(SUBTILE_FILTERS) : WIDEST<Acc>;
 using Taps = FilterTile<Acc, BAND_TAPS, TAP_VECTOR>;

@@ -10,7 +10,9 @@ constexpr int BAND_TAPS = BAND * TAP_COLUMNS;
 
 // The widest aligned access for rows that start at any multiple of `step` elements.
 template <class Element>
-__device__ constexpr int vector_size(int step) { return CELL_CHANNELS > 1 ? 1 : least(step & -step, WIDEST<Element>); }
+__device__ constexpr int vector_size(int step) {
+  return CELL_CHANNELS > 1 ? 1 : least(step & -step, WIDEST<Element>);
+}
 
 // Cells FIRST to LAST of a row, at their own indices.
 template <int FIRST, int LAST, int VECTOR>

@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
   // Tensor cores round toward zero, so they add only one subtile at a time.
   float totals[Product::COUNT] = {};
   for_each_tile(x, y, tiling, block, [&](const TileIndex& tile_index) {
-    ROLLED for (int number = threadIdx.x / 32; number < tiling.subtile_count; number += warps) {
+  ROLLED for (int number = threadIdx.x / 32; number < tiling.subtile_count; number += warps) {
       const Subtile subtile(number, tiling);
       const int real_rows = subtile.real(ROW, tiling.positions, tile_index);
       const auto under = [&](int filter_row) { return subtile.corner(tiling, least(filter_row, FILTER_ROWS - 1)); };

@@ -4,11 +4,16 @@
 // Given: the constants of common/contraction.cuh.
 #include "common/contraction.cuh"
 
-struct Params { Contraction c; FastDivmod rows, columns, groups; index_t threads; };
+struct Params {
+  Contraction c;
+  FastDivmod rows, columns, groups;
+  index_t threads;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-direct(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
-       Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
+    direct(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
+           Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual,
+           const Params p) {
   const index_t thread = index_t(blockIdx.x) * THREADS + threadIdx.x;
   if (thread >= p.threads) return;
   const Contraction& c = p.c;
@@ -16,6 +21,8 @@ direct(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* 
   const index_t group = pop_coordinate(slice, p.groups), first = slice * c.slice_k;
   const Index row = coordinates<M_ORDER>(m, c.to.m), column = coordinates<N_ORDER>(n, c.to.n);
   const Acc sum = direct_sum(a, b, c, group, row, column, first, least(c.k.size, first + c.slice_k));
-  if (c.to_partials) partials[partial_offset(c.partials, slice, group, m, n)] = sum;
-  else Writer{out, bias, residual, c.to, group}.write(row, column, sum);
+  if (c.to_partials)
+    partials[partial_offset(c.partials, slice, group, m, n)] = sum;
+  else
+    Writer{out, bias, residual, c.to, group}.write(row, column, sum);
 }

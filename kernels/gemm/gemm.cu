@@ -25,7 +25,11 @@
 #include "common/tile_writer.cuh"
 
 // `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
-struct Params { Contraction c; FastDivmod tiles_m, tiles_n, groups; int stage_bytes, whole_vectors; };
+struct Params {
+  Contraction c;
+  FastDivmod tiles_m, tiles_n, groups;
+  int stage_bytes, whole_vectors;
+};
 
 constexpr bool ON_TENSOR_CORES = MATH_OP != MathOp::fma;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
@@ -75,8 +79,8 @@ struct Job : TileJob<TILE_M, TILE_N> {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
-     Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
+    gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
+         Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
   const Contraction& c = p.c;
   const Job job(blockIdx.x, p);
   const index_t first = job.first, end = job.end;

@@ -5,10 +5,14 @@
 namespace ptx {
 
 // Made by the driver, and passed as a `const __grid_constant__` parameter.
-struct alignas(64) TensorMap { unsigned long long opaque[16]; };
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
 
 // A phase ends once all its arrivals have been made and all the bytes that they announced have landed.
-struct Barrier { unsigned long long opaque; };
+struct Barrier {
+  unsigned long long opaque;
+};
 
 __device__ inline unsigned shared_address(const void* shared) { return __cvta_generic_to_shared(shared); }
 
@@ -50,33 +54,40 @@ __device__ inline void wait_for_phase(Barrier* barrier, unsigned parity, bool on
       "  @patient bra AGAIN;\n"
       "  @on_trial exit;\n"
       "  trap;\n"
-      "OVER: }" ::"r"(shared_address(barrier)), "r"(parity), "r"(unsigned(on_trial)) : "memory");
+      "OVER: }" ::"r"(shared_address(barrier)),
+      "r"(parity), "r"(unsigned(on_trial))
+      : "memory");
 }
 
 __device__ inline void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-#define GPUCONV_TENSOR_COPY(RANK, MODE, AT, OFFSETS, ...)                                                         \
-  asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global." MODE ".mbarrier::complete_tx::bytes "      \
-               "[%0], [%1, {" AT "}], [%2]" OFFSETS ";"                                                           \
-               ::"r"(shared_address(shared)), "l"(map), "r"(shared_address(barrier)), "r"(at[0]), "r"(at[1]),     \
-               "r"(at[2]), ##__VA_ARGS__ : "memory")
+#define GPUCONV_TENSOR_COPY(RANK, MODE, AT, OFFSETS, ...)                                                \
+  asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global." MODE                              \
+               ".mbarrier::complete_tx::bytes "                                                          \
+               "[%0], [%1, {" AT "}], [%2]" OFFSETS ";" ::"r"(shared_address(shared)),                   \
+               "l"(map), "r"(shared_address(barrier)), "r"(at[0]), "r"(at[1]), "r"(at[2]), ##__VA_ARGS__ \
+               : "memory")
 
 // Copies the map's box that starts at `at`, innermost coordinate first. What lies outside the array reads as zero,
 // and counts toward the barrier's bytes all the same.
 template <int N>
 __device__ inline void tma_load_tile(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N]) {
-  if constexpr (N == 3) GPUCONV_TENSOR_COPY("3d", "tile", "%3, %4, %5", "");
-  else if constexpr (N == 4) GPUCONV_TENSOR_COPY("4d", "tile", "%3, %4, %5, %6", "", "r"(at[3]));
-  else GPUCONV_TENSOR_COPY("5d", "tile", "%3, %4, %5, %6, %7", "", "r"(at[3]), "r"(at[4]));
+  if constexpr (N == 3)
+    GPUCONV_TENSOR_COPY("3d", "tile", "%3, %4, %5", "");
+  else if constexpr (N == 4)
+    GPUCONV_TENSOR_COPY("4d", "tile", "%3, %4, %5, %6", "", "r"(at[3]));
+  else
+    GPUCONV_TENSOR_COPY("5d", "tile", "%3, %4, %5, %6, %7", "", "r"(at[3]), "r"(at[4]));
 }
 
 // The im2col mode: walks the map's window positions from `at`, and copies the pixel `tap` cells on from each.
 template <int N>
 __device__ inline void tma_load_im2col(void* shared, const TensorMap* map, Barrier* barrier, const int (&at)[N],
-                                   const unsigned short (&tap)[N - 2]) {
-  if constexpr (N == 3) GPUCONV_TENSOR_COPY("3d", "im2col", "%3, %4, %5", ", {%6}", "h"(tap[0]));
+                                       const unsigned short (&tap)[N - 2]) {
+  if constexpr (N == 3)
+    GPUCONV_TENSOR_COPY("3d", "im2col", "%3, %4, %5", ", {%6}", "h"(tap[0]));
   else if constexpr (N == 4)
     GPUCONV_TENSOR_COPY("4d", "im2col", "%3, %4, %5, %6", ", {%7, %8}", "r"(at[3]), "h"(tap[0]), "h"(tap[1]));
   else
@@ -124,9 +135,9 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
   GPUCONV_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39" GPUCONV_TEN(4) GPUCONV_TEN(5) ", %60, %61, %62, %63"
 #define GPUCONV_NAMES_96 \
   GPUCONV_NAMES_64 ", %64, %65, %66, %67, %68, %69" GPUCONV_TEN(7) GPUCONV_TEN(8) ", %90, %91, %92, %93, %94, %95"
-#define GPUCONV_NAMES_128                                                 \
-  GPUCONV_NAMES_96 ", %96, %97, %98, %99" GPUCONV_TEN(10) GPUCONV_TEN(11) \
-  ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define GPUCONV_NAMES_128                                 \
+  GPUCONV_NAMES_96 ", %96, %97, %98, %99" GPUCONV_TEN(10) \
+      GPUCONV_TEN(11) ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define GPUCONV_SUMS_4(I) "+f"(d[I]), "+f"(d[I + 1]), "+f"(d[I + 2]), "+f"(d[I + 3])
 #define GPUCONV_SUMS_16(I) GPUCONV_SUMS_4(I), GPUCONV_SUMS_4(I + 4), GPUCONV_SUMS_4(I + 8), GPUCONV_SUMS_4(I + 12)
@@ -136,28 +147,30 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
 #define GPUCONV_SUMS_128(I) GPUCONV_SUMS_64(I), GPUCONV_SUMS_64(I + 64)
 
 // The inputs are numbered from COUNT: `adding`, b, and then the rest.
-#define GPUCONV_WGMMA(N, COUNT, KIND, A, B, TAIL, ...)                                                  \
-  asm volatile("{ .reg .pred adding; setp.ne.u32 adding, %" #COUNT ", 0; "                              \
-               "wgmma.mma_async.sync.aligned.m64n" #N KIND " {" GPUCONV_NAMES_##COUNT "}, " A ", " B    \
-               ", adding, 1, 1" TAIL "; }"                                                              \
-               : GPUCONV_SUMS_##COUNT(0) : "r"(unsigned(adding)), "l"(b), __VA_ARGS__)
+#define GPUCONV_WGMMA(N, COUNT, KIND, A, B, TAIL, ...)                                                            \
+  asm volatile("{ .reg .pred adding; setp.ne.u32 adding, %" #COUNT                                                \
+               ", 0; "                                                                                            \
+               "wgmma.mma_async.sync.aligned.m64n" #N KIND " {" GPUCONV_NAMES_##COUNT "}, " A ", " B              \
+                                                                                      ", adding, 1, 1" TAIL "; }" \
+               : GPUCONV_SUMS_##COUNT(0)                                                                          \
+               : "r"(unsigned(adding)), "l"(b), __VA_ARGS__)
 
-#define GPUCONV_WGMMA_16_BITS(TYPE, N, COUNT, B, I, J, K)                                                         \
-  template <bool A_ALONG_K, bool B_ALONG_K>                                                                       \
+#define GPUCONV_WGMMA_16_BITS(TYPE, N, COUNT, B, I, J, K)                                                           \
+  template <bool A_ALONG_K, bool B_ALONG_K>                                                                         \
   __device__ inline void wgmma_##TYPE(float (&d)[COUNT], unsigned long long a, unsigned long long b, bool adding) { \
-    GPUCONV_WGMMA(N, COUNT, "k16.f32." #TYPE "." #TYPE, I, B, ", " J ", " K, "l"(a), "n"(int(!A_ALONG_K)),        \
-                  "n"(int(!B_ALONG_K)));                                                                          \
+    GPUCONV_WGMMA(N, COUNT, "k16.f32." #TYPE "." #TYPE, I, B, ", " J ", " K, "l"(a), "n"(int(!A_ALONG_K)),          \
+                  "n"(int(!B_ALONG_K)));                                                                            \
   }
 
-#define GPUCONV_WGMMAS(N, COUNT, B, I, J, K, L)                                                                   \
-  GPUCONV_WGMMA_16_BITS(f16, N, COUNT, B, I, J, K)                                                                \
-  GPUCONV_WGMMA_16_BITS(bf16, N, COUNT, B, I, J, K)                                                               \
-  __device__ inline void wgmma_tf32(float (&d)[COUNT], unsigned long long a, unsigned long long b, bool adding) { \
-    GPUCONV_WGMMA(N, COUNT, "k8.f32.tf32.tf32", I, B, "", "l"(a));                                                \
-  }                                                                                                               \
+#define GPUCONV_WGMMAS(N, COUNT, B, I, J, K, L)                                                                     \
+  GPUCONV_WGMMA_16_BITS(f16, N, COUNT, B, I, J, K)                                                                  \
+  GPUCONV_WGMMA_16_BITS(bf16, N, COUNT, B, I, J, K)                                                                 \
+  __device__ inline void wgmma_tf32(float (&d)[COUNT], unsigned long long a, unsigned long long b, bool adding) {   \
+    GPUCONV_WGMMA(N, COUNT, "k8.f32.tf32.tf32", I, B, "", "l"(a));                                                  \
+  }                                                                                                                 \
   __device__ inline void wgmma_tf32(float (&d)[COUNT], const unsigned (&a)[4], unsigned long long b, bool adding) { \
-    GPUCONV_WGMMA(N, COUNT, "k8.f32.tf32.tf32", "{" I ", " J ", " K ", " L "}", B, "", "r"(a[0]), "r"(a[1]),      \
-                  "r"(a[2]), "r"(a[3]));                                                                          \
+    GPUCONV_WGMMA(N, COUNT, "k8.f32.tf32.tf32", "{" I ", " J ", " K ", " L "}", B, "", "r"(a[0]), "r"(a[1]),        \
+                  "r"(a[2]), "r"(a[3]));                                                                            \
   }
 
 GPUCONV_WGMMAS(32, 16, "%17", "%18", "%19", "%20", "%21")

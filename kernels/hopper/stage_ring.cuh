@@ -7,7 +7,7 @@ struct StageRing {
   static constexpr int BYTES = STAGES * (STAGE_BYTES + 2 * sizeof(ptx::Barrier));
 
   u8* memory;
-  bool on_trial;  // see ptx::wait_for_phase
+  bool on_trial;                // see ptx::wait_for_phase
   unsigned stage = 0, lap = 0;  // laps are counted modulo 2
 
   INLINE u8* data() const { return memory + stage * STAGE_BYTES; }
@@ -21,7 +21,7 @@ struct StageRing {
   // For the whole block.
   INLINE void init() const {
     if (threadIdx.x == 0) {
-      UNROLL for (int i = 0; i < STAGES; i++) ptx::init_barrier(full() + i, 1), ptx::init_barrier(empty() + i, READERS);
+    UNROLL for (int i = 0; i < STAGES; i++) ptx::init_barrier(full() + i, 1), ptx::init_barrier(empty() + i, READERS);
       ptx::publish_barriers();
     }
     __syncthreads();

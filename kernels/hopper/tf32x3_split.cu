@@ -3,7 +3,9 @@
 #include "common/tf32x3.cuh"
 #include "common/vector.cuh"
 
-struct Params { index_t count; };
+struct Params {
+  index_t count;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS) tf32x3_split(u32* floats, const Params p) {
   const index_t first = (index_t(blockIdx.x) * THREADS + threadIdx.x) * 4;

@@ -7,7 +7,9 @@
 #include "hopper/ptx_hopper.cuh"
 
 // What a group adds to a map's first and last coordinates, and the least that a tap adds to each cell.
-struct Mapping { int group_channels, group_lines, lowest[RANK]; };
+struct Mapping {
+  int group_channels, group_lines, lowest[RANK];
+};
 
 template <int ROWS, int LINE_BYTES, bool RUNS_ALONG_K, bool OF_PIXELS>
 struct TmaTile {

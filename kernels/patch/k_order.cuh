@@ -17,7 +17,10 @@ constexpr int VECTOR = 16 / sizeof(OperandType);
 
 // With two PIXELS, the last entry of `taps` counts pairs, and `last_taps` is the true number. A merged group has
 // `channels` channels and is made of `groups` groups, each with `group_channels` and `group_filters`.
-struct KOrder { FastDivmod taps[RANK], group_channels, group_filters; index_t last_taps, channels, groups; };
+struct KOrder {
+  FastDivmod taps[RANK], group_channels, group_filters;
+  index_t last_taps, channels, groups;
+};
 
 // The tap and channel of one element of a K vector. False if it is padding.
 INLINE bool find_k(const KOrder& k_order, index_t chunk, index_t k_vector, int element, Index& k) {

@@ -10,7 +10,11 @@
 #include "patch/k_order.cuh"
 
 // The result's positions, cut into `tiles` of `extent` up to `limit`. Pitches count bytes of shared memory.
-struct Tiling { FastDivmod tiles[AXES], extent[AXES]; index_t limit[AXES]; int pitch[AXES], positions; };
+struct Tiling {
+  FastDivmod tiles[AXES], extent[AXES];
+  index_t limit[AXES];
+  int pitch[AXES], positions;
+};
 
 struct Patch {
   FastDivmod extent[AXES], phases;

@@ -40,18 +40,19 @@ constexpr bool STREAMS = CHUNKS * STEPS > RING;
 static_assert(STEPS % RING == 0, "each chunk must start at the ring's first entry");
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const OperandType* fragments,
-           Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual,
-           const __grid_constant__ Params p) {
+    patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const OperandType* fragments,
+               Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual,
+               const __grid_constant__ Params p) {
   const unsigned lane = threadIdx.x % 32, warp_m = threadIdx.x / 32 % WARPS_M, warp_n = threadIdx.x / 32 / WARPS_M;
   index_t first_tile = blockIdx.x;
-  const index_t tile_n = pop_coordinate(first_tile, p.tiles_n), merged_group = pop_coordinate(first_tile, p.merged_groups);
+  const index_t tile_n = pop_coordinate(first_tile, p.tiles_n),
+                merged_group = pop_coordinate(first_tile, p.merged_groups);
 
   const index_t strip = (merged_group * p.tiles_n.value + tile_n) * WARPS_N + warp_n;
   const OperandType* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * VECTOR;
   u32 ring[RING][WARP_N / 16][4];
   const auto fetch_weights = [&](const OperandType* weights, int entry) {
-    UNROLL for (int j = 0; j < WARP_N / 16; j++) {
+  UNROLL for (int j = 0; j < WARP_N / 16; j++) {
       const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 32 * VECTOR));
       UNROLL for (int i = 0; i < 4; i++) ring[entry][j][i] = parts[i];
     }

@@ -9,10 +9,16 @@
 #include "patch/k_order.cuh"
 #include "common/vector.cuh"
 
-struct Params { MatrixMap w; Dimension n; KOrder k_order; FastDivmod steps, chunks, strips; index_t threads; };
+struct Params {
+  MatrixMap w;
+  Dimension n;
+  KOrder k_order;
+  FastDivmod steps, chunks, strips;
+  index_t threads;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-patch_weights(const B::Element* __restrict__ w, OperandType* __restrict__ fragments, const Params p) {
+    patch_weights(const B::Element* __restrict__ w, OperandType* __restrict__ fragments, const Params p) {
   const index_t thread = index_t(blockIdx.x) * THREADS + threadIdx.x;
   if (thread >= p.threads) return;
   const int lane = thread % 32, sixteen = thread / 32 % (WARP_N / 16);

@@ -11,8 +11,10 @@
 constexpr bool IS_MAX = REDUCTION == Reduction::max;
 
 // The bits of minus infinity, which never replaces a maximum.
-constexpr u64 LOWEST_BITS =
-    same<T, f16> ? 0xfc00 : same<T, bf16> ? 0xff80 : same<T, float> ? 0xff800000 : 0xfffull << 52;
+constexpr u64 LOWEST_BITS = same<T, f16>     ? 0xfc00
+                            : same<T, bf16>  ? 0xff80
+                            : same<T, float> ? 0xff800000
+                                             : 0xfffull << 52;
 
 template <bool LOWEST>
 INLINE T filler() {

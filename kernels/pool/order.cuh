@@ -2,10 +2,12 @@
 
 template <class T>
 INLINE bool displaces(T challenger, T holder) {
-  if constexpr (same<T, f16>) return ptx::displaces_f16(challenger.bits, holder.bits);
+  if constexpr (same<T, f16>)
+    return ptx::displaces_f16(challenger.bits, holder.bits);
   else if constexpr (same<T, bf16> || same<T, float>)
     return ptx::displaces(convert<float>(challenger), convert<float>(holder));
-  else return !(challenger <= holder) && holder == holder;
+  else
+    return !(challenger <= holder) && holder == holder;
 }
 
 // Partial results, which join in any order. Kernels also hand them to each other through global memory.

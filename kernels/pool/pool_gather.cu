@@ -27,30 +27,36 @@ struct GatherAxis {
 };
 
 // The offset is that of coordinate 0 on each spatial axis, and of this launch's first batch and channel.
-struct Strides { index_t offset, batch, channel, cell[RANK]; };
+struct Strides {
+  index_t offset, batch, channel, cell[RANK];
+};
 
 struct Params {
   GatherAxis axes[RANK];
   Strides source, result, indices;
   index_t outputs;
   FastDivmod inner_channels, outer_channels;  // channels vary fastest or slowest, as they do in memory
-  FastDivmod interleaved, lanes, parts;            // `interleaved` outputs take adjacent threads, to coalesce NHWC
-  index_t first_part;                      // where partial results go, or -1 to write the result
-  index_t merged_parts;                    // if not 0, reduce this many partial results and not the source
-  i64 divisor;                             // 0 to count cells
+  FastDivmod interleaved, lanes, parts;       // `interleaved` outputs take adjacent threads, to coalesce NHWC
+  index_t first_part;                         // where partial results go, or -1 to write the result
+  index_t merged_parts;                       // if not 0, reduce this many partial results and not the source
+  i64 divisor;                                // 0 to count cells
 };
 
 constexpr bool SELECTS = REDUCTION == Reduction::max && !BACKWARD;
 constexpr int RUN = 64;  // terms that are summed before they join the total, which bounds rounding errors
 
-struct Output { index_t batch, channel, at[RANK]; };
+struct Output {
+  index_t batch, channel, at[RANK];
+};
 
 using Partial = Select<SELECTS, Maximum<Source>, Total>;
 
 template <class T>
 INLINE T divide_by(T x, Real divisor) {
-  if constexpr (is_complex<T>) return {divide(x.real, divisor), divide(x.imag, divisor)};
-  else return divide(x, divisor);
+  if constexpr (is_complex<T>)
+    return {divide(x.real, divisor), divide(x.imag, divisor)};
+  else
+    return divide(x, divisor);
 }
 
 // Unsigned, since a launch's offset and a coordinate's share may each be out of range while their sum is not.

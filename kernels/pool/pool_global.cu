@@ -16,7 +16,7 @@
 struct Params {
   index_t outputs, cells, part_cells;
   FastDivmod part_outputs;
-  FastDivmod channel_vectors;         // in an NHWC cell
+  FastDivmod channel_vectors;      // in an NHWC cell
   FastDivmod lanes, warp_outputs;  // their product is a warp
   Sum count, reciprocal;
 };
@@ -28,7 +28,9 @@ using Partial = Select<IS_MAX, Maximum<T>, Total>;
 
 // An output's cells start at element `start` of x, and at cell `skipped` of their plane. Counted from there, a
 // thread's first vector starts at cell `first`.
-struct Part { index_t start, skipped, cells, first; };
+struct Part {
+  index_t start, skipped, cells, first;
+};
 
 INLINE Part part_of(const Params& p, index_t output, index_t lane) {
   if (output >= p.outputs) return {};
@@ -49,8 +51,10 @@ INLINE void append(Maximum<T>& held, T value, index_t cell) {
 INLINE Total shuffled(const Total& total, int mask) { return {shuffle_xor(total.value, mask)}; }
 template <class E>
 INLINE Maximum<E> shuffled(const Maximum<E>& held, int mask) {
-  if constexpr (is_half<E>) return {{u16(shuffle_xor(u32(held.value.bits), mask))}, shuffle_xor(held.cell, mask)};
-  else return {shuffle_xor(held.value, mask), shuffle_xor(held.cell, mask)};
+  if constexpr (is_half<E>)
+    return {{u16(shuffle_xor(u32(held.value.bits), mask))}, shuffle_xor(held.cell, mask)};
+  else
+    return {shuffle_xor(held.value, mask), shuffle_xor(held.cell, mask)};
 }
 
 template <class P>

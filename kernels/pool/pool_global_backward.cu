@@ -31,7 +31,7 @@ INLINE Vector<T, VECTOR> shares(const Params& p, const T* dy, const i64* argmax,
     const auto both = amounts<2>(p, {{dy[plane], dy[next]}});
     if constexpr (IS_MAX) {
       const index_t first = index_t(argmax[plane]) - cell, second = index_t(argmax[next]) + left;
-      UNROLL for (int i = 0; i < VECTOR; i++) values[i] = i == first ? T(both[0]) : i == second ? T(both[1]) : T{};
+  UNROLL for (int i = 0; i < VECTOR; i++) values[i] = i == first ? T(both[0]) : i == second ? T(both[1]) : T{};
     } else UNROLL for (int i = 0; i < VECTOR; i++) values[i] = i < left ? T(both[0]) : T(both[1]);
   } else {
     const index_t channel_vector = pop_coordinate(vector, p.channel_vectors), cell = pop_coordinate(vector, p.cells);

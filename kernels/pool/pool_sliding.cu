@@ -9,8 +9,10 @@
 
 template <class Window>
 INLINE Cell result_of(const Params& p, const Window& window, index_t frame, index_t row, index_t column) {
-  if constexpr (IS_MAX) return window.cell();
-  else return convert_each<T>(window_mean(p, window.sums, frame, row, column));
+  if constexpr (IS_MAX)
+    return window.cell();
+  else
+    return convert_each<T>(window_mean(p, window.sums, frame, row, column));
 }
 
 // `frame`, `row` and `column` are the cell under the window's first tap.

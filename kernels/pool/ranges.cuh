@@ -6,17 +6,21 @@ struct Windows {
   FastDivmod size, positions, stride, dilation;
   index_t taps, before;
   FastDivmod common, period;  // gcd(stride, dilation), and dilation / common
-  index_t inverse;         // of stride / common, modulo the period
+  index_t inverse;            // of stride / common, modulo the period
 };
 
 // first, first + step, ... while below end.
-struct Range { index_t first, end, step; };
+struct Range {
+  index_t first, end, step;
+};
 
 INLINE index_t divide_up(index_t n, const FastDivmod& by) { return n > 0 ? divide(n - 1, by) + 1 : 0; }
 
 INLINE bool is_empty(const Range& range) { return range.first >= range.end; }
 
-struct Quotient { index_t whole, rest; };
+struct Quotient {
+  index_t whole, rest;
+};
 
 // a * b / by. In 64 bits the product may overflow, but the remainder of a close guess does not.
 INLINE Quotient scale(index_t a, index_t b, const FastDivmod& by) {
@@ -57,7 +61,8 @@ INLINE Range positions_over(const Windows& w, index_t cell, index_t low, index_t
     // The dilation must divide padded - position * stride, which fixes the position modulo the period.
     if (pop_coordinate(padded, w.common)) return {0, 0, 1};
     index_t first = range.first;
-    const index_t skip = scale(pop_coordinate(padded, w.period), w.inverse, w.period).rest - pop_coordinate(first, w.period);
+    const index_t skip =
+        scale(pop_coordinate(padded, w.period), w.inverse, w.period).rest - pop_coordinate(first, w.period);
     range.first += skip < 0 ? skip + range.step : skip;
   }
   return range;

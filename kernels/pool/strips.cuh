@@ -23,7 +23,8 @@ struct Strips {
   index_t first[4], end[4];  // of all steps, by plane, frame, row and column
   index_t tile[4];
   FastDivmod tiles[4];
-  FastDivmod inner_channels, columns, rows, frames, outer_channels;  // a thread's coordinates, or a STAGED warp's, fastest first
+  FastDivmod inner_channels, columns, rows, frames,
+      outer_channels;                   // a thread's coordinates, or a STAGED warp's, fastest first
   FastDivmod warp_columns, plane_step;  // a STAGED warp has `warp_columns` strips in each of `warp_planes` planes
   index_t warp_planes, height;
 };

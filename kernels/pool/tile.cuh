@@ -10,11 +10,11 @@ struct StagedLayout {
   index_t scale[4], lead[4], trail[4];  // steps a to b need the cells from a * scale + lead to b * scale + trail
   index_t pitches[4];                   // in shared memory
   index_t along[4];                     // what each further cell adds to a run's length
-  FastDivmod frames, rows;                 // of runs, in a plane
-  FastDivmod team;                         // the threads that copy one run together
+  FastDivmod frames, rows;              // of runs, in a plane
+  FastDivmod team;                      // the threads that copy one run together
   index_t teams, runs;
-  index_t margin;                       // elements that are read on either side of a run
-  index_t start;                        // in shared memory
+  index_t margin;  // elements that are read on either side of a run
+  index_t start;   // in shared memory
 };
 
 struct Operand {

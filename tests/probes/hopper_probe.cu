@@ -3,14 +3,21 @@
 #include "hopper/ptx_hopper.cuh"
 
 // `a` and `b` are descriptors that count from the copy's start; the `next` ones serve the second product.
-struct Params { i64 a, b, next_a, next_b; int at[RANK], tap[RANK], bytes; };
+struct Params {
+  i64 a, b, next_a, next_b;
+  int at[RANK], tap[RANK], bytes;
+};
 
 template <int COUNT>
 INLINE void product(float (&d)[COUNT], u64 a, const u32 (&held)[4], u64 b, bool adding) {
-  if constexpr (same<OperandType, f16>) ptx::wgmma_f16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);
-  else if constexpr (same<OperandType, bf16>) ptx::wgmma_bf16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);
-  else if constexpr (A_HELD) ptx::wgmma_tf32(d, held, b, adding);
-  else ptx::wgmma_tf32(d, a, b, adding);
+  if constexpr (same<OperandType, f16>)
+    ptx::wgmma_f16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);
+  else if constexpr (same<OperandType, bf16>)
+    ptx::wgmma_bf16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);
+  else if constexpr (A_HELD)
+    ptx::wgmma_tf32(d, held, b, adding);
+  else
+    ptx::wgmma_tf32(d, a, b, adding);
 }
 
 template <int COUNT>

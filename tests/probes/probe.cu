@@ -2,7 +2,9 @@
 // A lane owns 20 words of `inputs` and 8 of `outputs`; probes.py says what they hold.
 #include "common/vector.cuh"
 
-struct Params { int probe; };
+struct Params {
+  int probe;
+};
 
 template <class T, int N>
 INLINE void fetch(T (&values)[N], const u32* words) {

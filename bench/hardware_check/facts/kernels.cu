@@ -8,7 +8,7 @@ struct Record {
 
 extern "C" __global__ void arguments(double* out, const int* view, const int* absent, long long whole, double real,
                                      const Record record) {
-  const double seen[] = {double(view[0]), double(view[1]), double(absent == nullptr), double(whole), real,
+  const double seen[] = {double(view[0]),      double(view[1]),      double(absent == nullptr), double(whole), real,
                          double(record.small), double(record.large), double(record.three[2])};
   for (int i = 0; i < 8; ++i) out[i] = seen[i];
 }
@@ -47,6 +47,7 @@ extern "C" __global__ void __cluster_dims__(2, 1, 1) cluster_ranks(int* out) {
 // Waits for `cycles` before it writes, so that work which is not ordered after it reads the old value.
 extern "C" __global__ void late_write(int* out, long long cycles) {
   const long long start = clock64();
-  while (clock64() - start < cycles) {}
+  while (clock64() - start < cycles) {
+  }
   *out = 1;
 }

@@ -8,8 +8,11 @@ INLINE void fence_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "m
 
 // Unlike gpuconv's own wait, this one has no deadline.
 INLINE void wait_for_ever(ptx::Barrier* barrier, unsigned parity) {
-  asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra AGAIN; }"
-               ::"r"(ptx::shared_address(barrier)), "r"(parity) : "memory");
+  asm volatile(
+      "{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra AGAIN; }" ::"r"(
+          ptx::shared_address(barrier)),
+      "r"(parity)
+      : "memory");
 }
 
 INLINE void produce(const ptx::TensorMap& map, u8* data, ptx::Barrier* full, ptx::Barrier* empty, int bug) {
@@ -25,7 +28,7 @@ INLINE void produce(const ptx::TensorMap& map, u8* data, ptx::Barrier* full, ptx
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1)
-planted_pipeline(const __grid_constant__ ptx::TensorMap map, float* out, const int bug) {
+    planted_pipeline(const __grid_constant__ ptx::TensorMap map, float* out, const int bug) {
   const int t = threadIdx.x;
   u8* const data = shared_memory + (bug == misaligned_stage ? 0 : -ptx::shared_address(shared_memory) & 1023);
   ptx::Barrier *const full = reinterpret_cast<ptx::Barrier*>(data + BYTES), *const empty = full + 1;
@@ -43,11 +46,16 @@ planted_pipeline(const __grid_constant__ ptx::TensorMap map, float* out, const i
     return;
   }
 
-  if (bug == too_many_registers) ptx::grow_registers<248>();
-  else if (bug == registers_grow_downward) ptx::grow_registers<96>();
-  else ptx::grow_registers<240>();
+  if (bug == too_many_registers)
+    ptx::grow_registers<248>();
+  else if (bug == registers_grow_downward)
+    ptx::grow_registers<96>();
+  else
+    ptx::grow_registers<240>();
   const u64 tile = ptx::shared_address(data) / 16 | 64ull << 32 | 1ull << 62;
-  const auto release = [&] { if (t % 32 == 0) ptx::arrive(empty); };
+  const auto release = [&] {
+    if (t % 32 == 0) ptx::arrive(empty);
+  };
   float d[16] = {}, seen = 0;
   ROLLED for (int step = 0; step < STEPS; step++) {
     const bool hurries = bug == product_before_the_copy;

@@ -2,7 +2,7 @@
 #include "hopper/ptx_hopper.cuh"
 
 extern "C" __global__ void __launch_bounds__(128)
-planted_pixels(const __grid_constant__ ptx::TensorMap map, float* out, const int bug) {
+    planted_pixels(const __grid_constant__ ptx::TensorMap map, float* out, const int bug) {
   u8* const data = shared_memory + (-ptx::shared_address(shared_memory) & 1023);
   ptx::Barrier* const full = reinterpret_cast<ptx::Barrier*>(data + 4096);
   if (threadIdx.x == 0) {
