@@ -56,6 +56,12 @@ def _checked(request: Request) -> tuple[Call, list[Array]]:
     return call, arrays
 
 
+def _most_positions(axis: Axis, cells: int) -> int:
+    """Of a chunk of so many cells. Those that wide padding adds may all fall to one chunk."""
+    added = max(0, axis.positions - ceil_div(axis.size, axis.stride))
+    return min(axis.positions, ceil_div(cells, axis.stride) + added)
+
+
 def _fit(x: Array, axes: Any, itemsize: int, problem: Conv | Pool, channels: Cuts) -> Array:
     """Gives x these channel chunks, and cuts other axes until no block or result outgrows both x's and Dask's limit."""
     batch_axis, channel_axis, *space = axes
@@ -63,10 +69,7 @@ def _fit(x: Array, axes: Any, itemsize: int, problem: Conv | Pool, channels: Cut
     longest = {index: x.chunksize[index] for index in range(x.ndim) if index != channel_axis}
 
     def block_bytes() -> int:
-        positions = (
-            min(axis.positions, ceil_div(axis.before + longest[index] + axis.after, axis.stride))
-            for index, axis in zip(space, problem.window)
-        )
+        positions = (_most_positions(axis, longest[index]) for index, axis in zip(space, problem.window))
         result = longest.get(batch_axis, 1) * max(channels.outputs) * prod(positions) * itemsize
         return max(prod(longest.values()) * max(channels.inputs) * x.itemsize, result)
 
