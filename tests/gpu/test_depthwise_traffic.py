@@ -27,21 +27,30 @@ def main_loop(counters):
     return in_files(counters, "stencil.cuh", "toeplitz.cuh")
 
 
-def most_traffic(case):
-    """Halos come again from the L2 cache, and so do sectors of which a tile holds only some channels."""
-    if "replknet" in case.key and case.layout == "nhwc":
-        return 2.1
-    if len(case.layer.sizes) == 3:
-        return 3 if case.layout == "nhwc" else 2
-    return 1.5 if "_4k_" in case.key else 1.3
+# The aims are 1.3 times the arrays' bytes, and no conflicts. Cases whose keys begin so miss them, by at most this much.
+# Halos come again from the L2 cache, and so do sectors of which a tile holds only some channels.
+_MORE_TRAFFIC = {
+    "depthwise/x3d_3x3x3/float16/nhwc": 2.8,
+    "depthwise/x3d_3x3x3/float32/nhwc": 2,
+    "depthwise/x3d_3x3x3/float32/nchw/backward_weight": 1.41,
+    "few_channels/volume_5x5x5": 1.95,
+    "few_channels/gray_4k_15x15": 1.48,
+    "few_channels/rgb_4k_5x5/float32/nchw": 1.33,
+    "large_depthwise/replknet_13/float16/nhwc/backward_weight": 2,
+    "large_depthwise/replknet_27/float16/nhwc": 2,
+    "large_depthwise/replknet_31/float16/nhwc": 2.01,
+}
+# No pitch separates threads that lie an even number of rows apart, or on several rows of the filter.
+_MORE_CONFLICTS = {
+    "depthwise/convnext_7x7_96/float16/nchw/backward_weight": 1.4,
+    "depthwise/mobilenet_3x3_s2/float16/nchw/backward": 1.25,
+    "depthwise/mobilenet_3x3_s2/float32/nchw/backward": 1.15,
+    "depthwise/x3d_3x3x3/float32/nchw/backward_weight": 1.1,
+}
 
 
-def most_conflicts(case):
-    """No pitch separates threads that lie an even number of rows apart, or on several rows of the filter."""
-    if case.key == "depthwise/convnext_7x7_96/float16/nchw/backward_weight":
-        return 1.4
-    is_awkward = case.layer.stride == 2 or (len(case.layer.sizes) == 3 and case.key.endswith("weight"))
-    return 1.25 if is_awkward and case.layout == "nchw" and "depthwise" in case.family else 1
+def limit(key, misses, aim):
+    return next((most for beginning, most in misses.items() if key.startswith(beginning)), aim)
 
 
 @pytest.mark.parametrize("key", CASES)
@@ -49,9 +58,11 @@ def test_tiles_have_few_conflicts_and_little_traffic(key):
     case = CASES[key]
     counters, share = count(case, edit=WHOLE_VECTORS)
     main = main_loop(counters)
-    assert 0 < main.wavefronts <= most_conflicts(case) * main.ideal_wavefronts
+    assert 0 < main.wavefronts <= limit(key, _MORE_CONFLICTS, 1) * main.ideal_wavefronts
     assert (counters.mmas > 0) or not key.startswith("large_depthwise")
-    assert 0.95 <= moved_bytes(in_files(counters, "halo_box.cuh")) / (share * case.bytes) <= most_traffic(case)
+    assert (
+        0.95 <= moved_bytes(in_files(counters, "halo_box.cuh")) / (share * case.bytes) <= limit(key, _MORE_TRAFFIC, 1.3)
+    )
 
 
 @pytest.mark.parametrize(
