@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--family", nargs="+", choices=[*FAMILIES, NetworkCase.family], help="keep only these families")
     add("--device", choices=["gpu", "cpu"], help="default: the GPU if there is one")
     add("--threads", type=int, default=1, help="for both libraries, on the CPU (default: 1)")
-    add("--sweep", action="store_true", help="instead, look for cliffs on NumPy; patterns then match the walks' names")
+    add("--sweep", action="store_true", help="instead, look for cliffs; patterns then match the walks' names")
     add("--list", action="store_true", help="name the cases and stop")
     add("--json", type=Path, help="the file to append results to (default: results/bench-DEVICE.jsonl)")
     add("--resume", action="store_true", help="skip cases that the file already has")
@@ -93,26 +93,26 @@ def _measure(cases: Sequence[Case | NetworkCase], on_gpu: bool, args: argparse.N
     return 0
 
 
-def _sweep(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
+def _sweep(parser: argparse.ArgumentParser, args: argparse.Namespace, device: str) -> int:
     from bench import sweep  # imported late, as it needs threadpoolctl
 
-    chosen = [walk for walk in walks() if all(pattern.search(walk.name) for pattern in args.patterns)]
+    chosen = [walk for walk in walks(device) if all(pattern.search(walk.name) for pattern in args.patterns)]
     if not chosen:
         parser.error("no walk matches; --sweep --list names them all")
-    if args.device == "gpu":
-        parser.error("--sweep times the NumPy backend")
     if args.list:
         print("\n".join(walk.name for walk in chosen))
         return 0
-    return sweep.run(chosen)
+    if device == "gpu" and not gpuconv.gpu_available():
+        parser.error("there is no usable GPU to sweep; `python -m gpuconv` says why")
+    return sweep.run(chosen, device)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(argv)
-    if args.sweep:
-        return _sweep(parser, args)
     device = args.device or ("gpu" if gpuconv.gpu_available() else "cpu")
+    if args.sweep:
+        return _sweep(parser, args, device)
     on_gpu, path = device == "gpu", args.json or Path(f"results/bench-{device}.jsonl")
     every: list[Case | NetworkCase] = [*GPU_CASES, *GPU_NETWORKS] if on_gpu else [*CPU_CASES, *CPU_NETWORKS]
     cases = [

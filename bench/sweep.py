@@ -1,13 +1,15 @@
-"""Looks for cliffs on NumPy: steps that cost more than twice what their extra work explains."""
+"""Looks for cliffs: steps that cost more than twice what their extra work explains."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
 from bench.walks import Point, Walk
+from gpuconv.gpu.runtime.gpu_status import runtime
 
 LIMIT = 2.0
 _ROUNDS, _SECONDS = 3, 0.002  # a call is repeated for at least this long in each round
@@ -20,12 +22,23 @@ class Step(NamedTuple):
     seconds: tuple[float, float]
 
 
-def _seconds(point: Point) -> float:
+def _cpu_seconds(call: Callable[[], object]) -> float:
     start, calls = time.thread_time(), 0
     while (elapsed := time.thread_time() - start) < _SECONDS:
-        point.call()
+        call()
         calls += 1
     return elapsed / calls
+
+
+def _gpu_seconds(call: Callable[[], object]) -> float:
+    from cupyx.profiler import benchmark
+
+    return float(benchmark(call, n_repeat=10, n_warmup=1, max_duration=_SECONDS).gpu_times.min())
+
+
+def _call(point: Point, device: str) -> Callable[[], object]:
+    arrays = [operand.draw() for operand in point.operands]
+    return partial(point.function, *map(runtime().upload, arrays) if device == "gpu" else arrays, backend=device)
 
 
 def steepest(values: Sequence[Any], works: Sequence[Sequence[float]], seconds: Sequence[float]) -> Step:
@@ -45,12 +58,13 @@ def steepest(values: Sequence[Any], works: Sequence[Sequence[float]], seconds: S
     )
 
 
-def measure(walk: Walk) -> tuple[Step, list[float]]:
+def measure(walk: Walk, device: str) -> Step:
     """The points take turns, so that a busy moment does not look like a step."""
     points = list(map(walk.point, walk.values))
+    calls, clock = [_call(point, device) for point in points], _gpu_seconds if device == "gpu" else _cpu_seconds
     with threadpool_limits(1):
-        seconds = [min(times) for times in zip(*[list(map(_seconds, points)) for _ in range(_ROUNDS)])]
-    return steepest(walk.values, [point.work for point in points], seconds), seconds
+        seconds = [min(times) for times in zip(*[list(map(clock, calls)) for _ in range(_ROUNDS)])]
+    return steepest(walk.values, [point.work for point in points], seconds)
 
 
 def _line(name: str, step: Step) -> str:
@@ -59,11 +73,11 @@ def _line(name: str, step: Step) -> str:
     return f"{step.steepness:5.1f}{mark} {name}: {step.start} to {step.end}, {before} to {after} ms"
 
 
-def run(walks: Iterable[Walk]) -> int:
+def run(walks: Iterable[Walk], device: str) -> int:
     """Prints each walk's steepest step, and gives the exit status: 1 if any is above the limit."""
     steps = {}
     for walk in walks:
-        steps[walk.name] = measure(walk)[0]
+        steps[walk.name] = measure(walk, device)
         print(_line(walk.name, steps[walk.name]), flush=True)
     name = max(steps, key=lambda name: steps[name].steepness)
     above = sum(step.steepness > LIMIT for step in steps.values())

@@ -23,14 +23,14 @@ def test_the_steepest_step(works, seconds, expected):
 @pytest.mark.parametrize(("times", "status"), [([1, 1, 1, 1, 1], 0), ([1, 1, 1, 1, 3], 1)])
 def test_the_command_reports_a_cliff(monkeypatch, capsys, times, status):
     clock = iter(times * 3)
-    monkeypatch.setattr(sweep, "_seconds", lambda point: (point.call(), next(clock))[1])
-    assert main(["--sweep", "forward: padding mode, 32x32"]) == status
-    assert ("3.0! conv forward: padding mode, 32x32: replicate to circular" in capsys.readouterr().out) == bool(status)
+    monkeypatch.setattr(sweep, "_cpu_seconds", lambda call: (call(), next(clock))[1])
+    assert main(["--sweep", "--device", "cpu", "forward: padding mode, tiny"]) == status
+    assert ("3.0! conv forward: padding mode, tiny: replicate to circular" in capsys.readouterr().out) == bool(status)
 
 
 @pytest.mark.sweep
 def test_every_walk_makes_valid_calls():
-    for walk in walks():
+    for walk in walks("cpu"):
         point = walk.point(walk.values[0])
-        assert point.call() is not None, walk.name
+        assert point.function(*[operand.draw() for operand in point.operands]) is not None, walk.name
         assert min(point.work) > 0, walk.name
