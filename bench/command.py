@@ -17,7 +17,7 @@ from bench import records
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
 from bench.tables import report
 from bench.walks import walks
-from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, TEXTBOOK, Case
+from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, SURVEY_HALVES, TEXTBOOK, Case, survey_cases
 
 _GPU_SECONDS = 520  # with the start and the report, under ten minutes
 UNFINISHED = 3  # an exit status
@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", choices=["gpu", "cpu"], help="default: the GPU if there is one")
     add("--threads", type=int, default=1, help="for both libraries, on the CPU (default: 1)")
     add("--sweep", action="store_true", help="instead, look for cliffs; patterns then match the walks' names")
+    add("--survey", choices=SURVEY_HALVES, help="instead, time that half of the float16 layers from other networks")
     add("--list", action="store_true", help="name the cases and stop")
     add("--json", type=Path, help="the file to append results to (default: results/bench-DEVICE.jsonl)")
     add("--resume", action="store_true", help="skip cases that the file already has")
@@ -117,7 +118,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     every: list[Case | NetworkCase] = [*GPU_CASES, *GPU_NETWORKS] if on_gpu else [*CPU_CASES, *CPU_NETWORKS]
     cases = [
         case
-        for case in (*every, TEXTBOOK)
+        for case in (survey_cases(args.survey) if args.survey else (*every, TEXTBOOK))
         if case.family in (args.family or [case.family]) and all(pattern.search(case.key) for pattern in args.patterns)
     ]
     if not cases:
@@ -126,6 +127,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--threads must be at least 1")
     if args.candidates and not on_gpu:
         parser.error("--candidates times GPU plans, so it needs a GPU")
+    if args.survey and not on_gpu and not args.list:
+        parser.error("--survey has float16 layers at full size, so it needs a GPU")
     if args.rehearse and not on_gpu:
         parser.error("--rehearse needs a GPU, or `python -m tests.virtual_gpu` before the command")
     if args.seconds is not None and not args.seconds > 0:

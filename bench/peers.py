@@ -39,9 +39,9 @@ def laid_out(tensor: Tensor, layout: str) -> Tensor:
 
 def _window(case: Case) -> tuple[list[int], list[int], list[int]]:
     """Stride, padding and dilation, with a row axis in front of a 1-D layer's."""
-    layer, rank = case.layer, len(case.layer.sizes)
-    row = [1] * (rank == 1)
-    return row + [layer.stride] * rank, [0] * len(row) + [layer.padding] * rank, row + [layer.dilation] * rank
+    stride, padding, dilation = case.layer.window
+    row = len(stride) == 1
+    return [1] * row + [*stride], [0] * row + [*padding], [1] * row + [*dilation]
 
 
 def _convolution(case: Case) -> Function:

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from bench.records import EAGER, OURS, TUNED, Record
-from workloads.cases import CPU_ROWS, GPU_ROWS, TEXTBOOK
+from workloads.cases import CPU_ROWS, GPU_ROWS, SURVEY_HALVES, TEXTBOOK
 
 AIMS = {row.name: row.aim for row in (*GPU_ROWS, *CPU_ROWS)}
 _JUDGED_BY_WALL_TIME = ("latency", "network_batch1")
@@ -60,9 +60,11 @@ def by_row(records: Iterable[Record]) -> dict[str, list[Score]]:
 
 
 def headlines(rows: dict[str, list[Score]]) -> dict[str, tuple[int, Score]]:
-    """Counts and means: on the GPU each row weighs the same, and on the CPU each case of a dtype."""
+    """Counts and means: on the GPU each row weighs the same, and otherwise each case of a dtype or a half."""
     groups = {"all rows": [mean(rows[row.name]) for row in GPU_ROWS if row.name in rows]}
     for row in CPU_ROWS:
         if row.name in rows:
             groups.setdefault(f"all {row.dtypes[0]}", []).extend(rows[row.name])
+    for half in SURVEY_HALVES:
+        groups[f"all {half}"] = [found for row, scores in rows.items() if row.startswith(half) for found in scores]
     return {name: (len(scores), mean(scores)) for name, scores in groups.items() if scores}

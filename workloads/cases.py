@@ -16,7 +16,7 @@ from gpuconv.dispatch.run import run
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Pass
 from gpuconv.geometry.window import Shape
-from workloads.layers import LAYERS, Layer
+from workloads.layers import LAYERS, SURVEY_LAYERS, Layer
 
 NCHW, NHWC = "nchw", "nhwc"  # at any rank; weights have the layout too, as in a converted PyTorch model
 CPU_BATCH, CPU_CELLS = 4, 12_000_000
@@ -184,6 +184,15 @@ GPU_CASES = tuple(_expand(GPU_ROWS, list(LAYERS)))
 CPU_CASES = tuple(
     _expand(CPU_ROWS, [replace(layer, batch=min(layer.batch, CPU_BATCH)).shrunk(CPU_CELLS) for layer in LAYERS])
 )
+# The survey's layers are dealt out in turn. Schedules and rates are tuned to the first half only.
+SURVEY_HALVES = {"tuning": SURVEY_LAYERS[::2], "held_out": SURVEY_LAYERS[1::2]}
+
+
+def survey_cases(half: str) -> tuple[Case, ...]:
+    rows = tuple(Row(f"{half}_{family}", family, 1, ("float16",), _BOTH, _ALL) for family in FAMILIES)
+    return tuple(_expand(rows, list(SURVEY_HALVES[half])))
+
+
 # Raced against four nested Python loops instead of PyTorch.
 TEXTBOOK = Case("textbook", next(x for x in LAYERS if x.name == "lenet_conv1"), "float32", NCHW, Pass.forward)
 # The first float16 channels-last case of each family, or the first of any kind.

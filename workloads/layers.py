@@ -1,4 +1,4 @@
-"""The layers of shapes.csv."""
+"""The layers of shapes.csv and survey.csv."""
 
 import csv
 from dataclasses import dataclass, replace
@@ -21,9 +21,15 @@ class Layer:
     filters: int  # per group
     sizes: Shape
     taps: Shape
-    stride: int
-    padding: int
-    dilation: int
+    stride: int | Shape  # these three are for every axis, or for each
+    padding: int | Shape
+    dilation: int | Shape
+
+    @property
+    def window(self) -> tuple[Shape, ...]:
+        """The stride, the padding and the dilation of each axis."""
+        values = self.stride, self.padding, self.dilation
+        return tuple((value,) * len(self.taps) if isinstance(value, int) else value for value in values)
 
     @property
     def is_pool(self) -> bool:
@@ -40,8 +46,8 @@ class Layer:
     @property
     def y(self) -> Shape:
         positions = [
-            count_positions(size, span(taps, self.dilation), self.stride, self.padding, self.padding, False)
-            for size, taps in zip(self.sizes, self.taps)
+            count_positions(size, span(taps, dilation), stride, padding, padding, False)
+            for size, taps, stride, padding, dilation in zip(self.sizes, self.taps, *self.window)
         ]
         return (self.batch, self.groups * self.filters, *positions)
 
@@ -61,7 +67,7 @@ class Layer:
             smaller = replace(self, batch=self.batch // 2)
         elif self.groups % 16 == 0:
             smaller = replace(self, groups=self.groups // 2)
-        elif longest >= 2 * max(8, span(max(self.taps), self.dilation)):
+        elif longest >= 2 * max(8, *map(span, self.taps, self.window[2])):
             axis, half = self.sizes.index(longest), ceil_div(longest, 4) * 2
             smaller = replace(self, sizes=(*self.sizes[:axis], half, *self.sizes[axis + 1 :]))
         else:
@@ -70,15 +76,22 @@ class Layer:
 
 
 def _parse(line: dict[str, str]) -> Layer:
-    (batch, channels, *sizes), weight = (list(map(int, line[key].split("x"))) for key in ("input", "weight_or_kernel"))
-    stride, padding, dilation, groups = (int(line[key]) for key in ("stride", "padding", "dilation", "groups"))
+    keys = "input", "weight_or_kernel", "stride", "padding", "dilation"
+    (batch, channels, *sizes), weight, *window = (tuple(map(int, line[key].split("x"))) for key in keys)
+    stride, padding, dilation = (values if len(values) > 1 else values[0] for values in window)
+    groups = int(line["groups"])
     if line["op"].endswith("pool"):
-        groups, weight = channels, [channels, 1, *weight]
-    taps = tuple(weight[2:])
-    if line["op"] == "conv_transpose":
-        sizes = [(size - 1) * stride + span(count, dilation) - 2 * padding for size, count in zip(sizes, taps)]
-    names = line["family"], line["name"], line["op"]
-    return Layer(*names, batch, groups, weight[1], weight[0] // groups, tuple(sizes), taps, stride, padding, dilation)
+        groups, weight = channels, (channels, 1, *weight)
+    shapes = batch, groups, weight[1], weight[0] // groups, tuple(sizes), weight[2:]
+    layer = Layer(line["family"], line["name"], line["op"], *shapes, stride, padding, dilation)
+    if layer.op != "conv_transpose":
+        return layer
+    axes = zip(sizes, layer.taps, *layer.window)
+    return replace(layer, sizes=tuple((n - 1) * step + span(taps, gap) - 2 * pad for n, taps, step, pad, gap in axes))
 
 
-LAYERS = tuple(map(_parse, csv.DictReader(Path(__file__).with_name("shapes.csv").read_text().splitlines())))
+def _read(name: str) -> tuple[Layer, ...]:
+    return tuple(map(_parse, csv.DictReader(Path(__file__).with_name(name).read_text().splitlines())))
+
+
+LAYERS, SURVEY_LAYERS = _read("shapes.csv"), _read("survey.csv")

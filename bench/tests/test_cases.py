@@ -9,16 +9,19 @@ import pytest
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS
 from bench.overhead import main as overhead
 from gpuconv.gpu.runtime import gpu_status
-from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, GPU_ROWS, NHWC, ONE_PER_FAMILY
-from workloads.layers import LAYERS
+from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, GPU_ROWS, NHWC, ONE_PER_FAMILY, survey_cases
+from workloads.layers import LAYERS, SURVEY_LAYERS
 from workloads.planning import plan_case
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_each_layer_has_the_shapes_of_its_line():
-    lines = csv.DictReader((ROOT / "workloads/shapes.csv").read_text().splitlines())
-    for line, layer in zip(lines, LAYERS, strict=True):
+@pytest.mark.parametrize(
+    ("name", "layers"), [("shapes.csv", LAYERS), ("survey.csv", SURVEY_LAYERS)], ids=["", "survey"]
+)
+def test_each_layer_has_the_shapes_of_its_line(name, layers):
+    lines = csv.DictReader((ROOT / "workloads" / name).read_text().splitlines())
+    for line, layer in zip(lines, layers, strict=True):
         given = layer.y if layer.op == "conv_transpose" else layer.x
         assert "x".join(map(str, given)) == line["input"]
         assert "x".join(map(str, layer.taps if layer.is_pool else layer.w)) == line["weight_or_kernel"]
@@ -30,6 +33,18 @@ def test_the_twelve_rows_cover_every_layer_under_distinct_keys():
     assert tuple(case.family for case in ONE_PER_FAMILY) == FAMILIES
     keys = [case.key for case in (*GPU_CASES, *CPU_CASES, *GPU_NETWORKS, *CPU_NETWORKS)]
     assert len(set(keys)) == len(keys)
+
+
+def test_the_surveys_halves_share_no_layer_with_each_other_or_the_benchmark():
+    tuning, held_out = survey_cases("tuning"), survey_cases("held_out")
+    assert len({case.key for case in (*tuning, *held_out)}) == 6 * len(SURVEY_LAYERS)
+    shapes = [{(case.layer.x, case.layer.w, case.layer.window) for case in x} for x in (tuning, held_out, GPU_CASES)]
+    assert len(set.union(*shapes)) == sum(map(len, shapes))
+
+
+def test_a_stride_and_a_padding_may_differ_by_axis():
+    case = next(case for case in survey_cases("tuning") + survey_cases("held_out") if case.layer.name == "trba_conv4_1")
+    assert plan_case(case).tensors["y"].shape == case.layer.y == (192, 512, 2, 27)
 
 
 def test_work_and_bytes_of_a_fused_layer():
