@@ -3,11 +3,13 @@
 import operator
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuconv.arguments.normalisation import entries, is_masked
+from gpuconv.geometry.dtypes import DType
 
 
 class ConvOptions(NamedTuple):
@@ -22,6 +24,7 @@ class ConvOptions(NamedTuple):
     padding_mode: Any = "zeros"
     output_padding: Any = 0
     result_shape: Any = None  # a gradient's input_shape or weight_shape
+    extension: Any = None
 
 
 class PoolOptions(NamedTuple):
@@ -38,6 +41,18 @@ class PoolOptions(NamedTuple):
     divisor_override: Any = None
     output_size: Any = None
     input_shape: Any = None
+    extension: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Extension:
+    """What the operations of `api.extended` add. Only gpuconv calls those, so the values are already clean."""
+
+    fill: Any
+    dtype: DType | None
+    result_dtype: DType | None
+    reduction: str = ""
+    padding_mode: str | tuple[str, ...] = "zeros"  # of a pool
 
 
 _DEEPEST = 3  # no valid option is nested further
@@ -60,7 +75,7 @@ def cache_key(values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
 
 
 def _unusual(value: Any, depth: int) -> Any:
-    if isinstance(value, str | np.bool_):
+    if isinstance(value, str | np.bool_ | Extension):
         return type(value), value
     with suppress(TypeError, ValueError, RuntimeError):
         if depth < _DEEPEST and not is_masked(value) and getattr(value, "ndim", 0) < _DEEPEST:

@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from types import ModuleType
 from typing import NamedTuple
 
-from gpuconv.cpu import columns
+from gpuconv.cpu import columns, extended
 from gpuconv.cpu.blocks import Arrays, Method
 from gpuconv.cpu.conv import (
     bands,
@@ -24,7 +24,7 @@ from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.problems import Columns, Conv, Pass, Problem, Reduction, Unpool
+from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Reduction, Unpool
 from gpuconv.geometry.window import Shape, Window
 
 
@@ -107,7 +107,9 @@ def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:
 
 
 @lru_cache(maxsize=256)
-def choose(problem: Problem) -> Method:
+def choose(problem: Problem, integer_result: bool = False) -> Method:
+    if isinstance(problem, Conv | Pool) and extended.is_needed(problem, integer_result):
+        return Method("plain problems on padded tiles", partial(extended.forward, choose, problem))
     if isinstance(problem, Conv):
         chosen = _conv_method(problem)
         return Method(f"{chosen.name}, on BLAS", partial(_convolve, problem, chosen.passes[problem.direction]))

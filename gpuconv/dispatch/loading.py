@@ -86,7 +86,8 @@ def load(prepared: Prepared) -> Launcher:
         on_numpy = partial(_on_numpy, call.problem, method, call.operands)
         prepared.launch = partial(_by_fft_on_gpu, call.problem, call.operands) if prepared.device else on_numpy
     elif prepared.device is None:
-        prepared.launch = partial(_on_numpy, call.problem, cpu.choose(call.problem), call.operands)
+        method = cpu.choose(call.problem, call.results[0].dtype.kind in "iu")
+        prepared.launch = partial(_on_numpy, call.problem, method, call.operands)
     else:
         prepared.launch = load_plan(call, choose_plan(prepared, checking=True))
         vars(prepared).pop("plans", None)  # the cache need not hold every candidate

@@ -24,3 +24,11 @@ def is_inexact(dtype: DType) -> bool:
 def accumulator(dtype: DType) -> DType:
     """The type in which a floating or complex result is summed."""
     return FLOAT32 if dtype.itemsize == 2 else dtype
+
+
+def truncation_type(dtype: DType) -> DType:
+    """The signed type through which a sum becomes this integer. A sum beyond its range, or NaN, gives its lowest value.
+
+    The exception is uint64, which takes sums from 2**63 to 2**64 as they are.
+    """
+    return INT64 if dtype.itemsize + (dtype.kind == "u") > 4 else np.dtype(np.int32)

@@ -3,13 +3,16 @@
 Arrays go by role, named as in the forward pass, and always have their axes in the order
 (batch, channels, *spatial); layout is only strides. A result may be any writable view, is never empty and
 never overlaps an input. Inputs may have any supported dtype.
+
+A forward `Conv` or average `Pool` may have a "y" of any real dtype but bool. A sum becomes an integer as a C cast makes
+it on x86: it is cut towards zero to `dtypes.truncation_type`, and then wraps around. So -1.5 is 255 in uint8.
 """
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Shape, Window
+from gpuconv.geometry.window import Padding, Shape, Window
 
 
 class Pass(StrEnum):
@@ -41,6 +44,7 @@ class Precision(StrEnum):
 
 class Reduction(StrEnum):
     max = auto()
+    min = auto()  # forward only, and without indices
     avg = auto()
 
 
@@ -66,6 +70,7 @@ class Conv:
     activation: Activation = Activation.none
     precision: Precision = Precision.full
     algorithm: Algorithm = Algorithm.auto
+    fill: complex = 0  # what "zeros" padding reads, in the accumulator's type; forward only
 
     @property
     def operands(self) -> tuple[str, str]:
@@ -89,6 +94,9 @@ class Pool:
 
     Every max window has a real cell. An average divides by `divisor` if there is one, else by the taps inside
     the padded input (`count_padding`) or inside the input; a window with nothing to count gives 0.
+
+    Forward, and without indices, padding follows each axis's mode, and "zeros" padding reads `fill` if there is one.
+    Such padding counts as real cells. For a maximum or minimum, `fill` is a value that x's dtype holds.
     """
 
     reduction: Reduction
@@ -98,6 +106,12 @@ class Pool:
     window: Window
     count_padding: bool = True
     divisor: int | None = None
+    fill: float | None = None
+    dtype: DType | None = None  # an average is summed in this type's accumulator; None stands for the type of "y"
+
+    @property
+    def reads_padding(self) -> bool:
+        return self.fill is not None or any(axis.mode is not Padding.zeros for axis in self.window)
 
 
 @dataclass(frozen=True, slots=True)

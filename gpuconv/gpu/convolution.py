@@ -17,6 +17,8 @@ _TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
 
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
+    if problem.fill or tensors[problem.result].dtype.kind in "iu":
+        raise NotImplementedError("no GPU kernel takes a convolution with a fill value or an integer result")
     folds = problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window)
     if folds:
         found = fold.plans(problem, tensors, device, plans)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Unpool
+from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.pool import general, global_pool, sliding, unpool
@@ -16,6 +16,8 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Devic
     if isinstance(problem, Unpool):
         yield unpool.plan(problem, tensors, device)
         return
+    if isinstance(problem, Pool) and (problem.reads_padding or problem.dtype or problem.reduction is Reduction.min):
+        raise NotImplementedError("no GPU kernel takes a minimum, or a pool with a padding mode, a fill or a dtype")
     yield general.pool(problem, tensors, device)
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
