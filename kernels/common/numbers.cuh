@@ -34,6 +34,8 @@ constexpr bool same<A, A> = true;
 template <class T>
 constexpr bool is_half = same<T, f16> || same<T, bf16>;
 template <class T>
+constexpr bool is_float = is_half<T> || same<T, float> || same<T, double>;
+template <class T>
 constexpr bool is_complex = same<T, Complex<float>> || same<T, Complex<double>>;
 
 template <bool FIRST, class A, class B>
@@ -76,6 +78,17 @@ INLINE u16 float_to_bf16(float x) {
 #endif
 }
 
+// A sum as an integer, as a C cast makes it on x86: it is cut towards zero to a signed type, and then wraps around.
+// NaN, and a sum beyond that type's range, give its lowest value.
+template <class To, class From>
+INLINE To truncate(From x) {
+  constexpr bool WIDE = sizeof(To) == 8 || same<To, u32>;
+  using Signed = Select<WIDE, i64, i32>;
+  constexpr From LIMIT = WIDE ? 0x1p63 : 0x1p31;
+  if (same<To, u64> && x >= LIMIT) return To(x);
+  return To(x < LIMIT ? Signed(x) : Signed(-LIMIT));  // the conversion itself saturates
+}
+
 template <class To, class From>
 INLINE To convert(From x) {
   if constexpr (same<To, From>)
@@ -98,6 +111,8 @@ INLINE To convert(From x) {
     return ptx::float_to_double(x);
   else if constexpr (same<From, double> && same<To, float>)
     return ptx::double_to_float(x);
+  else if constexpr (is_float<From> && !is_float<To>)
+    return truncate<To>(x);
   else
     return To(x);
 }

@@ -8,7 +8,7 @@
 
 enum class Padding { zeros, reflect, symmetric, replicate, circular };
 enum class Activation { none, relu, relu6, gelu, silu };
-enum class Reduction { max, avg };
+enum class Reduction { max, min, avg };
 
 // Where a matrix dimension's plain coordinate (batch or channel) stands among its spatial coordinates.
 enum class IndexOrder { plain, plain_first, plain_last };

@@ -1,19 +1,22 @@
 // Any pool, its gradient or col2im: each output reduces a box of its source.
 //
-//   forward:        y[o] = max or mean of x[i], over the cells i of window o
+//   forward:        y[o] = max, min or mean of x[i], over the cells i of window o
 //   backward, max:  dx[i] = sum of dy[o], over the windows o on cell i with indices[o] == i
 //   backward, avg:  dx[i] = sum of dy[tap of i in o, o] / divisor(o), over the windows o on cell i
 //
 // Only col2im's source depends on the tap. An output's terms are dealt out to `lanes` threads in each of `parts`
 // blocks. With several parts, each block leaves a partial result, and a second launch of this kernel merges them.
-// No term lies in the padding, and the order of every sum depends on the plan alone.
+// The order of every sum depends on the plan alone. Padding that is read counts as cells of its axis; other padding
+// gives no terms.
 //
 // Given:
 //   index_t              the integer type of offsets
 //   REDUCTION, BACKWARD  which formula
+//   READS_PADDING        whether any axis has a padding mode or a fill
 //   RANK, THREADS        spatial axes, and threads in a block
 //   Source, Result       the arrays' element types
 //   Sum, Real            the accumulators' type, and that of its real part
+//   Fill                 the type of the fill, or of a complex one's two parts
 #include "pool/order.cuh"
 #include "pool/ranges.cuh"
 
@@ -24,6 +27,8 @@ struct GatherAxis {
   index_t low, high;                  // of the source, in this launch
   index_t counted_low, counted_high;  // the cells that count toward an average's divisor
   index_t tap_step, plane_step;
+  index_t before, size;  // where the source lies among the cells, if READS_PADDING
+  int mode;
 };
 
 // The offset is that of coordinate 0 on each spatial axis, and of this launch's first batch and channel.
@@ -40,9 +45,10 @@ struct Params {
   index_t first_part;                         // where partial results go, or -1 to write the result
   index_t merged_parts;                       // if not 0, reduce this many partial results and not the source
   i64 divisor;                                // 0 to count cells
+  Fill fill[2];
 };
 
-constexpr bool SELECTS = REDUCTION == Reduction::max && !BACKWARD;
+constexpr bool SELECTS = REDUCTION != Reduction::avg && !BACKWARD;
 constexpr int RUN = 64;  // terms that are summed before they join the total, which bounds rounding errors
 
 struct Output {
@@ -83,12 +89,26 @@ INLINE Real divisor_of(const Params& p, const index_t (&position)[RANK]) {
   return count;
 }
 
+template <class T>
+INLINE T padded(const Params& p, const Source* source, const Output& output, const index_t (&at)[RANK]) {
+  index_t cell[RANK];
+  bool real = true;
+  UNROLL for (int a = 0; a < RANK; a++) {
+    const GatherAxis& axis = p.axes[a];
+    cell[a] = READS_PADDING ? source_cell(Padding(axis.mode), at[a] - axis.before, axis.size) : at[a];
+    real &= !READS_PADDING || inside(cell[a], axis.size);
+  }
+  if (real) return convert<T>(source[offset(p.source, output, cell)]);
+  if constexpr (is_complex<T>) return {p.fill[0], p.fill[1]};
+  else return p.fill[0];
+}
+
 template <class P>
 INLINE P term(const Params& p, const Source* source, const i64* indices, const Output& output,
               const index_t (&at)[RANK]) {
   index_t from = offset(p.source, output, at);
-  if constexpr (SELECTS) return {source[from], flat_cell(p, at)};
-  else if constexpr (!BACKWARD) return {convert<Sum>(source[from])};
+  if constexpr (SELECTS) return {ranked(padded<Source>(p, source, output, at)), flat_cell(p, at)};
+  else if constexpr (!BACKWARD) return {padded<Sum>(p, source, output, at)};
   else if constexpr (REDUCTION == Reduction::max)
     return indices[offset(p.indices, output, at)] == flat_cell(p, output.at) ? P{convert<Sum>(source[from])} : P{};
   else {
@@ -137,7 +157,7 @@ template <class P>
 INLINE void finish(const Params& p, Result* result, i64* indices, const Output& output, const P& partial) {
   const index_t to = offset(p.result, output, output.at);
   if constexpr (SELECTS) {
-    if (result) result[to] = partial.value;
+    if (result) result[to] = ranked(partial.value);
     if (indices) indices[offset(p.indices, output, output.at)] = partial.cell;
   } else if constexpr (BACKWARD) result[to] = convert<Result>(partial.value);
   else result[to] = convert<Result>(divide_by(partial.value, divisor_of(p, output.at)));

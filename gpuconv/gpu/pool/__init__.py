@@ -16,10 +16,8 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Devic
     if isinstance(problem, Unpool):
         yield unpool.plan(problem, tensors, device)
         return
-    if isinstance(problem, Pool) and (problem.reads_padding or problem.dtype or problem.reduction is Reduction.min):
-        raise NotImplementedError("no GPU kernel takes a minimum, or a pool with a padding mode, a fill or a dtype")
     yield general.pool(problem, tensors, device)
-    if isinstance(problem, Pool):
+    if isinstance(problem, Pool) and not (problem.reads_padding or problem.dtype or problem.reduction is Reduction.min):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
         for plan in (*sliding.plans(problem, tensors, device), *global_pool.plans(problem, tensors, device)):
             yield replace(plan, spare=True) if tiny else plan

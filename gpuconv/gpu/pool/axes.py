@@ -5,7 +5,7 @@ from math import gcd
 from typing import Any
 
 from gpuconv.geometry.problems import AdaptivePool, Pool
-from gpuconv.geometry.window import Axis, ceil_div
+from gpuconv.geometry.window import Axis, Padding, ceil_div
 
 _COMPILED_RANKS = (2, 3, 6)
 
@@ -28,6 +28,7 @@ class Windows:
 
     axis: Axis
     adaptive: bool = False
+    padded: Axis | None = None  # the problem's own axis, if its padding is read and so counts as cells of `axis`
 
     @property
     def _period(self) -> int:
@@ -55,6 +56,7 @@ class Windows:
         axis = self.axis
         if self.adaptive:
             return (axis.size + 1) * (axis.positions + 1)
+        axis = self.padded or axis
         return max(2 * (axis.size + axis.before + axis.after + axis.stride + axis.dilation), self._period**2)
 
     def positions_over(self, cells: range) -> range:
@@ -77,9 +79,15 @@ class Windows:
         }
 
 
+def _with_padding(axis: Axis, problem: Pool) -> Windows:
+    if axis.mode is Padding.zeros and problem.fill is None:
+        return Windows(axis)
+    return Windows(replace(axis, size=axis.covered, before=0, after=0), padded=axis)
+
+
 def windows_of(problem: Pool | AdaptivePool) -> list[Windows]:
     if isinstance(problem, Pool):
-        found = [Windows(axis) for axis in problem.window]
+        found = [_with_padding(axis, problem) for axis in problem.window]
     else:
         pairs = zip(problem.sizes, problem.positions)
         found = [Windows(replace(UNIT_AXIS, size=size, positions=count), adaptive=True) for size, count in pairs]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpuconv.geometry.boxes import Box, dense_strides
-from gpuconv.geometry.dtypes import FLOAT32, accumulator
+from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator
 from gpuconv.geometry.problems import Reduction
-from gpuconv.geometry.window import Shape, ceil_div
+from gpuconv.geometry.window import Padding, Shape, ceil_div
 from gpuconv.gpu.cost import elementwise
 from gpuconv.gpu.device import MOST_BLOCKS, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
@@ -50,12 +50,14 @@ class Gather:
     count_padding: bool = False
     divisor: int | None = None
     tap_steps: Shape = ()  # of the source
+    fill: complex = 0
+    dtype: DType | None = None  # of the sums, if not the result's
 
     def launches(
         self, device: Device, outputs: Box, sources: Box | None = None, nth: int = 0, boxes: int = 1
     ) -> list[Launch]:
         """Reduces a spatial box of the source, the `nth` of several. After the last, partial results are merged."""
-        sources = sources or everything(self.source.shape[2:])
+        sources = sources or self._sources
         terms = [w.most_positions if self.backward else w.most_cells for w in self.windows]
         lanes, parts = self._share(device, count(outputs), prod(terms), terms[-1])
         parts = max(1, min(parts, MOST_PARTIALS // (count(outputs) * boxes)))
@@ -69,12 +71,15 @@ class Gather:
     def merge(self, device: Device, outputs: Box, parts: int) -> Launch:
         """Joins each output's partial results, which are in the launch's last buffer."""
         lanes = min(power_below(parts // 4), THREADS // self._interleaved)
-        sources = everything(self.source.shape[2:])
-        return self._launch(device, outputs, sources, [1] * len(self.windows), lanes, merged_parts=parts)
+        return self._launch(device, outputs, self._sources, [1] * len(self.windows), lanes, merged_parts=parts)
+
+    @property
+    def _sources(self) -> Box:
+        return everything(tuple(w.axis.positions if self.backward else w.axis.size for w in self.windows))
 
     @property
     def _selects(self) -> bool:
-        return self.reduction is Reduction.max and not self.backward
+        return self.reduction is not Reduction.avg and not self.backward
 
     @property
     def _channels_inner(self) -> bool:
@@ -96,20 +101,23 @@ class Gather:
 
     def _kernel(self, magnitude: int) -> Kernel:
         result = self.result.dtype if self.result else self.source.dtype
-        total = FLOAT32 if self._selects else accumulator(result)
+        total = FLOAT32 if self._selects else accumulator(self.dtype or result)
         tensors = [tensor for tensor in (self.source, self.result, self.indices) if tensor]
         return Kernel.of(
             "pool_gather",
             REDUCTION=self.reduction,
             BACKWARD=self.backward,
+            READS_PADDING=any(w.padded for w in self.windows),
             RANK=len(self.windows),
             THREADS=THREADS,
             Source=self.source.dtype,
             Result=result,
             Sum=total,
             Real=np.finfo(total).dtype,
+            Fill=self.source.dtype if self._selects else np.finfo(total).dtype,
             index_t=index_type(
                 magnitude,
+                count(self._sources),
                 self.source.reach + sum(abs(step) * w.axis.taps for step, w in zip(self.tap_steps, self.windows)),
                 *(max(tensor.reach, tensor.size) for tensor in tensors),
                 *(w.magnitude for w in self.windows),
@@ -137,7 +145,7 @@ class Gather:
         counted = [counted_cells(w.axis, self.count_padding) for w in self.windows]
         axes = [
             {
-                "windows": self.windows[a].params,
+                "windows": w.params,
                 "outputs": len(outputs[a + 2]),
                 "first_output": outputs[a + 2].start,
                 "workers": workers[a],
@@ -147,8 +155,11 @@ class Gather:
                 "counted_high": counted[a].stop,
                 "tap_step": self.tap_steps[a] if self.tap_steps else 0,
                 "plane_step": plane_steps[a],
+                "before": w.padded.before if w.padded else 0,
+                "size": (w.padded or w.axis).size,
+                "mode": list(Padding).index((w.padded or w.axis).mode),
             }
-            for a in range(rank)
+            for a, w in enumerate(self.windows)
         ]
         tensors = {"source": self.source, "result": self.result, "indices": self.indices}
         params = {name: _steps(tensor or self.source, outputs) for name, tensor in tensors.items()} | {
@@ -162,11 +173,16 @@ class Gather:
             "first_part": first_part,
             "merged_parts": merged_parts,
             "divisor": self.divisor or 0,
+            "fill": (self.fill.real, self.fill.imag),
         }
         blocks = ceil_div(count(outputs) * lanes, THREADS) * parts
         each = prod(map(ceil_div, terms, workers))  # terms of one thread, of which most hit the L1 cache
         moved = count(outputs) * (self.source.dtype.itemsize + 8 * bool(self.indices))
-        moved += 0 if merged_parts else count(outputs[:2]) * count(sources) * self.source.dtype.itemsize
+        moved += (
+            0
+            if merged_parts
+            else count(outputs[:2]) * min(count(sources), prod(self.source.shape[2:])) * self.source.dtype.itemsize
+        )
         partials = ("maxima" if self._selects else "sums") if merged_parts or first_part >= 0 else None
         return Launch(
             self._kernel(blocks * THREADS),

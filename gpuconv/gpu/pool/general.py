@@ -27,6 +27,7 @@ def pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan
     gather = Gather(problem.reduction, problem.backward, windows, source, result, tensors.get("indices"))
     if isinstance(problem, Pool):
         gather = replace(gather, count_padding=problem.count_padding, divisor=problem.divisor)
+        gather = replace(gather, fill=problem.fill or 0, dtype=problem.dtype)
     return as_plan(gather.launches(device, everything(result.shape)))
 
 
