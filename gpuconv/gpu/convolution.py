@@ -1,6 +1,7 @@
 """Gathers the plans of every convolution schedule."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
@@ -18,7 +19,7 @@ _TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
     if problem.fill or tensors[problem.result].dtype.kind in "iu":
-        raise NotImplementedError("no GPU kernel takes a convolution with a fill value or an integer result")
+        return algorithms.plans(replace(problem, algorithm=Algorithm.direct), tensors, device)
     folds = problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window)
     if folds:
         found = fold.plans(problem, tensors, device, plans)

@@ -35,8 +35,10 @@ INLINE To as_operand(From x) {
 }
 
 // One element's sum from `k` to `end`, with scalar FMAs. It is added up in blocks, so that rounding errors stay small.
+// Where A is zero padding, a product is left out, or if FILLS has `fill` for a factor.
+template <bool FILLS = false>
 INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contraction& c, index_t group, const Index& row,
-                      const Index& column, index_t k, index_t end) {
+                      const Index& column, index_t k, index_t end, Acc fill = {}) {
   constexpr index_t BLOCK = 128;
   const Place a_row = advance(origin(c.a, group), row, c.a.row), b_row = advance(origin(c.b, group), column, c.b.row);
   Acc total = {};
@@ -48,9 +50,10 @@ INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contractio
       // Values of k that differ only in their channel share one bounds check.
       const index_t run = K_ORDER == IndexOrder::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);
       Place in_a = advance(a_row, term, c.a.column), in_b = advance(b_row, term, c.b.column);
-      if (A::resolve(in_a, c.a) && B::resolve(in_b, c.b))
+      const bool real = A::resolve(in_a, c.a);
+      if ((FILLS || real) && B::resolve(in_b, c.b))
         for (index_t i = 0; i < run; i++)
-          sum = multiply_add(as_operand<Acc>(a[in_a.offset + i * c.a.column.plain]),
+          sum = multiply_add(real ? as_operand<Acc>(a[in_a.offset + i * c.a.column.plain]) : fill,
                              conjugate_if<CONJUGATE>(as_operand<Acc>(b[in_b.offset + i * c.b.column.plain])), sum);
       k += run;
     }

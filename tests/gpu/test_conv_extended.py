@@ -1,0 +1,31 @@
+"""Convolutions with a fill value, an integer result or operands of several dtypes, against the NumPy backend."""
+
+import numpy as np
+import pytest
+
+from gpuconv.api.extended import extended_conv
+
+
+def check_plans(gpu, x, w, where, **options):
+    expected, labels = extended_conv(x, w, **options), []
+    for plan, found in gpu.each_plan(extended_conv, x, w, where=where, **options):
+        np.testing.assert_array_equal(found, expected, err_msg=plan.label, strict=True)
+        labels.append(plan.label)
+    assert labels
+
+
+def halves(shape, dtype):
+    """Sums of their products are exact."""
+    real, imag = np.random.default_rng(0).integers(-6, 7, (2, *shape)) / 2
+    return (
+        real + 1j * imag if np.dtype(dtype).kind == "c" else real if np.dtype(dtype).kind == "f" else abs(real)
+    ).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("image", "dtype", "result", "fill"), [("u1", "f4", "u1", -2.5), ("f4", "c8", "c8", 1 - 2j), ("i2", "f8", "i8", 0)]
+)
+def test_the_direct_kernel(gpu, image, dtype, result, fill):
+    x, w = halves((2, 4, 7, 9), image), halves((6, 2, 3, 4), dtype)
+    options = {"padding": 3, "groups": 2, "padding_mode": ("reflect", "zeros"), "fill": fill}
+    check_plans(gpu, x, w, lambda plan: plan.label == "direct", dtype=dtype, result_dtype=result, **options)
