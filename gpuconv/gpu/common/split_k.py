@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import gcd
 
 from gpuconv.geometry.dtypes import FLOAT32, DType
 from gpuconv.geometry.problems import Conv
-from gpuconv.geometry.window import ceil_div
+from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.destination import Destination
-from gpuconv.gpu.common.matrix import Matrix, whole
+from gpuconv.gpu.common.matrix import Dimension, Matrix, Steps, whole
 from gpuconv.gpu.cost import Phase, Work, seconds
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, index_type
 
 PARTIAL_BYTES = 64 << 20  # of scratch, for the slices' partial sums
-_THREADS = 256
+_THREADS, _OCCUPANCY, _BATCH = 256, 4, 8  # as in split_k_reduce.cu
 _MOST_WAVES = 4  # beyond those that the fewest slices take
 
 
@@ -50,39 +51,54 @@ def slice_count(work: Callable[[int], Work], *, steps: int, chain: int, slice_by
     return min(sorted(counts), key=total_seconds)
 
 
+def _has_whole_runs(partials: Matrix, slice_stride: int, run: int) -> bool:
+    """Whether each row is contiguous and starts a run, so that the last run of one cannot reach the next."""
+    starts = (stride for _, stride, _ in partials.rows.moves)
+    aligned = gcd(run, partials.offset, partials.group_stride, slice_stride, *starts) == run
+    return aligned and partials.columns.moves == Steps.evenly(partials.columns.dimension, 1).moves
+
+
 def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride: int, device: Device) -> Launch:
-    elements = to.out.size
-    # Threads share an element only while the device has room for them, and each has several slices left.
-    team = min(_THREADS, max(1, slices // 4), max(1, device.sm_count * 2048 // elements, slices // 4096))
-    team_bits = team.bit_length() - 1
     itemsize = to.accumulator_type.itemsize
-    run, matrices = WIDEST_ACCESS // itemsize, filter(None, (partials, to.out, to.residual))
-    whole_vectors = team_bits == slice_stride % run == 0 and all(x.vector(to.along_n, run) == run for x in matrices)
-    blocks = ceil_div(elements // (run if whole_vectors else 1), _THREADS >> team_bits)
-    index = index_type(to.reach, partials.reach + slices * abs(slice_stride))
+    run, lines = WIDEST_ACCESS // itemsize, partials if to.along_n else partials.transposed
+    whole_vectors = all(x.vector(to.along_n, run) == run for x in (to.out, to.residual) if x)
+    wide_loads = _has_whole_runs(lines, slice_stride, run) if slices else whole_vectors
+    run = run if wide_loads else 1
+    rows, columns = round_up(to.m.size, 1 if to.along_n else run), round_up(to.n.size, run if to.along_n else 1)
+    runs = to.out.groups * rows * columns // run
+    # Threads share a run only while the device has room for them, and each has several slices left.
+    team = min(_THREADS, max(1, slices // 4), max(1, device.sm_count * _THREADS * _OCCUPANCY // runs, slices // 4096))
+    team_bits = team.bit_length() - 1
+    blocks = ceil_div(runs, _THREADS >> team_bits)
+    index = index_type(to.reach, runs * run, partials.reach + slices * abs(slice_stride))
     params = {
         "to": to.params(),
         "partials": partials.params(),
-        "rows": to.m.size,
-        "columns": to.n.size,
+        "rows": rows,
+        "columns": columns,
         "slices": slices,
         "slice_stride": slice_stride,
-        "elements": elements,
+        "elements": runs * run,
         "team_bits": team_bits,
+        "wide_loads": wide_loads,
         "whole_vectors": whole_vectors,
     }
-    loads = ceil_div(slices, 1 << team_bits)  # of a thread, which has four under way at a time
-    read = slices * to.slice_bytes
-    instructions = _THREADS / 32 * (100 + 6 * loads + 12 * team_bits)
-    phase = Phase(instructions, l2_bytes=(read + to.traffic) / blocks, round_trips=ceil_div(loads, 4))
+    batches, read = ceil_div(slices, _BATCH << team_bits), slices * to.slice_bytes
+    scattered = (not whole_vectors) * run / (1 << team_bits)  # stores of single elements, for each thread
+    instructions = _THREADS / 32 * (100 + _BATCH * (5 + run) * batches + 20 * team_bits + 30 * scattered)
+    moved = read * max(1, lines.overfetch(True)) ** (not wide_loads) / blocks
+    phases = (
+        Phase(instructions, 0, moved / 64, moved, round_trips=batches),
+        Phase(l2_bytes=to.traffic * (1 if whole_vectors else run) / blocks),
+    )
     return Launch(
         Kernel.of("split_k_reduce", index_t=index, THREADS=_THREADS, **to.constants()),
         blocks,
         _THREADS,
         (partials.tensor.buffer if slices else None, *to.buffers()),
         params,
-        Work(device, blocks, _THREADS, device.occupancy(_THREADS, 0, 48), device.spilled(read) + to.traffic, (phase,)),
-        _THREADS * itemsize,
+        Work(device, blocks, _THREADS, _OCCUPANCY, device.spilled(read) + to.out.size * to.out.dtype.itemsize, phases),
+        _THREADS * run * itemsize,
     )
 
 
@@ -94,5 +110,12 @@ def fill(to: Destination, device: Device) -> Launch:
 def sum_partials(problem: Conv, partials: Tensor, w: Tensor, device: Device) -> Launch:
     """Finishes a weight gradient from `partials` (slices, *w.shape)."""
     first = replace(partials, shape=partials.shape[1:], strides=partials.strides[1:])
-    to = Destination(problem, whole(w, channels_last=False))
-    return split_k_reduce(to, whole(first, channels_last=False), partials.shape[0], partials.strides[0], device)
+    slices = partials.shape[0]
+    # Many slices are read in their own order, even if that scatters the writes.
+    columns = Dimension.of(w.shape[1], w.shape[2:], (first if slices >= _BATCH else w).channels_innermost)
+
+    def by_filter(tensor: Tensor) -> Matrix:
+        steps = Steps.over(tensor, columns, 1, (1,) * len(columns.extents))
+        return replace(whole(tensor, channels_last=False), columns=steps, read_along_columns=True)
+
+    return split_k_reduce(Destination(problem, by_filter(w)), by_filter(first), slices, partials.strides[0], device)
