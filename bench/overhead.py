@@ -12,7 +12,7 @@ from unittest.mock import patch
 from bench.tables import microseconds, table
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.loading import load_plan
-from gpuconv.dispatch.run import prepare_cached, raw_specs_of
+from gpuconv.dispatch.lookup import prepare_cached, raw_specs_of
 from gpuconv.gpu.plan import Kernel
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.gpu.runtime.source import source

@@ -22,7 +22,7 @@ from bench.layer_race import LayerSetup  # noqa: E402
 from bench.measure import Options, measure, measure_all  # noqa: E402
 from bench.network_race import NetworkSetup  # noqa: E402
 from bench.rehearsal import rehearse  # noqa: E402
-from gpuconv.torch.operators import Operator  # noqa: E402
+from gpuconv.dispatch import tensor_calls  # noqa: E402
 
 
 class Host(machines.Cpu):
@@ -67,6 +67,7 @@ KINDS = {kind(case): tiny(case) for case in reversed(GPU_CASES)}.values()
 
 @pytest.mark.parametrize("case", KINDS, ids=lambda case: case.key)
 def test_gpuconv_and_every_peer_compute_the_same_thing(case):
+    torch.manual_seed(0)
     case = replace(case, variant="float32")
     setup = LayerSetup(case, Host())
     expected = setup.reference()
@@ -202,8 +203,8 @@ def test_a_network_has_its_known_size_and_both_libraries_agree_on_it(network, pa
 
 
 def test_a_converted_model_races_its_original(monkeypatch):
-    calls, directly = [], Operator.directly
-    monkeypatch.setattr(Operator, "directly", lambda *args: calls.append(1) or directly(*args))
+    calls, execute = [], tensor_calls.execute
+    monkeypatch.setattr(tensor_calls, "execute", lambda *args: calls.append(1) or execute(*args))
     case = NetworkCase(mobilenet_v2, 1, "float32", NCHW, side=32, converted=True)
     setup = ConvertedSetup(case, Host())
     (original,) = (peer.prepare()[0] for peer in setup.peers(compiling=False))

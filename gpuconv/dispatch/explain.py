@@ -10,7 +10,8 @@ from typing import Any
 from gpuconv import cpu, fft
 from gpuconv.arguments.call import Request
 from gpuconv.dispatch.loading import choose_plan
-from gpuconv.dispatch.run import dask_graph, prepare_cached, raw_specs_of
+from gpuconv.dispatch.lookup import prepare_cached, raw_specs_of
+from gpuconv.dispatch.run import dask_graph
 from gpuconv.dispatch.settings import settings
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan

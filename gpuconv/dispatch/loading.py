@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,8 @@ from gpuconv.gpu.runtime.program import Program
 Launcher = Callable[..., None]  # of the inputs and then the results
 
 
-@lru_cache(maxsize=1024)
-def remembered(key: Hashable) -> dict[bool, Prepared]:
+@lru_cache(maxsize=2048)
+def remembered(key: Hashable) -> dict[bool, Any]:
     """Holds the call that has this key once it has been prepared, by whether `out` overlaps an input."""
     return {}
 

@@ -7,17 +7,6 @@ from typing import Any
 from gpuconv.interop import cuda_interface, dlpack
 from gpuconv.interop.kinds import is_tensor
 
-_tensors: ModuleType | None = None  # kept, since an import statement costs a microsecond each time
-
-
-def tensor_adapter() -> ModuleType:
-    global _tensors
-    if _tensors is None:
-        from gpuconv.interop import tensors
-
-        _tensors = tensors
-    return _tensors
-
 
 def adapter(value: Any) -> ModuleType:
     """The module whose `gpu_of`, `stream_of`, `share` and `allocate` suit this array.
@@ -25,7 +14,9 @@ def adapter(value: Any) -> ModuleType:
     Where `allocate` gives None, the module has `give_back`, which converts a finished result.
     """
     if is_tensor(value):
-        return tensor_adapter()
+        from gpuconv.interop import tensors
+
+        return tensors
     return dlpack if hasattr(value, "__dlpack__") else cuda_interface
 
 

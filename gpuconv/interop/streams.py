@@ -37,7 +37,7 @@ def in_order(names: Sequence[str], values: Sequence[Any]) -> Iterator[None]:
         if gpus.count(gpu) > len(guests) or None in streams:  # an unknown owner may wrap a CuPy array
             streams.add(runtime.stream())
         if torch:
-            stack.enter_context(runtime.borrowing(torch.stream_of(first, gpu), partial(torch.lend, first.device)))
+            stack.enter_context(runtime.borrowing(torch.stream_of(first, gpu), partial(torch.lend, gpu)))
         for stream in streams - {None, runtime.stream()}:
             stack.enter_context(runtime.joined(stream))
         if None in streams:

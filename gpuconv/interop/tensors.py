@@ -1,10 +1,13 @@
 """PyTorch tensors, which carry more than DLPack can say. Imported only once a tensor has been seen."""
 
 import ctypes
+import mmap
+import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
+from math import prod
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,9 +22,8 @@ from gpuconv.arguments.call import Result
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.interop.dlpack import device_for
 
-_ORDINARY_TYPES = {torch.Tensor, torch.nn.Parameter}
-# All host memory as one buffer, which is the quickest way to a NumPy view. It starts at 1 since NumPy refuses null.
-_HOST_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1))
+_empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_HUGE_PAGES_FROM = 4 << 20  # bytes, as NumPy has it
 
 
 @cache
@@ -41,54 +43,8 @@ def numpy_dtype(name: str, dtype: torch.dtype) -> DType:
     return np.dtype(spelled)
 
 
-def are_ordinary(values: Sequence[Any]) -> bool:
-    """Whether these are None or tensors whose memory is their value, on one device, with nothing tracing the call."""
-    if (
-        torch.compiler.is_dynamo_compiling()
-        or forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-    ):
-        return False
-    first = values[0]
-    try:
-        on_host = first.is_cpu
-        for value in values:
-            if value is not None and (
-                type(value) not in _ORDINARY_TYPES
-                or not value.data_ptr()
-                or value.is_conj()
-                or value.is_neg()
-                or value.is_nested
-                or not (value.is_cpu if on_host else value.is_cuda and value.device == first.device)
-            ):
-                return False
-    except (RuntimeError, AttributeError):  # a sparse or batched tensor has no address, and None has no device
-        return False
-    return True
-
-
-def view(name: str, tensor: torch.Tensor) -> Array:
-    """Of an ordinary tensor, which must outlive it."""
-    dtype, shape = numpy_dtype(name, tensor.dtype), (*tensor.shape,)
-    strides = None if tensor.is_contiguous() else tuple([step * dtype.itemsize for step in tensor.stride()])
-    if tensor.is_cpu:
-        return np.ndarray(shape, dtype, _HOST_MEMORY, tensor.data_ptr() - 1, strides)
-    return device_for(name).view_at(tensor.data_ptr(), tensor.get_device(), tensor, shape, dtype, strides)
-
-
 def needs_gradient(values: Sequence[torch.Tensor | None]) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
-
-
-@contextmanager
-def on_its_stream(name: str, tensor: torch.Tensor) -> Iterator[None]:
-    """The block has the tensor's GPU, and PyTorch's stream and allocator there."""
-    runtime, gpu = device_for(name), tensor.get_device()
-    with using(gpu), runtime.borrowing(stream_of(tensor, gpu), partial(lend, tensor.device)):
-        yield
 
 
 def gpu_of(name: str, tensor: torch.Tensor) -> int | None:
@@ -145,14 +101,37 @@ def share(name: str, tensor: torch.Tensor) -> Array:
     return array if array.dtype == dtype else array.view(dtype)
 
 
+def _on_huge_pages(empty: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """NumPy asks Linux for these and PyTorch does not. Touching small pages takes as long as a cheap layer."""
+    tensor = empty()
+    start = tensor.data_ptr() & -mmap.PAGESIZE
+    _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def allocator(result: Result, like: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Of memory that torch's allocator, and any graph it is capturing, owns."""
+    shape, steps, dtype = result.shape, result.steps, torch_dtype(result.dtype)
+    if not like.is_cpu:
+        return partial(torch.empty_strided, shape, steps, dtype=dtype, device=like.device)
+
+    def empty() -> torch.Tensor:
+        try:
+            return _empty_strided_cpu(shape, steps, dtype)  # as Inductor's code does, to go round the dispatcher
+        except RuntimeError as error:
+            raise MemoryError(f"no memory for a {result.dtype} result of shape {shape}") from error
+
+    is_huge = sys.platform == "linux" and prod(shape) * dtype.itemsize >= _HUGE_PAGES_FROM
+    return partial(_on_huge_pages, empty) if is_huge and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0" else empty
+
+
 def allocate(result: Result, like: torch.Tensor) -> torch.Tensor:
-    """Memory that torch's allocator, and any graph it is capturing, owns."""
-    try:
-        return torch.empty_strided(result.shape, result.steps, dtype=torch_dtype(result.dtype), device=like.device)
-    except RuntimeError as error:
-        if like.is_cpu:
-            raise MemoryError(f"no memory for a {result.dtype} result of shape {result.shape}") from error
-        raise
+    return allocator(result, like)()
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -166,10 +145,11 @@ def using(gpu: int) -> AbstractContextManager[Any]:
 
 
 def stream_of(tensor: torch.Tensor, gpu: int) -> int:
-    return torch.cuda.current_stream(gpu).cuda_stream
+    """`torch.cuda.current_stream` takes microseconds to wrap this."""
+    return torch._C._cuda_getCurrentRawStream(gpu)
 
 
-def lend(device: torch.device, size: int) -> tuple[int, torch.Tensor]:
+def lend(gpu: int, size: int) -> tuple[int, torch.Tensor]:
     """PyTorch's cache may hold the whole device, so a second pool beside it would starve."""
-    memory = torch.empty(size, dtype=torch.uint8, device=device)
+    memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
     return memory.data_ptr(), memory

@@ -1,9 +1,9 @@
 """The way from a public function to its operator, in eager mode and under each of PyTorch's tracers."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from inspect import signature
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,29 +14,40 @@ import gpuconv
 from gpuconv.arguments.call import Request
 from gpuconv.arguments.options import cache_key
 from gpuconv.dispatch.explain import request_of
-from gpuconv.interop.tensors import are_ordinary
+from gpuconv.interop.ordinary_tensors import layouts_of
 from gpuconv.torch import portable
 from gpuconv.torch.arguments import Arguments
+from gpuconv.torch.derivatives import Tensors
 from gpuconv.torch.normalisation import Options
-from gpuconv.torch.operators import Operator, Tensors
+from gpuconv.torch.operators import Operator
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
 
 @lru_cache(maxsize=1024)
-def remembered(key: Hashable) -> list[Any]:
+def slot_for(key: Hashable) -> list[Any]:
     """Holds what has been worked out for this key, once it has been."""
     return []
 
 
-def call(operator: Operator, tensors: Tensors, normalise: Callable[..., Options], *arguments: Any) -> Any:
-    """`normalise(*arguments)` gives the operator's options."""
-    if are_ordinary(tensors):
-        slot = remembered((normalise, cache_key(arguments)))
-        if not slot:
-            slot.append(normalise(*arguments))
-        return operator.directly(tensors, slot[0])
+def invocation(operator: Operator, tensors: Tensors, normalise: Callable[..., Options], *arguments: Any) -> Any:
+    """What the body of a signature returns, and `call` takes. `normalise(*arguments)` gives the operator's options."""
+    return operator, tensors, normalise, arguments
+
+
+def eager_call(
+    operator: Operator, normalise: Callable[..., Options], arguments: Sequence[Any], layouts: Hashable
+) -> Callable[[Tensors], Any]:
+    slot = slot_for((operator, cache_key(arguments), layouts))
+    if not slot:
+        slot.append(operator.eager(tuple(normalise(*arguments).items()), layouts))
+    return slot[0]
+
+
+def call(operator: Operator, tensors: Tensors, normalise: Callable[..., Options], arguments: Sequence[Any]) -> Any:
+    if layouts := layouts_of(tensors):
+        return eager_call(operator, normalise, arguments, layouts)(tensors)
     for name, value in zip(operator.tensors, tensors):
         check_tensor(name, value)
     options = normalise(*arguments)
@@ -88,8 +99,8 @@ def traceable(function: Callable[..., Any], name: str, module: str) -> Any:
 
 
 def with_rank(function: Callable[Concatenate[int, Parameters], Returned], rank: int) -> Callable[Parameters, Returned]:
-    name = f"{function.__name__}{rank}d"
-    ranked = traceable(partial(function, rank), name, function.__module__)
+    name, sort = f"{function.__name__}{rank}d", cast(Any, function)
+    ranked = traceable(lambda *args, **kwargs: call(*sort(rank, *args, **kwargs)), name, function.__module__)
 
     def request(*args: Any, **kwargs: Any) -> Request:
         """For `gpuconv.explain`."""

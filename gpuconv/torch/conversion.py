@@ -12,12 +12,14 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from gpuconv.torch.drop_in import NAMES, drop_in
+from gpuconv.torch.drop_in import NAMES, drop_in, eager_drop_in
 
 Model = TypeVar("Model", bound=nn.Module)
 
 _KINDS = ("Conv", "ConvTranspose", "MaxPool", "AvgPool", "AdaptiveMaxPool", "AdaptiveAvgPool")
 _LAYERS = tuple(getattr(nn, f"{kind}{rank}d") for kind in _KINDS for rank in (1, 2, 3))
+_CONVOLUTIONS = {nn.Conv1d: "conv1d", nn.Conv2d: "conv2d", nn.Conv3d: "conv3d"}
+_PYTORCHS_GLOBALS = vars(nn.modules.conv)
 # gpuconv has unpooling, but gives no gradient to an overwritten value, so a model would train differently.
 _OTHER_KINDS = ("MaxUnpool", "LPPool", "FractionalMaxPool")
 _SIMILAR = tuple(f"{kind}{rank}d" for kind in (*_KINDS, *_OTHER_KINDS) for rank in (1, 2, 3))
@@ -30,7 +32,22 @@ class _Redirection(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _forward(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+def _only_convolves(layer: Any) -> bool:
+    """Whether its `forward` is still PyTorch's own, which makes one known call."""
+    return (
+        type(layer) in _CONVOLUTIONS
+        and layer.padding_mode == "zeros"
+        and getattr(type(layer).forward, "__globals__", None) is _PYTORCHS_GLOBALS
+        and getattr(layer._conv_forward, "__globals__", None) is _PYTORCHS_GLOBALS
+    )
+
+
+def _forward(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Redirecting takes a twentieth of a small network's time.
+    is_eager = not torch.compiler.is_dynamo_compiling() and len(args) == 1 and type(args[0]) is torch.Tensor
+    if is_eager and not kwargs and _only_convolves(layer):
+        window = layer.stride, layer.padding, layer.dilation, layer.groups
+        return eager_drop_in(_CONVOLUTIONS[type(layer)], args[0], layer.weight, layer.bias, *window)
     with _Redirection():
         return type(layer).forward(layer, *args, **kwargs)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuconv.arguments.normalisation import Ints, PaddingLike, integer, per_axis
 from gpuconv.torch import convolution_operators as operators
-from gpuconv.torch.calling import autocast, call, with_rank
+from gpuconv.torch.calling import autocast, invocation, with_rank
 from gpuconv.torch.normalisation import Options, lengths, ranked, steps, word
 
 
@@ -51,7 +51,7 @@ def conv(
     """`gpuconv.conv`, differentiable in x, weight, bias and residual."""
     shared = rank, stride, padding, dilation, groups, activation, precision, algorithm, channels_last, backend
     # Autocast leaves the bias and the residual alone, since the accumulator adds them.
-    return call(operators.conv, (*autocast(x, weight), bias, residual), _conv_options, padding_mode, *shared)
+    return invocation(operators.conv, (*autocast(x, weight), bias, residual), _conv_options, padding_mode, *shared)
 
 
 def conv_transpose(
@@ -75,7 +75,7 @@ def conv_transpose(
     """`gpuconv.conv_transpose`, differentiable in x, weight, bias and residual."""
     shared = rank, stride, padding, dilation, groups, activation, precision, algorithm, channels_last, backend
     tensors = *autocast(x, weight), bias, residual
-    return call(operators.conv_transpose, tensors, _transpose_options, output_padding, *shared)
+    return invocation(operators.conv_transpose, tensors, _transpose_options, output_padding, *shared)
 
 
 conv1d = with_rank(conv, 1)

@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
 from gpuconv.arguments.windows import transposed_window
-from gpuconv.interop.tensors import are_ordinary
+from gpuconv.interop.ordinary_tensors import layouts_of
 from gpuconv.torch import shapes
 from gpuconv.torch.arguments import Arguments
+from gpuconv.torch.derivatives import Rules
 from gpuconv.torch.normalisation import RANKED, STEPS, Options, padding_of
-from gpuconv.torch.operators import Operator, Rules, multilinear
+from gpuconv.torch.operators import Operator, multilinear
 
 _FUSED = f"Tensor x, Tensor weight, Tensor? bias, Tensor? residual, str? activation, {RANKED}"
 _METHOD = "int groups, str precision, str algorithm"
@@ -41,7 +42,7 @@ def _through_activation(a: Arguments, change: Tensor) -> Tensor:
     total = (conv if "padding_mode" in vars(a) else conv_transpose).again(a, activation=None)
     if a.activation == "gelu":
         return torch.ops.aten.gelu_backward(change, total)
-    if not torch.is_grad_enabled() and are_ordinary((change, total)):
+    if not torch.is_grad_enabled() and layouts_of((change, total)):
         return torch.ops.aten.silu_backward(change, total)  # one kernel, but it has no derivative of its own
     gate = total.sigmoid()
     return change * gate * (1 + total * (1 - gate))

@@ -1,7 +1,7 @@
 """PyTorch's functions, run on gpuconv. Results have PyTorch's dtype and layout too."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +10,12 @@ from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn import functional
 
+from gpuconv.arguments.options import cache_key
+from gpuconv.interop.ordinary_tensors import layouts_of
 from gpuconv.torch import convolution, pooling
-from gpuconv.torch.calling import autocast, traceable
-from gpuconv.torch.formats import format_of, formatted, is_plainly_contiguous
+from gpuconv.torch.calling import autocast, call, eager_call, slot_for, traceable
+from gpuconv.torch.derivatives import Tensors
+from gpuconv.torch.formats import format_of, formatted, switches
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
 _POOLS = ("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool")
@@ -41,48 +44,67 @@ def _check(name: str, tensor: Any, rank: int) -> None:
         raise TypeError(f"{name} has dtype {tensor.dtype}")
 
 
+def _invocation(name: str, tensors: Tensors, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    function, rank, with_indices = _OURS[name]
+    _check("input", x := tensors[0], rank)
+    if len(tensors) == 1:
+        indices = {"return_indices": True} if with_indices else {}
+        return function(rank, x, *args, **options | indices, channels_last=False)
+    _check("weight", weight := tensors[1], rank + 1)
+    if x.dtype is not weight.dtype:
+        raise TypeError(f"input is {x.dtype} and weight is {weight.dtype}")
+    return function(rank, *tensors[:3], *args, **options, precision="tf32" if _allows_tf32(x) else "full")
+
+
+def _allows_tf32(x: Tensor) -> bool:
+    return x.is_cuda and x.dtype is torch.float32 and _CUDNN.conv.fp32_precision == "tf32"
+
+
+def _strides(result: Any) -> Any:
+    return (result[0] if isinstance(result, tuple) else result).stride()
+
+
+def _run(name: str, tensors: Tensors, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    """`tensors` are the operator's. The first call on ordinary ones leaves what later ones like it need."""
+    rank, layouts = _OURS[name][1], layouts_of(tensors)
+    if layouts:
+        arguments = cache_key((*args, *options.items()) if options else args)
+        slot = slot_for((name, layouts, arguments, switches(tensors), _allows_tf32(tensors[0])))
+        if slot:
+            eager, memory_format = slot[0]
+            return eager(tensors) if memory_format is None else formatted(eager(tensors), rank, memory_format)
+    operator, _, normalise, given = _invocation(name, tensors, args, options)
+    result = call(operator, tensors, normalise, given)
+    memory_format = format_of(name, rank, tensors[:2], args, options)
+    laid_out = result if memory_format is None else formatted(result, rank, memory_format)
+    if layouts:
+        is_unchanged = _strides(laid_out) == _strides(result)
+        slot.append((eager_call(operator, normalise, given, layouts), None if is_unchanged else memory_format))
+    return laid_out
+
+
 def _convolve(name: str, input: Any, weight: Any, bias: Any = None, *args: Any, **options: Any) -> Tensor:
-    function, rank, _ = _OURS[name]
-    _check("input", input, rank)
-    _check("weight", weight, rank + 1)
-    input, weight = autocast(input, weight)
-    if input.dtype is not weight.dtype:
-        raise TypeError(f"input is {input.dtype} and weight is {weight.dtype}")
-    allows_tf32 = input.is_cuda and input.dtype is torch.float32 and _CUDNN.conv.fp32_precision == "tf32"
-    y = function(rank, input, weight, bias, *args, **options, precision="tf32" if allows_tf32 else "full")
-    if is_plainly_contiguous(input, rank) and is_plainly_contiguous(weight, rank):
-        return y
-    return formatted(y, rank, format_of(name, rank, (input, weight), args, options))
+    return _run(name, (*autocast(input, weight), bias, None), args, options)
 
 
 def _pool(name: str, input: Any, *args: Any, **options: Any) -> Any:
-    function, rank, with_indices = _OURS[name]
-    _check("input", input, rank)
-    if name in _FLOAT32_UNDER_CPU_AUTOCAST and input.is_cpu and torch.is_autocast_enabled("cpu"):
-        input = input.to(torch.promote_types(input.dtype, torch.float32))
-    if with_indices:
-        options["return_indices"] = True
-    results = function(rank, input, *args, **options, channels_last=False)
-    if is_plainly_contiguous(input, rank):
-        return results
-    memory_format = format_of(name, rank, (input,), (), {})
-    if isinstance(results, tuple):
-        return tuple(formatted(result, rank, memory_format) for result in results)
-    return formatted(results, rank, memory_format)
+    if name in _FLOAT32_UNDER_CPU_AUTOCAST and torch.is_autocast_enabled("cpu"):
+        _check("input", input, 3)
+        input = input.to(torch.promote_types(input.dtype, torch.float32)) if input.is_cpu else input
+    return _run(name, (input,), args, options)
 
 
-def _drop_in(name: str, /, *args: Any, **kwargs: Any) -> Any:
+def eager_drop_in(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`torch.nn.functional`'s function of this name. PyTorch itself runs a call that gpuconv does not take."""
-    theirs = getattr(functional, name)
     if torch._C._is_tracing() or (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()):
-        return theirs(*args, **kwargs)  # these two make files for other runtimes
+        return getattr(functional, name)(*args, **kwargs)  # these two make files for other runtimes
     try:
         return (_convolve if name.startswith("conv") else _pool)(name, *args, **kwargs)
     except (TypeError, ValueError) as refusal:
         reason = str(refusal)
-    result = theirs(*args, **kwargs)  # a mistaken call ends here, in the error that the model's author knows
+    result = getattr(functional, name)(*args, **kwargs)  # a mistaken call ends here, in PyTorch's own error
     warnings.warn(f"gpuconv leaves this call of {name} to PyTorch, because {reason}", stacklevel=2)
     return result
 
 
-drop_in = traceable(_drop_in, "drop_in", __name__)
+drop_in = traceable(eager_drop_in, "drop_in", __name__)

@@ -1,6 +1,6 @@
 """Gives a result the memory format that PyTorch's own function would, so that a `view` of it stays valid."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -8,14 +8,12 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from gpuconv.arguments.normalisation import per_axis
-from gpuconv.arguments.options import cache_key
-from gpuconv.interop.tensors import are_ordinary, needs_gradient
-from gpuconv.torch.calling import remembered
+from gpuconv.interop.tensors import needs_gradient
 
 _ALWAYS_CONTIGUOUS = ("avg_pool3d", "adaptive_max_pool3d", "adaptive_avg_pool3d")
 
 
-def is_plainly_contiguous(tensor: Tensor, rank: int) -> bool:
+def _is_plainly_contiguous(tensor: Tensor, rank: int) -> bool:
     """Whether PyTorch cannot take it for channels-last, as it does some contiguous tensors of one channel or cell."""
     strides = tensor.stride()
     if type(strides[-1 - rank]) is not int or strides[-1] != 1:  # a symbolic size may turn out to be 1
@@ -43,7 +41,10 @@ def _of_conv(name: str, rank: int, x: Tensor, weight: Tensor, args: Sequence[Any
         value = given.get(name, default)
         return [default] * (rank == 1) + per_axis(name, default if isinstance(value, str) else value, rank)
 
-    window = steps("stride", 1), steps("padding", 0), steps("dilation", 1), transposed, steps("output_padding", 0)
+    padding, dilation = steps("padding", 0), steps("dilation", 1)
+    if isinstance(named := given.get("padding"), str) and named != "valid":
+        padding = [((taps - 1) * step + 1) // 2 for taps, step in zip(weight.shape[2:], dilation)]
+    window = steps("stride", 1), padding, dilation, transposed, steps("output_padding", 0)
     backend = torch._C._select_conv_backend(x, weight, None, *window, given.get("groups", 1))
     return torch._C._conv_determine_backend_memory_format(x, weight, backend)
 
@@ -56,20 +57,27 @@ def _of_pool(name: str, rank: int, x: Tensor, *_: Any) -> Any:
     return suggest_memory_format(_batched(x, rank))
 
 
+def switches(tensors: Sequence[Any]) -> Hashable:
+    """What the format depends on besides the arguments."""
+    backends = torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled()
+    return backends, torch.get_num_threads(), needs_gradient(tensors)
+
+
 def format_of(name: str, rank: int, tensors: Sequence[Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
-    """Of the result of PyTorch's function of this name. `tensors` are its input and, for a convolution, its weight."""
+    """Of the result of PyTorch's function of this name, or None if gpuconv's is sure to have it.
+
+    `tensors` are the input and, for a convolution, the weight.
+    """
+    if all(_is_plainly_contiguous(tensor, rank) for tensor in tensors):
+        return None
     find: Any = _of_conv if len(tensors) == 2 else _of_pool
-    if not are_ordinary(tensors):
-        return find(name, rank, *tensors, args, options)
-    layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors]
-    switches = torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled(), needs_gradient(tensors)
-    slot = remembered((name, *layouts, switches, cache_key((*args, *options.items()))))
-    if not slot:
-        slot.append(find(name, rank, *tensors, args, options))
-    return slot[0]
+    return find(name, rank, *tensors, args, options)
 
 
-def formatted(result: Tensor, rank: int, memory_format: torch.memory_format) -> Tensor:
+def formatted(result: Any, rank: int, memory_format: torch.memory_format) -> Any:
+    """A tensor, or values and indices."""
+    if isinstance(result, tuple):
+        return tuple(formatted(each, rank, memory_format) for each in result)
     if torch._C._are_functorch_transforms_active():  # vmap knows no other format
         return result.contiguous() if memory_format == torch.contiguous_format else result
     # `to` also gives axes of length 1 their strides, by which later layers tell the format.

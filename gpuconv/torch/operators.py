@@ -4,7 +4,7 @@ PyTorch's dispatcher costs more than many layers take, so a call on ordinary ten
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -17,28 +17,20 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 import gpuconv
 from gpuconv.arguments.call import Request, Result, Spec
 from gpuconv.dispatch.explain import request_of
-from gpuconv.dispatch.isolation import isolated
 from gpuconv.dispatch.prepare import prepare
-from gpuconv.dispatch.run import run, run_on_tensors
-from gpuconv.dispatch.settings import Settings, changed, settings
-from gpuconv.geometry.window import Shape
-from gpuconv.interop.tensors import are_ordinary, needs_gradient, numpy_dtype, torch_dtype
+from gpuconv.dispatch.run import run
+from gpuconv.dispatch.tensor_calls import run_ordinary
+from gpuconv.interop.ordinary_tensors import layouts_of
+from gpuconv.interop.tensors import needs_gradient, numpy_dtype, torch_dtype
 from gpuconv.torch.arguments import Arguments
 from gpuconv.torch.batching import batched, stacked
+from gpuconv.torch.derivatives import Differentiable, Rules, Tensors, record
 from gpuconv.torch.normalisation import Options, keywords
 
-Tensors = Sequence[Any]  # an operator's leading arguments, of which a bias or a residual may be None
+_Items = tuple[tuple[str, Hashable], ...]  # of options
 
 _LIBRARY = torch.library.Library("gpuconv", "DEF")
 _UNKNOWN_SIZE = 4096  # stands for a size that depends on data, which the kernel checks once it is known
-
-
-@dataclass(frozen=True)
-class Rules:
-    shape: Callable[[Arguments], Shape]  # of the result, from sizes that may be symbolic
-    saves: Callable[[Arguments], Sequence[str]]  # the only tensors that `gradients` sees
-    gradients: Callable[[Arguments, Tensor], dict[str, Tensor]]
-    tangent: Callable[["Operator", Arguments, dict[str, Tensor]], Tensor]  # from the tangents that are there, by name
 
 
 def _example(value: Any) -> Any:
@@ -64,60 +56,6 @@ def _is_dense(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.layout is torch.strided and not tensor.is_nested
 
 
-def _converted(gradient: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
-    if gradient.dtype is dtype and gradient.device == device:
-        return gradient
-    return (gradient if dtype.is_complex else gradient.real).to(device, dtype)
-
-
-@isolated
-def _with_settings(chosen: Settings, function: Callable[..., Any], *args: Any) -> Any:
-    with changed(**chosen._asdict()):
-        return function(*args)
-
-
-class _Derivatives(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: tuple["Operator", Options, Callable[..., Any], Any], *tensors: Any) -> Any:
-        """The last of `call` gives the tangent from the result, if an input has one."""
-        operator, options, compute, tangent = call
-        result = compute(tensors, options)
-        if tangent:
-            ctx.tangent = partial(tangent, result)
-        values, shapes, needs = {"result": result}, {}, {}
-        for name, tensor, is_needed in zip(operator.tensors, tensors, ctx.needs_input_grad[1:]):
-            values[name] = tensor
-            if tensor is not None:
-                shapes[name] = tensor.shape
-            if is_needed:
-                needs[name] = tensor.device, tensor.dtype
-        known = {**options, "shapes": shapes, "needs": needs}
-        saved = operator.rules.saves(Arguments(known))
-        ctx.save_for_backward(*[values[name] for name in saved])
-        # The backward pass may run after a `use_backend` block has ended, and on another thread.
-        ctx.call = operator, known, saved, settings.get()
-        return result
-
-    @staticmethod
-    def jvp(ctx: Any, *_: Any) -> Any:
-        tangent, ctx.tangent = ctx.tangent, None  # it holds the result, which holds ctx
-        # PyTorch switches forward mode off here, so an outer `jvp` would silently lose its tangents.
-        with forward_ad._set_fwd_grad_enabled(True):
-            return tangent()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        operator, known, saved, chosen = ctx.call
-        rule, needs = operator.rules.gradients, known["needs"]
-        arguments = Arguments(known | dict(zip(saved, ctx.saved_tensors)))
-        found = rule(arguments, grad) if chosen == settings.get() else _with_settings(chosen, rule, arguments, grad)
-        return None, *[_converted(found[name], *needs[name]) if name in needs else None for name in operator.tensors]
-
-
-# `Function.apply` would hand the call to torch.func, which has already picked the level when a kernel gets here.
-_record: Any = super(torch.autograd.Function, _Derivatives).apply
-
-
 class Operator:
     """`parameters` is a schema with the function's own argument names, tensors first. `rank` picks its suffix."""
 
@@ -127,6 +65,7 @@ class Operator:
         self.tensors = [name for kind, name in declared if "Tensor" in kind]
         self.options = [name for kind, name in declared if "Tensor" not in kind]
         self._template = lru_cache(maxsize=1024)(self._request)
+        self.eager = lru_cache(maxsize=1024)(self._eager)
 
         name, returns = (f"{function}_with_indices", "(Tensor, Tensor)") if with_indices else (function, "Tensor")
         _LIBRARY.define(f"{name}({parameters}, str? backend) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
@@ -138,13 +77,16 @@ class Operator:
         torch.library.register_vmap(self.registered, self._vmap, lib=_LIBRARY)
 
     def __call__(self, tensors: Tensors, options: Options) -> Any:
-        return self.directly(tensors, options) if are_ordinary(tensors) else self.registered(*tensors, **options)
+        if (layouts := layouts_of(tensors)) is None:
+            return self.registered(*tensors, **options)
+        return self.eager(tuple(options.items()), layouts)(tensors)
 
-    def directly(self, tensors: Tensors, options: Options) -> Any:
-        """For ordinary tensors."""
-        if needs_gradient(tensors):
-            return _record((self, options, self._compute, None), *tensors)
-        return self._compute(tensors, options)
+    def _eager(self, options: _Items, layouts: Hashable) -> Callable[[Tensors], Any]:
+        """The call on any ordinary tensors of these layouts."""
+        request, identity = self._template(options), object()
+        compute = partial(run_ordinary, request, identity)
+        call = Differentiable(self.tensors, self.rules, dict(options), compute)
+        return lambda tensors: record(call, *tensors) if needs_gradient(tensors) else compute(tensors)
 
     def again(self, a: Arguments, **changes: Any) -> Any:
         """The call that `a` describes, with some of its arguments replaced."""
@@ -158,20 +100,17 @@ class Operator:
     def _arguments(self, tensors: Tensors, options: Options, **more: Any) -> Arguments:
         return Arguments(dict(zip(self.tensors, tensors), **options, **more))
 
-    def _request(self, options: tuple[tuple[str, Hashable], ...]) -> Request:
+    def _request(self, options: _Items) -> Request:
         """Without its arrays."""
         given = dict(options)
         function = getattr(gpuconv, f"{self.function}{given['rank']}d" if "rank" in given else self.function)
         indices = {"return_indices": True} if self.with_indices else {}
         return request_of(function, **dict.fromkeys(self.tensors), **keywords(given), **indices)
 
-    def _compute(self, tensors: Tensors, options: Options, run: Callable[[Request], Any] = run_on_tensors) -> Any:
-        template = self._template(tuple(options.items()))
-        return run(Request(template.operation, tensors, template.options, None, template.backend))
-
     def _kernel(self, *values: Any) -> Any:
+        tensors, options = self._split(values)
         with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # autograd has been seen to on the way here
-            return self._compute(*self._split(values), run)
+            return run(replace(self._template(tuple(options.items())), arrays=tensors))
 
     def check(self, tensors: Tensors, options: Options) -> Sequence[Result]:
         """Makes the function's own checks, and describes its results."""
@@ -221,8 +160,9 @@ class Operator:
 
         if not (tangents or needs_gradient(tensors)):
             return below()
+        call = Differentiable(self.tensors, self.rules, options, below, tangent if tangents else None)
         with enable_single_level_autograd_function():
-            return _record((self, options, below, tangent if tangents else None), *tensors)
+            return record(call, *tensors)
 
     def _vmap(self, info: Any, axes: Sequence[Any], *values: Any) -> Any:
         tensors, options = self._split(values)

@@ -8,7 +8,7 @@ from torch import Tensor
 from gpuconv.arguments.layout import find_layout
 from gpuconv.arguments.normalisation import LARGEST, Ints, PaddingLike, entries, flag, integer, per_axis
 from gpuconv.torch import pooling_operators as operators
-from gpuconv.torch.calling import call, check_tensor, with_rank
+from gpuconv.torch.calling import check_tensor, invocation, with_rank
 from gpuconv.torch.normalisation import Options, flat_padding, length, lengths, ranked, steps, window_stride
 
 
@@ -68,7 +68,7 @@ def max_pool(
     """`gpuconv.max_pool`, differentiable in x."""
     operator = operators.max_pool_with_indices if flag("return_indices", return_indices) else operators.max_pool
     window = rank, kernel_size, stride, padding, dilation, ceil_mode
-    return call(operator, (x,), _max_options, *window, channels_last, backend)
+    return invocation(operator, (x,), _max_options, *window, channels_last, backend)
 
 
 def avg_pool(
@@ -87,7 +87,7 @@ def avg_pool(
 ) -> Tensor:
     """`gpuconv.avg_pool`, differentiable in x."""
     window = rank, kernel_size, stride, padding, dilation, ceil_mode, channels_last, backend
-    return call(operators.avg_pool, (x,), _avg_options, count_include_pad, divisor_override, *window)
+    return invocation(operators.avg_pool, (x,), _avg_options, count_include_pad, divisor_override, *window)
 
 
 def adaptive_max_pool(
@@ -103,7 +103,7 @@ def adaptive_max_pool(
     indexed = flag("return_indices", return_indices)
     operator = operators.adaptive_max_pool_with_indices if indexed else operators.adaptive_max_pool
     counts = _counts("adaptive_max_pool", rank, x, output_size, channels_last)
-    return call(operator, (x,), _adaptive_options, rank, counts, channels_last, backend)
+    return invocation(operator, (x,), _adaptive_options, rank, counts, channels_last, backend)
 
 
 def adaptive_avg_pool(
@@ -116,7 +116,7 @@ def adaptive_avg_pool(
 ) -> Tensor:
     """`gpuconv.adaptive_avg_pool`, differentiable in x."""
     counts = _counts("adaptive_avg_pool", rank, x, output_size, channels_last)
-    return call(operators.adaptive_avg_pool, (x,), _adaptive_options, rank, counts, channels_last, backend)
+    return invocation(operators.adaptive_avg_pool, (x,), _adaptive_options, rank, counts, channels_last, backend)
 
 
 def max_unpool(
@@ -133,7 +133,7 @@ def max_unpool(
 ) -> Tensor:
     """`gpuconv.max_unpool`, differentiable in x."""
     arguments = rank, kernel_size, stride, padding, output_size, channels_last, backend
-    return call(operators.max_unpool, (x, indices), _unpool_options, *arguments)
+    return invocation(operators.max_unpool, (x, indices), _unpool_options, *arguments)
 
 
 max_pool1d = with_rank(max_pool, 1)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from gpuconv.torch import shapes
 from gpuconv.torch.arguments import Arguments
+from gpuconv.torch.derivatives import Rules
 from gpuconv.torch.normalisation import RANKED, STEPS, Options
-from gpuconv.torch.operators import Operator, Rules, multilinear
+from gpuconv.torch.operators import Operator, multilinear
 
 _WINDOW = f"SymInt[] kernel_size, {STEPS}, bool ceil_mode"
 _DIVISOR = "bool count_include_pad, int? divisor_override"

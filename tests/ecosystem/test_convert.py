@@ -2,6 +2,7 @@
 
 import io
 from copy import deepcopy
+from functools import wraps
 from itertools import product
 
 import pytest
@@ -235,6 +236,45 @@ def test_per_sample_gradients(memory_format):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("taps", [4, 5])
+def test_same_padding_of_a_channels_last_image_smaller_than_the_kernel(taps):
+    theirs, ours = pair(nn.Conv2d(4, 4, taps, padding="same", dilation=(1, 3)))
+    x = torch.randn(2, 4, 2, 3).to(memory_format=torch.channels_last)
+    assert_close(ours(x), theirs(x), check_stride=True)
+
+
+def test_a_warm_layer_follows_whatever_changes_between_calls():
+    changes = [
+        lambda layer: None,
+        lambda layer: layer.weight.data.mul_(2),
+        lambda layer: setattr(layer.weight, "data", layer.weight.data.flip(0)),
+        lambda layer: layer.weight.requires_grad_(False),
+        lambda layer: layer.weight.requires_grad_(True),
+        lambda layer: setattr(layer, "padding", (2, 0)),
+        lambda layer: setattr(layer, "bias", None),
+        lambda layer: layer.to(memory_format=torch.channels_last),
+    ]
+    layers, x = pair(nn.Conv2d(3, 4, 3, dtype=torch.float64)), images().requires_grad_()
+    for change in changes:
+        found = []
+        for layer in layers:
+            change(layer)
+            y, leaves = layer(x), [x, *(p for p in layer.parameters() if p.requires_grad)]
+            found.append((y, y.stride(), torch.autograd.grad(y.square().sum(), leaves)))
+        assert_close(*found)
+
+
+@pytest.mark.parametrize(("on_class", "method"), [(True, "forward"), (True, "_conv_forward"), (False, "_conv_forward")])
+def test_a_method_that_is_patched_after_conversion_is_called(monkeypatch, on_class, method):
+    layer, x = convert(nn.Conv2d(3, 4, 3, dtype=torch.float64)), images()
+    owner, before = nn.Conv2d if on_class else layer, layer(x)
+    original = getattr(owner, method)
+    monkeypatch.setattr(owner, method, wraps(original)(lambda *args: -original(*args)))
+    assert_close(layer(x), -before)
+    assert libraries(layer, x) == ["gpuconv"]
+
+
 def test_tracers():
     (theirs, ours), x = pair(nn.Sequential(Standardised(3, 2, 3), nn.MaxPool2d(2)).double()), images()
     for traced in torch.fx.symbolic_trace(ours), torch.export.export(ours, (x,)).module():

@@ -157,7 +157,7 @@ def test_a_tensor_on_another_gpu(cupy, two_gpus, monkeypatch):
 
 
 def test_ordinary_tensors_need_no_ordering_of_streams(pretend, monkeypatch):
-    monkeypatch.setattr("gpuconv.dispatch.run.in_order", None)
+    monkeypatch.setattr("gpuconv.dispatch.foreign_calls.in_order", None)
     x = pretend.tensor(np.arange(8, dtype=np.float32).reshape(1, 2, 4)).mT
     assert pretend.values(gpuconv.max_pool1d(x, 2)).tolist() == [[[4], [5], [6], [7]]]
 

@@ -5,13 +5,12 @@ Only what gpuconv asks of a CUDA tensor works. PyTorch's own kernels would read 
 
 import ctypes
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import cupy
 import torch
 
 from gpuconv.geometry.boxes import dense_strides, slowest_first
-from gpuconv.interop import tensors
+from gpuconv.interop import ordinary_tensors, tensors
 
 
 def _view(tensor):
@@ -50,10 +49,10 @@ class PretendTorch:
         self.stream, self.pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
         self._empty_on_host = torch.empty_strided
         monkeypatch.setattr(torch.cuda, "device", cupy.cuda.Device)
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: SimpleNamespace(cuda_stream=self.stream.ptr))
+        monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: self.stream.ptr, raising=False)
         monkeypatch.setattr(torch, "empty_strided", self._empty_strided)
         monkeypatch.setattr(torch, "empty", self._empty(torch.empty))
-        monkeypatch.setattr(tensors, "_ORDINARY_TYPES", {*tensors._ORDINARY_TYPES, _Tensor})
+        monkeypatch.setattr(ordinary_tensors, "_ORDINARY_TYPES", {*ordinary_tensors._ORDINARY_TYPES, _Tensor})
         monkeypatch.setattr(tensors, "to_dlpack", lambda tensor: _view(tensor).__dlpack__(stream=-1))
         monkeypatch.setattr(_Tensor, "resolve_conj", lambda t: self._computed(cupy.conj, t) if t.is_conj() else t)
 

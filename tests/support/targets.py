@@ -23,7 +23,7 @@ import pytest
 from gpuconv.dispatch.execute import execute
 from gpuconv.dispatch.explain import request_of
 from gpuconv.dispatch.loading import load_plan
-from gpuconv.dispatch.run import prepare_cached, raw_specs_of
+from gpuconv.dispatch.lookup import prepare_cached, raw_specs_of
 from gpuconv.gpu.runtime.probation import Probation
 from gpuconv.interop.adoption import adopt_all
 from tests import virtual_gpu
