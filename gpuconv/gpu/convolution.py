@@ -19,7 +19,9 @@ _TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
     if problem.fill or tensors[problem.result].dtype.kind in "iu":
-        return algorithms.plans(replace(problem, algorithm=Algorithm.direct), tensors, device)
+        # Only these kernels take a fill or write integers, whichever algorithm is asked for.
+        problem = replace(problem, algorithm=Algorithm.direct)
+        return [*algorithms.plans(problem, tensors, device), *depthwise.plans(problem, tensors, device)]
     folds = problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window)
     if folds:
         found = fold.plans(problem, tensors, device, plans)

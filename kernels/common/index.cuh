@@ -27,7 +27,10 @@ INLINE index_t source_cell(Padding mode, index_t cell, index_t size) {
   if (mode == Padding::zeros || inside(cell, size)) return cell;
   if (mode == Padding::replicate || size == 1) return cell < 0 ? 0 : size - 1;
   const index_t period = mode == Padding::circular ? size : mode == Padding::reflect ? 2 * size - 2 : 2 * size;
-  cell %= period;
-  if (cell < 0) cell += period;
+  cell += cell < 0 ? period : cell < period ? 0 : -period;
+  if (!inside(cell, period)) {  // only padding wider than the input needs the division
+    cell %= period;
+    if (cell < 0) cell += period;
+  }
   return cell < size ? cell : period - cell - (mode == Padding::symmetric);
 }

@@ -6,19 +6,19 @@
 // if SUBTILE_FILTERS > 1, some filters of one group. Along depth, row and column, tap t of position o meets cell
 // (o * STRIDE + t * DILATION + LEAD) / UPSAMPLE of the source tile, if that is a whole number.
 //
-// Given:
+// Given, beside the constants of halo_box.cuh and halo_padding.cuh:
 //   index_t                        the integer type of offsets
-//   T                              the source's element type
+//   Source, T                      the source's element type in its array, and in the tile
+//   CONJUGATE                      whether the factor that is not y is conjugated, as in complex gradients
 //   SOURCES, FILTERS               a group's channels, in the source and in the positions
 //   TAPS[3], STRIDE[3], DILATION[3]  the filter, along depth, row and column
 //   UPSAMPLE[3]                    the stride of a transposed convolution, else 1
 //   LEAD[3]                        how far the first tap lies into the tile, whose start is rounded down for alignment
-//   DEPTH_MODE, ROW_MODE, COLUMN_MODE  the source's padding modes
 //   SOURCE_INNER, POSITIONS_INNER  the axis whose neighbours are closest in each array: CHANNEL (NHWC) or COLUMN (NCHW)
 //   CELL_CHANNELS                  adjacent channels in shared memory: 1 keeps tiles NCHW, and more makes them NHWC
 //   SUBTILE_FILTERS, SUBTILE_ROWS, SUBTILE_COLUMNS  a subtile's channels, rows and columns; it has one frame
 //   MOST_THREADS, BLOCKS_PER_SM    the launch bounds
-#include "depthwise/halo_box.cuh"
+#include "depthwise/halo_padding.cuh"
 
 constexpr int TAP_DEPTH = TAPS[0], TAP_ROWS = TAPS[1], TAP_COLUMNS = TAPS[2];
 constexpr int FILTER_ROWS = SOURCES * TAP_DEPTH * TAP_ROWS;
@@ -36,6 +36,7 @@ struct Tiling {
   int subtile_count;
   index_t tile_count, tile_step;  // the tiles and the blocks of one range of channels; see `BlockTiles`
   Box source, positions;
+  Margins margins;
   int positions_byte;  // where the positions lie in shared memory, or 0 if they overwrite the source tile
   int cleared_bytes;   // zeroed once, so that the boxes can leave out cells that are padding in every tile
 };
@@ -70,12 +71,15 @@ INLINE int shared_offset_of(const Box& box, int channel, int depth, int row, int
 
 INLINE T* source_tile() { return reinterpret_cast<T*>(shared_memory); }
 
-// Follow with `await_tiles`.
-INLINE void load_source(const T* array, const Tiling& tiling, TileIndex tile_index) {
+// `meanwhile` may start other copies. Afterwards the whole block sees them all.
+template <class Meanwhile>
+INLINE void load_source(const Source* array, const Tiling& tiling, TileIndex tile_index, Meanwhile meanwhile) {
   if constexpr (SUBTILE_FILTERS > 1)
     tile_index.tile[CHANNEL] = uindex_t(tile_index.origin(tiling.positions, CHANNEL)) / FILTERS;
-  load_padded_box<SOURCE_INNER, SOURCE_ADJACENT, DEPTH_MODE, ROW_MODE, COLUMN_MODE>(source_tile(), array, tiling.source,
-                                                                                    tile_index);
+  load_box<SOURCE_INNER, SOURCE_ADJACENT>(source_tile(), array, tiling.source, tile_index);
+  meanwhile();
+  await_tiles();
+  pad_box<SOURCE_INNER>(source_tile(), array, tiling.source, tiling.margins, tile_index);
 }
 
 // The tile's channel for one of a subtile's filters. In NCHW, subtiles interleave their filters, so that neighbouring
@@ -136,9 +140,10 @@ INLINE void clear_tiles(const Tiling& tiling) {
 }
 
 // Whether any of these is NaN or infinite: only then is a product with zero not zero.
-template <class Real, int N>
-INLINE bool any_non_finite(const Real (&values)[N]) {
-  Real probe = 0;
-  UNROLL for (int i = 0; i < N; i++) probe = multiply_add(values[i], Real(0), probe);
-  return !greater(Real(1), probe);
+template <class Number, int N>
+INLINE bool any_non_finite(const Number (&values)[N]) {
+  Number probe = {};
+  UNROLL for (int i = 0; i < N; i++) probe = multiply_add(values[i], Number{}, probe);
+  if constexpr (is_complex<Number>) return !is_finite(probe.real);
+  else return !greater(Number(1), probe);
 }

@@ -2,6 +2,9 @@
 //
 // A box has four axes. A thread works out one cell's coordinates and then makes a run of accesses along one axis, which
 // the plan picks, so each further access costs a few additions. All sizes are run-time, the width of an access too.
+//
+// Given:
+//   OperandType  what both factors are converted to before they are multiplied
 #include "common/async_copy.cuh"
 #include "common/index.cuh"
 
@@ -96,18 +99,23 @@ INLINE void with_width(int width, Use use) {
 template <class T> constexpr int WIDEST = 16 / sizeof(T);
 template <class T, int INNER> constexpr bool CAN_REALIGN = INNER == COLUMN && sizeof(T) == 2;
 
+template <class Element, class From>
+INLINE Element as_cell(From x) {
+  return convert<Element>(convert<OperandType>(x));
+}
+
 // Elements from the last 16-byte boundary to `at`.
 template <class T>
 INLINE int misalignment(const T* array, index_t at) {
   return (u32(reinterpret_cast<u64>(array)) / u32(sizeof(T)) + u32(at)) % WIDEST<T>;
 }
 
-// For what cp.async cannot copy. Loads come in batches, so that several are in flight before the first is needed.
+// For what cp.async cannot copy or must convert. Loads come in batches, so that several are in flight before the first is needed.
 // Each is stored as one vector if WHOLE, or else element by element, `pitch` apart.
-template <int N, bool WHOLE, bool REALIGNED = false, class T>
-INLINE void load_through_registers(T* tile, int pitch, const T* array, const Box& box, Run run) {
-  using Packed = Raw<N * sizeof(T)>;
-  constexpr int BATCH = N == 1 ? 8 : 4;
+template <int N, bool WHOLE, bool REALIGNED = false, class T, class From>
+INLINE void load_through_registers(T* tile, int pitch, const From* array, const Box& box, Run run) {
+  using Packed = Raw<N * sizeof(From)>;
+  constexpr int BATCH = N == 1 || (!same<T, From> && sizeof(Packed) <= 8) ? 8 : 4;
   const auto shift = [&](const Run& at) { return REALIGNED ? misalignment(array, at.at) : 0; };
   run.size = greatest<index_t>(0, least(run.size, run.stop));
   ROLLED while (run.in_box()) {
@@ -116,10 +124,11 @@ INLINE void load_through_registers(T* tile, int pitch, const T* array, const Box
     UNROLL for (int i = 0; i < BATCH; i++, ahead.next(box))
       if (ahead.in_array()) batch[i] = *reinterpret_cast<const Packed*>(array + (ahead.at - shift(ahead)));
     UNROLL for (int i = 0; i < BATCH && run.in_box(); i++, run.next(box)) {
-      const auto values = bit_cast<Vector<T, N>>(batch[i]);
+      const auto values = bit_cast<Vector<From, N>>(batch[i]);
       T* first = tile + (run.shared_offset - shift(run));
-      if constexpr (WHOLE) store(first, values);
-      else UNROLL for (int j = 0; j < N; j++) first[j * pitch] = values[j];
+      const Vector<T, N> cells = convert_each<T>(convert_each<OperandType>(values));
+      if constexpr (WHOLE) store(first, cells);
+      else UNROLL for (int j = 0; j < N; j++) first[j * pitch] = cells[j];
     }
   }
 }
@@ -144,46 +153,21 @@ INLINE void load_realigned(T* tile, const T* array, const Box& box, index_t orig
 }
 
 // ADJACENT says that neighbours along INNER are neighbours in the tile too. Follow with `await_tiles`.
-template <int INNER, bool ADJACENT, class T>
-INLINE void load_box(T* tile, const T* array, const Box& box, const TileIndex& tile_index) {
+template <int INNER, bool ADJACENT, class T, class From>
+INLINE void load_box(T* tile, const From* array, const Box& box, const TileIndex& tile_index) {
+  constexpr bool CONVERTS = !same<From, T> || !same<From, OperandType>;
   for_each_run<INNER>(box, tile_index, [&](Run run) {
-    if constexpr (CAN_REALIGN<T, INNER> && ADJACENT) {
+    if constexpr (CAN_REALIGN<T, INNER> && ADJACENT && !CONVERTS) {
       if (box.realigned) return load_realigned(tile, array, box, tile_index.origin(box, COLUMN), run);
     }
-    with_width<WIDEST<T>>(box.width, [&](auto width) {
+    with_width<least(WIDEST<T>, WIDEST<From>)>(box.width, [&](auto width) {
       constexpr int N = width.value;
-      if constexpr (HAS_ASYNC_COPY && (ADJACENT || N == 1) && N * sizeof(T) >= 4) {
+      if constexpr (HAS_ASYNC_COPY && !CONVERTS && (ADJACENT || N == 1) && N * sizeof(T) >= 4) {
         ROLLED for (; run.in_box(); run.next(box)) start_copy<N>(tile + run.shared_offset, array + run.at, run.in_array());
       } else {
         load_through_registers<N, ADJACENT>(tile, box.pitch[INNER], array, box, run);
       }
     });
-  });
-}
-
-// Like `load_box`, for an array with padding modes. Only boxes that leave the array go cell by cell.
-template <int INNER, bool ADJACENT, Padding DEPTH_MODE, Padding ROW_MODE, Padding COLUMN_MODE, class T>
-INLINE void load_padded_box(T* tile, const T* array, const Box& box, const TileIndex& tile_index) {
-  constexpr Padding MODES[] = {Padding::zeros, DEPTH_MODE, ROW_MODE, COLUMN_MODE};
-  bool leaves = false;
-  UNROLL for (int axis = DEPTH; axis < 4; axis++) {
-    const index_t origin = tile_index.origin(box, axis);
-    leaves |= MODES[axis] != Padding::zeros && (origin < 0 || origin + box.extent[axis] > box.size[axis]);
-  }
-  if (!leaves) return load_box<INNER, ADJACENT>(tile, array, box, tile_index);
-  for_each_run<INNER>(box, tile_index, [&](Run run) {
-    const int width = least<index_t>(box.width, tile_index.origin(box, INNER) + box.extent[INNER] - run.cell[INNER]);
-    ROLLED for (; run.in_box(); run.next(box)) {
-      ROLLED for (int j = 0; j < width; j++) {
-        index_t cell[4];
-        bool real = true;
-        UNROLL for (int axis = 0; axis < 4; axis++) {
-          cell[axis] = source_cell(MODES[axis], run.cell[axis] + (axis == INNER ? j : 0), box.size[axis]);
-          real &= inside(cell[axis], box.size[axis]);
-        }
-        tile[run.shared_offset + j * box.pitch[INNER]] = real ? array[locate(box.strides, tile_index.image, cell)] : T();
-      }
-    }
   });
 }
 

@@ -50,10 +50,10 @@ struct FilterTile {
                          row / (TAP_DEPTH * TAP_ROWS) * step[2] + row / TAP_ROWS % TAP_DEPTH * step[3] +
                          row % TAP_ROWS * step[4];
       Element* shared_offset = band(p, local) + rest;
-      if constexpr (same<Weight, T> && same<Element, T>)
+      if constexpr (same<Weight, OperandType> && same<Element, OperandType> && !CONJUGATE)
         start_copy<1>(shared_offset, weights + at, true);
       else
-        *shared_offset = convert<Element>(convert<T>(weights[at]));
+        *shared_offset = conjugate_if<CONJUGATE>(as_cell<Element>(weights[at]));
     }
   }
 };

@@ -2,7 +2,8 @@
 // split-K slice, and common/split_k_reduce.cu adds the slices in a fixed order. The source is x, and the positions y.
 //
 // Given, beside the constants of halo.cuh:
-//   Acc  the accumulators' type
+//   Acc        the accumulators' type
+//   Positions  y's element type in its array
 #include "depthwise/halo.cuh"
 
 struct Params {
@@ -13,13 +14,13 @@ INLINE T* positions_tile(const Tiling& tiling) { return reinterpret_cast<T*>(sha
 
 // Calls `use(tile_index)` with each of the block's tiles of x and y in shared memory.
 template <class Use>
-INLINE void for_each_tile(const T* x, const T* y, const Tiling& tiling, const BlockTiles& block, Use use) {
+INLINE void for_each_tile(const Source* x, const Positions* y, const Tiling& tiling, const BlockTiles& block, Use use) {
   clear_tiles(tiling);
   ROLLED for (index_t tile = block.number; tile < tiling.tile_count; tile += tiling.tile_step) {
     const TileIndex tile_index = block.tile_at(tile, tiling);
-    load_source(x, tiling, tile_index);
+    load_source(x, tiling, tile_index, [&] {
     load_box<POSITIONS_INNER, POSITIONS_ADJACENT>(positions_tile(tiling), y, tiling.positions, tile_index);
-    await_tiles();
+    });
     use(tile_index);
     __syncthreads();
   }

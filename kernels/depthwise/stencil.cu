@@ -48,7 +48,7 @@ INLINE void stage_subtile(Staged* corner, const Accumulators& acc, const Bias* b
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
-    stencil(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
+    stencil(const Source* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
             const Params p) {
   const Tiling& tiling = p.tiling;
   const BlockTiles block(tiling);
@@ -62,9 +62,9 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
   clear_tiles(tiling);
   ROLLED while (true) {
     const TileIndex tile_index = block.tile_at(tile, tiling);
-    load_source(source, tiling, tile_index);
+    load_source(source, tiling, tile_index, [&] {
     if (tile == block.number) Taps::load(weights, p, first);
-    await_tiles();
+    });
     Accumulators acc = {};
     if (has_subtile) {
       ROLLED for (int band = 0; band < BANDS; band++) {

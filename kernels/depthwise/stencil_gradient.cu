@@ -15,7 +15,7 @@ INLINE void add_subtile(Acc (&acc)[BAND_TAPS], const T* y, const Tiling& tiling,
   UNROLL for (int row = 0; row < SUBTILE_ROWS; row++)
     y_rows[row] = read_row<0, SUBTILE_COLUMNS - 1, Y_VECTOR>(y + row * tiling.positions.pitch[ROW]);
   for_each_product(tiling, subtile, subtile.band, [&](int row, int column, int tap, Acc cell) {
-    acc[tap] = multiply_add(y_rows[row][column], cell, acc[tap]);
+    acc[tap] = multiply_add(y_rows[row][column], conjugate_if<CONJUGATE>(cell), acc[tap]);
   });
 }
 
@@ -30,21 +30,21 @@ INLINE void add_real_positions(Acc (&acc)[BAND_TAPS], const T* y, const Tiling& 
       UNROLL for (int tap = 0; tap < BAND_TAPS; tap++) {
         const T cell = x[(row * STRIDE[1] + tap / TAP_COLUMNS * DILATION[1]) * tiling.source.pitch[ROW] +
                          (column * STRIDE[2] + tap % TAP_COLUMNS * DILATION[2] + LEAD[2]) * CELL_CHANNELS];
-        acc[tap] = multiply_add(y_value, convert<Acc>(cell), acc[tap]);
+        acc[tap] = multiply_add(y_value, conjugate_if<CONJUGATE>(convert<Acc>(cell)), acc[tap]);
       }
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
-    stencil_gradient(const T* x, const T* y, Acc* partials, const Params p) {
+    stencil_gradient(const Source* x, const Positions* y, Acc* partials, const Params p) {
   const Tiling& tiling = p.tiling;
   const BlockTiles block(tiling);
   const Subtile subtile(threadIdx.x, tiling);
 
   Acc acc[BAND_TAPS];
   ROLLED for (bool careful = false;; careful = true) {
-    UNROLL for (int tap = 0; tap < BAND_TAPS; tap++) acc[tap] = 0;
+    UNROLL for (int tap = 0; tap < BAND_TAPS; tap++) acc[tap] = {};
     for_each_tile(x, y, tiling, block, [&](const TileIndex& tile_index) {
       if (subtile.band >= BANDS) return;
       const T* own_y = positions_tile(tiling) + subtile.shared_offset(tiling.positions);
@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
     const int channel = i / FILTER_TAPS, tap = i % FILTER_TAPS;
     const Acc* terms = table + tap % BAND_TAPS * pitch + tap / BAND_TAPS * tiling.subtile_count + channel;
     const int count = divide(tiling.subtile_count, tiling.subtiles[CHANNEL]);
-    Acc sum = 0;
+    Acc sum = {};
     _Pragma("unroll 4") for (int term = 0; term < count; term++) sum = add(sum, terms[term * channels]);
     write_partial(partials, tiling, block, block.number, channel, tap, sum);
   }

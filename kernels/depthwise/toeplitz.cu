@@ -36,16 +36,16 @@ INLINE Product correlate(const T* filter, const Tiling& tiling, const Subtile& s
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
-    toeplitz(const T* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
+    toeplitz(const Source* source, const Weight* weights, Out* out, const Bias* bias, const Residual* residual,
              const Params p) {
   const Tiling& tiling = p.tiling;
   const BlockTiles block(tiling);
   ROLLED for (index_t number = block.number; number < tiling.tile_count; number += tiling.tile_step) {
     const TileIndex tile_index = block.tile_at(number, tiling);
     clear_tiles(tiling);
-    load_source(source, tiling, tile_index);
+    load_source(source, tiling, tile_index, [&] {
     if (number == block.number) Taps::load(weights, p, tile_index);
-    await_tiles();
+    });
     Staged* tile = reinterpret_cast<Staged*>(shared_memory + tiling.positions_byte);
     ROLLED for (int i = threadIdx.x / 32; i < tiling.subtile_count; i += blockDim.x / 32) {
       const Subtile subtile(i, tiling);

@@ -12,7 +12,7 @@ constexpr int M = (FILTER_ROWS + 15) / 16;
 using Product = Toeplitz<M, (TAP_COLUMNS + 7) / 8, SUBTILE_COLUMNS>;
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
-    toeplitz_gradient(const T* x, const T* y, float* partials, const Params p) {
+    toeplitz_gradient(const Source* x, const Positions* y, float* partials, const Params p) {
   const Tiling& tiling = p.tiling;
   const BlockTiles block(tiling);
   const int warps = blockDim.x / 32, x_pitch = tiling.source.pitch[ROW], y_pitch = tiling.positions.pitch[ROW];

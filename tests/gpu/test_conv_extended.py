@@ -1,9 +1,16 @@
 """Convolutions with a fill value, an integer result or operands of several dtypes, against the NumPy backend."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from gpuconv.api.extended import extended_conv
+from tests.support.cards import H100
+
+
+def is_stencil(plan):
+    return plan.label.startswith("stencil")
 
 
 def check_plans(gpu, x, w, where, **options):
@@ -29,3 +36,19 @@ def test_the_direct_kernel(gpu, image, dtype, result, fill):
     x, w = halves((2, 4, 7, 9), image), halves((6, 2, 3, 4), dtype)
     options = {"padding": 3, "groups": 2, "padding_mode": ("reflect", "zeros"), "fill": fill}
     check_plans(gpu, x, w, lambda plan: plan.label == "direct", dtype=dtype, result_dtype=result, **options)
+
+
+@pytest.mark.parametrize(
+    ("image", "dtype", "result", "modes", "fill"),
+    [
+        ("u1", "f4", "u1", ("symmetric", "symmetric", "symmetric"), 0),
+        ("u2", "f8", "i2", ("zeros", "circular", "zeros"), -2.5),
+        ("f2", "f2", "f4", ("reflect", "zeros", "replicate"), 2049),
+        ("i8", "c8", "c8", ("zeros", "zeros", "zeros"), 1j),
+    ],
+)
+def test_stencils_convert_as_they_load(gpu, image, dtype, result, modes, fill):
+    options = {"padding": ((1, 0), (4, 1), (2, 5)), "padding_mode": modes, "fill": fill, "result_dtype": result}
+    for shape in (1, 2, 1), (3, 40, 144), (2, 9, 139):
+        x, w = halves((1, 1, *shape), image), halves((1, 1, 2, 3, 4), dtype)
+        check_plans(gpu.on(replace(H100, sm_count=1)), x, w, is_stencil, dtype=dtype, **options)

@@ -143,6 +143,22 @@ def test_padding_modes(busy, direction, modes):
         layer.case(direction, np.float16).check_plans(busy, labelled("stencil 4x"))
 
 
+@pytest.mark.parametrize("direction", PASSES)
+def test_complex_data(busy, direction):
+    case = sized(SMALL, 2, 9, 14).case(direction, np.complex64)
+    case.check_plans(busy, labelled("stencil 4x"))
+
+
+@pytest.mark.parametrize(
+    ("direction", "narrowed", "label"), [("forward", "x", "toeplitz 16x16"), ("backward_weight", "y", "stencil 4x")]
+)
+def test_an_integer_operand(busy, direction, narrowed, label):
+    for shape in (2, 10, 24), (1, 9, 131):
+        case = sized(LARGE, *shape).case(direction, np.float16)
+        case.arrays[narrowed] = case.arrays[narrowed].astype(np.int8)
+        case.check_plans(busy, labelled(label))
+
+
 def test_float32_sums_behind_a_padded_input_gradient(busy):
     layer = sized(replace(LARGE, padding_mode="reflect"), 1, 12, 20)
     layer.case("backward_input", np.float16).check_plans(busy, lambda plan: "toeplitz 16x16" in plan.label)

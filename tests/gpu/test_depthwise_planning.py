@@ -74,7 +74,6 @@ def test_huge_arrays_get_wide_indices_within_the_cards_limits(card, direction):
 
 
 def test_other_problems_are_left_to_other_schedules():
-    assert not tuned(depthwise_plans((2, 4, 9, 9), (3, 3), dtype=np.complex64))
     assert not tuned(depthwise_plans((2, 4, 5, 5, 5, 5), (3, 3, 3, 3)))
     assert not tuned(depthwise_plans((2, 4, 9000), (3,), dilation=1000))
     assert not tuned(plans(gpuconv.conv, meta_array((2, 16, 9, 9), np.float16), meta_array((16, 16, 3, 3), np.float16)))

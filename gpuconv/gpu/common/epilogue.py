@@ -1,4 +1,4 @@
-"""The planning side of kernels/common/epilogue.cuh."""
+"""The planning side of kernels/common/epilogue.cuh and fill.cuh."""
 
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
@@ -17,6 +17,10 @@ def constants(problem: Conv, tensors: Tensors) -> dict[str, Constant]:
         "HAS_RESIDUAL": residual is not None,
         "ACTIVATION": problem.activation,
     }
+
+
+def fill(problem: Conv) -> dict[str, float]:
+    return {"real": problem.fill.real, "imag": problem.fill.imag}
 
 
 def buffers(problem: Conv, tensors: Tensors) -> tuple[str | None, ...]:

@@ -28,13 +28,14 @@ class BoxCopy(NamedTuple):
     width: int  # the widest access that alignment allows
     adjacent: bool  # whether an access is contiguous in the tile too
     may_realign: bool
+    converts: bool  # on its way into the tile
 
     @property
     def realigned(self) -> bool:
         """Whether unaligned 16-bit rows are copied in aligned 16-byte accesses, and shifted into place."""
         unaligned = self.width == 1 and self.tensor.dtype.itemsize == 2 and self.tensor.strides[-1] == 1
         long_rows = inner_axis(self.tensor) == COLUMN and self.extent[COLUMN] >= _SHORTEST_REALIGNED
-        return unaligned and long_rows and self.adjacent and self.may_realign
+        return unaligned and long_rows and self.adjacent and self.may_realign and not self.converts
 
     @property
     def elements(self) -> int:
@@ -50,7 +51,8 @@ class BoxCopy(NamedTuple):
 
     @property
     def can_be_async(self) -> bool:
-        return (self.adjacent or self.width == 1) and self.width * self.tensor.dtype.itemsize >= 4
+        whole_words = self.width * self.tensor.dtype.itemsize >= 4
+        return (self.adjacent or self.width == 1) and whole_words and not self.converts
 
     @property
     def _access_cost(self) -> tuple[float, float]:
@@ -64,7 +66,8 @@ class BoxCopy(NamedTuple):
     def phase(self, threads: int, l2_bytes: float) -> Phase:
         """The work on one box."""
         requests, (instructions, wavefronts) = prod(self.accesses) / 32, self._access_cost
-        batch = 8 if self.elements == 1 else 4  # see `load_through_registers`
+        narrow = self.elements == 1 or (self.converts and self.width * self.tensor.dtype.itemsize <= 8)
+        batch = 8 if narrow else 4  # see `load_through_registers`
         return Phase(
             instructions=requests * instructions + threads / 32 * _RUN_INSTRUCTIONS,
             wavefronts=requests * wavefronts,

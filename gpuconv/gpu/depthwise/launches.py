@@ -31,7 +31,11 @@ def _launch(
     kernel = Kernel.of(
         scheme.name + "_gradient" * layer.is_gradient,
         index_t=index_type(tiling.source.reach, tiling.positions.reach, tiling.tile_count * 2, weights, *reaches),
-        T=layer.problem.dtype,
+        Source=layer.source.dtype,
+        OperandType=layer.problem.dtype,
+        T=layer.cell,
+        CONJUGATE=layer.problem.conjugate and layer.cell.kind == "c",
+        HAS_FILL=bool(layer.problem.fill),
         SOURCES=layer.sources,
         FILTERS=layer.filters,
         TAPS=layer.taps,
@@ -95,7 +99,7 @@ def plan_for(tiling: Tiling) -> Plan:
     partials = dense("partials", layer.accumulator, (slices, *w.shape))
     buffers = (layer.source.buffer, layer.positions.buffer, partials.buffer)
     launches = (
-        _launch(tiling, work, {"Acc": layer.accumulator}, buffers, {}),
+        _launch(tiling, work, {"Acc": layer.accumulator, "Positions": layer.positions.dtype}, buffers, {}),
         sum_partials(layer.problem, partials, w, tiling.device),
     )
     return Plan(label, launches, {partials.buffer: partials.nbytes}, algorithm)

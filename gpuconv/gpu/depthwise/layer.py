@@ -89,13 +89,23 @@ class Layer:
         return accumulator(self.problem.dtype)
 
     @property
+    def cell(self) -> DType:
+        """What tiles of operands hold in shared memory. A fill value is not rounded to 16 bits."""
+        return self.accumulator if self.problem.fill else self.problem.dtype
+
+    def converts(self, operand: Tensor) -> bool:
+        return not operand.dtype == self.problem.dtype == self.cell
+
+    @property
     def finishes_early(self) -> bool:
         """FINISH_EARLY in halo_filter.cuh."""
         return self.residual is None and self.problem.activation not in (Activation.gelu, Activation.silu)
 
     @cached_property
     def staged(self) -> DType:
-        """What the tile of positions holds in shared memory: results, or accumulators that await the epilogue."""
+        """What the tile of positions holds in shared memory: y, results, or accumulators that await the epilogue."""
+        if self.is_gradient:
+            return self.cell
         return self.positions.dtype if self.finishes_early else self.accumulator
 
     def filter_bank(self) -> tuple[int, Shape]:
@@ -136,10 +146,8 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     window, transposed = problem.window, problem.direction is Pass.backward_input
     if (
         len(window) > 3
-        or problem.dtype.kind == "c"
         or not problem.channels * problem.filters
         or any(axis.stride > _LONGEST_STRIDE for axis in window)
-        or any(tensors[role].dtype != problem.dtype for role in problem.operands if role != "w")
     ):
         return None
     sources, filters = (problem.filters, problem.channels) if transposed else (problem.channels, problem.filters)
@@ -147,4 +155,5 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     axes = (FilterAxis(), FilterAxis(), *(_filter_axis(axis, transposed) for axis in window))[-3:]
     residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
     layer = Layer(problem, tensors, axes, sources, filters, source, positions, residual)
-    return layer if layer.filter_taps <= _MOST_TAPS and (layer.is_narrow or layer.is_stem) else None
+    additions = layer.filter_taps * (2 if problem.dtype.kind == "c" else 1)
+    return layer if additions <= _MOST_TAPS and (layer.is_narrow or layer.is_stem) else None

@@ -49,7 +49,7 @@ def column_multiple(layer: Layer) -> int:
     """A source tile's first column is a multiple of this, so that aligned accesses stay aligned in the tile."""
     if inner_axis(layer.source) != COLUMN:
         return 1
-    widest, across = WIDEST_ACCESS // layer.source.dtype.itemsize, layer.axes[2]
+    widest, across = WIDEST_ACCESS // layer.cell.itemsize, layer.axes[2]
     # Where each cell is read very often, copies half as wide cost less than reading past a lead.
     halved = layer.filter_rows >= _MANY_ROWS and across.lead(widest) > across.lead(widest // 2) == 0
     return widest // (1 + halved)

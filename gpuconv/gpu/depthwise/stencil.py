@@ -19,7 +19,7 @@ _MOST_NHWC_TAPS = 125  # beyond it, transposing a tile costs less than that many
 
 def _cell_channels(layer: Layer) -> list[int]:
     """The choices of CELL_CHANNELS. NHWC tiles keep their layout, with one or two sectors in a cell."""
-    groups, narrow = layer.problem.groups, SECTOR // layer.source.dtype.itemsize
+    groups, narrow = layer.problem.groups, SECTOR // layer.cell.itemsize
     is_depthwise = layer.sources == layer.filters == 1
     if inner_axis(layer.source) != CHANNEL or not is_depthwise or groups < 8 or layer.filter_taps > _MOST_NHWC_TAPS:
         return [1]
@@ -37,9 +37,10 @@ def _registers(layer: Layer, held: int, cells: int, filters: int) -> int:
 
 def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int, filters: int = 1) -> Scheme | None:
     depth, down, across = layer.axes
-    itemsize, words = layer.source.dtype.itemsize, layer.accumulator.itemsize // 4
+    itemsize, words = layer.cell.itemsize, layer.accumulator.itemsize // 4
     taps = filters * band * across.taps
-    products = rows * columns * taps / (down.upsample * across.upsample)
+    real_products = 4 if layer.cell.kind == "c" else 1
+    products = real_products * rows * columns * taps / (down.upsample * across.upsample)
     width = vector_size(columns * across.stride // across.upsample, itemsize, cell_channels)
     columns_read = round_up(across.cells(columns, column_multiple(layer)), width)
     if (
@@ -79,7 +80,7 @@ def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int
         columns_read=columns_read,
         filter_bytes=(bands * tap_loads | 1) * tap_width * layer.accumulator.itemsize,
         registers=_registers(layer, filters * live_rows * columns + taps, cells, filters),
-        unit=Unit.fma64 if words == 2 else Unit.fma32,
+        unit=Unit.fma64 if layer.cell.char in "dD" else Unit.fma32,
         multiply_adds=32 * products,
         instructions=instructions + moves + outputs * (itemsize == 2),
         read_wavefronts=wavefronts,
@@ -109,7 +110,7 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
         for band in range(down.taps, 0, -1)
         if band == down.taps or (down.taps % band == 0 and band * down.dilation % down.upsample == 0)
     ]
-    widest = WIDEST_ACCESS // layer.source.dtype.itemsize
+    widest = WIDEST_ACCESS // layer.cell.itemsize
     if layer.is_stem and (stem := _stem(layer, bands[-1])):
         yield stem
     for cell_channels in _cell_channels(layer) if layer.is_narrow else ():

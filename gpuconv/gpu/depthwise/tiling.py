@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
 from gpuconv.gpu import shared_layout
+from gpuconv.gpu.common import epilogue
 from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.depthwise.box_copy import BoxCopy
 from gpuconv.gpu.depthwise.layer import CHANNEL, COLUMN, DEPTH, ROW, Layer, inner_axis
@@ -83,7 +84,9 @@ class Tiling:
         needed = (channels, *(along.cells(n, m) for along, n, m in zip(axes, self.shape[1:], multiples)))
         last_subtile = advance[COLUMN] - advance[COLUMN] // self.counts[COLUMN]
         self.cells = (*needed[:COLUMN], round_up(last_subtile + scheme.columns_read, multiples[2]))
-        source = self._box(layer.source, start, advance, self.cells, WIDEST_ACCESS, may_realign=True)
+        source = self._box(
+            layer.source, start, advance, self.cells, WIDEST_ACCESS // layer.cell.itemsize, may_realign=True
+        )
         widest = gcd(WIDEST_ACCESS // layer.staged.itemsize, self.shape[inner_axis(layer.positions)])
         if layer.residual:
             widest = gcd(widest, layer.residual.vector(1 + inner_axis(layer.positions)))
@@ -91,12 +94,13 @@ class Tiling:
         if self._filters_adjacent:
             positions = positions._replace(adjacent=True)
         # Narrow accesses are a slow way to write zeros, and a gradient's block clears once for many tiles.
-        narrow = not source.adjacent or source.width * layer.source.dtype.itemsize < WIDEST_ACCESS
+        narrow = not source.adjacent or source.width * layer.cell.itemsize < WIDEST_ACCESS
         self.clears = (narrow and scheme.filters == 1) or layer.is_gradient
         if self.clears:
             first = (0, 0, 0, axes[2].lead(multiples[2]) // axes[2].upsample)
-            source = self._trim(source, first, needed, (Padding.zeros, *(along.mode for along in axes)))
-            positions = self._trim(positions, (0,) * 4, self.shape, (Padding.zeros,) * 4)
+            zeros = (True, *(along.mode is Padding.zeros and not layer.problem.fill for along in axes))
+            source = self._trim(source, first, needed, zeros)
+            positions = self._trim(positions, (0,) * 4, self.shape, (True,) * 4)
         self.source, self.positions = source, positions
 
     @property
@@ -111,7 +115,7 @@ class Tiling:
 
     def _plan_layouts(self) -> None:
         scheme, staged = self.scheme, self.layer.staged.itemsize
-        self._source_layout = _SharedTile(self.cells, self.layer.source.dtype.itemsize, scheme.cell_channels)
+        self._source_layout = _SharedTile(self.cells, self.layer.cell.itemsize, scheme.cell_channels)
         cell_channels = self.shape[CHANNEL] if self._filters_adjacent else scheme.cell_channels
         # Many filters side by side reach all banks only if their pitch may be as fine as their accesses.
         multiple = max(self._staging_width, self.positions.elements) * staged if scheme.filters > 1 else WIDEST_ACCESS
@@ -125,13 +129,14 @@ class Tiling:
             widest, tensor.vector(1 + inner), cells[inner], start[inner], advance[inner] * (self.tiles[inner] > 1)
         )
         adjacent = (inner == CHANNEL) == (self.scheme.cell_channels > 1)
-        return BoxCopy(tensor, start, advance, (0,) * 4, cells, width, adjacent, may_realign)
+        converts = (tensor is self.layer.source or self.layer.is_gradient) and self.layer.converts(tensor)
+        return BoxCopy(tensor, start, advance, (0,) * 4, cells, width, adjacent, may_realign, converts)
 
-    def _trim(self, box: BoxCopy, first: Shape, stop: Shape, modes: tuple[Padding, ...]) -> BoxCopy:
+    def _trim(self, box: BoxCopy, first: Shape, stop: Shape, zero_padded: tuple[bool, ...]) -> BoxCopy:
         """Leaves out the cells that no tap meets, and those that are zero in every tile."""
         skip, extent = [], []
         for axis, (low, high, size) in enumerate(zip(first, stop, box.tensor.shape[1:])):
-            if self.tiles[axis] == 1 and modes[axis] is Padding.zeros:
+            if self.tiles[axis] == 1 and zero_padded[axis]:
                 real = max(low, -box.start[axis]), min(high, size - box.start[axis])
                 low, high = real if real[0] < real[1] else (low, high)
             width = box.width if axis == inner_axis(box.tensor) else 1
@@ -155,7 +160,7 @@ class Tiling:
             rows_read = row * down.stride // down.upsample
             step = scheme.columns * across.stride // across.upsample
             subtile = (channel * (scheme.filters if self._filters_adjacent else 1), frame, row, column)
-            width = vector_size(step, layer.source.dtype.itemsize, scheme.cell_channels)
+            width = vector_size(step, layer.cell.itemsize, scheme.cell_channels)
         source, tap_depth, tap_row = np.unravel_index(filter_row, (layer.sources, *layer.taps[:2]))
         corner = (
             channel // layer.filters * layer.sources * (scheme.filters == 1) + source,
@@ -183,7 +188,7 @@ class Tiling:
     def _allocate(self, source_size: int, positions_size: int) -> None:
         """Lays out shared memory: the source's tile, the positions', and the filters."""
         layer, scheme = self.layer, self.scheme
-        self._source_bytes = round_up(source_size * layer.source.dtype.itemsize, WIDEST_ACCESS)
+        self._source_bytes = round_up(source_size * layer.cell.itemsize, WIDEST_ACCESS)
         self._positions_byte = 0 if self._overlays else self._source_bytes
         positions_bytes = round_up(positions_size * layer.staged.itemsize, WIDEST_ACCESS)
         self.filters_byte = max(self._source_bytes, self._positions_byte + positions_bytes)
@@ -236,6 +241,15 @@ class Tiling:
         source = self.source.traffic((self.tiles[CHANNEL] // parts, *self.tiles[1:]))
         return parts * source, self.positions.traffic(self.tiles)
 
+    def _margins(self) -> dict[str, Any]:
+        axes, positions = self.layer.axes, self.layer.positions.shape[2:]
+        return {
+            "fill": epilogue.fill(self.layer.problem),
+            "first": (0, *(along.start(1) for along in axes)),
+            "stop": (0, *(along.start(1) + along.cells(count) for along, count in zip(axes, positions))),
+            "extent": self.source.extent,
+        }
+
     def params(self, tile_step: int) -> dict[str, Any]:
         return {
             "tiles": self.tiles,
@@ -245,6 +259,7 @@ class Tiling:
             "tile_step": tile_step,
             "source": self.source.params(self.source_pitch, self.threads),
             "positions": self.positions.params(self.positions_pitch, self.threads),
+            "margins": self._margins(),
             "positions_byte": self._positions_byte,
             "cleared_bytes": self.cleared_bytes,
         }

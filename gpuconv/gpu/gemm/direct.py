@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpuconv.geometry.window import ceil_div
+from gpuconv.gpu.common import epilogue
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import IndexOrder
@@ -40,16 +41,15 @@ class Direct:
         threads = c.to.out.size * c.slices(slice_k)
         blocks = ceil_div(threads, _THREADS)
         index = index_type(c.reach(partials), threads)
-        fill = c.to.problem.fill
         params = {
             "c": c.params(slice_k, partials),
             "rows": c.to.m.size,
             "columns": c.to.n.size,
             "groups": c.groups,
             "threads": threads,
-            "fill": {"real": fill.real, "imag": fill.imag},
+            "fill": epilogue.fill(c.to.problem),
         }
-        kernel = Kernel.of("direct", index_t=index, THREADS=_THREADS, HAS_FILL=bool(fill), **c.constants())
+        kernel = Kernel.of("direct", index_t=index, THREADS=_THREADS, HAS_FILL=bool(c.to.problem.fill), **c.constants())
         return Launch(kernel, blocks, _THREADS, c.buffers(partials), params, self._work(c, c.slices(slice_k)))
 
     def _work(self, c: Contraction, slices: int) -> Work:
