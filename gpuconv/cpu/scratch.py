@@ -20,6 +20,7 @@ from gpuconv.geometry.window import Shape, round_up
 
 CACHE_LINE = 64  # bytes, which is also the size of BLAS's widest vector
 ARENA_BYTES = 1 << 25  # address space: only the pages that calls have used take memory
+_ARENA_STEP = 1 << 20
 _SMALL_BYTES = 1 << 15  # `malloc` reuses blocks below this size by itself
 
 
@@ -30,6 +31,8 @@ def _aligned_bytes(size: int) -> np.ndarray:
 
 class _Arena(threading.local):
     memory: memoryview | None = None
+    capacity = ARENA_BYTES
+    peak = 0  # bytes, with those that did not fit
     loans: Sequence[tuple[int, int, weakref.ref[np.ndarray]]] = ()  # (start, end, the array), by start
 
     def borrow(self, size: int) -> np.ndarray:
@@ -37,9 +40,11 @@ class _Arena(threading.local):
         loans, start, index = [loan for loan in self.loans if loan[2]() is not None], 0, 0
         while index < len(loans) and loans[index][0] < start + size:
             start, index = loans[index][1], index + 1
-        if start + size > ARENA_BYTES:
+        if start + size > self.peak:
+            self.peak = start + size
+        if start + size > self.capacity:
             return _aligned_bytes(size)
-        self.memory = self.memory or _aligned_bytes(ARENA_BYTES).data
+        self.memory = self.memory or _aligned_bytes(self.capacity).data
         # An array over a memoryview is the `base` of all its views, so it lives as long as any of them.
         array = np.frombuffer(self.memory, np.uint8, size, start)
         loans.insert(index, (start, start + round_up(size, CACHE_LINE), weakref.ref(array)))
@@ -48,6 +53,19 @@ class _Arena(threading.local):
 
 
 _arena = _Arena()
+
+
+def take_peak() -> int:
+    """About the most bytes that this thread has held since it last asked."""
+    peak, _arena.peak = _arena.peak, 0
+    return peak
+
+
+def reserve(size: int) -> None:
+    """Gives this thread an arena that is only as large as it has needed, so that many threads take little."""
+    size = min(round_up(size + 1, _ARENA_STEP), ARENA_BYTES)
+    if _arena.memory is None or size > _arena.capacity:
+        _arena.memory, _arena.capacity, _arena.loans = None, size, ()
 
 
 def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:

@@ -57,6 +57,12 @@ def load_plan(call: Call, plan: Plan) -> Launcher:
     return unpool
 
 
+def host_method(integer_result: bool, problem: Problem) -> Method:
+    if isinstance(problem, Conv) and fft.takes(problem):
+        return Method("fft", partial(fft.convolve, fft.HOST, problem))
+    return cpu.choose(problem, integer_result)
+
+
 @quiet
 def _on_numpy(problem: Problem, method: Method, operands: Sequence[Operand | None], *arrays: np.ndarray) -> None:
     views = {}
@@ -82,13 +88,11 @@ def load(prepared: Prepared) -> Launcher:
     call = prepared.call
     if not all(call.results[0].shape):
         prepared.launch = lambda *arrays: None
-    elif isinstance(call.problem, Conv) and fft.takes(call.problem):
-        method = Method("fft", partial(fft.convolve, fft.HOST, call.problem))
-        on_numpy = partial(_on_numpy, call.problem, method, call.operands)
-        prepared.launch = partial(_by_fft_on_gpu, call.problem, call.operands) if prepared.device else on_numpy
     elif prepared.device is None:
-        method = cpu.choose(call.problem, call.results[0].dtype.kind in "iu")
+        method = cpu.on_every_core(partial(host_method, call.results[0].dtype.kind in "iu"), call.problem)
         prepared.launch = partial(_on_numpy, call.problem, method, call.operands)
+    elif isinstance(call.problem, Conv) and fft.takes(call.problem):
+        prepared.launch = partial(_by_fft_on_gpu, call.problem, call.operands)
     else:
         prepared.launch = load_plan(call, choose_plan(prepared, checking=True))
         vars(prepared).pop("plans", None)  # the cache need not hold every candidate

@@ -1,11 +1,14 @@
 import sys
 
 import pytest
+from threadpoolctl import threadpool_limits
 
-from gpuconv.cpu import blocks, methods
+from gpuconv.cpu import blocks, methods, splitting
+from gpuconv.dispatch import loading
 
 
 def _forget_choices():
+    loading.remembered.cache_clear()
     for name, module in list(sys.modules.items()):
         for value in vars(module).values() if name.startswith("gpuconv.cpu") else ():
             if hasattr(value, "cache_clear"):
@@ -40,3 +43,13 @@ def steer(patch):
         patch(methods, "CONV_METHODS", [m._replace(pays=lambda _: True) for m in chosen])
 
     return to
+
+
+@pytest.fixture
+def eager_threads(patch):
+    """Allows six threads, and splits even the smallest problem among them."""
+    patch(splitting, "is_tiny", lambda _: False)
+    patch(splitting, "THREAD_NS", 1e-6)
+    patch(splitting, "_SET_UP_NS", 1e-6)
+    with threadpool_limits(6, "blas"):
+        yield

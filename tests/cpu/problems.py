@@ -1,11 +1,14 @@
 """Random problems for the NumPy backend, and their answers from explicit lists of cells."""
 
+from functools import partial
 from math import prod
 
 import ml_dtypes
 import numpy as np
 
-from gpuconv import cpu, fft
+from gpuconv import cpu
+from gpuconv.dispatch.isolation import quiet
+from gpuconv.dispatch.loading import host_method
 from gpuconv.geometry.problems import Pass
 from gpuconv.geometry.window import Axis, Padding, count_positions, positions, sizes, span
 
@@ -77,8 +80,7 @@ def run(problem, inputs, results, rng=None):
     """`results` maps roles to (shape, dtype). With `rng`, every array is disguised."""
     arrays = inputs | {role: np.full(shape, 77, dtype) for role, (shape, dtype) in results.items()}
     arrays = {role: disguised(rng, array) if rng else array for role, array in arrays.items()}
-    with np.errstate(all="ignore"):
-        fft.convolve(fft.HOST, problem, arrays) if fft.takes(problem) else cpu.choose(problem).run(arrays)
+    quiet(cpu.on_every_core(partial(host_method, False), problem).run)(arrays)
     for role, array in inputs.items():
         assert arrays[role].astype(array.dtype).tobytes() == array.tobytes(), f"{role} was modified"
     return [arrays[role].astype(dtype) for role, (_, dtype) in results.items()]

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from gpuconv.arguments.call import Operand, Operation, Request
 from gpuconv.arguments.options import ConvOptions, PoolOptions
+from gpuconv.cpu.threads import as_one_of
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.problems import Conv, Pool
 from gpuconv.geometry.window import Window, taps
@@ -32,7 +34,8 @@ class BlockCall:
         return self.operation.name
 
     def __call__(self, *arrays: Array, block_info: Any = None) -> Array:
-        return self.run(self.request(block_info, *arrays))
+        blocks = prod(block_info[None]["num-chunks"])
+        return as_one_of(blocks, self.run, self.request(block_info, *arrays))
 
     def request(self, block_info: Any, x: Array, *others: Array) -> Request:
         source, result = block_info[0], block_info[None]["array-location"]

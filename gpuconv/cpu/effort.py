@@ -1,0 +1,68 @@
+"""Roughly how long a problem takes on one thread, which is enough to tell whether and how to split it."""
+
+from math import prod
+
+from gpuconv.geometry.dtypes import accumulator
+from gpuconv.geometry.problems import AdaptivePool, Algorithm, Columns, Conv, Pass, Pool, Problem, Reduction, Unpool
+from gpuconv.geometry.window import Window, positions, sizes, taps
+
+THREAD_NS = 500_000  # the least work that repays a thread
+_SERIAL_PRODUCT, _SERIAL_COMPLEX_PRODUCT = 1 << 18, 1 << 12  # multiplications that BLAS keeps on one thread
+
+# In nanoseconds, for float32.
+_MULTIPLY, _LOWER, _MOVE = 0.015, 0.1, 0.25  # each multiplication, each element of im2col, and each of an array
+_FLIP = 0.7  # each weight of an input gradient
+_TRANSFORM, _SPECTRAL_MULTIPLY = 4, 0.5  # each cell of an FFT, and of a product of spectra
+_POOL, _LOCATE = 0.3, 1.2  # each cell and position
+_MOST_COPIES = 32  # of a cell; methods for larger kernels copy no more
+
+
+def _cells(window: Window) -> int:
+    return prod(min(axis.size, axis.covered) for axis in window)
+
+
+def _multiplications(p: Conv) -> int:
+    return p.batch * p.groups * p.filters * p.channels * prod(taps(p.window)) * prod(positions(p.window))
+
+
+def _convolution(p: Conv) -> float:
+    images, places = p.batch * p.groups, prod(positions(p.window))
+    x, y = images * p.channels * _cells(p.window), images * p.filters * places
+    w = p.groups * p.filters * p.channels * prod(taps(p.window))
+    if p.algorithm is Algorithm.fft:
+        tile = prod(min(axis.covered, 4 * axis.span) for axis in p.window)
+        padded = images * prod(axis.covered for axis in p.window)
+        transformed = padded * (p.channels + p.filters) + p.groups * p.filters * p.channels * tile
+        return _TRANSFORM * transformed + _SPECTRAL_MULTIPLY * padded * p.channels * p.filters
+    lowered = min(images * p.channels * prod(taps(p.window)) * places, _MOST_COPIES * x)
+    flipped = _FLIP * w * (p.direction is Pass.backward_input)
+    return _MULTIPLY * _multiplications(p) + _LOWER * lowered + _MOVE * (x + y + w) + flipped
+
+
+def _elements(p: Pool | AdaptivePool | Unpool | Columns) -> int:
+    if isinstance(p, AdaptivePool | Unpool):
+        return p.batch * p.channels * (prod(p.sizes) + prod(p.positions))
+    copies = prod(taps(p.window)) if isinstance(p, Columns) else 1
+    return p.batch * p.channels * (_cells(p.window) + copies * prod(positions(p.window)))
+
+
+def nanoseconds(problem: Problem) -> float:
+    if isinstance(problem, Conv):
+        return _convolution(problem) * accumulator(problem.dtype).itemsize / 4
+    is_pool = isinstance(problem, Pool | AdaptivePool)
+    if (
+        isinstance(problem, Pool)
+        and problem.reduction is Reduction.avg
+        and taps(problem.window) == sizes(problem.window)
+    ):
+        return _MOVE / 2 * _elements(problem)
+    locating = is_pool and problem.backward and problem.reduction is Reduction.max  # type: ignore[union-attr]
+    return (_LOCATE if locating else _POOL) * _elements(problem)
+
+
+def is_tiny(problem: Problem) -> bool:
+    """Whether no thread but the caller's would work on it, not even one of BLAS's."""
+    if not isinstance(problem, Conv):
+        return _elements(problem) <= _SERIAL_PRODUCT and nanoseconds(problem) < THREAD_NS
+    most = _SERIAL_COMPLEX_PRODUCT if problem.dtype.kind == "c" else _SERIAL_PRODUCT
+    return _multiplications(problem) <= most and nanoseconds(problem) < THREAD_NS
