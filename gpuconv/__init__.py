@@ -1,6 +1,6 @@
 """Convolution and pooling for CuPy and NumPy arrays."""
 
-from gpuconv import nn
+from gpuconv import nn, signal
 from gpuconv.api.columns import col2im, im2col
 from gpuconv.api.convolution import (
     conv,
@@ -90,5 +90,6 @@ __all__ = [
     "max_unpool3d",
     "nn",
     "output_size",
+    "signal",
     "use_backend",
 ]

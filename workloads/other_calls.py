@@ -3,6 +3,7 @@
 from functools import partial
 
 import gpuconv
+from gpuconv.api.resampling import resample
 from gpuconv.geometry.dtypes import FLOAT32, INT64
 from workloads.planning import MetaArray
 
@@ -16,4 +17,5 @@ OTHER_CALLS = (
     partial(gpuconv.max_unpool, _Y, MetaArray.empty(_Y.shape, INT64), 3, 2),
     partial(gpuconv.adaptive_avg_pool, _X, 4),
     partial(gpuconv.adaptive_max_pool_backward, _Y, _X),
+    partial(resample, MetaArray.empty((2, 3, 40), FLOAT32), MetaArray.empty((11,), FLOAT32), 3, 2, 5, 60),
 )

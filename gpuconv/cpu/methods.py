@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from types import ModuleType
 from typing import NamedTuple
 
-from gpuconv.cpu import columns, extended
+from gpuconv.cpu import columns, extended, polyphase
 from gpuconv.cpu.blocks import Arrays, Method
 from gpuconv.cpu.conv import (
     bands,
@@ -24,7 +24,7 @@ from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Reduction, Unpool
+from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Reduction, Resampling, Unpool
 from gpuconv.geometry.window import Shape, Window
 
 
@@ -113,6 +113,8 @@ def choose(problem: Problem, integer_result: bool = False) -> Method:
     if isinstance(problem, Conv):
         chosen = _conv_method(problem)
         return Method(f"{chosen.name}, on BLAS", partial(_convolve, problem, chosen.passes[problem.direction]))
+    if isinstance(problem, Resampling):
+        return Method("polyphase bands, on BLAS", partial(polyphase.resample, problem))
     if isinstance(problem, Unpool):
         return Method("scatter by index", unpool)
     if isinstance(problem, Columns):

@@ -152,4 +152,26 @@ class Columns:
     window: Window
 
 
-Problem = Conv | Pool | AdaptivePool | Unpool | Columns
+@dataclass(frozen=True, slots=True)
+class Resampling:
+    """A 1-D convolution whose stride is the fraction `down / up`, in its lowest terms. One filter serves every line.
+
+    "x" (batch, channels, size) and "w" (taps,) give "y" (batch, channels, positions), summed in `dtype`:
+
+        y[position] = the sum over cells of x[cell] * w[start + position * down - cell * up]
+
+    Terms beyond the ends of x or w are left out. So each position reads one phase of w: every `up`th tap.
+    """
+
+    batch: int
+    channels: int
+    size: int
+    taps: int
+    up: int
+    down: int
+    start: int
+    positions: int
+    dtype: DType
+
+
+Problem = Conv | Pool | AdaptivePool | Unpool | Columns | Resampling

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import hypot
 
-from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem
-from gpuconv.gpu import columns, convolution, pool
+from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem, Resampling
+from gpuconv.gpu import columns, convolution, polyphase, pool
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
@@ -24,6 +24,8 @@ def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Pla
             return convolution.plans(problem, tensors, device)
         case Columns():
             return columns.plans(problem, tensors, device)
+        case Resampling():
+            return polyphase.plans(problem, tensors, device)
         case _:
             return pool.plans(problem, tensors, device)
 

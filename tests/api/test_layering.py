@@ -9,7 +9,15 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 # Each folder may import only from those after it, and the two backends not from each other.
-LAYERS = [{"torch", "nn"}, {"api"}, {"dispatch"}, {"interop", "fft"}, {"arguments"}, {"cpu", "gpu"}, {"geometry"}]
+LAYERS = [
+    {"torch", "nn", "signal"},
+    {"api"},
+    {"dispatch"},
+    {"interop", "fft"},
+    {"arguments"},
+    {"cpu", "gpu"},
+    {"geometry"},
+]
 
 
 def _modules(package):
