@@ -1,6 +1,6 @@
 """Convolution and pooling for CuPy and NumPy arrays."""
 
-from gpuconv import nn, signal
+from gpuconv import ndimage, nn, signal
 from gpuconv.api.columns import col2im, im2col
 from gpuconv.api.convolution import (
     conv,
@@ -88,6 +88,7 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "ndimage",
     "nn",
     "output_size",
     "signal",

@@ -84,7 +84,8 @@ def _pool(choose: Callable[[Problem], Method], p: Pool, x: np.ndarray, y: np.nda
         tile = reverse(tile, out=scratch.empty_like(tile, dtype)) if is_minimum else tile
         target = y[at(*box)]
         results = scratch.empty_like(target, dtype)
-        plain = Pool(Reduction.max if is_minimum else p.reduction, False, *target.shape[:2], window, True, p.divisor)
+        reduction, (batch, channels) = Reduction.max if is_minimum else p.reduction, target.shape[:2]
+        plain = Pool(reduction, False, batch, channels, window, True, p.divisor)
         choose(plain).run({"x": tile, "y": results})
         store(target, reverse(results, out=results) if is_minimum else results)
 

@@ -74,6 +74,11 @@ def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
     return np.ndarray(shape, dtype, _aligned_bytes(size) if size < _SMALL_BYTES else _arena.borrow(size))
 
 
+def lasting(shape: Sequence[int], dtype: DType) -> np.ndarray:
+    """Like `empty`, but outside the arena, for an array that outlives its call."""
+    return np.ndarray(shape, dtype, _aligned_bytes(prod(shape) * dtype.itemsize))
+
+
 @lru_cache(maxsize=256)
 def _strides_like(strides: Shape, shape: Shape, itemsize: int) -> Shape:
     return dense_strides(shape, slowest_first(strides)[0], itemsize)

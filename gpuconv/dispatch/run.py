@@ -1,6 +1,7 @@
 """The one way in for every public function. A warm call is one lookup, one allocation and its launches."""
 
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -45,20 +46,23 @@ def _run_if_ordinary(request: Request) -> Any:
 
 
 @isolated
-def _run_block(tuning: bool, chosen: tuple[UUID, int] | None, request: Request) -> Array:
+def _run_block(task: Callable[[Any], Array], tuning: bool, chosen: tuple[UUID, int] | None, block: Any) -> Array:
     """`chosen` is the process that made the graph and its current GPU, whose index means nothing in another process."""
     on_gpu = gpu_status.runtime().using(chosen[1]) if chosen and chosen[0] == _PROCESS else nullcontext()
     with changed(tuning=tuning), on_gpu:
-        return run(request)
+        return task(block)
+
+
+def deferred(task: Callable[[Any], Array], backend: Backend) -> Callable[[Any], Array]:
+    """The task with the settings of this moment, wherever and whenever it runs."""
+    # Dask's threads start on GPU 0. Only a process that has imported CuPy can have chosen another.
+    may_have_chosen = backend is Backend.gpu and "cupy" in sys.modules and gpu_status.gpu_available()
+    gpu = gpu_status.runtime().current() if may_have_chosen else 0
+    return partial(_run_block, task, settings.get().tuning, (_PROCESS, gpu) if gpu else None)
 
 
 def dask_graph(request: Request) -> Any:
-    """Its tasks keep the settings of this moment, wherever and whenever they run."""
     from gpuconv.interop.dask.graph import Graph
 
-    current = settings.get()
-    request = replace(request, backend=choose_backend(request.backend, current))
-    # Dask's threads start on GPU 0. Only a process that has imported CuPy can have chosen another.
-    may_have_chosen = request.backend is Backend.gpu and "cupy" in sys.modules and gpu_status.gpu_available()
-    gpu = gpu_status.runtime().current() if may_have_chosen else 0
-    return Graph(request, partial(_run_block, current.tuning, (_PROCESS, gpu) if gpu else None))
+    request = replace(request, backend=choose_backend(request.backend, settings.get()))
+    return Graph(request, deferred(run, request.backend))

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # Each folder may import only from those after it, and the two backends not from each other.
 LAYERS = [
-    {"torch", "nn", "signal"},
+    {"torch", "nn", "ndimage", "signal"},
     {"api"},
     {"dispatch"},
     {"interop", "fft"},

@@ -1,0 +1,146 @@
+"""The operations that filter one flattened tile, bound to their scratch."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpuconv.cpu.pooling.lines import reduce_run
+from gpuconv.cpu.pooling.sweep import halvings
+from gpuconv.cpu.scratch import strided_view
+from gpuconv.cpu.separable.blocking import Blocking
+from gpuconv.cpu.separable.products import Call, Products
+from gpuconv.geometry.dtypes import DType, truncation_type
+from gpuconv.geometry.filters import Chain, Filter, Rounding, Stage
+from gpuconv.geometry.problems import Reduction
+from gpuconv.geometry.window import Shape
+
+Allocator = Callable[[Shape, DType], np.ndarray]
+
+_OPERATIONS = {Reduction.max: np.maximum, Reduction.min: np.minimum, Reduction.avg: np.add}
+
+
+def assignment(target: np.ndarray, source: Any) -> Call:
+    return partial(target.__setitem__, ..., source)
+
+
+class Program:
+    """Once `memory` holds a tile, the `calls` leave its true windows in `results`, ready to be assigned."""
+
+    def __init__(self, image_filter: Filter, blocking: Blocking, products: Products, empty: Allocator) -> None:
+        self._filter, self._blocking, self._products, self._empty = image_filter, blocking, products, empty
+        self._buffers: list[np.ndarray] = []
+        self._needed = blocking.needed()
+        longest = max((line.length for lines in products.values() for _, line in lines), default=0)
+        self._capacity = blocking.cells + max(longest - self._needed, 0)  # a product may overrun by no more
+        self.memory = empty((self._capacity,), image_filter.dtype)
+        self.memory.fill(0)
+        self.calls: list[Call] = []
+        if len(image_filter.chains) == 1 and not image_filter.magnitude:
+            run = self._assignable(self._chain(image_filter.chains[0]), self._needed)
+        else:
+            run = self._total()
+        self.results = strided_view(run, blocking.block, blocking.steps)
+
+    def _spare(self, dtype: DType, *busy: np.ndarray) -> np.ndarray:
+        """A buffer that none of the `busy` runs lies in."""
+        for buffer in self._buffers:
+            if buffer.dtype == dtype and not any(np.may_share_memory(buffer, run) for run in busy):
+                return buffer
+        self._buffers.append(self._empty((self._capacity,), dtype))
+        return self._buffers[-1]
+
+    def _converted(self, run: np.ndarray, length: int, dtype: DType) -> np.ndarray:
+        if run.dtype == dtype:
+            return run
+        target = self._spare(dtype)
+        self.calls.append(assignment(target[:length], run[:length]))
+        return target
+
+    def _assignable(self, run: np.ndarray, length: int) -> np.ndarray:
+        """In a type that NumPy converts to the result's as a C cast would."""
+        dtype = self._filter.result_dtype
+        if dtype.kind == "f" or run.dtype.kind != "f" or self._filter.rounding is Rounding.truncate:
+            return run
+        return self._converted(run, length, truncation_type(dtype))
+
+    def _as_result(self, run: np.ndarray, length: int) -> np.ndarray:
+        return self._converted(self._assignable(run, length), length, self._filter.result_dtype)
+
+    def _rounded(self, run: np.ndarray, length: int) -> np.ndarray:
+        if self._filter.rounding is Rounding.wrap:
+            return self._converted(self._as_result(run, length), length, self._filter.dtype)
+        if self._filter.rounding is Rounding.truncate:
+            self.calls.append(partial(np.trunc, run[:length], run[:length]))
+        return run
+
+    def _pool(self, stage: Stage, run: np.ndarray, length: int) -> np.ndarray:
+        """Each window from its two halves, as in a sweep."""
+        assert stage.reduction
+        operation = _OPERATIONS[stage.reduction]
+        for taps, step in zip(stage.taps, self._blocking.steps):
+            source = run
+            for parts, odd in halvings(taps, stage.selects):
+                length -= (parts[-1] + bool(odd)) * step
+                first, *others = [run[part * step :][:length] for part in parts]
+                run = self._spare(run.dtype, run, source)
+                for term in others + ([source[odd * step :][:length]] if odd else []):
+                    self.calls.append(partial(operation, first, term, out=run[:length]))
+                    first = run[:length]
+        if not stage.selects and (count := prod(stage.taps)) > 1:
+            self.calls.append(partial(np.divide, run[:length], np.array(count, run.dtype), run[:length]))
+        return run
+
+    def _correlation(self, stage: Stage, run: np.ndarray, valid: int, length: int) -> np.ndarray:
+        overrun = max(line.length for _, line in self._products[stage]) - length
+        if overrun and not np.may_share_memory(run, self.memory):
+            # What is left there would be multiplied by zeros, and may not be finite.
+            self.calls.append(partial(run[valid : valid + overrun].fill, 0))
+        total = self._spare(run.dtype, run)
+        for start, line in self._products[stage]:
+            target = self._spare(run.dtype, run, total) if start else total
+            self.calls += line.calls(run[start:], target)
+            if start:
+                self.calls.append(partial(np.add, total[:length], target[:length], total[:length]))
+        return total
+
+    def _start(self, chain: Chain) -> int:
+        """Of its first window, which is further in if other chains need more padding."""
+        own = sum(self._blocking.distance(reach.before for reach in stage.window) for stage in chain)
+        return self._blocking.distance(axis.before for axis in self._blocking.window) - own
+
+    def _chain(self, chain: Chain) -> np.ndarray:
+        run = self.memory[self._start(chain) :]
+        for i, stage in enumerate(chain):
+            valid, length = self._blocking.needed(chain[i:]), self._blocking.needed(chain[i + 1 :])
+            run = self._rounded(run, valid) if i else run
+            run = self._pool(stage, run, valid) if stage.reduction else self._correlation(stage, run, valid, length)
+        return run
+
+    def _total(self) -> np.ndarray:
+        total, first = self._empty((self._needed,), self._filter.result_dtype), None
+        for chain in self._filter.chains:
+            term = self._as_result(self._chain(chain), self._needed)[: self._needed]
+            if self._filter.magnitude:
+                self.calls.append(partial(np.multiply, term, term, total if first is None else term))
+            elif first is None:
+                self.calls.append(assignment(total, term))
+            if first is not None:
+                self.calls.append(partial(np.add, total, term, total))
+            first = term
+        if self._filter.magnitude:
+            self.calls.append(partial(np.sqrt, total, total, casting="unsafe"))
+        return total
+
+    def reached(self, marks: np.ndarray) -> np.ndarray:
+        """Which of the results have one of these cells of `memory` in a window."""
+        found = np.zeros(self._needed, bool)
+        for chain in self._filter.chains:
+            run = marks[self._start(chain) :]
+            for stage in chain:
+                for taps, step in zip(stage.taps, self._blocking.steps):
+                    run = reduce_run(np.logical_or, run, taps, step)
+            found |= run[: self._needed]
+        return strided_view(found, self._blocking.block, self._blocking.steps)

@@ -1,0 +1,158 @@
+"""The one way in for every filter. A warm call on NumPy arrays is one lookup, one allocation and its passes."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuconv.dispatch.isolation import quiet
+from gpuconv.dispatch.overlap import may_overlap
+from gpuconv.dispatch.run import deferred
+from gpuconv.dispatch.settings import Backend, choose_backend, settings
+from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.filters import Filter
+from gpuconv.geometry.window import Shape
+from gpuconv.gpu.runtime import gpu_status
+from gpuconv.interop.adoption import adopt
+from gpuconv.interop.kinds import gpu_of, is_dask_array, on_device
+from gpuconv.ndimage.arguments import Passes, fill_value, is_sequence, result_dtype
+from gpuconv.ndimage.plan import Plan
+from gpuconv.ndimage.precision import typed
+
+Describe = Callable[..., Passes]  # of the input's number of axes, and then a function's own arguments
+
+_BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
+_GPU, _CPU = Backend.gpu, Backend.cpu
+_REMEMBERED_WEIGHTS = 1 << 15  # bytes
+
+
+class Weights(NamedTuple):
+    """Small host weights, in a form that can be part of a key."""
+
+    values: bytes
+    shape: Shape
+    dtype: DType
+
+
+def as_array(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    return np.asarray(value) if isinstance(value, int | float | complex) else adopt(name, value)
+
+
+def _as_bytes(dtype: DType) -> DType:
+    """SciPy filters booleans as bytes."""
+    return _BYTE if dtype.kind == "b" else np.dtype(dtype.type)
+
+
+def _new_plan(describe: Describe, shape: Shape, dtype: DType, result: DType, cval: Any, *arguments: Any) -> Plan:
+    given = [np.frombuffer(a.values, a.dtype).reshape(a.shape) if type(a) is Weights else a for a in arguments]
+    dtype, fill = _as_bytes(dtype), fill_value(cval, dtype, result)
+    return Plan(typed(describe(len(shape), *given), fill, dtype, _as_bytes(result)), shape, dtype)
+
+
+_remembered_plan = lru_cache(maxsize=64, typed=True)(_new_plan)
+
+
+def _hashable(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return tuple(map(_hashable, value)) if is_sequence(value) and type(value) is not Weights else value
+
+
+def _plan(describe: Describe, x: Array, result: DType, cval: Any, weights: Array, arguments: tuple[Any, ...]) -> Plan:
+    if weights is not None:
+        if type(weights) is not np.ndarray or weights.nbytes > _REMEMBERED_WEIGHTS or weights.dtype.hasobject:
+            return _new_plan(describe, x.shape, x.dtype, result, cval, weights, *arguments)
+        arguments = (Weights(weights.tobytes(), weights.shape, weights.dtype), *arguments)
+    try:
+        hash((cval, arguments))
+    except TypeError:
+        cval, *listed = map(_hashable, (cval, *arguments))
+        arguments = tuple(listed)
+    return _remembered_plan(describe, x.shape, x.dtype, result, cval, *arguments)
+
+
+def _result(plan: Plan, x: Array, dtype: DType, out: Array) -> Array:
+    """On the side of x. It is `out` only if that can be written at once."""
+    on_host = type(x) is np.ndarray
+    if out is not None and (may_overlap(out, [x]) if on_host else np.may_share_memory(out, x)):
+        out = None
+    empty = np.empty if on_host else gpu_status.runtime().empty
+    y = empty(x.shape, plan.filter.result_dtype) if out is None or dtype.kind == "b" else out
+    if y.size:
+        plan.run(x.view(_BYTE) if x.dtype.kind == "b" else x, y)
+    return np.not_equal(y, 0, out=y.view(_BOOL)) if dtype.kind == "b" else y
+
+
+def _runs_on_gpu(x: Array, backend: str | None) -> bool:
+    chosen = choose_backend(backend, settings.get())
+    if chosen is _CPU or (chosen is not _GPU and type(x) is np.ndarray):
+        return False
+    if unavailable := gpu_status.find().unavailable:
+        gpu_status.warn_of_fallback(unavailable)
+    return not unavailable
+
+
+@quiet
+def _execute(plan: Plan, x: Array, dtype: DType, out: Array, on_gpu: bool) -> Array:
+    """The result is on the side of x, wherever it is computed."""
+    if type(x) is np.ndarray and not on_gpu:
+        y = _result(plan, x, dtype, out)
+        if out is not None and y is not out:
+            out[...] = y
+        return y if out is None else out
+    gpus, gpu = gpu_status.runtime(), gpu_of(x)
+    with nullcontext() if gpu is None or gpu == gpus.current() else gpus.using(gpu):
+        if gpu is None:
+            y = gpus.download(_result(plan, gpus.upload(x.astype(x.dtype.type, copy=False)), dtype, None))
+        elif on_gpu:
+            y = _result(plan, x, dtype, out)
+        else:
+            y = gpus.upload(_result(plan, gpus.download(x), dtype, None))
+        if out is not None and y is not out:
+            (np.copyto if gpu is None else gpus.copy)(out, y)
+    return y if out is None else out
+
+
+def _block(image_filter: Filter, dtype: DType, backend: str, x: Array) -> Array:
+    """The task for one of Dask's blocks."""
+    return _execute(Plan(image_filter, x.shape, _as_bytes(x.dtype)), x, dtype, None, _runs_on_gpu(x, backend))
+
+
+def _target(output: Any, x: Array) -> Array:
+    if is_dask_array(x):
+        raise NotImplementedError("output must be a dtype for a Dask input, whose result is lazy; see dask.array.store")
+    out = as_array("output", output)
+    if out.shape != x.shape:
+        raise RuntimeError(f"output has shape {out.shape}, but must have the input's, {x.shape}")
+    if gpu_of(out) != gpu_of(x):
+        raise TypeError("output must be where the input is: on the host, or on the same GPU")
+    if type(out) is np.ndarray and not out.flags.writeable:
+        raise ValueError("output is read-only; pass a writable array")
+    return out
+
+
+def apply(
+    describe: Describe, input: Any, output: Any, cval: Any, backend: str | None, *arguments: Any, weights: Any = None
+) -> Array:
+    """`describe` gets the `weights`, if there are any, before the other `arguments`."""
+    is_lazy = type(input) is not np.ndarray and is_dask_array(input)
+    x = input if is_lazy else as_array("input", input)
+    on_gpu, is_complex = not is_lazy and _runs_on_gpu(x, backend), x.dtype.kind == "c"
+    if weights is not None:
+        is_complex |= weights.dtype.kind == "c"
+        if type(weights) is not np.ndarray and not on_gpu:
+            weights = gpu_status.runtime().download(weights)
+    out = None if output is None or isinstance(output, type | np.dtype | str) else _target(output, x)
+    dtype = result_dtype(x.dtype, output if out is None else out.dtype, out is not None, is_complex)
+    plan = _plan(describe, x, dtype, cval, weights, arguments)
+    if is_lazy:
+        from gpuconv.interop.dask.filters import filtered
+
+        chosen = choose_backend(backend, settings.get())
+        return filtered(x, plan.filter, dtype, deferred(partial(_block, plan.filter, dtype, chosen), chosen))
+    y = _execute(plan, x, dtype, out, on_gpu)
+    return output if out is not None and (isinstance(output, np.ndarray) or on_device(output)) else y

@@ -1,0 +1,62 @@
+"""Runs a filter on arrays that are on one side: fused if NumPy can, and otherwise stage by stage."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gpuconv.cpu.separable import Fused, choose_blocking
+from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.filters import Chain, Filter, Stage
+from gpuconv.geometry.window import Shape
+from gpuconv.ndimage import stages
+
+
+class Plan:
+    """A filter for inputs of one shape and dtype, with what its first calls have worked out."""
+
+    def __init__(self, image_filter: Filter, shape: Shape, dtype: DType) -> None:
+        self.filter, self._shape, self._dtype = image_filter, shape, dtype
+        self._singles: dict[Stage, Plan] = {}
+
+    @cached_property
+    def _fused(self) -> Fused | None:
+        found = choose_blocking(self.filter, self._shape, self._dtype)
+        return found and Fused(self.filter, found, self._dtype)
+
+    @cached_property
+    def _merged(self) -> list[Chain]:
+        return [stages.merged(self.filter, chain) for chain in self.filter.chains]
+
+    def _stage(self, stage: Stage, x: Array, y: Array) -> None:
+        if type(x) is not np.ndarray or len(self.filter.stages) == 1:
+            stages.run(self.filter, stage, x, y)
+            return
+        if stage not in self._singles:
+            self._singles[stage] = Plan(replace(self.filter, chains=((stage,),), magnitude=False), x.shape, x.dtype)
+        self._singles[stage].run(x, y)
+
+    def _chain(self, chain: Chain, x: Array, y: Array) -> None:
+        """The stages write to y and to one other array by turns."""
+        if not chain:
+            stages.convert(x, y)
+        targets = y, stages.empty_like(y, y.dtype) if len(chain) > 1 else None
+        for left, stage in reversed(list(enumerate(reversed(chain)))):
+            self._stage(stage, x, targets[left % 2])
+            x = targets[left % 2]
+
+    def run(self, x: Array, y: Array) -> None:
+        """They are not empty, and do not overlap."""
+        on_host = type(x) is np.ndarray
+        if on_host and self._fused and self._fused(x, y):
+            return
+        first, *others = self.filter.chains if on_host else self._merged
+        self._chain(first, x, y)
+        if self.filter.magnitude:
+            y *= y
+        term: Array = stages.empty_like(y, y.dtype) if others else None
+        for chain in others:
+            self._chain(chain, x, term)
+            y += np.multiply(term, term, out=term) if self.filter.magnitude else term
+        if self.filter.magnitude:
+            np.sqrt(y, out=y, casting="unsafe")
