@@ -14,6 +14,7 @@ from threading import TIMEOUT_MAX, Timer
 
 import gpuconv
 from bench import records
+from bench.filter_cases import filter_cases
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
 from bench.tables import report
 from bench.walks import walks
@@ -38,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", choices=["gpu", "cpu"], help="default: the GPU if there is one")
     add("--threads", type=int, default=1, help="for both libraries, on the CPU (default: 1)")
     add("--sweep", action="store_true", help="instead, look for cliffs; patterns then match the walks' names")
+    add("--filters", action="store_true", help="instead, race gpuconv.ndimage and gpuconv.signal against SciPy's")
     add("--survey", choices=SURVEY_HALVES, help="instead, time that half of the float16 layers from other networks")
     add("--list", action="store_true", help="name the cases and stop")
     add("--json", type=Path, help="the file to append results to (default: results/bench-DEVICE.jsonl)")
@@ -108,12 +110,33 @@ def _sweep(parser: argparse.ArgumentParser, args: argparse.Namespace, device: st
     return sweep.run(chosen, device)
 
 
+def _filters(parser: argparse.ArgumentParser, args: argparse.Namespace, device: str) -> int:
+    from bench import filter_race  # likewise
+
+    chosen = [case for case in filter_cases(device) if all(pattern.search(case.key) for pattern in args.patterns)]
+    if not chosen:
+        parser.error("no filter matches; --filters --list names them all")
+    if args.list:
+        print("\n".join(case.key for case in chosen))
+        return 0
+    if device == "gpu" and not gpuconv.gpu_available():
+        parser.error("there is no usable GPU to race on; `python -m gpuconv` says why")
+    with gpuconv.use_backend("auto"):
+        text, status = filter_race.run(chosen, device)
+    print(f"\n{text}", end="")
+    if args.markdown:
+        args.markdown.write_text(text)
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(argv)
     device = args.device or ("gpu" if gpuconv.gpu_available() else "cpu")
     if args.sweep:
         return _sweep(parser, args, device)
+    if args.filters:
+        return _filters(parser, args, device)
     on_gpu, path = device == "gpu", args.json or Path(f"results/bench-{device}.jsonl")
     every: list[Case | NetworkCase] = [*GPU_CASES, *GPU_NETWORKS] if on_gpu else [*CPU_CASES, *CPU_NETWORKS]
     cases = [

@@ -22,7 +22,7 @@ class Step(NamedTuple):
     seconds: tuple[float, float]
 
 
-def _cpu_seconds(call: Callable[[], object]) -> float:
+def cpu_seconds(call: Callable[[], object]) -> float:
     start, calls = time.thread_time(), 0
     while (elapsed := time.thread_time() - start) < _SECONDS:
         call()
@@ -30,7 +30,7 @@ def _cpu_seconds(call: Callable[[], object]) -> float:
     return elapsed / calls
 
 
-def _gpu_seconds(call: Callable[[], object]) -> float:
+def gpu_seconds(call: Callable[[], object]) -> float:
     from cupyx.profiler import benchmark
 
     return float(benchmark(call, n_repeat=10, n_warmup=1, max_duration=_SECONDS).gpu_times.min())
@@ -61,7 +61,7 @@ def steepest(values: Sequence[Any], works: Sequence[Sequence[float]], seconds: S
 def measure(walk: Walk, device: str) -> Step:
     """The points take turns, so that a busy moment does not look like a step."""
     points = list(map(walk.point, walk.values))
-    calls, clock = [_call(point, device) for point in points], _gpu_seconds if device == "gpu" else _cpu_seconds
+    calls, clock = [_call(point, device) for point in points], gpu_seconds if device == "gpu" else cpu_seconds
     with threadpool_limits(1):
         seconds = [min(times) for times in zip(*[list(map(clock, calls)) for _ in range(_ROUNDS)])]
     return steepest(walk.values, [point.work for point in points], seconds)

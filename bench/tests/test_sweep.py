@@ -23,7 +23,7 @@ def test_the_steepest_step(works, seconds, expected):
 @pytest.mark.parametrize(("times", "status"), [([1, 1, 1, 1, 1], 0), ([1, 1, 1, 1, 3], 1)])
 def test_the_command_reports_a_cliff(monkeypatch, capsys, times, status):
     clock = iter(times * 3)
-    monkeypatch.setattr(sweep, "_cpu_seconds", lambda call: (call(), next(clock))[1])
+    monkeypatch.setattr(sweep, "cpu_seconds", lambda call: (call(), next(clock))[1])
     assert main(["--sweep", "--device", "cpu", "forward: padding mode, tiny"]) == status
     assert ("3.0! conv forward: padding mode, tiny: replicate to circular" in capsys.readouterr().out) == bool(status)
 
