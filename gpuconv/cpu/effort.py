@@ -3,7 +3,18 @@
 from math import prod
 
 from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.problems import AdaptivePool, Algorithm, Columns, Conv, Pass, Pool, Problem, Reduction, Unpool
+from gpuconv.geometry.problems import (
+    AdaptivePool,
+    Algorithm,
+    Columns,
+    Conv,
+    Pass,
+    Pool,
+    Problem,
+    Reduction,
+    Resampling,
+    Unpool,
+)
 from gpuconv.geometry.window import Window, positions, sizes, taps
 
 THREAD_NS = 500_000  # the least work that repays a thread
@@ -21,7 +32,9 @@ def _cells(window: Window) -> int:
     return prod(min(axis.size, axis.covered) for axis in window)
 
 
-def _multiplications(p: Conv) -> int:
+def _multiplications(p: Conv | Resampling) -> int:
+    if isinstance(p, Resampling):  # of which about half are by zeros
+        return p.batch * p.channels * p.positions * 2 * (p.taps // p.up + 1)
     return p.batch * p.groups * p.filters * p.channels * prod(taps(p.window)) * prod(positions(p.window))
 
 
@@ -49,6 +62,9 @@ def _elements(p: Pool | AdaptivePool | Unpool | Columns) -> int:
 def nanoseconds(problem: Problem) -> float:
     if isinstance(problem, Conv):
         return _convolution(problem) * accumulator(problem.dtype).itemsize / 4
+    if isinstance(problem, Resampling):
+        moved = problem.batch * problem.channels * (problem.size + problem.positions)
+        return (_MULTIPLY * _multiplications(problem) + _MOVE * moved) * problem.dtype.itemsize / 4
     is_pool = isinstance(problem, Pool | AdaptivePool)
     if (
         isinstance(problem, Pool)
@@ -62,7 +78,7 @@ def nanoseconds(problem: Problem) -> float:
 
 def is_tiny(problem: Problem) -> bool:
     """Whether no thread but the caller's would work on it, not even one of BLAS's."""
-    if not isinstance(problem, Conv):
+    if not isinstance(problem, Conv | Resampling):
         return _elements(problem) <= _SERIAL_PRODUCT and nanoseconds(problem) < THREAD_NS
     most = _SERIAL_COMPLEX_PRODUCT if problem.dtype.kind == "c" else _SERIAL_PRODUCT
     return _multiplications(problem) <= most and nanoseconds(problem) < THREAD_NS

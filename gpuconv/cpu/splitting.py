@@ -17,7 +17,7 @@ from gpuconv.cpu.blocks import Arrays, Method, Slices, add_up, around, at, has_c
 from gpuconv.cpu.effort import THREAD_NS, is_tiny, nanoseconds
 from gpuconv.cpu.tiles.axes import reaching
 from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem
+from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Resampling
 from gpuconv.geometry.window import Axis, Padding, ceil_div
 
 Chooser = Callable[[Problem], Method]
@@ -41,6 +41,8 @@ def _is(problem: Problem, direction: Pass) -> bool:
 
 def _directions(problem: Problem, channels_last: bool, has_indices: bool) -> list[Direction]:
     """The ways in which it can be split, the best first."""
+    if isinstance(problem, Resampling):
+        return ["batch", "positions", "channels"]
     if not isinstance(problem, Conv):
         by_rows = isinstance(problem, Pool) and not problem.backward and not has_indices
         space = list(range(len(problem.window))) if isinstance(problem, Pool) and by_rows else []
@@ -95,6 +97,10 @@ def _part(problem: Problem, box: Mapping[Direction, range]) -> tuple[Problem, di
     counts = {name: run for name, run in box.items() if isinstance(name, str)}
     part = replace(problem, **{name: len(run) for name, run in counts.items()})  # type: ignore[arg-type]
     batch, channels, filters = (at(counts[n])[0] if n in counts else whole for n in ("batch", "channels", "filters"))
+    if isinstance(part, Resampling):
+        some = counts.get("positions", range(part.positions))
+        views = {"x": (batch, channels), "w": (), "y": (batch, channels, *at(some))}
+        return replace(part, start=part.start + some.start * part.down), views
     cells: list[slice] = []
     positions: list[slice] = []
     if isinstance(part, Conv | Pool):

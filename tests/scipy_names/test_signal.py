@@ -11,6 +11,7 @@ from gpuconv.cpu import blocks, polyphase
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.signal import lowpass, resampling
 from gpuconv.signal.extension import MODES
+from tests.cpu.conftest import eager_threads, patch  # noqa: F401
 from tests.support.targets import Host
 from tests.support.transforms import transforms  # noqa: F401
 
@@ -113,6 +114,13 @@ def test_resampling_in_small_blocks(monkeypatch):
     rng = np.random.default_rng(5)
     for _ in range(100):
         random_resampling(Host(), rng)
+
+
+@pytest.mark.usefixtures("eager_threads")
+def test_on_several_threads():
+    rng = np.random.default_rng(6)
+    for check in [random_convolution, random_resampling] * 40:
+        check(Host(), rng)
 
 
 def test_the_signatures_are_scipys():
