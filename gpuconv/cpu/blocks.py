@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu import scratch
+from gpuconv.cpu.replay import do
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT64, DType
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
@@ -147,5 +148,5 @@ def add_up(parts: Iterable[np.ndarray]) -> np.ndarray | None:
             continue
         if count == SHORT_SUM:
             total = scratch.as_type(total, widened(total.dtype))
-        total += part
+        do(np.add, total, part, total)
     return total

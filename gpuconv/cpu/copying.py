@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
+from gpuconv.cpu.replay import assign
 from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.geometry.dtypes import DType
 
@@ -43,7 +44,7 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
     ordered = source.transpose(order)
     inner = prod(ordered.shape[order.index(axis) + 1 :])
     apart = scratch.empty((source.size // inner, inner | 1), source.dtype)[:, :inner].reshape(ordered.shape)
-    np.copyto(*by_rows(apart, ordered))
+    assign(*by_rows(apart, ordered))
     return apart.transpose(np.argsort(order))
 
 
@@ -57,15 +58,14 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
             and source.strides[inner] % _ALIASING_BYTES == 0
         ):
             source = _staggered(source, inner)
-    target, source = by_rows(target, source)
-    target[...] = source
+    assign(*by_rows(target, source))
 
 
 def reader(target: np.ndarray, source: np.ndarray) -> Action:
     """`copy(target, source[key])`, with less Python for each block."""
     if rows := _rows(target, source):
         to, of = rows
-        return lambda key: to.__setitem__(..., of[key])
+        return lambda key: assign(to, of[key])
     return lambda key: copy(target, source[key])
 
 
@@ -73,7 +73,7 @@ def writer(target: np.ndarray, source: np.ndarray) -> Action:
     """Likewise `copy(target[key], source)`."""
     if rows := _rows(target, source):
         to, of = rows
-        return lambda key: to.__setitem__(key, of)
+        return lambda key: assign(to[key], of)
     return lambda key: copy(target[key], source)
 
 

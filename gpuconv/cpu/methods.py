@@ -23,6 +23,7 @@ from gpuconv.cpu.conv import (
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
+from gpuconv.cpu.replay import refuse, replayed
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Reduction, Resampling, Unpool
 from gpuconv.geometry.window import Shape, Window
@@ -91,6 +92,9 @@ CONV_METHODS = (
 )
 
 
+_REPLAYABLE = {"flat im2col", "bands", "im2col", "flat col2im", "phases", "merged phases"}  # see `replay`
+
+
 def _conv_method(problem: Conv) -> ConvMethod:
     return next(m for m in CONV_METHODS if problem.direction in m.passes and m.can_run(problem) and m.pays(problem))
 
@@ -98,7 +102,13 @@ def _conv_method(problem: Conv) -> ConvMethod:
 @lru_cache(maxsize=256)
 def _inner_pass(direction: Pass, batch: int, weight: Shape, window: Window, dtype: DType) -> Fill:
     groups, filters, channels = weight[:3]
-    return _conv_method(Conv(direction, batch, groups, channels, filters, window, dtype)).passes[direction]
+    chosen = _conv_method(Conv(direction, batch, groups, channels, filters, window, dtype))
+    return chosen.passes[direction] if chosen.name in _REPLAYABLE else partial(_unrecorded, chosen.passes[direction])
+
+
+def _unrecorded(fill: Fill, first: Operand, second: Operand, result: Output, window: Window) -> None:
+    refuse()
+    fill(first, second, result, window)
 
 
 def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:
@@ -112,7 +122,8 @@ def choose(problem: Problem, integer_result: bool = False) -> Method:
         return Method("plain problems on padded tiles", partial(extended.forward, choose, problem))
     if isinstance(problem, Conv):
         chosen = _conv_method(problem)
-        return Method(f"{chosen.name}, on BLAS", partial(_convolve, problem, chosen.passes[problem.direction]))
+        convolve = partial(_convolve, problem, chosen.passes[problem.direction])
+        return Method(f"{chosen.name}, on BLAS", replayed(convolve) if chosen.name in _REPLAYABLE else convolve)
     if isinstance(problem, Resampling):
         return Method("polyphase bands, on BLAS", partial(polyphase.resample, problem))
     if isinstance(problem, Unpool):

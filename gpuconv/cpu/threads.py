@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
-from gpuconv.cpu import blas, scratch
+from gpuconv.cpu import arena, blas
 
 T = TypeVar("T")
 Task = Callable[[], object]
@@ -82,9 +82,9 @@ class _Job:
             task = self.waiting.popleft()
         except IndexError:
             return
-        scratch.take_peak()
+        arena.take_peak()
         self.context.copy().run(task)
-        self.appetite.nbytes = max(self.appetite.nbytes or 0, scratch.take_peak())
+        self.appetite.nbytes = max(self.appetite.nbytes or 0, arena.take_peak())
 
     def invite(self) -> None:
         wanted = min(self.seats(), len(self.invited) + len(self.waiting) - 1)
@@ -112,6 +112,7 @@ class _Helper:
     def serve(self) -> None:
         if (library := blas.control()).per_thread:
             library.write(1)
+        arena.current.arena = arena.Arena(0)  # until a job says what it needs
         with suppress(Empty):
             while True:
                 self._help(*self.inbox.get(timeout=_IDLE_SECONDS))
@@ -125,7 +126,7 @@ class _Helper:
             self.busy = True
             try:
                 while job.waiting and seat < job.seats():
-                    scratch.reserve(_FIRST_ARENA if job.appetite.nbytes is None else job.appetite.nbytes)
+                    arena.reserve(_FIRST_ARENA if job.appetite.nbytes is None else job.appetite.nbytes)
                     job.run_next()
             except BaseException as error:
                 job.waiting.clear()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.cpu import scratch
+from gpuconv.cpu import arena, scratch
 
 BYTE = np.dtype(np.uint8)
 MIB = (1 << 20,)
@@ -27,7 +27,7 @@ def in_a_new_thread(function):
 def test_live_arrays_are_aligned_and_never_overlap():
     rng, live = np.random.default_rng(0), {}
     for _ in range(300):
-        live[rng.integers(8)] = scratch.empty((int(rng.integers(1, scratch.ARENA_BYTES >> rng.integers(1, 12))),), BYTE)
+        live[rng.integers(8)] = scratch.empty((int(rng.integers(1, arena.ARENA_BYTES >> rng.integers(1, 12))),), BYTE)
         assert not any(address(array) % scratch.CACHE_LINE for array in live.values())
         assert not any(np.may_share_memory(a, b) for a, b in combinations(live.values(), 2))
 

@@ -17,7 +17,8 @@ from gpuconv.cpu.conv import phases
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, im2col_size
 from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
-from gpuconv.cpu.copying import Action, in_turn, reader
+from gpuconv.cpu.copying import Action, copy, in_turn, reader
+from gpuconv.cpu.replay import constant, do
 from gpuconv.cpu.scratch import strided_view, unaliased_pitch, whole_vectors
 from gpuconv.cpu.tiles.flat import phase_stride
 from gpuconv.geometry.boxes import dense_strides
@@ -94,7 +95,8 @@ class _Terms:
         length = unaliased_pitch(self._start + width + end, dtype)
         self._terms = scratch.empty((groups, channels, *taps(window), length), dtype)
         runs = self._terms.reshape(groups, -1, length)
-        runs[..., : self._start] = runs[..., self._start + width :] = 0
+        scratch.filled(runs[..., : self._start])
+        scratch.filled(runs[..., self._start + width :])
         self.products = runs[..., self._start : self._start + width]
         self._scratch = cache(partial(scratch.empty, dtype=dtype))  # shared by the phases
         self.store = in_turn([self._phase(x, phase) for phase in product(*map(axis_phases, window))])
@@ -119,7 +121,7 @@ class _Terms:
             # One product adds up the first axis's taps, and a second those of all the others.
             for _ in axes[:2]:
                 sums = self._scratch((*runs.shape[:-2], length))
-                products.append((np.ones(runs.shape[-2], sums.dtype), runs, sums))
+                products.append((constant(np.ones(runs.shape[-2], sums.dtype)), runs, sums))
                 runs = sums.reshape(*lead, -1, length)
             apart, start = [lead[1] * length, length], 0
         true = strided_view(sums, (self._images, *lead, *extents), (self._image, *apart, *self._steps), start)
@@ -128,7 +130,7 @@ class _Terms:
 
         def store(index: Slices) -> None:
             for operands in products:
-                np.matmul(*operands)
+                do(np.matmul, *operands)
             finish(index)
 
         return store
@@ -155,6 +157,7 @@ def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
                 terms.load(loaded := place[:2])
             weights = matrices(w.converted(w.array[place[1], :, place[2]]), (counts[1], filters, -1))
             if filters == 1:
-                weights = np.concatenate([weights, np.zeros_like(weights)], 1)
+                lone, weights = weights, scratch.zeros((counts[1], 2, weights.shape[2]), x.dtype)
+                copy(weights[:, :1], lone)
             multiply(weights.swapaxes(1, 2), terms.grads, terms.products)
             terms.store(place)

@@ -18,6 +18,7 @@ from gpuconv.cpu.conv.guard import guarded
 from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_SERIAL_K, SMALL_RESULT, WIDE_N, matrices, multiply
 from gpuconv.cpu.conv.operands import Operand, Output, im2col_size, weight_shape
 from gpuconv.cpu.copying import in_turn
+from gpuconv.cpu.replay import do
 from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.cpu.tiles.flat import FlatAxis, FlatTile, flat_axis
 from gpuconv.geometry.boxes import dense_strides, pieces
@@ -121,7 +122,7 @@ def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         sums = scratch.empty((len(left), height, depth), w.dtype)
         for part in at(*pieces(depth, max(SMALL_RESULT // height, 1))):
-            np.matmul(left, right[:, part].swapaxes(1, 2), sums[..., part])
+            do(np.matmul, left, right[:, part].swapaxes(1, 2), sums[..., part])
         return sums
 
     def plainly(planes: Slices) -> np.ndarray:
@@ -135,5 +136,5 @@ def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
         for planes in alike:
             left.fill(planes)
             right.fill(planes)
-            total[planes[1]] += guarded(quickly, right.matrices, partial(plainly, planes))
+            do(np.add, total[planes[1]], guarded(quickly, right.matrices, partial(plainly, planes)), total[planes[1]])
     w.finish(as_weight(total))

@@ -5,6 +5,7 @@ import numpy as np
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import SHORT_SUM, at
 from gpuconv.cpu.copying import copy
+from gpuconv.cpu.replay import do
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, ceil_div
@@ -46,23 +47,25 @@ def matrices(array: np.ndarray, shape: Shape) -> np.ndarray:
     return packed.reshape(shape)
 
 
-def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.ndarray | None = None) -> np.ndarray:
+def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.ndarray) -> np.ndarray:
     """`left @ right` as a sum of shorter products."""
     first, *others = at(*pieces(left.shape[-1], ceil_div(left.shape[-1], parts)))
-    total = np.matmul(left[..., first], right[..., first, :], out=out)
-    term = scratch.empty(total.shape, total.dtype)
+    do(np.matmul, left[..., first], right[..., first, :], out)
+    term = scratch.empty(out.shape, out.dtype)
     for part in others:
-        total += np.matmul(left[..., part], right[..., part, :], out=term)
-    return total
+        do(np.matmul, left[..., part], right[..., part, :], term)
+        do(np.add, out, term, out)
+    return out
 
 
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None, parts: int = 1) -> np.ndarray:
     """`left @ right`, summed in at least this many parts."""
     rows, terms, columns = *left.shape[-2:], right.shape[-1]
     out = scratch.empty((*right.shape[:-2], rows, columns), right.dtype) if out is None else out
-    if terms == 1:  # `matmul` does not use BLAS for this, and is slow
-        return np.multiply(left, right, out=out)
     if min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT * parts:
         parts = max(parts, ceil_div(terms, MAX_SERIAL_K))
     parts = min(parts, terms // SHORT_SUM)
-    return multiply_in_parts(left, right, parts, out) if parts > 1 else np.matmul(left, right, out=out)
+    if parts > 1:
+        return multiply_in_parts(left, right, parts, out)
+    do(np.multiply if terms == 1 else np.matmul, left, right, out)  # for one term `matmul` does not use BLAS
+    return out

@@ -49,12 +49,12 @@ def pays(p: Conv) -> bool:
 def _weight(w: Operand, window: Window) -> Operand:
     """As (groups, (channels, *phases), filters, *steps), with the steps reversed."""
     lead, rank = w.array.shape[:3], len(window)
-    padded = np.zeros((*lead, *[round_up(axis.taps, axis.stride) for axis in window]), w.dtype)
-    in_space(padded, map(slice, taps(window)))[...] = w.converted(w.array)
+    padded = scratch.zeros((*lead, *[round_up(axis.taps, axis.stride) for axis in window]), w.dtype)
+    copy(in_space(padded, map(slice, taps(window))), w.converted(w.array))
     split = padded.reshape(*lead, *[n for axis in window for n in (ceil_div(axis.taps, axis.stride), axis.stride)])
     steps = tuple(range(3, 3 + 2 * rank, 2))
     turned = np.flip(split, steps).transpose(0, 2, *[i + 1 for i in steps], 1, *steps)
-    return Operand(turned.reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), w.dtype)
+    return Operand(scratch.contiguous(turned).reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), w.dtype)
 
 
 def _real_cells(axis: Axis, q: range, phase: int) -> tuple[slice, slice]:

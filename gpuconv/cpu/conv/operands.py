@@ -11,6 +11,7 @@ from gpuconv.cpu.blocks import Arrays, at
 from gpuconv.cpu.conv.activations import activate
 from gpuconv.cpu.conv.matrices import matrices
 from gpuconv.cpu.copying import Action, copy, in_turn, writer
+from gpuconv.cpu.replay import do
 from gpuconv.cpu.tiles.axes import TileAxis
 from gpuconv.cpu.tiles.flat import FlatTile
 from gpuconv.cpu.tiles.padded import load
@@ -51,7 +52,10 @@ class Operand(NamedTuple):
 
     def converted(self, block: np.ndarray) -> np.ndarray:
         block = scratch.as_type(block, self.dtype)
-        return np.conjugate(block, out=scratch.empty_like(block, self.dtype)) if self.conjugate else block
+        if not self.conjugate:
+            return block
+        do(np.conjugate, block, conjugate := scratch.empty_like(block, self.dtype))
+        return conjugate
 
     def part(self, *index: slice) -> "Operand":
         return Operand(self.array[index], *self[1:])
@@ -64,7 +68,7 @@ class Operand(NamedTuple):
 
     def loader(self, tile: FlatTile) -> Action:
         load = tile.loader(self.array)
-        return in_turn([load, lambda _: np.conjugate(tile.memory, out=tile.memory)]) if self.conjugate else load
+        return in_turn([load, lambda _: do(np.conjugate, tile.memory, tile.memory)]) if self.conjugate else load
 
     def packed(self) -> "Operand":
         """A weight converted and laid out for BLAS once and for all, if it is small enough."""
@@ -80,6 +84,12 @@ def operands(problem: Conv, arrays: Arrays) -> list[Operand]:
         Operand(by_group(arrays[role], problem.groups, int(role != "w")), dtype, problem.conjugate and role != "y")
         for role in problem.operands
     ]
+
+
+def _add_unbuffered(sums: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+    with np.errstate():  # which restores the buffer size
+        np.setbufsize(_LONG_PLANE)
+        np.add(sums, bias, out)
 
 
 class Output(NamedTuple):
@@ -108,7 +118,7 @@ class Output(NamedTuple):
         """Finishes one part after another from the same scratch, overwriting it unless it must stay `intact`."""
         if self._is_bare:
             return writer(self.array, sums)
-        return lambda index: self.part(*index).finish(sums.copy() if intact else sums)
+        return lambda index: self.part(*index).finish(scratch.copy_of(sums) if intact else sums)
 
     def finish(self, sums: np.ndarray | None) -> None:
         """Stores `activation(sums + bias + residual)`. `sums` is scratch, or `self.array` itself, or None for 0."""
@@ -118,18 +128,18 @@ class Output(NamedTuple):
         if not stored and sums is not None and array.dtype == self.dtype and array.flags.c_contiguous:
             copy(array, sums)  # the rest is then done in place, on longer rows than `sums` has
             stored, sums = True, array
-        sums = np.zeros_like(self.array, self.dtype) if sums is None else sums.astype(self.dtype, copy=False)
+        sums = (
+            scratch.filled(scratch.empty_like(array, self.dtype)) if sums is None else scratch.as_type(sums, self.dtype)
+        )
         if self.bias is not None:
-            with np.errstate():  # which restores the buffer size
-                if sums.flags.c_contiguous and prod(sums.shape[3:]) >= _LONG_PLANE:
-                    np.setbufsize(_LONG_PLANE)
-                sums += self.bias.astype(self.dtype, copy=False)
+            long = sums.flags.c_contiguous and prod(sums.shape[3:]) >= _LONG_PLANE
+            do(_add_unbuffered if long else np.add, sums, scratch.as_type(self.bias, self.dtype), sums)
         if self.residual is not None:
-            sums += scratch.as_type(self.residual, self.dtype)
+            do(np.add, sums, scratch.as_type(self.residual, self.dtype), sums)
         if self.activation is not Activation.none:
             in_memory_order: Any = sums.transpose(slowest_first(sums.strides)[0])
             for box in boxes(in_memory_order.shape, blocks.CACHE_BYTES // 4 // sums.itemsize):
-                activate(self.activation, in_memory_order[at(*box)])
+                do(activate, self.activation, in_memory_order[at(*box)])
         if not stored:
             copy(array, sums)
         return None

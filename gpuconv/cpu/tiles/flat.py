@@ -17,6 +17,7 @@ import numpy as np
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices, chunks
 from gpuconv.cpu.copying import Action, by_rows, in_turn
+from gpuconv.cpu.replay import assign
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
 from gpuconv.cpu.tiles.padded import loader
@@ -111,6 +112,6 @@ class FlatTile:
 
         def lower(_: Slices) -> None:
             for target, source in copies:
-                target[...] = source
+                assign(target, source)
 
         return lower

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
 from gpuconv.cpu.copying import Action, in_turn, reader
+from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.tiles.axes import Index, TileAxis
 from gpuconv.geometry.dtypes import DType
 
@@ -36,11 +37,15 @@ def is_empty(axes: Sequence[TileAxis]) -> bool:
 
 def _gather(tile: np.ndarray, targets: Sequence[Index], x: np.ndarray, cells: Sequence[Index], planes: Slices) -> None:
     (target, to), (source, of) = outer(tile, targets), outer(x[planes], cells)
+    do(_move, target, to, source, of)
+
+
+def _move(target: np.ndarray, to: Any, source: np.ndarray, of: Any) -> None:
     target[to] = source[of]
 
 
 def _assign(target: np.ndarray, source: np.ndarray, planes: Slices) -> None:
-    target[...] = source[planes]
+    assign(target, source[planes])
 
 
 def loader(tile: np.ndarray, axes: Sequence[TileAxis], x: np.ndarray) -> Action:
@@ -68,7 +73,7 @@ def load(
             return view
     tile = scratch.empty(shape, dtype) if order == "C" else scratch.empty_like(x, dtype, shape)
     if any(along.padded for along in axes):
-        tile.fill(padding)
+        do(np.ndarray.fill, tile, padding)
     loader(tile, axes, x)(())
     return tile
 

@@ -11,6 +11,7 @@ from gpuconv.cpu.conv.bands.lowering import Lowered
 from gpuconv.cpu.conv.guard import guarded_windows
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import by_rows
+from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window, ceil_div
@@ -19,15 +20,14 @@ from gpuconv.geometry.window import Window, ceil_div
 def _banded(weights: np.ndarray, block: Blocking) -> np.ndarray:
     """Matrices (groups, 1, (positions, filters), (cells, depth)), with the weights shifted for each position."""
     (groups, filters), height = weights.shape[:2], block.band_height
-    weights = np.ascontiguousarray(weights.swapaxes(2, 3)).reshape(groups, 1, filters, -1)
+    weights = scratch.contiguous(weights.swapaxes(2, 3)).reshape(groups, 1, filters, -1)
     if height == 1:
         return weights
     shift = block.stride * block.depth
     length = (height - 1) * shift + weights.shape[-1]
     banded = scratch.zeros((groups, 1, height * filters, length), weights.dtype)
     steps = (banded[0].size, filters * length + shift, length, 1)
-    target, source = by_rows(strided_view(banded, (groups, height, *weights.shape[2:]), steps), weights)
-    target[...] = source
+    assign(*by_rows(strided_view(banded, (groups, height, *weights.shape[2:]), steps), weights))
     return banded
 
 
@@ -44,9 +44,9 @@ def _correlate_blocks(x: Operand, banded: np.ndarray, y: Output, block: Blocking
     def multiply(groups: slice) -> np.ndarray:
         lowered.lower(())
         for left, right, out, total in products:
-            np.matmul(left[groups], right, out)
+            do(np.matmul, left[groups], right, out)
             if out is not total:
-                total += out
+                do(np.add, total, out, total)
         return results
 
     def plainly(groups: slice) -> np.ndarray:

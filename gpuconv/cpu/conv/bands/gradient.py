@@ -16,6 +16,7 @@ from gpuconv.cpu.conv.guard import guarded
 from gpuconv.cpu.conv.matrices import SMALL_RESULT
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import reader
+from gpuconv.cpu.replay import constant, do
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window
@@ -40,12 +41,15 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, block: Blocking, a
         for part in at(*pieces(n, max(n if transposed else SMALL_RESULT // m, 1))):
             products.append((left, rows[:, :, part].swapaxes(2, 3), out[..., part]))
     shape = (1, count, filters * terms) if height == 1 else (filters, count, terms)
-    by_position, ones = strided_view(memory, (groups, *shape), (group, length, step, 1)), np.ones(count, x.dtype)
+    by_position, ones = (
+        strided_view(memory, (groups, *shape), (group, length, step, 1)),
+        constant(np.ones(count, x.dtype)),
+    )
 
     def multiply() -> np.ndarray:
         for left, right, out in products:
-            np.matmul(left, right, out=out)
-        sums = np.matmul(ones, by_position, out=scratch.empty((groups, shape[0], shape[2]), x.dtype))
+            do(np.matmul, left, right, out)
+        do(np.matmul, ones, by_position, sums := scratch.empty((groups, shape[0], shape[2]), x.dtype))
         return sums.reshape(groups, terms, filters).swapaxes(1, 2) if transposed else sums.reshape(-1, filters, terms)
 
     def without_false_windows() -> np.ndarray:
@@ -60,7 +64,8 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, block: Blocking, a
         for planes in alike.planes:
             lower(planes)
             read(planes)
-            total[planes[1]] += guarded(multiply, lowered.rows, without_false_windows) if block.flat else multiply()
+            sums = guarded(multiply, lowered.rows, without_false_windows) if block.flat else multiply()
+            do(np.add, total[planes[1]], sums, total[planes[1]])
 
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:

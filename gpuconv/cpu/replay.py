@@ -1,0 +1,221 @@
+"""Writes down a method's NumPy calls, so that a repeated call runs them with no Python in between.
+
+Cutting blocks and making views can take a third of a call's time, and threads must take turns at it. A method that can
+be replayed changes arrays only through `do` and `assign`, and looks at their values only through `holds`. To record it,
+it is run on read-only stand-ins, whose addresses tell which array each view is of. So a method that writes in another
+way, or passes on an array that it computed by itself, is found out, and is then always run directly.
+"""
+
+import ctypes
+import mmap
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar, copy_context
+from itertools import accumulate
+from operator import itemgetter, setitem
+from typing import Any
+
+import numpy as np
+
+from gpuconv.cpu.arena import ARENA_BYTES, CACHE_LINE, Arena, current
+from gpuconv.geometry.window import round_up
+
+_Run = Callable[[Mapping[str, np.ndarray]], None]
+
+_DIRECT_CALLS = 1  # before a call is recorded, and after its data has broken off a replay
+_MAX_STEPS = 1500  # of a recording
+_MAX_KEPT, _MAX_KEPT_STEPS = 1000, 30_000  # by each thread, which is about 10 MiB
+_MAX_SPAN = 1 << 27  # bytes of a call's arrays; larger calls spend little of their time in Python
+
+
+class _Unrecordable(Exception):
+    pass
+
+
+class _Unusual(Exception):
+    """The data takes another path than the recorded one."""
+
+
+def _check(condition: Callable[..., object], *args: Any) -> None:
+    if not condition(*args):
+        raise _Unusual
+
+
+def _span(array: np.ndarray) -> tuple[int, int]:
+    """How far its first element is from its lowest byte, and the bytes from that to its highest."""
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
+    return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + array.itemsize
+
+
+class _Recording:
+    """Steps whose arguments are numbered: the fixed ones from the start, and views of a call's arrays from the end."""
+
+    def __init__(self) -> None:
+        self.direct_calls = _DIRECT_CALLS  # that are still to come
+        self.possible = True
+        self.scratch_bytes = 0
+        self.spans: list[tuple[Any, int]] = []  # for each array, a ctypes type that spans it, and where it begins there
+        self.views: list[tuple[Any, Any, int, int, Any]] = []  # (shape, dtype, which array, offset, strides)
+        self.fixed: list[Any] = []
+        self.steps: list[tuple[Callable[..., object], Callable[[list[Any]], Any]]] = []
+
+    def play(self, arrays: Mapping[str, np.ndarray]) -> None:
+        spans = [kind.from_address(a.ctypes.data - first) for (kind, first), a in zip(self.spans, arrays.values())]
+        ndarray = np.ndarray
+        known = self.fixed + [ndarray(shape, dtype, spans[i], at, steps) for shape, dtype, i, at, steps in self.views]
+        for function, arguments in self.steps:
+            function(*arguments(known))
+
+
+class _Recorder:
+    def __init__(self, arrays: Mapping[str, np.ndarray], floor: int) -> None:
+        self.recording, self.constants = _Recording(), list[np.ndarray]()
+        self._numbers: dict[Any, int] = {}
+        self._scratch = current.arena.memory[floor:]
+        spans = list(map(_span, arrays.values()))
+        self._starts = [0, *accumulate(round_up(size, CACHE_LINE) for _, size in spans)]  # the last is the scratch's
+        if self._starts[-1] > _MAX_SPAN or not all(array.flags.aligned and array.size for array in arrays.values()):
+            raise _Unrecordable
+        self.recording.spans = [(ctypes.c_char * size, first) for first, size in spans]
+        self._length = self._starts[-1] + ARENA_BYTES
+        self.memory = mmap.mmap(-1, self._length, access=mmap.ACCESS_READ)  # never touched, so it costs nothing
+        self._address = np.frombuffer(self.memory, np.uint8).ctypes.data
+
+    def record(self, run: _Run, arrays: Mapping[str, np.ndarray]) -> None:
+        _recorder.set(self)
+        arena = Arena(len(self._scratch))
+        arena.memory, arena.smallest = memoryview(self.memory)[self._starts[-1] :], 0
+        stand_ins = {
+            role: np.ndarray(array.shape, array.dtype, self.memory, start + first, array.strides)
+            for (role, array), start, (_, first) in zip(arrays.items(), self._starts, self.recording.spans)
+        }
+        current.arena = arena
+        run(stand_ins)
+        self.recording.scratch_bytes = arena.peak
+
+    def _number(self, argument: Any) -> int:
+        fixed = self.recording.fixed
+        if type(argument) is np.ndarray and not argument.size:
+            argument = np.empty_like(argument)
+        elif type(argument) is np.ndarray and 0 <= (offset := argument.ctypes.data - self._address) < self._length:
+            return self._view(argument, offset)
+        elif isinstance(argument, np.ndarray) and not any(argument is c or argument.base is c for c in self.constants):
+            raise _Unrecordable
+        fixed.append(argument)
+        return len(fixed) - 1
+
+    def _view(self, array: np.ndarray, offset: int) -> int:
+        which = bisect_right(self._starts, offset) - 1
+        start = offset - self._starts[which]
+        view = array.shape, array.dtype, which, start, array.strides
+        if view not in self._numbers and which < len(self.recording.spans):
+            self.recording.views.insert(0, view)
+            self._numbers[view] = -len(self.recording.views)
+        elif view not in self._numbers:
+            self._numbers[view] = len(self.recording.fixed)
+            self.recording.fixed.append(np.ndarray(array.shape, array.dtype, self._scratch, start, array.strides))
+        return self._numbers[view]
+
+    def add(self, function: Callable[..., object], *args: Any) -> None:
+        if len(self.recording.steps) == _MAX_STEPS:
+            raise _Unrecordable
+        first, *others = map(self._number, args)
+        self.recording.steps.append((function, itemgetter(first, *others) if others else lambda known: [known[first]]))
+
+
+_recorder: ContextVar[_Recorder | None] = ContextVar("gpuconv.recorder", default=None)
+
+
+def do(function: Callable[..., object], *args: Any) -> None:
+    """Calls the function, whose arrays must be among the arguments themselves."""
+    if recorder := _recorder.get():
+        recorder.add(function, *args)
+    else:
+        function(*args)
+
+
+def assign(target: np.ndarray, source: Any) -> None:
+    if recorder := _recorder.get():
+        recorder.add(setitem, target, ..., source)
+    else:
+        target[...] = source
+
+
+def holds(condition: Callable[..., object], *args: Any) -> bool:
+    """For a condition that usual data meets. A recording takes that path, and is broken off where it is not met."""
+    if recorder := _recorder.get():
+        recorder.add(_check, condition, *args)
+        return True
+    return bool(condition(*args))
+
+
+def constant(array: np.ndarray) -> np.ndarray:
+    """Declares that a small array depends on no data, so that a recording may keep it."""
+    if recorder := _recorder.get():
+        if array.nbytes > Arena.smallest:
+            raise _Unrecordable
+        recorder.constants += [array, *[array.base] * isinstance(array.base, np.ndarray)]
+    return array
+
+
+def refuse() -> None:
+    """Keeps the running call from being recorded, for code that does not follow this module's rules."""
+    if _recorder.get():
+        raise _Unrecordable
+
+
+def _recorded(run: _Run, arrays: Mapping[str, np.ndarray], floor: int) -> _Recording | None:
+    arena = current.arena
+    try:
+        try:
+            recorder = _Recorder(arrays, floor)
+            copy_context().run(recorder.record, run, arrays)
+        finally:
+            current.arena = arena
+    except (_Unrecordable, ValueError, OSError):  # NumPy refuses a write with ValueError, and the system memory
+        return None
+    finally:  # in case an interrupt landed in the first
+        current.arena = arena
+    memory = weakref.ref(recorder.memory)
+    del recorder.memory
+    return None if memory() else recorder.recording  # or else a step has a stand-in hidden in it
+
+
+def _replay(run: _Run, arrays: Mapping[str, np.ndarray]) -> bool:
+    """Whether it has done the call."""
+    arena = current.arena
+    kept, floor = arena.recordings, arena.top()
+    key = run, floor, *arrays, *[(a.shape, a.strides, a.dtype, a.flags.aligned) for a in arrays.values()]
+    if (recording := kept.get(key)) is None:
+        if len(kept) >= _MAX_KEPT:
+            kept.clear()
+        recording = kept[key] = _Recording()
+    if recording.direct_calls or not recording.possible:
+        recording.direct_calls = max(recording.direct_calls - 1, 0)
+        return False
+    if not recording.steps:
+        if not (recorded := _recorded(run, arrays, floor)):
+            recording.possible = False
+            return False
+        if sum(len(each.steps) for each in kept.values()) > _MAX_KEPT_STEPS:
+            kept.clear()
+        recorded.direct_calls = 0
+        recording = kept[key] = recorded
+    _loan = arena.borrow(recording.scratch_bytes, floor)  # so that a step's own scratch lies beyond it
+    try:
+        recording.play(arrays)
+    except _Unusual:
+        recording.direct_calls = _DIRECT_CALLS
+        return False
+    return True
+
+
+def replayed(run: _Run) -> _Run:
+    """The same method, with the same bits, but quicker from its second call on."""
+
+    def either(arrays: Mapping[str, np.ndarray]) -> None:
+        if _recorder.get() or not _replay(run, arrays):
+            run(arrays)
+
+    return either
