@@ -88,6 +88,17 @@ struct Writer {
     return run;
   }
 
+  // The run `count` times so many channels after a real one.
+  template <int N>
+  INLINE Run<N> later_run(const Offsets& offsets, int count, index_t channels) const {
+    const auto later = [&](auto* at, const MatrixMap& map) {
+      return ptx::stepped(at, count, channels * map.column.plain);
+    };
+    return {true, later(out + offsets.out, to.out),
+            load_if<HAS_RESIDUAL, N>(later(residual + offsets.residual, to.residual)),
+            gather_if<HAS_BIAS, N>(later(bias + offsets.bias, to.bias), 0)};
+  }
+
   template <int N>
   static INLINE void write(const Run<N>& run, const Vector<Acc, N>& acc) {
     const Vector<Out, N> finished = finish(acc, run.biases, run.added);

@@ -6,6 +6,15 @@ using Part = Select<same<T, double>, double, u32>;
 template <class T>
 constexpr int MMA_DEPTH = is_half<T> ? 16 : 8;
 
+// Tensor cores would cut a float to TF32, so it is rounded beforehand.
+template <class T>
+INLINE T rounded_for_mma(T x) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<T, float>) x = bit_cast<float>(ptx::float_to_tf32(x));
+#endif
+  return x;
+}
+
 template <class T>
 INLINE void mma(Accumulator<T> (&c)[4], const Part<T> (&a)[4], const Part<T> (&b)[2]) {
 #if __CUDA_ARCH__ >= 800

@@ -103,6 +103,15 @@ __device__ inline unsigned short float_to_f16(float x) {
   return bits;
 }
 
+// at + count * step in one instruction, if `count` is a constant. The compiler would take up to four.
+template <class T, class Step>
+__device__ inline T* stepped(T* at, int count, Step step) {
+  if constexpr (sizeof(Step) > 4) return at + count * step;
+  long long bytes;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(bytes) : "r"(int(step)), "r"(count * int(sizeof(T))));
+  return (T*)((const char*)at + bytes);
+}
+
 #if __CUDA_ARCH__ >= 750
 
 // Lane 8i + r names the 16-byte row r of matrix i. Lane 4r + c receives word c of each matrix's row r or,

@@ -24,16 +24,12 @@ struct TileWriter {
   // `locate(line, wanted)` gives the next line's run. Lines go in batches, so that their loads are under way together.
   template <int RUN, class Locate>
   INLINE void write_lines(unsigned minor, unsigned first, unsigned step, unsigned lines, Locate locate) const {
-    constexpr int BATCH = RUN == 1 && HAS_RESIDUAL ? 16 : 4;
+    constexpr int BATCH = RUN == 1 && HAS_RESIDUAL ? (WRITERS > 32 ? 16 : 8) : 4;
     ROLLED for (; first < lines; first += BATCH * step) {
       Writer::Run<RUN> runs[BATCH];
-      Vector<Acc, RUN> acc[BATCH];
-      UNROLL for (int i = 0; i < BATCH; i++) {
-        const unsigned line = first + i * step;
-        runs[i] = locate(line, line < lines);
-        acc[i] = tile.template read<RUN>(least(line, lines - 1), minor);
-      }
-      UNROLL for (int i = 0; i < BATCH; i++) Writer::write(runs[i], acc[i]);
+      UNROLL for (int i = 0; i < BATCH; i++) runs[i] = locate(first + i * step, first + i * step < lines);
+      UNROLL for (int i = 0; i < BATCH; i++)
+        Writer::write(runs[i], tile.template read<RUN>(least(first + i * step, lines - 1), minor));
     }
   }
 
@@ -41,6 +37,15 @@ struct TileWriter {
   template <int RUN>
   INLINE void write_channels(Writer::Offsets offsets, index_t channels, unsigned minor, unsigned first, unsigned step,
                              unsigned lines) const {
+    // Whole batches need no checks, and their addresses are one instruction each.
+    constexpr int BATCH = RUN > 1 ? 4 : HAS_RESIDUAL && WRITERS == 32 ? 8 : 16;
+    if (!offsets.real) return;
+    ROLLED for (; first + (BATCH - 1) * step < lines; first += BATCH * step) {
+      Writer::Run<RUN> runs[BATCH];
+      UNROLL for (int i = 0; i < BATCH; i++) runs[i] = writer.later_run<RUN>(offsets, i, channels);
+      UNROLL for (int i = 0; i < BATCH; i++) Writer::write(runs[i], tile.template read<RUN>(first + i * step, minor));
+      writer.move(offsets, BATCH * channels);
+    }
     write_lines<RUN>(minor, first, step, lines, [&](unsigned, bool wanted) {
       const auto run = writer.run_from<RUN>(offsets, wanted);
       writer.move(offsets, channels);

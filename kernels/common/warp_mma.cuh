@@ -29,7 +29,8 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
   }
 }
 
-template <class T, int M, int N, bool TF32X3>
+// Floats are rounded to TF32 here, unless they already have been.
+template <class T, int M, int N, bool TF32X3, bool ROUNDS_A = true, bool ROUNDS_B = true>
 struct WarpMma {
   static constexpr int STEP = MMA_DEPTH<T>;
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
@@ -44,7 +45,7 @@ struct WarpMma {
     UNROLL for (int j = 0; j < N / 16; j++) read_fragment<false>(into.b[j], b, n0, warp_k, 16 * j, k0);
   }
 
-  template <int COUNT>
+  template <int COUNT, bool ROUNDS>
   struct Operand {
     Part<T> high[COUNT], low[COUNT];
 
@@ -55,9 +56,7 @@ struct WarpMma {
           high[i] = high_part(parts[i]);
           low[i] = low_part(parts[i]);
         }
-#if __CUDA_ARCH__ >= 800
-        if constexpr (same<T, float> && !TF32X3) high[i] = ptx::float_to_tf32(bit_cast<float>(parts[i]));
-#endif
+        if constexpr (same<T, float> && !TF32X3 && ROUNDS) high[i] = bit_cast<u32>(rounded_for_mma(bit_cast<T>(parts[i])));
       }
     }
   };
@@ -66,9 +65,9 @@ struct WarpMma {
 
   INLINE void accumulate(const Part<T> (&parts_a)[M / 16][4], const Part<T> (&parts_b)[N / 16][4]) {
     UNROLL for (int i = 0; i < M / 16; i++) {
-      const Operand<4> a(parts_a[i]);
+      const Operand<4, ROUNDS_A> a(parts_a[i]);
       UNROLL for (int j = 0; j < N / 8; j++) {
-        const Operand<2> b(&parts_b[j / 2][j % 2 * 2]);
+        const Operand<2, ROUNDS_B> b(&parts_b[j / 2][j % 2 * 2]);
         if constexpr (TF32X3) {
           float products[4] = {};
           mma<T>(products, a.high, b.high);

@@ -1,42 +1,49 @@
-// A ring of STAGES buffers in shared memory, which one warp fills and READERS warps empty. Each has two mbarriers.
+// A ring of COUNT buffers in shared memory, which some warps fill and others empty. Each has two mbarriers.
 // Every warp keeps its own position, and passes every stage in order.
 #include "hopper/ptx_hopper.cuh"
 
-template <int STAGE_BYTES, int READERS>
+template <int COUNT>
 struct StageRing {
-  static constexpr int BYTES = STAGES * (STAGE_BYTES + 2 * sizeof(ptx::Barrier));
-
   u8* memory;
+  int stage_bytes;
+  ptx::Barrier* barriers;       // 2 * COUNT
   bool on_trial;                // see ptx::wait_for_phase
   unsigned stage = 0, lap = 0;  // laps are counted modulo 2
 
-  INLINE u8* data() const { return memory + stage * STAGE_BYTES; }
-  INLINE ptx::Barrier* full() const { return reinterpret_cast<ptx::Barrier*>(memory + STAGES * STAGE_BYTES) + stage; }
-  INLINE ptx::Barrier* empty() const { return full() + STAGES; }
+  INLINE u8* data() const { return memory + stage * stage_bytes; }
+  INLINE ptx::Barrier* full() const { return barriers + stage; }
+  INLINE ptx::Barrier* empty() const { return full() + COUNT; }
 
   INLINE void next() {
-    if (++stage == STAGES) stage = 0, lap ^= 1;
+    if (++stage == COUNT) stage = 0, lap ^= 1;
   }
 
-  // For the whole block.
-  INLINE void init() const {
-    if (threadIdx.x == 0) {
-    UNROLL for (int i = 0; i < STAGES; i++) ptx::init_barrier(full() + i, 1), ptx::init_barrier(empty() + i, READERS);
-      ptx::publish_barriers();
-    }
-    __syncthreads();
+  // For one thread, before a __syncthreads. The counts are of warps.
+  INLINE void init(int writers, int readers) const {
+    UNROLL for (int i = 0; i < COUNT; i++) ptx::init_barrier(full() + i, writers), ptx::init_barrier(empty() + i, readers);
+    ptx::publish_barriers();
   }
 
-  // After this, the filling warp must start copies of exactly STAGE_BYTES. The first lap does not wait.
-  INLINE void claim() const {
-    ptx::wait_for_phase(empty(), lap ^ 1, on_trial);
-    if (threadIdx.x % 32 == 0) ptx::arrive_expecting(full(), STAGE_BYTES);
+  // The first lap does not wait.
+  INLINE void claim() const { ptx::wait_for_phase(empty(), lap ^ 1, on_trial); }
+
+  // After this, the warp must start TMA copies of exactly `stage_bytes`.
+  INLINE void claim_for_tma() const {
+    claim();
+    if (threadIdx.x % 32 == 0) ptx::arrive_expecting(full(), stage_bytes);
     __syncwarp();
+  }
+
+  // For a warp that has filled its part with ordinary stores.
+  INLINE void publish() const {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::arrive(full());
   }
 
   INLINE void await() const { ptx::wait_for_phase(full(), lap, on_trial); }
 
-  // The warp's wgmmas on this stage must be complete. Plain loads from it need a proxy fence, unless they fed those.
+  // The warp's wgmmas on this stage must be complete. If TMA refills it, plain loads from it need a proxy fence, unless
+  // they fed those wgmmas.
   INLINE void release() const {
     if (threadIdx.x % 32 == 0) ptx::arrive(empty());
   }

@@ -36,9 +36,9 @@ constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32, CONSUMER_REGISTERS 
 
 using TileA = TmaTile<TILE_M, A_LINE_BYTES, A_ALONG_K, true>;
 using TileB = TmaTile<TILE_N, B_LINE_BYTES, B_ALONG_K, B_OF_PIXELS>;
-using Ring = StageRing<TileA::BYTES + (TF32X3 ? 2 : 1) * TileB::BYTES, 4 * CONSUMERS>;
+using Ring = StageRing<STAGES>;
+constexpr int STAGE_BYTES = TileA::BYTES + (TF32X3 ? 2 : 1) * TileB::BYTES;
 using Accumulators = AccumulatorTile<16, WRITE_N, 32>;
-constexpr int ACCUMULATOR_BYTES = (OUT_ALONG_N ? 16 : WRITE_N) * Accumulators::PITCH * sizeof(Acc);
 
 struct Job : TileJob<TILE_M, TILE_N> {
   index_t first, end;  // along `padded_k`
@@ -60,7 +60,7 @@ INLINE void produce(Ring ring, const ptx::TensorMap& a, const ptx::TensorMap& b,
     ROLLED for (index_t k = job.first; k < job.end; k += TILE_K) {
       const Index term = coordinates<K_ORDER>(k, p.padded_k);
       u8* const b_data = ring.data() + TileA::BYTES;
-      ring.claim();
+      ring.claim_for_tma();
       if (box < TileA::BOXES) TileA{ring.data()}.load(box, a, p.a, c.a, job.group, m, term, ring.full());
       if (box < TileB::BOXES) {
         index_t run = k;
@@ -88,9 +88,11 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
   const Contraction& c = p.c;
   // The shuffle tells the compiler that a warp takes one branch as a whole.
   const unsigned warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
-  Ring ring{shared_memory + (-ptx::shared_address(shared_memory) & 1023), p.on_trial != 0};
-  if (threadIdx.x == 0) ptx::prefetch_map(&a_map), ptx::prefetch_map(&b_map);
-  ring.init();
+  // Swizzled tiles must start at a multiple of 1024 bytes.
+  u8* const memory = shared_memory + (-ptx::shared_address(shared_memory) & 1023);
+  Ring ring{memory, STAGE_BYTES, reinterpret_cast<ptx::Barrier*>(memory + STAGES * STAGE_BYTES), p.on_trial != 0};
+  if (threadIdx.x == 0) ptx::prefetch_map(&a_map), ptx::prefetch_map(&b_map), ring.init(1, 4 * CONSUMERS);
+  __syncthreads();
 
   if (warp < 4) {
     ptx::shrink_registers<PRODUCER_REGISTERS>();
@@ -98,7 +100,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
   } else {
     ptx::grow_registers<CONSUMER_REGISTERS>();
     const unsigned first_row = (warp / 4 - 1) * MMAS_M * 64;
-    const Accumulators acc{reinterpret_cast<Acc*>(ring.memory + Ring::BYTES + (warp - 4) * ACCUMULATOR_BYTES), threadIdx.x % 32};
+    const auto acc = Accumulators{reinterpret_cast<Acc*>(ring.barriers + 2 * STAGES), threadIdx.x % 32}.later(warp - 4);
     WarpgroupMma<TileA, TileB, MMAS_M> warpgroup;
     ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
       const Job job(p, number);
@@ -109,7 +111,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
         const index_t m0 = job.m0 + first_row + part / ACROSS * 64 + warp % 4 * 16;
         const index_t n0 = job.n0 + part % ACROSS * WRITE_N;
         if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;
-        warpgroup.store_accumulators<WRITE_N>(acc, part);
+        warpgroup.store_accumulators(acc, part);
         __syncwarp();
         if constexpr (TF32X3) {
           acc.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {

@@ -1,30 +1,25 @@
-// A warpgroup's accumulators, MMAS_M x 64 rows by TILE_N, and the main loops that fill them from a ring whose stages
-// hold a TileA and then a TileB.
+// The main loops that fill a warpgroup's accumulators from a ring whose stages hold a TileA and then a TileB.
 //
 // With TF32X3 (see common/warp_mma.cuh) a stage has two TileB, for b's high and low parts, and a is split in registers.
 #include "hopper/tma_tile.cuh"
+#include "hopper/warpgroup_accumulators.cuh"
 #include "common/tf32x3.cuh"
 
-template <class T, int N>
-INLINE void pin_each(T (&registers)[N]) {
-  UNROLL for (int i = 0; i < N; i++) {
-    if constexpr (sizeof(T) == 4) ptx::pin(registers[i]);
-    else pin_each(registers[i]);
-  }
-}
-
 template <class TileA, class TileB, int MMAS_M>
-struct WarpgroupMma {
+struct WarpgroupMma : WarpgroupAccumulators<MMAS_M> {
   static constexpr int MMAS_K = TileA::ROW_BYTES / 32, COUNT = TILE_N / 2;
 
-  float acc[MMAS_M][COUNT] = {};
+  using WarpgroupAccumulators<MMAS_M>::acc;
 
   // Replaces the accumulators by those of the next `steps` stages, of which there must be some. `m0` is a row of TileA.
   template <class Ring>
   INLINE void multiply(Ring& ring, unsigned m0, int steps) {
-    if constexpr (TF32X3) multiply_tf32x3(ring, m0, steps);
-    else if constexpr (!is_half<OperandType> && !TileA::ALONG_K) multiply_transposed(ring, m0, steps);
-    else multiply_from_shared(ring, m0, steps);
+    if constexpr (TF32X3)
+      multiply_tf32x3(ring, m0, steps);
+    else if constexpr (!is_half<OperandType> && !TileA::ALONG_K)
+      multiply_transposed(ring, m0, steps);
+    else
+      multiply_from_shared(ring, m0, steps);
   }
 
   // One stage's wgmmas are queued before the last one's are awaited, so the tensor cores never drain.
@@ -116,19 +111,6 @@ struct WarpgroupMma {
       add_products(1, [&](int k) { ptx::wgmma_tf32(products, high[k], TileB::moved(b, 0, k), k > 0); });
       ring.release();
       ring.next();
-    }
-  }
-
-  // Puts part `wanted` of this warp's accumulators in a tile of 16 x WIDTH. Parts are numbered row by row.
-  template <int WIDTH, class Accumulators>
-  INLINE void store_accumulators(Accumulators tile, int wanted) const {
-    constexpr int ACROSS = TILE_N / WIDTH;
-    const unsigned lane = threadIdx.x % 32;
-    UNROLL for (int part = 0; part < MMAS_M * ACROSS; part++) {
-      if (part != wanted) continue;  // registers cannot be indexed at run time
-      const float* const from = acc[part / ACROSS] + part % ACROSS * WIDTH / 2;
-      UNROLL for (int i = 0; i < WIDTH / 2; i += 2)
-        tile.put_pair(i / 2 % 2 * 8 + lane / 4, i / 4 * 8 + lane % 4 * 2, from[i], from[i + 1]);
     }
   }
 };

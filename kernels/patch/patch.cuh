@@ -59,7 +59,8 @@ struct TileRows {
 };
 
 // Loading::copy takes each vector with one cp.async, which needs aligned NHWC. A gather builds vectors channel by
-// channel, with neighbouring threads on neighbouring cells, and so transposes NCHW as it loads.
+// channel, with neighbouring threads on neighbouring cells, and so transposes NCHW as it loads. It also rounds floats
+// to TF32, which after a copy is left to the patch's readers.
 template <class Source, int CHANNEL_VECTORS, int PIXELS, Loading LOADING>
 struct PatchLoader {
   using From = typename Source::Element;
@@ -138,7 +139,7 @@ struct PatchLoader {
             const From* at = source + (place.offset + channel * view.column.plain);
             UNROLL for (int c = 0; c < BATCH_VECTORS * CHANNELS; c++)
               if (real && (LOADING == Loading::full_gather || c < channels_left)) {
-                const From* element = at + c * view.column.plain;
+                const From* element = ptx::stepped(at, c, view.column.plain);
                 bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
                     PAIRS ? *reinterpret_cast<const u32*>(element) : bits_of(convert<OperandType>(*element));
               }
@@ -151,7 +152,7 @@ struct PatchLoader {
                 const u32* channels = bits[i][vector];
                 Vector<u32, 4> words;
                 UNROLL for (int j = 0; j < 4; j++) {
-                  if constexpr (VECTOR == 4) words[j] = channels[j];
+                  if constexpr (VECTOR == 4) words[j] = ptx::float_to_tf32(bit_cast<float>(channels[j]));
                   else words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
                 }
                 const int offset = offsets[i] + (side ^ turn) * patch.pair_pitch;

@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
     const OperandType* weights = first_weights;
-    WarpMma<OperandType, WARP_M, WARP_N, false> warp{warp_m * WARP_M, warp_n * WARP_N};
+    WarpMma<OperandType, WARP_M, WARP_N, false, LOADING == Loading::copy, false> warp{warp_m * WARP_M, warp_n * WARP_N};
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
       if (!prefetches || tile == first_tile) loader.load(merged_group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
       await_copies<0>();

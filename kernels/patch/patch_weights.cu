@@ -1,18 +1,14 @@
 // Repacks weights as the tensor-core fragments that patch_gemm.cu streams:
 // [merged group][strip of WARP_N columns][chunk][MMA step][16 columns of the strip][lane], 16 bytes each.
-// A thread owns those 16 bytes. Padding, and weights that would join different groups, are zero.
+// A thread owns those 16 bytes.
 //
-// Given, beside the constants of k_order.cuh:
-//   B        the weights as a matrix, with groups not merged
-//   N_ORDER  how a column's number splits into coordinates
-//   WARP_N   the columns of one warp of patch_gemm.cu
-#include "patch/k_order.cuh"
+// Given, beside the constants of packed_weight.cuh:
+//   WARP_N  the columns of one warp of patch_gemm.cu
+#include "patch/packed_weight.cuh"
 #include "common/vector.cuh"
 
 struct Params {
-  MatrixMap w;
-  Dimension n;
-  KOrder k_order;
+  Weights weights;
   FastDivmod steps, chunks, strips;
   index_t threads;
 };
@@ -27,15 +23,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const index_t n0 = pop_coordinate(merged_group, p.strips) * WARP_N + sixteen * 16 + lane / 4;
 
   constexpr int WORD = VECTOR / 4;
-  Vector<OperandType, VECTOR> values = {};
+  Vector<OperandType, VECTOR> values;
   UNROLL for (int i = 0; i < VECTOR; i++) {
-    const index_t n = n0 + i / (2 * WORD) * 8;
-    Index column = coordinates<N_ORDER>(n, p.n), k;
-    const bool is_real = find_k(p.k_order, chunk, 2 * step + i / WORD % 2, lane % 4 * WORD + i % WORD, k);
-    const index_t group = unmerge(p.k_order, merged_group, column.plain, p.k_order.group_filters);
-    const bool joined = group == unmerge(p.k_order, merged_group, k.plain, p.k_order.group_channels);
-    Place place = place_of(p.w, group, column, k);
-    if (n < p.n.size && is_real && joined && B::resolve(place, p.w)) values[i] = convert<OperandType>(w[place.offset]);
+    const index_t n = n0 + i / (2 * WORD) * 8, k_vector = 2 * step + i / WORD % 2;
+    values[i] = packed_weight(w, p.weights, merged_group, n, chunk, k_vector, lane % 4 * WORD + i % WORD);
   }
   store(fragments + thread * VECTOR, values);
 }

@@ -140,17 +140,18 @@ def benchmark_kernels():
     """One for each tile, dtype and orientation that the timed cases may use."""
     found = [plan for key in HOPPER_CASES for plan in plan_case(CASES[key]).plans]
     kernels = [launch.kernel for plan in found for launch in plan.launches if launch.maps]
-    choices = "TILE_M", "TILE_N", "OperandType", "TF32X3", "A_ALONG_K"
-    return {tuple(str(kernel[name]) for name in choices): kernel for kernel in kernels}.values()
+    choices = "TILE_M", "TILE_N", "OperandType", "TF32X3", "A_ALONG_K", "LOADING"
+    return {tuple(str(dict(kernel.constants).get(name)) for name in choices): kernel for kernel in kernels}.values()
 
 
 @pytest.mark.sweep
 def test_it_compiles_to_an_unbroken_pipeline():
     for kernel in benchmark_kernels():
         compiled = compile_kernel(kernel, 90)
-        assert not re.search("C7508|C7510", compiled.log), compiled.log
+        assert not re.search("C7508|C7510|C7512", compiled.log), compiled.log
         assert compiled.spill_bytes == compiled.stack_bytes == 0, kernel
         # With fewer, setmaxnreg would wait for ever.
-        assert compiled.registers == {2: 168, 3: 128}[kernel["CONSUMERS"]]
-        for instruction in (f"HGMMA.64x{kernel['TILE_N']}x", "UTMALDG.4D.IM2COL", "USETMAXREG"):
+        is_gemm = kernel.name == "warpgroup_gemm"
+        assert compiled.registers == (168 if is_gemm and kernel["CONSUMERS"] == 2 else 128)
+        for instruction in (f"HGMMA.64x{kernel['TILE_N']}x", "UTMALDG" + ".4D.IM2COL" * is_gemm, "USETMAXREG"):
             assert instruction in compiled.sass, kernel

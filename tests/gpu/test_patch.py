@@ -8,7 +8,7 @@ import pytest
 import gpuconv
 from gpuconv.gpu.patch import gradient
 from gpuconv.gpu.runtime.params import pack
-from tests.support.cards import H100
+from tests.support.cards import H100_WITHOUT_WGMMA
 from tests.support.convolutions import PASSES, Layer, relative_error
 from tests.support.planning import meta_array, plans
 
@@ -22,7 +22,7 @@ LAYERS = {
     "phases by row": Layer((2, 64, 9, 12), (16, 64, 3, 3), 2, 1),
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
 }
-FEW_SMS = replace(H100, sm_count=2)  # so that blocks take several tiles, as at full size
+FEW_SMS = replace(H100_WITHOUT_WGMMA, sm_count=2)  # so that blocks take several tiles, as at full size
 
 
 def patch(plan):

@@ -49,7 +49,7 @@ def gpu(new_process, monkeypatch):
     candidates = planner.candidates
 
     def hopper_first(*problem):
-        return sorted(candidates(*problem), key=lambda plan: not plan.launches[-1].maps)
+        return sorted(candidates(*problem), key=lambda plan: plan.launches[-1].kernel.name != HOPPER)
 
     monkeypatch.setattr(planner, "candidates", hopper_first)
     return new_process
@@ -90,8 +90,8 @@ PLANTED = {
     "swizzle": ("LINE_BYTES == 128 ? 1 : 2", "LINE_BYTES == 128 ? 2 : 1"),
     "order of the taps": ("taps[RANK - 1 - axis]", "taps[axis]"),
     "sums kept from the last tile": ("k > 0 || step > 0", "true"),
-    "bytes that never come": ("arrive_expecting(full(), STAGE_BYTES)", "arrive_expecting(full(), STAGE_BYTES + 16)"),
-    "a stage that is never released": ("init_barrier(empty() + i, READERS)", "init_barrier(empty() + i, READERS + 1)"),
+    "bytes that never come": ("arrive_expecting(full(), stage_bytes)", "arrive_expecting(full(), stage_bytes + 16)"),
+    "a stage that is never released": ("init_barrier(empty() + i, readers)", "init_barrier(empty() + i, readers + 1)"),
 }
 
 
@@ -103,7 +103,7 @@ def test_a_faulty_kernel_is_dropped(gpu, plant, fault):
 
 def test_a_wait_that_never_ends_fails_a_real_launch_but_not_a_trial(gpu, plant):
     plant(*PLANTED["bytes that never come"])
-    kernel = next(launch.kernel for plan in plans(gpuconv.conv2d, X, W) for launch in plan.launches if launch.maps)
+    kernel = next(x.kernel for plan in plans(gpuconv.conv2d, X, W) for x in plan.launches if x.kernel.name == HOPPER)
     assert probation._fault(gpu.runtime, kernel) == "a kernel gave a wrong result on a small problem"
     if virtual_gpu.is_on():  # a real context would not survive
         with pytest.raises(RuntimeError, match="trap"):
@@ -180,9 +180,9 @@ def test_every_kernel_has_a_miniature_under_1_mb(kernels):
 
 @pytest.mark.sweep
 def test_right_kernels_pass(new_process, kernels):
-    kinds = "TF32X3", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N"
+    kinds = "TF32X3", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N", "LOADING"
     narrowest_last = sorted(kernels, key=lambda kernel: -kernel["TILE_N"])
-    for kernel in {tuple(kernel[name] for name in kinds): kernel for kernel in narrowest_last}.values():
+    for kernel in {tuple(map(dict(kernel.constants).get, kinds)): kernel for kernel in narrowest_last}.values():
         assert probation._fault(new_process.runtime, kernel) is None, kernel
 
 
@@ -194,6 +194,6 @@ def test_a_resnet_layer_runs_on_the_cards_tensor_cores_by_default(new_process, c
         options = {"padding": 1, "channels_last": True, "backend": "gpu"}
         assert f" {instruction} " in gpuconv.explain(gpuconv.conv2d, x, w, **options)
         y = gpuconv.conv2d(x, w, **options)
-    assert (HOPPER in names(gpu)) == (card is H100)
+    assert any(name.startswith("warpgroup") for name in names(gpu)) == (card is H100)
     tensors = torch.from_numpy(x).permute(0, 3, 1, 2).double(), torch.from_numpy(w).double()
     assert relative_error(y, torch.conv2d(*tensors, padding=1).permute(0, 2, 3, 1).numpy()) < 2.0**-11

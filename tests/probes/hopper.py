@@ -107,6 +107,10 @@ def _pixels(rng):
 def _stored(matrix, along_k, span, start):
     """The bytes of a matrix (rows, k) that is two products deep, and a descriptor for each, if it lies at `start`."""
     width, depth = span // matrix.itemsize, matrix.shape[1]
+    if span == 16:  # no swizzle: every row's first 16 bytes, then every row's next
+        pieces = np.ascontiguousarray(matrix.reshape(len(matrix), -1, width).transpose(1, 0, 2))
+        fields = len(matrix) << 16 | 8 << 32
+        return pieces.view(np.uint8).ravel(), [fields | start // 16 + 2 * i * len(matrix) for i in range(2)]
     if along_k:
         lines, leading, step = np.pad(matrix, ((0, 0), (0, width - depth))), 16, 32
     else:
@@ -139,7 +143,7 @@ def _product(rng, dtype, n, along_k, spans, held=False):
         (a @ b.T)[row + i // 2 % 2 * 8, i // 4 * 8 + 2 * place + i % 2] + np.float32(0),
         constants=constants,
         descriptors=(a0, b0, a1, b1),
-        registers=a[row + j % 2 * 8, j // 2 * 4 + place].copy(),
+        registers=a.astype(dtype).view(np.float32)[row + j % 2 * 8, j // 2 * 4 + place].copy(),
     )
 
 
@@ -150,6 +154,8 @@ def _products(rng):
         yield f"bf16_n{n}", _product(rng, bfloat16, n, along_k, (64, 64))
         yield f"tf32_n{n}", _product(rng, np.float32, n, (True, True), (128, 64))
         yield f"tf32_held_n{n}", _product(rng, np.float32, n, (True, True), (64, 128), held=True)
+    for n, dtype in ((96, np.float16), (64, bfloat16), (128, np.float32)):
+        yield f"{np.dtype(dtype)}_held_unswizzled_n{n}", _product(rng, dtype, n, (True, True), (64, 16), held=True)
 
 
 PROBES = {name: probe for family in (_boxes, _pixels, _products) for name, probe in family(np.random.default_rng(0))}

@@ -10,7 +10,11 @@ struct Params {
 
 template <int COUNT>
 INLINE void product(float (&d)[COUNT], u64 a, const u32 (&held)[4], u64 b, bool adding) {
-  if constexpr (same<OperandType, f16>)
+  if constexpr (A_HELD && same<OperandType, f16>)
+    ptx::wgmma_f16(d, held, b, adding);
+  else if constexpr (A_HELD && same<OperandType, bf16>)
+    ptx::wgmma_bf16(d, held, b, adding);
+  else if constexpr (same<OperandType, f16>)
     ptx::wgmma_f16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);
   else if constexpr (same<OperandType, bf16>)
     ptx::wgmma_bf16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);

@@ -21,11 +21,17 @@ SEQUENCE = Layer((3, 72, 101), (64, 72, 1), stride=2)
 VOLUME = Layer((2, 32, 4, 5, 7), (24, 32, 2, 3, 2), stride=(1, 2, 1), padding=1, dilation=(2, 1, 1))
 DEEP = Layer((2, 88, 9, 8), (72, 88, 3, 3), padding=1)
 WHOLE_STEPS = Layer((3, 96, 16, 8), (80, 48, 3, 3), stride=(2, 1), padding=1, groups=2)  # y is read where it lies
+PLANES = Layer((2, 80, 20, 24), (120, 80, 2, 3), padding=1)
+STEM = Layer((2, 3, 40, 44), (64, 3, 5, 5), stride=2, padding=2)
 MANY_PIXELS = Layer((7, 32, 9, 9), (24, 32, 3, 3), padding=1)
 
 
 def is_hopper(plan):
-    return any(launch.maps for launch in plan.launches)
+    return any(launch.kernel.name == "warpgroup_gemm" for launch in plan.launches)
+
+
+def is_hopper_patch(plan):
+    return any(launch.kernel.name == "warpgroup_patch" for launch in plan.launches)
 
 
 @contextmanager
@@ -40,9 +46,13 @@ def _probe(probe, target):
     np.testing.assert_array_equal(probe.run(target.runtime), probe.expected)
 
 
-def _exact(layer, direction, dtype, target, last="xwy", **options):
+def _exact(layer, direction, dtype, target, last="xwy", where=is_hopper, **options):
     with few_blocks(target):
-        layer.case(direction, dtype, last=last, **options).check_plans(target, is_hopper)
+        layer.case(direction, dtype, last=last, **options).check_plans(target, where)
+
+
+def _on_tile(tile):
+    return lambda plan: is_hopper_patch(plan) and f" {tile}x" in plan.label
 
 
 def _results(case, target, where=is_hopper):
@@ -52,7 +62,7 @@ def _results(case, target, where=is_hopper):
     return results
 
 
-def _non_finite_values_stay_local(layer, direction, dtype, target, last="xwy", **options):
+def _non_finite_values_stay_local(layer, direction, dtype, target, last="xwy", where=is_hopper, **options):
     """They lie in a group's first channels, which is where the group before would overrun."""
     case = layer.case(direction, dtype, last=last, **options)
     source = case.arrays["y" if direction == INPUT else "x"]
@@ -61,7 +71,7 @@ def _non_finite_values_stay_local(layer, direction, dtype, target, last="xwy", *
     with np.errstate(invalid="ignore"):
         expected = widened(case.expected().astype(dtype))
     assert np.isinf(expected).any()
-    for result in _results(case, target):
+    for result in _results(case, target, where):
         np.testing.assert_array_equal(result, expected)
 
 
@@ -80,12 +90,12 @@ def _split_floats_match_the_fma_kernel(layer, direction, change, target):
         assert relative_error(result, expected) <= relative_error(plain, expected)
 
 
-def _tf32_rounds_to_nearest(direction, target):
+def _tf32_rounds_to_nearest(direction, target, last="xwy", where=is_hopper):
     """Truncating the factors would make these sums too small by 7e-4."""
-    case = Layer((2, 32, 8, 8), (32, 32, 3, 3)).case(direction, last="xwy", values="normal", precision="tf32")
+    case = Layer((2, 32, 8, 8), (32, 32, 3, 3)).case(direction, last=last, values="normal", precision="tf32")
     for array in case.arrays.values():
         np.abs(array, out=array)
-    for result in _results(case, target):
+    for result in _results(case, target, where):
         assert relative_error(result, case.expected()) < 1e-4
 
 
@@ -119,4 +129,14 @@ CHECKS = {
         for name, change in _CHANGES.items()
     },
     **{f"tf32_rounding_{each}": partial(_tf32_rounds_to_nearest, each) for each in (FORWARD, WEIGHT)},
+    "patch_planar": partial(_exact, PLANES, FORWARD, np.float16, last="", where=_on_tile("256x128")),
+    "patch_strided": partial(_exact, STRIDED, INPUT, "bfloat16", where=_on_tile("256x96")),
+    "patch_volume": partial(
+        _exact, VOLUME, FORWARD, np.float32, last="", fused="relu", where=_on_tile("512x32"), **_TF32
+    ),
+    "patch_non_finite": partial(_non_finite_values_stay_local, STEM, FORWARD, np.float16, where=_on_tile("512x64")),
+    **{
+        f"patch_tf32_rounding_{name}": partial(_tf32_rounds_to_nearest, FORWARD, last=last, where=_on_tile("256x32"))
+        for name, last in (("copied", "xwy"), ("gathered", ""))
+    },
 }

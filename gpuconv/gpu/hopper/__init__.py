@@ -14,6 +14,7 @@ from gpuconv.gpu.common.repack import layouts
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
 from gpuconv.gpu.gemm.tiles import TF32X3_FROM_K
+from gpuconv.gpu.hopper import patches
 from gpuconv.gpu.hopper.operand import Unaddressable, require
 from gpuconv.gpu.hopper.pipeline import LEAST_NVRTC, engines, uses_tf32x3
 from gpuconv.gpu.hopper.prepared import prepared
@@ -33,11 +34,10 @@ def _applies(problem: Conv, device: Device) -> bool:
         and problem.algorithm in (Algorithm.auto, Algorithm.implicit_gemm)
         and (problem.dtype.itemsize == 2 or problem.dtype == FLOAT32)
         and len(problem.window) <= 3
-        and min(problem.channels, problem.filters) >= _FEWEST_CHANNELS
     )
 
 
-def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device) -> Iterator[Plan]:
+def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device, has_rival: bool) -> Iterator[Plan]:
     require(all(tensors[role].dtype == problem.dtype for role in problem.operands))
     parts = contractions(problem, tensors, merge_phases=False)
     longest = max(parts, key=lambda c: c.k.size, default=None)
@@ -48,9 +48,13 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device) -> 
     narrow = problem.filters % 128 and longest.to.n.size > problem.filters
     if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
         parts = [longest := longest.swapped]
-    for engine in engines(longest, device):
+    found = list(engines(longest, device))
+    # Beside the patch kernel, one tile is enough. That of three warpgroups differs most from the patch's.
+    usual = max(found, key=lambda engine: engine.m == 192, default=None)
+    for engine in found:
         with suppress(Unaddressable):
-            yield from with_engine(start, parts, engine, Algorithm.implicit_gemm, device)
+            first = replace(start, spare=has_rival and engine is not usual)
+            yield from with_engine(first, parts, engine, Algorithm.implicit_gemm, device)
 
 
 def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, Tensors]]:
@@ -66,13 +70,21 @@ def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[
                 yield replace(first.then(copies), label=first.label + copies.label), repacked
 
 
-def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
+def _gemm_plans(problem: Conv, tensors: Tensors, device: Device, has_rival: bool) -> list[Plan]:
     """On the first layout of the operands that TMA can read."""
-    if not _applies(problem, device):
+    if min(problem.channels, problem.filters) < _FEWEST_CHANNELS:
         return []
     start = unreached(problem, tensors, device)
     for copies, repacked in _layouts(problem, tensors, device):
         with suppress(Unaddressable):
-            if found := list(_on_layout(problem, replace(start.then(copies), label=copies.label), repacked, device)):
+            first = replace(start.then(copies), label=copies.label)
+            if found := list(_on_layout(problem, first, repacked, device, has_rival)):
                 return found
     return []
+
+
+def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
+    if not _applies(problem, device):
+        return []
+    on_patches = list(patches.plans(problem, tensors, device))
+    return [*_gemm_plans(problem, tensors, device, has_rival=not all(plan.spare for plan in on_patches)), *on_patches]

@@ -1,4 +1,4 @@
-"""For any instance of the kernel, a problem of under 1 MB that runs on it.
+"""For any instance of Hopper's kernels, a problem of under 1 MB that runs on it.
 
 Layer sizes are not compiled in, so the problem can be chosen for what it exercises: a full tile and a ragged one, a
 ring that wraps, padding, a stride, and a tap along every axis. An input gradient's kernel also runs forward.
@@ -14,9 +14,11 @@ from gpuconv.gpu.common.blocking import in_blocks
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.matrix import IndexOrder
 from gpuconv.gpu.device import Device
+from gpuconv.gpu.hopper.patches import Schedule
 from gpuconv.gpu.hopper.pipeline import Pipeline
 from gpuconv.gpu.hopper.prepared import prepared
-from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.patch.layout import VECTOR_BYTES, Loading, Patch
+from gpuconv.gpu.plan import Kernel, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, dense
 
 _MOST_SHORT_LINES = 7  # with more channels than fill these, the planner would take long lines
@@ -53,7 +55,7 @@ def _channels(kernel: Kernel, operand: str, rows: int) -> int:
 
 
 def _problem(kernel: Kernel, direction: Pass, batch: int, channels: int, filters: int, window: Window) -> Conv:
-    precision = Precision.full if kernel["TF32X3"] else Precision.tf32
+    precision = Precision.full if dict(kernel.constants).get("TF32X3") else Precision.tf32
     options = {"activation": kernel["ACTIVATION"], "precision": precision, "algorithm": Algorithm.implicit_gemm}
     return Conv(direction, batch, 1, channels, filters, window, kernel["OperandType"], **options)
 
@@ -68,7 +70,8 @@ def _tensors(kernel: Kernel, problem: Conv, innermost: dict[str, int]) -> dict[s
     tensors = {}
     for role, shape in shapes.items():
         order = sorted(range(len(shape)), key=lambda axis: axis == innermost.get(role, 1))
-        tensors[role] = dense(role, kernel["Out" if role == problem.result else "OperandType"], shape, order)
+        dtype = kernel["Out"] if role == problem.result else kernel["B" if role == "w" else "A"].arguments[0]
+        tensors[role] = dense(role, dtype, shape, order)
     if kernel["HAS_BIAS"]:
         tensors["bias"] = dense("bias", kernel["Bias"], (problem.filters,))
     if kernel["HAS_RESIDUAL"]:
@@ -108,16 +111,9 @@ def _written_as(kernel: Kernel, c: Contraction) -> Contraction:
     return replace(c, to=replace(c.to, out=replace(out, read_along_columns=kernel["OUT_ALONG_N"])))
 
 
-def _on_trial(kernel: Kernel, launch: Launch) -> Launch:
-    """A problem this small would get 32-bit indices, which is all that may differ."""
-    assert dict(launch.kernel.constants) | {"index_t": kernel["index_t"]} == dict(kernel.constants)
-    return replace(launch, kernel=kernel, params={**launch.params, "on_trial": True})
-
-
-def miniature(kernel: Kernel, device: Device) -> Miniature:
+def _on_gemm(kernel: Kernel, device: Device) -> Miniature:
     k_is_pixels = kernel["B_OF_PIXELS"] or kernel["B_NCHW"]
     problem, tensors = _weight_gradient(kernel) if k_is_pixels else _forward(kernel)
-    device = replace(device, sm_count=1)  # so that one block takes tile after tile
     plan, operands = Plan("", ()), dict(tensors)
     if kernel["TF32X3"] or kernel["B_NCHW"]:
         role = "y" if k_is_pixels else "w"
@@ -126,5 +122,36 @@ def miniature(kernel: Kernel, device: Device) -> Miniature:
     c = _written_as(kernel, c.swapped if k_is_pixels and _windows_are_a(kernel) else c)
     engine = Pipeline(device, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
     plan = plan.then(in_blocks(c, engine, device, split_k=False))
-    launches = tuple(_on_trial(kernel, launch) if launch.maps else launch for launch in plan.launches)
-    return Miniature(problem, tensors, replace(plan, launches=launches))
+    # A problem this small gets 32-bit indices, which is all that may differ.
+    for launch in plan.launches:
+        assert not launch.maps or dict(launch.kernel.constants) | {"index_t": kernel["index_t"]} == dict(
+            kernel.constants
+        )
+    return Miniature(problem, tensors, plan)
+
+
+def _on_patches(kernel: Kernel, device: Device) -> Miniature:
+    """One long row. The kernel's orders of coordinates and its guards may be more general than this needs."""
+    m, n, vectors, pixels, steps = (kernel[x] for x in ("TILE_M", "TILE_N", "CHANNEL_VECTORS", "PIXELS", "STEPS"))
+    rank, dtype, chunks = kernel["RANK"], kernel["OperandType"], 3 if pixels == 1 else 1
+    length = ceil_div(2 * steps * (kernel["STAGES"] // 6 + 1), vectors) * pixels
+    row = Axis((m + 7) * pixels + length - 2, length, pixels, 1, 1, 1, m + 8)
+    axes = (*[Axis(1, 1, 1, 1, 0, 0, 1)] * (rank - 1), row)
+    window = tuple(replace(axis, mode=mode) for axis, mode in zip(axes, kernel["Source"].arguments[1:]))
+    channels = chunks * vectors * VECTOR_BYTES // dtype.itemsize // pixels
+    problem = _problem(kernel, Pass.forward, 3 // chunks, channels, n, window)
+    adjacent = {"x": kernel["LOADING"] is Loading.copy, "y": kernel["OUT_ALONG_N"]}
+    tensors = _tensors(kernel, problem, {role: 1 if is_last else rank + 1 for role, is_last in adjacent.items()})
+    c = _written_as(kernel, *contractions(problem, tensors))
+    patch = Patch(c.a, dtype, (*[1] * rank, m), vectors, pixels)
+    return Miniature(problem, tensors, Schedule(c, patch, m, n, steps, device).plan())
+
+
+def miniature(kernel: Kernel, device: Device) -> Miniature:
+    device = replace(device, sm_count=1)  # so that one block takes tile after tile
+    problem, tensors, plan = (_on_patches if kernel.name == "warpgroup_patch" else _on_gemm)(kernel, device)
+    launches = (
+        replace(x, kernel=kernel, params={**x.params, "on_trial": True}) if x.kernel.options else x
+        for x in plan.launches
+    )
+    return Miniature(problem, tensors, replace(plan, launches=tuple(launches)))

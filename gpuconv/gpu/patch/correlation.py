@@ -12,7 +12,6 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.common.destination import accumulator_tile_bytes
-from gpuconv.gpu.common.matrix import SECTOR
 from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
 from gpuconv.gpu.device import Device, Unit
@@ -21,7 +20,7 @@ from gpuconv.gpu.patch import k_order
 from gpuconv.gpu.patch.layout import Loading, Patch, best_tiled
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
 from gpuconv.gpu.shared_layout import WAVEFRONT_BYTES
-from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensors, index_type
+from gpuconv.gpu.tensor import Tensors, index_type
 
 _THREADS = 128
 _RING_REGISTERS, _ACCUMULATOR_AND_RING_REGISTERS = 48, 176
@@ -107,33 +106,12 @@ class _Schedule:
     def occupancy(self) -> int:
         return self.device.occupancy(_THREADS, self.shared_bytes, self.registers)
 
-    @cached_property
-    def whole_vectors(self) -> bool:
-        to = self.merged.to
-        if to.along_n or not to.whole_vectors:
-            return to.whole_vectors
-        # Runs of positions must not cross a gap in the tile, nor start between two vectors.
-        run = 1
-        for length, limit in zip(reversed(self.patch.tile), reversed(to.m.shape)):
-            if length != limit:
-                vector = WIDEST_ACCESS // to.out.dtype.itemsize
-                return run * length % vector == 0 and run * limit % vector == 0
-            run *= length
-        return True
-
-    @property
-    def _written(self) -> int:
-        """Bytes of the sectors that a tile's results touch."""
-        to, tile = self.merged.to, self.patch.tile
-        lines = 0 if to.along_n else prod(tile[:-1]) if tile[-1] < to.m.extents[-1] else 1
-        return self.n * (prod(tile) * to.out.dtype.itemsize + lines * SECTOR // (2 if self.whole_vectors else 1))
-
     def _multiplying_chunk(self) -> Phase:
         patch, warp_steps = self.patch, self.steps * _THREADS // 32
         a, b = self.m * self.warps_n * 32 // _THREADS // 16, self.warp_n // 16  # fragments of a warp, in a step
         ring = self._steps_and_ring[1]
         streams = self.chunks * self.steps > ring
-        rounding = 8 * (a + b) * (patch.dtype.itemsize == 4)
+        rounding = 8 * a * (patch.dtype.itemsize == 4 and patch.loading is Loading.copy)
         weights = self.n * self.steps * 32
         cached = self.chunks * weights <= _CACHED_WEIGHTS and self.persistent_blocks < prod(patch.tiles)
         return Phase(
@@ -148,8 +126,9 @@ class _Schedule:
     def work(self) -> Work:
         patch, to, loading = self.patch, self.merged.to, self.patch.phase(_THREADS)
         tiles, outputs = ceil_div(prod(patch.tiles), self.persistent_blocks), self.m * self.n
-        per_output = 6 if self.whole_vectors else 14 * prod(patch.tile) / self.m
-        writing = Phase((outputs * per_output + self.m * 40) / 32, 0, outputs / 12, self._written, 1)
+        written = patch.written_bytes(to, self.n)
+        per_output = 6 if patch.writes_vectors(to) else 14 * prod(patch.tile) / self.m
+        writing = Phase((outputs * per_output + self.m * 40) / 32, 0, outputs / 12, written, 1)
         phases = (
             Phase(_THREADS // 32 * 200, round_trips=1),
             loading.times(tiles * self.chunks),
@@ -157,7 +136,7 @@ class _Schedule:
             writing.times(tiles),
         )
         unit = Unit.mma16 if patch.dtype.itemsize == 2 else Unit.mma_tf32
-        moved = (self.chunks * loading.l2_bytes + self.tiles_n * self._written) * prod(patch.tiles) * self.merged.groups
+        moved = (self.chunks * loading.l2_bytes + self.tiles_n * written) * prod(patch.tiles) * self.merged.groups
         dram_bytes = with_refetches(self.given.operand_bytes + to.traffic, moved)
         return Work(self.device, self.blocks, _THREADS, self.occupancy, dram_bytes, phases, unit)
 
@@ -183,9 +162,7 @@ class _Schedule:
             _THREADS,
             (given.b.tensor.buffer, _FRAGMENTS),
             {
-                "w": given.b.params(),
-                "n": merged.to.n.params(),
-                "k_order": k_params,
+                "weights": {"w": given.b.params(), "n": merged.to.n.params(), "k_order": k_params},
                 "steps": self.steps,
                 "chunks": self.chunks,
                 "strips": self.tiles_n * self.warps_n,
@@ -230,7 +207,7 @@ class _Schedule:
                 "tiles": prod(patch.tiles),
                 "tile_step": self.persistent_blocks,
                 "patch_start": self.patch_start,
-                "whole_vectors": self.whole_vectors,
+                "whole_vectors": patch.writes_vectors(merged.to),
                 "k_offset": patch.k_offsets(k_vectors),
             },
             self.work,
@@ -254,7 +231,7 @@ class _Schedule:
         )
 
 
-def _contractions(problem: Conv, tensors: Tensors) -> list[Contraction]:
+def patch_contractions(problem: Conv, tensors: Tensors) -> list[Contraction]:
     """Phases that share a launch are padded to the same taps. The last axis's always do, so that rows are whole."""
     if problem.direction is Pass.forward:
         return contractions(problem, tensors)
@@ -292,9 +269,9 @@ def _schedule(given: Contraction, merged: Contraction, device: Device, halved: b
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
         return
-    given = _contractions(problem, tensors)
+    given = patch_contractions(problem, tensors)
     for wider, merged_problem in enumerate(dict.fromkeys(k_order.merge_groups(problem, width) for width in (16, 32))):
-        parts = list(zip(given, _contractions(merged_problem, tensors)))
+        parts = list(zip(given, patch_contractions(merged_problem, tensors)))
         fills_device = True
         for halved in (False, True):
             found = [schedule for part in parts if (schedule := _schedule(*part, device, halved))]

@@ -14,6 +14,7 @@ import numpy as np
 from gpuconv.geometry.boxes import dense_strides, even_length
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
+from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import SECTOR, Matrix
 from gpuconv.gpu.cost import Phase, Work, seconds
 from gpuconv.gpu.plan import Template
@@ -187,6 +188,25 @@ class Patch:
         per_cell = 36 + 44 * self.vectors if self._pairs else 35 * self.pixels + 6 * self.vectors + 4 * self.chunk_size
         instructions = (batches * threads + loads) / 64 * batch_cells * per_cell
         return Phase(instructions, 0, stores + 1.5 * loads, self._l2_bytes, batches)
+
+    def writes_vectors(self, to: Destination) -> bool:
+        """Whether a tile's results can be written 16 bytes at a time."""
+        if to.along_n or not to.whole_vectors:
+            return to.whole_vectors
+        # Runs of positions must not cross a gap in the tile, nor start between two vectors.
+        run = 1
+        for length, limit in zip(reversed(self.tile), reversed(to.m.shape)):
+            if length != limit:
+                vector = VECTOR_BYTES // to.out.dtype.itemsize
+                return run * length % vector == 0 and run * limit % vector == 0
+            run *= length
+        return True
+
+    def written_bytes(self, to: Destination, columns: int) -> int:
+        """Of the sectors that a tile's results touch."""
+        lines = 0 if to.along_n else prod(self.tile[:-1]) if self.tile[-1] < to.m.extents[-1] else 1
+        cut = lines * SECTOR // (2 if self.writes_vectors(to) else 1)
+        return columns * (prod(self.tile) * to.out.dtype.itemsize + cut)
 
     def k_offsets(self, count: int) -> list[int]:
         """In bytes, for each K vector. Those past the last are padding, and repeat the first."""

@@ -44,7 +44,7 @@ class Probation:
 
     def admits(self, runtime: Runtime, call: Hashable, plan: Plan, *, checking: bool) -> bool:
         """Whether `call` may run this plan. Without `checking`, an unchecked kernel is presumed right."""
-        kernels = dict.fromkeys(launch.kernel for launch in plan.launches if launch.maps)
+        kernels = dict.fromkeys(launch.kernel for launch in plan.launches if launch.kernel.options)
         if not kernels:
             return True
         with self._lock:

@@ -1,0 +1,228 @@
+"""Forward passes and input gradients with kernels/hopper/warpgroup_patch.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from gpuconv.geometry.dtypes import FLOAT32
+from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.gpu.common.contraction import Contraction
+from gpuconv.gpu.common.destination import accumulator_tile_bytes
+from gpuconv.gpu.common.split_k import longest_chain
+from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
+from gpuconv.gpu.device import Device, Unit
+from gpuconv.gpu.gemm.algorithms import unreached
+from gpuconv.gpu.gemm.tiles import has_narrow_operands
+from gpuconv.gpu.hopper.pipeline import OPTIONS, persistent
+from gpuconv.gpu.patch import k_order
+from gpuconv.gpu.patch.correlation import patch_contractions
+from gpuconv.gpu.patch.layout import VECTOR_BYTES, Loading, Patch, best_tiled
+from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
+from gpuconv.gpu.tensor import Tensors, index_type
+from gpuconv.gpu.tensor_map import Element, TensorMap
+
+_LOADERS, _CONSUMERS, _THREADS, _PACKERS = 224, 256, 512, 128  # threads
+_WIDTHS, _MOST_ACCUMULATORS = (32, 64, 96, 128), 32768  # of a tile
+_FEWEST_COLUMNS = 24  # narrower groups are merged by the patch kernel for mma.sync
+_MAP_ROW_BYTES = 512
+_PACKED = "packed weights"
+
+
+def _depth(m: int, n: int, steps: int) -> int:
+    """As many steps as have room in the registers beside the accumulators."""
+    most = (144 if m * n < _MOST_ACCUMULATORS else 160) * _CONSUMERS - m * n
+    return max(depth for depth in range(1, 6) if steps % depth == 0 and depth * m * 8 <= most)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    c: Contraction
+    patch: Patch
+    m: int
+    n: int
+    steps: int  # of a stage
+    device: Device
+
+    @property
+    def _stage_bytes(self) -> int:
+        return 2 * self.steps * self.n * VECTOR_BYTES
+
+    @property
+    def _stages(self) -> int:
+        """Enough to last the consumers through a trip to memory."""
+        return min(16, 2 + ceil_div(1000, self.steps * self.m * self.n // 128))
+
+    @property
+    def _chunks(self) -> int:
+        return ceil_div(self.c.k.count, self.patch.chunk_size)
+
+    @property
+    def _chunk_stages(self) -> int:
+        return ceil_div(prod(self.patch.taps) * self.patch.vectors, 2 * self.steps)
+
+    @property
+    def _k_vectors(self) -> int:
+        return self._chunk_stages * 2 * self.steps
+
+    @property
+    def _tiles_n(self) -> int:
+        return ceil_div(self.c.to.n.size, self.n)
+
+    @property
+    def _jobs(self) -> int:
+        return prod(self.patch.tiles) * self.c.groups * self._tiles_n
+
+    @property
+    def _packed_bytes(self) -> int:
+        return self.c.groups * self._tiles_n * self._chunks * self._chunk_stages * self._stage_bytes
+
+    @property
+    def shared_bytes(self) -> int:
+        """The weights' ring, each warp's accumulators, the barriers and the patches."""
+        accumulators = _CONSUMERS // 32 * accumulator_tile_bytes(32, 32, FLOAT32)
+        return self._stages * self._stage_bytes + accumulators + 384 + 2 * self.patch.nbytes
+
+    @cached_property
+    def work(self) -> Work:
+        patch, to, loading = self.patch, self.c.to, self.patch.phase(_LOADERS).times(self._chunks)
+        steps, mmas = self._chunks * self._chunk_stages * self.steps, self.m // 64
+        rounding = 8 * (patch.dtype.itemsize == 4 and patch.loading is Loading.copy)
+        written = patch.written_bytes(to, self.n)
+        multiplying = Phase(
+            instructions=steps * (4 * mmas * (3 + rounding) + 80) + loading.instructions,
+            multiply_adds=steps * self.m * self.n * 16,  # TF32 runs at half the rate
+            wavefronts=steps * mmas * (16 * patch.read_conflicts + self.n / 4) + loading.wavefronts,
+            l2_bytes=steps * self.n * 2 * VECTOR_BYTES + loading.l2_bytes,
+            round_trips=loading.round_trips,
+        )
+        # The tensor cores stand idle while the consumers write.
+        outputs = self.m * self.n
+        writing = Phase(outputs / 32 * (6 if patch.writes_vectors(to) else 10), 0, outputs / 12, written)
+        writing = writing._replace(
+            round_trips=bool(to.residual) * outputs / 8192 * (1 if patch.writes_vectors(to) else 4)
+        )
+        moved = (loading.l2_bytes / self._tiles_n + written) * self._jobs
+        dram_bytes = with_refetches(self.c.operand_bytes + to.traffic, moved)
+        jobs = Work(self.device, self._jobs, _CONSUMERS, 1, dram_bytes, (multiplying, writing), Unit.wgmma16)
+        return persistent(jobs)
+
+    def _packing(self, shared: dict[str, Constant]) -> Launch:
+        c, threads = self.c, self._packed_bytes // VECTOR_BYTES
+        constants = shared | {"THREADS": _PACKERS, "RANK": len(self.patch.taps), "OperandType": self.patch.dtype}
+        order = k_order.params(self.patch, 1, c.to.n.count)
+        return Launch(
+            Kernel.of("warpgroup_weights", **constants, B=c.b.type, N_ORDER=c.to.n.order),
+            blocks := ceil_div(threads, _PACKERS),
+            _PACKERS,
+            (c.b.tensor.buffer, _PACKED),
+            {
+                "weights": {"w": c.b.params(), "n": c.to.n.params(), "k_order": order},
+                "k_vectors": self._k_vectors,
+                "chunks": self._chunks,
+                "pairs": self.n // 2,
+                "tiles_n": self._tiles_n,
+                "threads": threads,
+            },
+            elementwise(self.device, blocks, _PACKERS, self._packed_bytes, 150),
+        )
+
+    def _multiplying(self, shared: dict[str, Constant]) -> Launch:
+        c, patch = self.c, self.patch
+        kernel = Kernel.of(
+            "warpgroup_patch",
+            **c.constants() | shared,
+            THREADS=_LOADERS,
+            AXES=len(patch.tile),
+            Source=patch.source,
+            LOADING=patch.loading,
+            TILE_M=self.m,
+            TILE_N=self.n,
+            STAGES=self._stages,
+            STEPS=self.steps,
+            DEPTH=_depth(self.m, self.n, self.steps),
+            K_VECTORS=k_order.MOST_K_VECTORS,
+            PADDED=patch.pixels > 1 or self._k_vectors > prod(patch.taps) * patch.vectors or c.b.leaves_tensor,
+        )
+        params = {
+            "c": c.params(c.k.size, None),
+            "tiling": patch.tiling_params(),
+            "patch": patch.params(_LOADERS),
+            "tiles_n": self._tiles_n,
+            "groups": c.groups,
+            "jobs": self._jobs,
+            "chunks": self._chunks,
+            "chunk_stages": self._chunk_stages,
+            "patch_bytes": patch.nbytes,
+            "whole_vectors": patch.writes_vectors(c.to),
+            "on_trial": False,
+            "k_offset": patch.k_offsets(k_order.MOST_K_VECTORS),
+        }
+        row = _MAP_ROW_BYTES
+        sizes = row // 2, 1, self._packed_bytes // row
+        weights = TensorMap(_PACKED, 0, Element.bits16, sizes, (row, row), row // 2, self._stage_bytes // row, 0)
+        buffers = c.a.tensor.buffer, c.b.tensor.buffer, _PACKED, *c.to.buffers()
+        blocks, kernel = self.work.blocks, replace(kernel, options=OPTIONS)
+        return Launch(kernel, blocks, _THREADS, buffers, params, self.work, self.shared_bytes, (weights,))
+
+    def plan(self) -> Plan:
+        shared: dict[str, Constant] = {
+            "index_t": index_type(self.c.reach(None), self.patch.reach, self._packed_bytes),
+            "CHANNEL_VECTORS": self.patch.vectors,
+            "PIXELS": self.patch.pixels,
+        }
+        return Plan(
+            f"patch wgmma {self.m}x{self.n}x{self.patch.chunk_size}",
+            (self._packing(shared), self._multiplying(shared)),
+            {_PACKED: self._packed_bytes},
+            Algorithm.implicit_gemm,
+        )
+
+
+def _schedule(c: Contraction, m: int, n: int, device: Device) -> Schedule | None:
+    """With the longest chunk whose patch leaves room for a second, and the best shape for the tile."""
+    dtype = c.to.problem.dtype
+    if c.k.size > longest_chain(dtype, on_tensor_cores=True):
+        return None
+    # A tile's patch is at least this much larger than the tile.
+    spacing = prod(c.a.rows.cells)
+    for patch in dict.fromkeys(k_order.untiled_patch(c.a, dtype, most) for most in (8, 4, 2, 1)):
+        k_vectors = prod(patch.taps) * patch.vectors
+        if k_vectors > k_order.MOST_K_VECTORS or (patch.vectors > 1 and m * spacing * patch.vectors > 3072):
+            continue
+        lengths = [steps for steps in (4, 6, 5, 3, 2) if _depth(m, n, steps) > 1]
+        steps = min(lengths, key=lambda steps: round_up(k_vectors, 2 * steps) * (1 + 0.05 * (steps < 4)))
+
+        def tiled(patch: Patch, steps: int = steps) -> Schedule:
+            return Schedule(c, patch, m, n, steps, device)
+
+        def fits(patch: Patch) -> bool:
+            return tiled(patch).shared_bytes <= device.shared_bytes
+
+        if best := best_tiled(patch, m, fits, lambda patch: tiled(patch).work):
+            return tiled(best)
+    return None
+
+
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
+    depthwise = problem.channels == problem.filters == 1
+    if problem.direction is Pass.backward_weight or depthwise or not has_narrow_operands(problem):
+        return
+    parts = patch_contractions(problem, tensors)
+    columns = max(c.to.n.size for c in parts)
+    if columns < _FEWEST_COLUMNS or not all(c.to.m.size for c in parts):
+        return
+    start, one_tap = unreached(problem, tensors, device), all(axis.taps == 1 for axis in problem.window)
+    # A residual's loads need the registers of half the accumulators.
+    most = _MOST_ACCUMULATORS // (2 if "residual" in tensors else 1)
+    widths = sorted((n for n in _WIDTHS if 256 * n <= most), key=lambda n: round_up(columns, n) * (1 + 32 / n))
+    n = widths[0]
+    # The second tile makes twice as many jobs, which may fill the last wave better.
+    tiles = [(512, n), (256, n)] if 512 * n <= most else [(256, n), (256, 64)] if n == 128 else [(256, n)]
+    for m, n in tiles:
+        found = [schedule.plan() for c in parts if (schedule := _schedule(c, m, n, device))]
+        if len(found) == len(parts):
+            # With one tap, or with TMA's im2col mode at hand, the other kernels mostly do as well.
+            spare = one_tap or (n < widths[0] and tensors[problem.operands[0]].channels_innermost)
+            yield replace(start.then(*found), label=found[0].label, algorithm=found[0].algorithm, spare=spare)

@@ -1,0 +1,204 @@
+// A forward convolution or an input gradient on wgmma, with each input cell loaded once for all taps.
+// Where warpgroup_gemm.cu waits for the L2 cache, this moves a fraction of the bytes, and it reads any layout in place.
+//
+// A job is a tile of positions by a range of columns of one group. Blocks are persistent, and have three roles:
+//   - the first warps load the patch of each chunk of channels (patch/patch.cuh) into one ring;
+//   - the next warp streams the weights that warpgroup_weights.cu packed into another, with TMA;
+//   - two consumer warpgroups take windows from the patch with ldmatrix, and multiply them from registers.
+// All count the same jobs, and meet only at the rings' mbarriers.
+//
+// Given, beside the constants of patch/patch.cuh and common/contraction.cuh:
+//   THREADS          that load patches
+//   Source, LOADING  the input as a matrix that is always guarded, and how its patches are loaded
+//   TILE_M, TILE_N   a job's most positions, and its columns
+//   STAGES, STEPS    of the weights' ring, and the wgmmas along K in each. One step takes two K vectors.
+//   DEPTH            the steps that a consumer has under way
+//   K_VECTORS        the most in a chunk
+//   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into
+//                    NaN, so non-finite accumulators are then recomputed without them.
+#include "common/tile_writer.cuh"
+#include "hopper/stage_ring.cuh"
+#include "hopper/warpgroup_accumulators.cuh"
+#include "patch/patch.cuh"
+
+struct Params {
+  Contraction c;
+  Tiling tiling;
+  Patch patch;
+  FastDivmod tiles_n, groups;
+  index_t jobs;
+  int chunks, chunk_stages, patch_bytes, whole_vectors, on_trial, k_offset[K_VECTORS];
+};
+
+constexpr int LOADER_WARPS = THREADS / 32, CONSUMER_WARPS = 8, BLOCK_THREADS = THREADS + 32 + 32 * CONSUMER_WARPS;
+constexpr int WARP_M = TILE_M / CONSUMER_WARPS, MMAS_M = WARP_M / 16, PATCHES = 2;
+constexpr int PRODUCER_REGISTERS = MMAS_M * TILE_N > 192 ? 64 : 80,
+              CONSUMER_REGISTERS = 256 - PRODUCER_REGISTERS;                   // on average, what a block starts with
+constexpr int LINE_BYTES = TILE_N * 16, STAGE_BYTES = 2 * STEPS * LINE_BYTES;  // a line is one K vector of the weights
+static_assert(BLOCK_THREADS == 512 && STEPS % DEPTH == 0);
+
+using WeightRing = StageRing<STAGES>;
+using PatchRing = StageRing<PATCHES>;
+using Accumulators = AccumulatorTile<32, 32, 32>;
+
+struct Job {
+  index_t tile, tile_n, group;
+
+  INLINE Job(const Params& p, index_t number) : tile(number) {
+    tile_n = pop_coordinate(tile, p.tiles_n), group = pop_coordinate(tile, p.groups);
+  }
+};
+
+// The rows of a tile from `first` on.
+struct LaterRows {
+  const TileRows& rows;
+  index_t first;
+
+  INLINE index_t count() const { return rows.count() - first; }
+  INLINE bool find(index_t m, Index& row) const { return rows.find(first + m, row); }
+};
+
+INLINE void load_patches(PatchRing ring, const A::Element* a, const Params& p) {
+  ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+    const Job job(p, number);
+    const TileRows rows(p.tiling, job.tile);
+    ROLLED for (int chunk = 0; chunk < p.chunks; chunk++) {
+      const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.c.a, p.patch, int(ring.data() - shared_memory)};
+      ring.claim();
+      loader.load(job.group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
+      ptx::cp_async_wait<0>();
+      ring.publish();
+      ring.next();
+    }
+  }
+}
+
+// The map's rows have 512 bytes.
+INLINE void load_weights(WeightRing ring, const ptx::TensorMap& map, const Params& p) {
+  const int stages = p.chunks * p.chunk_stages;
+  ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+    const Job job(p, number);
+    const int first = (job.group * p.tiles_n.value + job.tile_n) * stages;
+    ROLLED for (int stage = first; stage < first + stages; stage++) {
+      ring.claim_for_tma();
+      if (threadIdx.x % 32 == 0) ptx::tma_load_tile(ring.data(), &map, ring.full(), {0, 0, stage * (STAGE_BYTES / 512)});
+      ring.next();
+    }
+  }
+}
+
+// wgmma's descriptor for two lines without a swizzle. In units of 16 bytes, it holds the start, the leading offset
+// (between the lines) and the stride offset (between sets of eight columns).
+INLINE u64 descriptor(const u8* lines) {
+  return (ptx::shared_address(lines) & 0x3ffff) / 16 | u64(LINE_BYTES / 16) << 16 | u64(8) << 32;
+}
+
+struct Consumer : WarpgroupAccumulators<MMAS_M> {
+  int windows[MMAS_M];  // this lane's rows, as offsets in a patch
+
+  // Rows past the tile repeat the first ones; their accumulators are never written.
+  INLINE void find_windows(const Tiling& tiling, unsigned m0) {
+    ptx::pin(m0);  // or the compiler would keep the offsets from job to job, and lack registers for writing
+    UNROLL for (int i = 0; i < MMAS_M; i++) {
+      const int m = m0 + 16 * i + threadIdx.x % 16, rows = tiling.positions;
+      Index unused;
+      TileRows(tiling, 0).find(m < rows ? m : m % 8 * (rows >= 8), unused, windows[i]);
+    }
+  }
+
+  // Starts one step's wgmmas. `parts` are in use until those are complete.
+  INLINE void start(u32 (&parts)[MMAS_M][4], const u8* k_vector, u64 weights, bool adding) {
+    UNROLL for (int m = 0; m < MMAS_M; m++) {
+      ptx::ldmatrix<false>(parts[m], k_vector + windows[m]);
+      if constexpr (!is_half<OperandType> && LOADING == Loading::copy) {
+        UNROLL for (u32& part : parts[m]) part = ptx::float_to_tf32(bit_cast<float>(part));
+      }
+    }
+    pin_each(parts);
+    ptx::wgmma_fence();
+    UNROLL for (int m = 0; m < MMAS_M; m++) {
+      if constexpr (same<OperandType, f16>) ptx::wgmma_f16(acc[m], parts[m], weights, adding);
+      else if constexpr (is_half<OperandType>) ptx::wgmma_bf16(acc[m], parts[m], weights, adding);
+      else ptx::wgmma_tf32(acc[m], parts[m], weights, adding);
+    }
+    ptx::wgmma_commit();
+  }
+
+  // Replaces the accumulators by those of the next job. One step's windows are read while the earlier ones' wgmmas run.
+  INLINE void multiply(PatchRing& patches, WeightRing& ring, const Params& p) {
+    WeightRing previous = ring;
+    u32 parts[DEPTH][MMAS_M][4];
+    pin_each(acc);
+    const int half = threadIdx.x / 16 % 2;  // of a warp, each of which names the rows of one K vector
+    int in_chunk = 0;
+    ROLLED for (int stage = 0; stage < p.chunks * p.chunk_stages; stage++) {
+      const int* const k_offsets = p.k_offset + in_chunk * 2 * STEPS + half;
+      const u64 weights = descriptor(ring.data());
+      if (in_chunk == 0) patches.await();
+      ring.await();
+      UNROLL for (int step = 0; step < STEPS; step++) {
+        const u8* const k_vector = patches.data() + k_offsets[2 * step];
+        ptx::wgmma_wait<DEPTH - 1>();
+        start(parts[step % DEPTH], k_vector, weights + step * 2 * LINE_BYTES / 16, stage > 0 || step > 0);
+        if (step == DEPTH - 1 && stage > 0) previous.release();
+      }
+      if (++in_chunk == p.chunk_stages) __syncwarp(), patches.release(), patches.next(), in_chunk = 0;
+      previous = ring;
+      ring.next();
+    }
+    ptx::wgmma_wait<0>();
+    pin_each(acc);
+    previous.release();
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
+warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Element* __restrict__ a,
+                const B::Element* __restrict__ b, const OperandType*, Out* __restrict__ out,
+                const Bias* __restrict__ bias, const Residual* __restrict__ residual, const __grid_constant__ Params p) {
+  // The shuffle tells the compiler that a warp takes one branch as a whole.
+  const unsigned warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
+  u8* const memory = shared_memory;
+  const Accumulators first_tile{reinterpret_cast<Acc*>(memory + STAGES * STAGE_BYTES), threadIdx.x % 32};
+  auto* const barriers = reinterpret_cast<ptx::Barrier*>(first_tile.later(CONSUMER_WARPS).data);
+  WeightRing weights{memory, STAGE_BYTES, barriers, p.on_trial != 0};
+  PatchRing patches{reinterpret_cast<u8*>(barriers) + 384, p.patch_bytes, barriers + 2 * STAGES, p.on_trial != 0};
+  if (threadIdx.x == 0)
+    ptx::prefetch_map(&weights_map), weights.init(1, CONSUMER_WARPS), patches.init(LOADER_WARPS, CONSUMER_WARPS);
+  __syncthreads();
+
+  if (warp <= LOADER_WARPS) {
+    ptx::shrink_registers<PRODUCER_REGISTERS>();
+    if (warp < LOADER_WARPS) load_patches(patches, a, p);
+    else load_weights(weights, weights_map, p);
+  } else {
+    ptx::grow_registers<CONSUMER_REGISTERS>();
+    const unsigned share = warp - LOADER_WARPS - 1;
+    const Accumulators acc = first_tile.later(share);
+    Consumer consumer;
+    ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+      consumer.find_windows(p.tiling, share * WARP_M);
+      consumer.multiply(patches, weights, p);
+
+      const Job job(p, number);
+      const TileRows tile(p.tiling, job.tile);
+      const bool redo = PADDED && !consumer.all_finite();
+      constexpr int ACROSS = TILE_N / 32;
+      ROLLED for (int part = 0; part < WARP_M / 32 * ACROSS; part++) {
+        const LaterRows rows{tile, index_t(share * WARP_M + part / ACROSS * 32)};
+        const index_t n0 = job.tile_n * TILE_N + part % ACROSS * 32;
+        if (rows.count() <= 0 || n0 >= p.c.to.n.size) continue;
+        consumer.store_accumulators(acc, part);
+        __syncwarp();
+        if (redo) {
+          acc.redo_non_finite(rows, p.c.to.n, n0, [&](const Index& row, const Index& column) {
+            return direct_sum(a, b, p.c, job.group, row, column, 0, p.c.k.size);
+          });
+          __syncwarp();
+        }
+        TileWriter(acc, Writer{out, bias, residual, p.c.to, job.group}).write_result(rows, n0, p.whole_vectors);
+        __syncwarp();
+      }
+    }
+  }
+}
