@@ -1,6 +1,7 @@
 """What differs between NumPy and CuPy."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ from gpuconv.cpu import scratch
 from gpuconv.cpu.conv.operands import Output
 from gpuconv.geometry.dtypes import Array, DType
 
+_SMALL_BYTES = 1 << 16  # `malloc` is quicker than the arena at these, and transforms need no alignment
+_COMPLEX = {"f": np.dtype("c8"), "d": np.dtype("c16")}
+_REAL = {"F": np.dtype("f4"), "D": np.dtype("f8")}
+
 
 class Library(NamedTuple):
     xp: Any  # numpy or cupy
@@ -16,30 +21,35 @@ class Library(NamedTuple):
     on_host: bool  # so a branch on the data waits for nothing, and a transform can overwrite its input
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Array:
-        return scratch.empty(shape, dtype) if self.on_host else self.xp.empty(shape, dtype)
+        is_large = self.on_host and prod(shape) * dtype.itemsize > _SMALL_BYTES
+        return scratch.empty(shape, dtype) if is_large else self.xp.empty(shape, dtype)
 
     def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
-        return scratch.zeros(shape, dtype) if self.on_host else self.xp.zeros(shape, dtype)
+        is_large = self.on_host and prod(shape) * dtype.itemsize > _SMALL_BYTES
+        return scratch.zeros(shape, dtype) if is_large else self.xp.zeros(shape, dtype)
 
-    def transform(self, array: Array, axis: int, *, inverse: bool, overwrite: bool = True) -> Array:
-        """Divided by the length in either direction: with no factor, NumPy takes float32 in double precision, slowly.
+    def forward(self, array: Array, axis: int, overwrite: bool = True) -> Array:
+        """Divided by the length: with no factor, NumPy takes float32 in double precision, slowly.
 
         A real array gives the first half of its spectrum, and cannot be overwritten.
         """
-        fft, is_real = self.xp.fft, array.dtype.kind != "c"
-        options: dict[str, Any] = {"axis": axis, "norm": "backward" if inverse and not is_real else "forward"}
-        if self.on_host and is_real:
-            options["out"] = self._like(array, axis, array.shape[axis] // 2 + 1, np.promote_types(array.dtype, "c8"))
-        elif self.on_host:
-            options["out"] = array if overwrite else self.empty(array.shape, array.dtype)
-        if not is_real:
-            return (fft.ifft if inverse else fft.fft)(array, **options)
-        half = fft.rfft(array, **options)
-        return self.xp.conjugate(half, out=half) if inverse else half
+        is_real = array.dtype.kind != "c"
+        transform = self.xp.fft.rfft if is_real else self.xp.fft.fft
+        if not self.on_host:
+            return transform(array, None, axis, "forward")
+        if is_real:
+            out = self._like(array, axis, array.shape[axis] // 2 + 1, _COMPLEX[array.dtype.char])
+        else:
+            out = array if overwrite else self.empty(array.shape, array.dtype)
+        return transform(array, None, axis, "forward", out)
 
-    def to_real(self, half: Array, axis: int, length: int) -> Array:
-        options = {"out": self._like(half, axis, length, half.real.dtype)} if self.on_host else {}
-        return self.xp.fft.irfft(half, length, axis, **options)
+    def inverse(self, array: Array, axis: int, real_length: int | None = None) -> Array:
+        """Divided by the length too. It may overwrite `array`, which is half a spectrum if there is a `real_length`."""
+        transform = self.xp.fft.irfft if real_length else self.xp.fft.ifft
+        if not self.on_host:
+            return transform(array, real_length, axis)
+        out = self._like(array, axis, real_length, _REAL[array.dtype.char]) if real_length else array
+        return transform(array, real_length, axis, None, out)
 
     def _like(self, array: Array, axis: int, length: int, dtype: DType) -> Array:
         shape = list(array.shape)

@@ -1,18 +1,22 @@
 """The sizes of the overlap-save tiles. A kernel that is long for a tile is cut into parts, whose spectra add up."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from math import gcd, isqrt, log, log2, prod
 from typing import NamedTuple
 
+from gpuconv.fft.folded import columns_for
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
 
 TILE_BYTES = 15 << 20  # for any one array; about six are alive at once
 SHORT_SUM = 64  # spectra that can be added at their own precision
 
 _CACHE_BYTES = 1 << 20
+_LONG, _VERY_LONG = 1 << 12, 1 << 17  # from which a line may be folded, and then needs some odd factors
 _LANES = 4  # NumPy transforms this many lines at once, and fewer one by one
 # Rough costs in nanoseconds, for each cell and for each step of the loop. A GPU's step is priced in the host's cells.
 _PASS_NS, _BUTTERFLY_NS, _PRODUCT_NS, _OUT_OF_CACHE, _ONE_LINE = 0.6, 0.13, 0.6, 1.3, 2.2
+_FOLDED = 1.4
 _STEP_NS, _GPU_STEP_NS = 60_000, 30_000_000
 
 
@@ -36,12 +40,14 @@ class Tiling(NamedTuple):
     repeats: int  # likewise tiles along the last axis
     kept: int  # blocks of the kernel's spectra that there is room to keep
     long_sum: bool  # spectra are added in double precision
+    columns: int = 0  # if not 0, the one axis that is transformed is `folded` into so many
     cost: float = 0
 
 
 def _fast_length(least: int) -> int:
     """The first even length with no prime factor above 5. It has few odd ones, which transform more slowly."""
-    return min(odd << max((ceil_div(least, odd) - 1).bit_length(), 1) for odd in (1, 3, 5, 9, 15, 25, 27, 45, 75, 135))
+    factors = (1, 3, 5, 9, 15, 25, 27, 45, 75, 135) if least < _VERY_LONG else (25, 27, 45, 75, 81, 125, 135, 225)
+    return min(odd << max((ceil_div(least, odd) - 1).bit_length(), 1) for odd in factors)
 
 
 def _even(extent: int, longest: int) -> int:
@@ -80,8 +86,14 @@ def _choices(axis: Axis) -> list[Cut]:
     return found
 
 
-def _blocked(counts: Shape, window: Window, cuts: tuple[Cut, ...], itemsize: int, on_host: bool) -> Tiling | None:
-    """None if one tile is too large."""
+def _blocked(
+    counts: Shape, window: Window, cuts: tuple[Cut, ...], itemsize: int, on_host: bool, folds: bool
+) -> Tiling | None:
+    """None if one tile is too large, or if it is to be folded and cannot be."""
+    if folds and not (
+        on_host and cuts[-1].length >= _LONG and [cut.taps > 1 for cut in cuts] == [False] * (len(cuts) - 1) + [True]
+    ):
+        return None
     (batch, groups, filters, channels), parts = counts, prod(ceil_div(a.taps, cut.taps) for a, cut in zip(window, cuts))
     long_sum = channels * parts > SHORT_SUM
     size = prod(cut.length for cut in cuts) * itemsize * (2 if long_sum else 1)
@@ -94,13 +106,17 @@ def _blocked(counts: Shape, window: Window, cuts: tuple[Cut, ...], itemsize: int
     # So do images and tiles, unless the kernel's spectrum is kept from one step to the next.
     in_cache = on_host and parts == 1 and some_channels == channels
     only_last = min(cuts[-1].positions, cuts[-1].taps) > 1 and all(cut.taps == 1 for cut in cuts[:-1])
-    others = min(max(_CACHE_BYTES // size, _LANES * only_last), room) if in_cache else room
+    others = min(max(_CACHE_BYTES // size, _LANES * (only_last and not folds), 1), room) if in_cache else room
     repeats = max(others // members * only_last, 1)
-    repeats = min(repeats // _LANES * _LANES or repeats, ceil_div(window[-1].positions, cuts[-1].positions))
+    repeats = min(
+        repeats if folds else repeats // _LANES * _LANES or repeats, ceil_div(window[-1].positions, cuts[-1].positions)
+    )
     images = _even(batch, others // members // repeats)
     some_groups = _even(groups, others // max(members * repeats * images, kernels))
     planes = (images, some_groups, some_filters, some_channels)
-    return Tiling(cuts, planes, repeats, room // (some_groups * kernels), long_sum)
+    return Tiling(
+        cuts, planes, repeats, room // (some_groups * kernels), long_sum, folds * columns_for(cuts[-1].length)
+    )
 
 
 def _cost(plan: Tiling, counts: Shape, window: Window, itemsize: int, on_host: bool) -> float:
@@ -114,7 +130,9 @@ def _cost(plan: Tiling, counts: Shape, window: Window, itemsize: int, on_host: b
 
     cells, transformed = prod(cut.length for cut in cuts), [cut.length for cut in cuts if cut.taps > 1]
     each, transforms = _PASS_NS + _BUTTERFLY_NS * log2(prod(transformed)), float(of_data + of_kernel)
-    if on_host:
+    if plan.columns:
+        each *= _FOLDED
+    elif on_host:
         lines = cells // max(transformed, default=1) * plan.planes[1] * max(plan.planes[2:])
         alone = (run % _LANES / run if plan.repeats >= _LANES else 1) * (lines * plan.planes[0] < _LANES)
         transforms += (_ONE_LINE - 1) * (alone * of_data + (lines < _LANES) * of_kernel)
@@ -124,10 +142,9 @@ def _cost(plan: Tiling, counts: Shape, window: Window, itemsize: int, on_host: b
     return work + steps * (_STEP_NS if on_host else _GPU_STEP_NS)
 
 
-@lru_cache(maxsize=256)
-def tiling(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Tiling:
-    """For (batch, groups, filters, channels). It starts from one tile, and shortens the axis that loses least by it."""
-    choices, tried = list(map(_choices, window)), []
+def _tilings(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Iterator[Tiling]:
+    """It starts from one tile, and shortens the axis that loses least by it."""
+    choices = list(map(_choices, window))
 
     def loss(i: int) -> tuple[float, int]:
         now, then = choices[i][:2]
@@ -135,8 +152,15 @@ def tiling(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Tilin
         return max(growth, 0) / log(now.length / then.length), -now.length
 
     while True:
-        if plan := _blocked(counts, window, tuple(cuts[0] for cuts in choices), itemsize, on_host):
-            tried.append(plan._replace(cost=_cost(plan, counts, window, itemsize, on_host)))
+        for folds in (False, True):
+            if plan := _blocked(counts, window, tuple(cuts[0] for cuts in choices), itemsize, on_host, folds):
+                yield plan._replace(cost=_cost(plan, counts, window, itemsize, on_host))
         if not (longer := [i for i, cuts in enumerate(choices) if len(cuts) > 1]):
-            return min(tried, key=lambda each: each.cost)
+            return
         del choices[min(longer, key=loss)][0]
+
+
+@lru_cache(maxsize=256)
+def tiling(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Tiling:
+    """For (batch, groups, filters, channels)."""
+    return min(_tilings(counts, window, itemsize, on_host), key=lambda each: each.cost)

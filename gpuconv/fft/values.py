@@ -6,6 +6,7 @@ many those that are +inf outnumber those that are -inf. It is infinite if the tw
 """
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ from gpuconv.geometry.dtypes import Array, DType, is_inexact
 
 Code = Callable[[Any, Array], Array]  # from NumPy or CuPy and some cells, what is transformed in their place
 
-_SMALL_BYTES = 1 << 22  # that may be copied to test them
+_SMALL_BYTES = 1 << 19  # that may be copied to test them
+_LONG_ROW = 16
 _SAFE_EXPONENT = 30  # two such factors, and a sum over any tile and kernel, stay well within float32's range
 
 
@@ -62,25 +64,45 @@ class Survey(NamedTuple):
     infinite: bool
 
 
+_ORDINARY = Survey(None, False, False)
+
+
 def _is_ordinary(array: np.ndarray, dtype: DType) -> bool:
-    """The quick test of one plane, which most pass: its sum of squares is finite, and neither huge nor tiny."""
-    if array.shape[:2] != (1, 1) or array.nbytes > _SMALL_BYTES:
+    """The quick test, which most pass: each plane's sum of squares is finite, and neither huge nor tiny."""
+    least, most = array.size / prod(array.shape[:2]) / 4.0**_SAFE_EXPONENT, 4.0**_SAFE_EXPONENT
+    if array.shape[:2] == (1, 1) and array.nbytes <= _SMALL_BYTES:
+        run = array.astype(dtype, copy=False).ravel("K")
+        return bool(least < np.vdot(run, run).real < most)
+    if array.dtype.char not in "fdFD" or not (array.dtype.isnative and array.flags.aligned):
         return False
-    run = array.astype(dtype, copy=False).ravel("K")
-    return bool(run.size / 4.0**_SAFE_EXPONENT < np.vdot(run, run).real < 4.0**_SAFE_EXPONENT)
+    # BLAS takes a row only forwards.
+    rows = array[:, :, *[slice(None, None, 1 if step > 0 else -1) for step in array.strides[2:]]]
+    rows = rows.swapaxes(-1, min(range(2, rows.ndim), key=lambda i: (rows.shape[i] < _LONG_ROW, rows.strides[i])))
+    if rows.size // rows.shape[-1] * rows.itemsize > _SMALL_BYTES:
+        return False
+    squares = np.vecdot(rows, rows).real.reshape(*rows.shape[:2], -1).sum(2)
+    return bool(least < squares.min() and squares.max() < most)
+
+
+def _peaks_on_host(part: np.ndarray) -> tuple[np.ndarray, bool, bool]:
+    """Each plane's largest finite magnitude, whether any value is not finite, and whether any is infinite."""
+    others = tuple(range(2, part.ndim))
+    peaks = np.fmax(np.fmax.reduce(part, others, initial=0), -np.fmin.reduce(part, others, initial=0))
+    if np.isfinite(peaks).all():
+        return peaks, bool(np.isnan(part).any()), False
+    return abs(finite(np, part)).max(others), True, True
 
 
 def survey(library: Library, array: Array, dtype: DType) -> Survey:
-    if (not is_inexact(array.dtype) and dtype.itemsize >= 8) or (library.on_host and _is_ordinary(array, dtype)):
-        return Survey(None, False, False)
+    is_moderate = not is_inexact(array.dtype) and (array.itemsize < 4 or dtype.char in "dD")
+    if is_moderate or (library.on_host and _is_ordinary(array, dtype)):
+        return _ORDINARY
     xp, others, on_host = library.xp, tuple(range(2, array.ndim)), library.on_host
-    peaks, non_finite, infinite = xp.zeros(array.shape[:2], dtype.char.lower()), not on_host, not on_host
+    peaks, non_finite, infinite = xp.zeros(array.shape[:2], dtype.char.lower()), False, False
     for box in boxes(array.shape, max(tiling.TILE_BYTES // (32 if on_host else 1) // dtype.itemsize, 1)):
-        for part in parts(array[at(*box)].astype(dtype, copy=False)):
-            peak = xp.maximum(part.max(others), -part.min(others)) if on_host else None
-            if peak is None or not xp.isfinite(peak).all():
-                non_finite, infinite = True, infinite or xp.isinf(part).any()
-                peak = abs(finite(xp, part)).max(others)
+        for part in parts(array[at(*box)].astype(dtype, "C" if on_host else "K", copy=False)):
+            peak, *found = _peaks_on_host(part) if on_host else (abs(finite(xp, part)).max(others), True, True)
+            non_finite, infinite = non_finite or found[0], infinite or found[1]
             xp.maximum(peaks[at(*box[:2])], peak, out=peaks[at(*box[:2])])
     exponents = xp.frexp(peaks)[1]
     shifts = exponents - exponents.clip(-_SAFE_EXPONENT, _SAFE_EXPONENT)

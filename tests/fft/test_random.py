@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuconv.fft import tiling
+from gpuconv.fft import folded, tiling
 from gpuconv.geometry.problems import Activation, Algorithm, Pass
 from tests.cpu.convolutions import random_conv
 from tests.cpu.problems import conv_shapes, pick, plain_conv, run, small_integers, wide
@@ -13,10 +13,14 @@ from tests.cpu.problems import conv_shapes, pick, plain_conv, run, small_integer
 SEEDS = [range(30), pytest.param(range(30, 400), marks=pytest.mark.sweep)]
 
 
-@pytest.fixture(params=["one tile", "small tiles", "crumbs"])
+@pytest.fixture(params=["one tile", "small tiles", "crumbs", "folded"])
 def tile_size(request, monkeypatch):
     """Small problems then cross every kind of boundary."""
-    if request.param != "one tile":
+    if request.param == "folded":
+        monkeypatch.setattr(tiling, "_LONG", 2)
+        monkeypatch.setattr(tiling, "_FOLDED", 0.01)
+        monkeypatch.setattr(folded, "_WHOLE_TABLE", 8)
+    elif request.param != "one tile":
         monkeypatch.setattr(tiling, "TILE_BYTES", 4096 if request.param == "small tiles" else 768)
         monkeypatch.setattr(tiling, "SHORT_SUM", 4)
         monkeypatch.setattr(tiling, "_STEP_NS", 10 if request.param == "small tiles" else 1000)
@@ -58,16 +62,32 @@ def test_any_window_dtype_and_layout(direction, tile_size, seeds):
 @pytest.mark.parametrize("seeds", SEEDS, ids=len)
 @pytest.mark.parametrize("direction", Pass)
 def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size, seeds):
-    for seed in seeds[::2]:
+    for seed in seeds:
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, direction)
         problem = replace(problem, dtype=np.dtype(pick(rng, ["f4", "f8", "c8"])), activation=Activation.none)
         inputs = {role: small_integers(rng, shapes[role], problem.dtype) for role in problem.operands}
         data = inputs["y" if direction is Pass.backward_input else "x"]
-        data.flat[rng.integers(data.size, size=3)] = rng.choice([np.nan, np.inf, np.inf, -np.inf], 3)
+        values = [np.nan, np.inf, np.inf, -np.inf] if seed % 2 == 0 else [np.nan]
+        data.flat[rng.integers(data.size, size=3)] = rng.choice(values, 3)
         (found,) = run(problem, inputs, {problem.result: (shapes[problem.result], problem.dtype)})
         with np.errstate(invalid="ignore"):
             expected = plain_conv(problem, inputs)
         if problem.dtype.kind == "c":
             found, expected = (np.where(np.isfinite(array), array, np.nan) for array in (found, expected))
         assert_close(found, expected, problem)
+
+
+@pytest.mark.parametrize("seeds", SEEDS, ids=len)
+def test_a_nan_in_the_kernel_reaches_what_an_infinity_does(tile_size, seeds):
+    """NaNs alone go by geometry, and infinities by counting."""
+    for seed in seeds[::2]:
+        rng = np.random.default_rng(seed)
+        problem, shapes = draw(rng, Pass.forward)
+        problem = replace(problem, dtype=np.dtype("f4"), activation=Activation.none)
+        inputs, finite = {role: small_integers(rng, shapes[role], problem.dtype) for role in "xw"}, []
+        holes = rng.integers(inputs["w"].size, size=2)
+        for value in (np.nan, np.inf):
+            inputs["w"].flat[holes] = value
+            finite.append(np.isfinite(run(problem, inputs, {"y": (shapes["y"], problem.dtype)})[0]))
+        np.testing.assert_array_equal(*finite, str(problem))

@@ -1,0 +1,55 @@
+"""A long line's transform as those of the columns and then the rows of a matrix, with twiddle factors in between.
+
+NumPy takes many short lines several times more quickly than one long one. The spectrum is left transposed, which does
+not matter to a product of spectra.
+"""
+
+from functools import lru_cache
+from math import isqrt
+
+import numpy as np
+
+from gpuconv.fft.library import HOST
+from gpuconv.geometry.dtypes import DType
+
+_WHOLE_TABLE = 1 << 15  # factors; more are kept as the product of two small tables
+
+
+def columns_for(length: int) -> int:
+    """About the square root, but with few factors of 2, lest a column's cells fall in one set of the cache."""
+    twos = length & -length
+    columns = length // twos
+    most = min(columns * (64 if columns == 1 else 32), length // 2)
+    while 2 * columns <= most and columns * columns < length:
+        columns *= 2
+    return columns
+
+
+@lru_cache(maxsize=16)
+def _twiddles(length: int, shape: tuple[int, ...], dtype: DType, sign: int) -> list[np.ndarray]:
+    """Tables whose product, over (rows, the columns split in two), is exp(sign * 2j * pi * row * column / length)."""
+    rows, columns = shape
+    run = next(n for n in range(isqrt(columns), columns + 1) if columns % n == 0)
+    run = columns if rows * columns <= _WHOLE_TABLE else run
+    parts = [np.arange(run)[None], np.arange(0, columns, run)[:, None]][: 1 + (run < columns)]
+    angles = (np.arange(rows)[:, None, None] * part * (sign * 2j * np.pi / length) for part in parts)
+    return [np.exp(angle).astype(dtype) for angle in angles]
+
+
+def _twiddle(matrices: np.ndarray, length: int, sign: int) -> None:
+    tables = _twiddles(length, matrices.shape[-2:], matrices.dtype, sign)
+    split = matrices.reshape(*matrices.shape[:-1], -1, tables[0].shape[-1])
+    for table in tables:
+        split *= table
+
+
+def forward(lines: np.ndarray, columns: int, overwrite: bool) -> np.ndarray:
+    matrices = HOST.forward(lines.reshape(*lines.shape[:-1], -1, columns), -2, overwrite)
+    _twiddle(matrices, lines.shape[-1], -1)
+    return HOST.forward(matrices, -1)
+
+
+def inverse(matrices: np.ndarray, length: int, is_real: bool) -> np.ndarray:
+    _twiddle(matrices := HOST.inverse(matrices, -1), length, 1)
+    lines = HOST.inverse(matrices, -2, length // matrices.shape[-1] if is_real else None)
+    return lines.reshape(*lines.shape[:-2], length)
