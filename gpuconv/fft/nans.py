@@ -60,7 +60,7 @@ def restore(
     """Makes NaN of the sums that have a factor which is not finite. An operand without any is None."""
     nan = complex("nan+nanj") if sums.dtype.kind == "c" else float("nan")
     reached = np.zeros(sums.shape, bool)
-    for piece in pieces_of(window, cuts, positions):
+    for piece in pieces_of(window, cuts, positions, pruned=False):
         if x is not None:
             reached |= _from_input(x, piece, cuts, positions)
         if w is not None:

@@ -1,11 +1,11 @@
 """The three passes, as loops over blocks of tiles."""
 
-from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import product
 from math import prod
 from typing import Any
 
+from gpuconv.cpu import threads
 from gpuconv.cpu.blocks import Arrays, Cuts, Slices, at, cover, cuts
 from gpuconv.cpu.conv import folding, phases, roles
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, operands, output
@@ -13,12 +13,12 @@ from gpuconv.cpu.tiles.axes import commuted
 from gpuconv.fft import nans
 from gpuconv.fft.library import Library
 from gpuconv.fft.tiles import Tiles
-from gpuconv.fft.tiling import Tiling, tiling
+from gpuconv.fft.tiling import Room, Tiling, tiling
 from gpuconv.fft.values import Survey, counting_codes, finite, restore, scale, survey
 from gpuconv.geometry.boxes import Box, pieces
-from gpuconv.geometry.dtypes import FLOAT32, FLOAT64, DType
+from gpuconv.geometry.dtypes import FLOAT32, FLOAT64
 from gpuconv.geometry.problems import Algorithm, Conv, Pass, Problem
-from gpuconv.geometry.window import Padding, Shape, Window, positions, sizes, taps
+from gpuconv.geometry.window import Padding, Shape, Window, positions
 
 _COUNTABLE = 1 << 17  # terms, up to which float32 transforms count them to well within a half
 
@@ -30,32 +30,45 @@ def takes(problem: Problem) -> bool:
     return problem.direction is not Pass.backward_input or has_zero_padding(problem) or folding.can_run(problem)
 
 
-def _counting_type(channels: int, window: Window) -> DType:
-    return FLOAT32 if channels * prod(taps(window)) <= _COUNTABLE else FLOAT64
+class _Correlation:
+    """A forward pass, with its tiling."""
 
+    def __init__(self, library: Library, x: Operand, w: Operand, window: Window, in_x: Survey, in_w: Survey) -> None:
+        self._library, self._x, self._w, self._window, self._in_x, self._in_w = library, x, w, window, in_x, in_w
+        self._has_holes, self._counting, itemsize = in_x.non_finite or in_w.non_finite, None, x.dtype.itemsize
+        if in_x.infinite or in_w.infinite or (self._has_holes and not library.on_host):
+            self._counting = FLOAT32 if prod(w.array.shape[2:]) <= _COUNTABLE else FLOAT64
+            itemsize = max(itemsize, self._counting.itemsize)
+        room = Room(library.on_host, self._has_holes, threads.in_task.get())
+        self.plan = tiling((len(x.array), *w.array.shape[:3]), window, itemsize, room)
 
-def _counts(library: Library, in_x: Survey, in_w: Survey) -> bool:
-    """Whether the terms that are not finite must be counted; see `values`."""
-    return in_x.infinite or in_w.infinite or (not library.on_host and (in_x.non_finite or in_w.non_finite))
+    def _sums(self, tiles: Tiles, x: Operand, w: Operand, in_x: Survey, in_w: Survey, space: Box) -> Any:
+        xp, codes = self._library.xp, [(finite if in_x.non_finite else None, finite if in_w.non_finite else None)]
+        if (sums := tiles.sums(x, space, codes, in_x.shifts)) is None:
+            return None
+        if in_x.shifts is not None or in_w.shifts is not None:
+            of_images = 0 if in_x.shifts is None else in_x.shifts[:, :, None]
+            scale(xp, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]))
+        if self._counting is not None:
+            restore(xp, sums, *[tiles.sums(x, space, c, counting=self._counting) for c in counting_codes(in_x, in_w)])
+        elif self._has_holes:
+            holed = x.array if in_x.non_finite else None, w.array if in_w.non_finite else None
+            nans.restore(sums, *holed, self._window, self.plan.cuts, space)
+        return sums
 
-
-def _tiling(library: Library, x: Operand, w: Operand, window: Window) -> Tiling:
-    itemsize, counting = x.dtype.itemsize, _counting_type(x.array.shape[2], window)
-    if counting.itemsize > itemsize and _counts(library, *[survey(library, each.array, each.dtype) for each in (x, w)]):
-        itemsize = counting.itemsize
-    return tiling((len(x.array), *w.array.shape[:3]), window, itemsize, library.on_host)
-
-
-def _sums(library: Library, tiles: Tiles, x: Operand, space: Box, in_x: Survey, in_w: Survey, counting: DType) -> Any:
-    codes = [(finite if in_x.non_finite else None, finite if in_w.non_finite else None)]
-    if (sums := tiles.sums(x, space, codes, in_x.shifts)) is None:
-        return None
-    if in_x.shifts is not None or in_w.shifts is not None:
-        of_images = 0 if in_x.shifts is None else in_x.shifts[:, :, None]
-        scale(library.xp, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]))
-    if _counts(library, in_x, in_w):
-        restore(library.xp, sums, *[tiles.sums(x, space, c, counting=counting) for c in counting_codes(in_x, in_w)])
-    return sums
+    def run(self, y: Output, commuted: bool = False) -> None:
+        """If `commuted`, the images of x are the filters of y, and the other way round."""
+        members, batches, parts = _boxes(self._x.array.shape[:1] + self._w.array.shape[:2], self._window, self.plan)
+        for groups, filters in members:
+            w, in_w = self._w.part(groups, filters), self._in_w.part(groups, filters)
+            tiles = Tiles(self._library, w, in_w.shifts, self._window, self.plan)
+            for images in batches:
+                x, in_x = self._x.part(images, groups), self._in_x.part(images, groups)
+                planes = (filters, groups, images) if commuted else (images, groups, filters)
+                for space in product(*parts):
+                    sums = self._sums(tiles, x, w, in_x, in_w, space)
+                    y.part(*planes, *at(*space)).finish(sums.swapaxes(0, 2) if commuted and sums is not None else sums)
+                    del sums  # before the next block's scratch is taken
 
 
 @lru_cache(maxsize=256)
@@ -67,43 +80,20 @@ def _boxes(planes: Shape, window: Window, plan: Tiling) -> tuple[list[Slices], S
     return members, at(*pieces(planes[0], plan.planes[0])), cuts(positions(window), block)
 
 
-def _blocks(library: Library, x: Operand, w: Operand, window: Window, plan: Tiling) -> Iterator[tuple[Slices, Any]]:
-    """Boxes of the result, and their sums."""
-    counting = _counting_type(x.array.shape[2], window)
-    members, batches, parts = _boxes((len(x.array), *w.array.shape[:2]), window, plan)
-    for groups, filters in members:
-        weight = w.part(groups, filters)
-        in_w = survey(library, weight.array, w.dtype)
-        tiles = Tiles(library, weight, in_w.shifts, window, plan)
-        for images in batches:
-            inputs = x.part(images, groups)
-            in_x = survey(library, inputs.array, x.dtype)
-            for space in product(*parts):
-                sums = _sums(library, tiles, inputs, space, in_x, in_w, counting)
-                if (in_x.non_finite or in_w.non_finite) and sums is not None and not _counts(library, in_x, in_w):
-                    holed = (
-                        each.array if found.non_finite else None for each, found in ((inputs, in_x), (weight, in_w))
-                    )
-                    nans.restore(sums, next(holed), next(holed), window, plan.cuts, space)
-                yield (images, groups, filters, *at(*space)), sums
-                del sums
-
-
 def _correlate(library: Library, x: Operand, w: Operand, y: Output, window: Window) -> None:
     """The smaller operand serves as the kernel, if that is quicker."""
-    plan = _tiling(library, x, w, window)
-    if prod(taps(window)) > prod(sizes(window)) and all(a.mode is Padding.zeros and a.span == a.taps for a in window):
+    in_x, in_w = survey(library, x.array, x.dtype), survey(library, w.array, w.dtype)
+    plain, is_larger = (
+        _Correlation(library, x, w, window, in_x, in_w),
+        prod(w.array.shape[3:]) > prod(x.array.shape[3:]),
+    )
+    if is_larger and all(a.mode is Padding.zeros and a.span == a.taps for a in window):
         reverse: Any = (..., *[slice(None, None, -1)] * len(window))
         image, kernel = (each._replace(array=each.array[reverse].swapaxes(0, 1)) for each in (w, x))
-        turned = tuple(map(commuted, window))
-        if (other := _tiling(library, image, kernel, turned)).cost < plan.cost:
-            for box, sums in _blocks(library, image, kernel, turned, other):
-                y.part(*box[2::-1], *box[3:]).finish(None if sums is None else sums.swapaxes(0, 2))
-                del sums
-            return
-    for box, sums in _blocks(library, x, w, window, plan):
-        y.part(*box).finish(sums)
-        del sums  # before the next block's scratch is taken
+        turned = _Correlation(library, image, kernel, tuple(map(commuted, window)), in_w.swapped, in_x.swapped)
+        if turned.plan.cost < plain.plan.cost:
+            return turned.run(y, commuted=True)
+    return plain.run(y)
 
 
 def convolve(library: Library, problem: Conv, arrays: Arrays) -> None:

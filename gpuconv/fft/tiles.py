@@ -6,7 +6,6 @@ Spectra have the axes (images, groups, filters, channels, *space), with one more
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gpuconv.cpu.tiles.padded import restrided
 from gpuconv.fft import folded
 from gpuconv.fft.library import Library
 from gpuconv.fft.pieces import Piece, moves, pieces_of
-from gpuconv.fft.tiling import Cut, Tiling
+from gpuconv.fft.tiling import TILE_BYTES, Cut, Tiling
 from gpuconv.fft.values import Code, scale
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import Array, DType
@@ -26,11 +25,11 @@ _FEW_CELLS = 1 << 16  # up to which several channels are multiplied in one call
 
 
 @lru_cache(maxsize=256)
-def _transformed(cuts: tuple[Cut, ...]) -> tuple[list[tuple[int, Cut, Any]], float]:
-    """Those axes, last first, with the slices after each. Only the first is halved for real data. Then their cells."""
+def _transformed(cuts: tuple[Cut, ...]) -> tuple[list[tuple[int, Cut]], float]:
+    """Those axes, last first, and their cells. Only the first is halved for real data."""
     axes = zip([-1, *range(-3, -9, -1)], cuts[::-1])
-    found = [(axis, cut, (slice(None),) * (-1 - axis)) for axis, cut in axes if cut.taps > 1]
-    return found, float(prod(cut.length for _, cut, _ in found))
+    found = [(axis, cut) for axis, cut in axes if cut.taps > 1]
+    return found, float(prod(cut.length for _, cut in found))
 
 
 class Tiles:
@@ -39,6 +38,8 @@ class Tiles:
     def __init__(self, library: Library, w: Operand, shifts: Array | None, window: Window, tiling: Tiling) -> None:
         self._library, self._w, self._shifts, self._window, self._tiling = library, w, shifts, window, tiling
         self._axes, self._cells = _transformed(tiling.cuts)
+        whole = all(cut.positions == axis.positions for axis, cut in zip(window, tiling.cuts))
+        self._is_cramped = whole and self._cells * w.dtype.itemsize > TILE_BYTES  # so spectra are not kept
         self._kept: dict[tuple[Code | None, int, Box], Array] = {}
 
     def _coded(self, code: Code | None, cells: Array) -> Array:
@@ -49,25 +50,32 @@ class Tiles:
             return folded.forward(array, self._tiling.columns, overwrite)
         return self._library.forward(array, axis, overwrite)
 
+    def _padded(self, array: Array, axis: int, length: int, place: slice) -> Array:
+        shape = list(array.shape)
+        shape[axis] = length
+        padded = self._library.zeros(shape, array.dtype)
+        padded[..., place, *[slice(None)] * (-1 - axis)] = array
+        return padded
+
     def _kernel(self, code: Code | None, cells: Array, dtype: DType, scaled: bool) -> Array:
-        """Conjugated before and after its transform, so that it correlates. An axis is padded when its turn comes."""
-        library, xp = self._library, self._library.xp
+        """The inverse transform, since that correlates. An axis is padded only when its turn comes."""
+        library, xp, is_folded = self._library, self._library.xp, bool(self._tiling.columns)
         array = library.empty(cells.shape, dtype)
         array[...] = self._coded(code, cells)
         if scaled and self._shifts is not None:
             scale(xp, array, -self._shifts)
-        if dtype.kind == "c" and self._w.conjugate != bool(self._axes):
+        if dtype.kind == "c" and self._w.conjugate != is_folded:
             xp.conjugate(array, out=array)
         array *= self._cells**2  # undoes this transform's factor, and the input's
         array = array[None, ..., None, :]
-        for axis, cut, after in self._axes:
-            shape = list(array.shape)
-            count, shape[axis] = shape[axis], cut.length
-            padded = library.zeros(shape, array.dtype)
-            padded[..., : count * cut.dilation : cut.dilation, *after] = array
-            del array
-            array = self._forward(padded, axis)
-        return xp.conjugate(array, out=array) if self._axes else array
+        for axis, cut in self._axes:
+            array = self._padded(array, axis, cut.length, slice(0, array.shape[axis] * cut.dilation, cut.dilation))
+            if array.dtype.kind == "c" and not is_folded:
+                array = library.inverse(array, axis)
+            else:  # the conjugate of the conjugate's forward transform
+                array = self._forward(array, axis)
+                xp.conjugate(array, out=array)
+        return array
 
     def _input(self, x: Operand, code: Code | None, piece: Piece, repeats: int, shifts: Array) -> Array:
         library, last = self._library, self._tiling.cuts[-1]
@@ -85,7 +93,9 @@ class Tiles:
             view = restrided if library.on_host else library.xp.lib.stride_tricks.as_strided
             strides = (*tile.strides[:-1], last.positions * last.stride * tile.itemsize, tile.itemsize)
             tile = view(tile, (*tile.shape[:-1], repeats, last.length), strides)[:, :, None]
-        for axis, _, _ in self._axes:
+        for axis, cut in self._axes:
+            if axis < -1 and (place := piece.places[axis + 1]):
+                tile = self._padded(tile, axis, cut.length, place)
             tile = self._forward(tile, axis, repeats == 1)
         return tile
 
@@ -106,13 +116,13 @@ class Tiles:
         """Each axis is cut down to its true windows before the next is transformed."""
         if self._tiling.long_sum:
             array = array.astype(np.promote_types(dtype, "c8") if self._axes else dtype)
-        for axis, cut, after in reversed(self._axes):
+        for axis, cut in reversed(self._axes):
             is_real = dtype.kind != "c" and axis == self._axes[0][0]
             if self._tiling.columns:
                 array = folded.inverse(array, cut.length, is_real)
             else:
                 array = self._library.inverse(array, axis, cut.length if is_real else None)
-            array = array[..., : cut.positions * cut.stride : cut.stride, *after]
+            array = array[..., : cut.positions * cut.stride : cut.stride, *[slice(None)] * (-1 - axis)]
         if array.shape[-2] > 1:
             run = self._library.empty(array.shape, array.dtype)
             run[...] = array
@@ -133,7 +143,7 @@ class Tiles:
         """
         cuts, total = self._tiling.cuts, None
         x, repeats = Operand(x.array, counting) if counting else x, ceil_div(len(positions[-1]), cuts[-1].positions)
-        for piece in pieces_of(self._window, cuts, positions):
+        for piece in pieces_of(self._window, cuts, positions, self._library.on_host):
             for first in range(0, x.array.shape[2], self._tiling.planes[3]):
                 channels = np.s_[:, :, first : first + self._tiling.planes[3]]
                 for x_code, w_code in codes:
@@ -146,4 +156,6 @@ class Tiles:
                     total = self._add_products(
                         total, self._input(cells, x_code, piece, repeats, shifts), self._kept[key]
                     )
+        if self._is_cramped:
+            self._kept.clear()
         return None if total is None else self._inverse(total, positions, x.dtype)

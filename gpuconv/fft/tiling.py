@@ -8,16 +8,25 @@ from typing import NamedTuple
 from gpuconv.fft.folded import columns_for
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
 
-TILE_BYTES = 15 << 20  # for any one array; about six are alive at once
+TILE_BYTES = 15 << 20  # for any one array, when the most of them are alive at once
 SHORT_SUM = 64  # spectra that can be added at their own precision
 
+_MOST_ARRAYS, _FEWEST_ARRAYS = 6, 3  # at least the kernel's spectrum, a tile and its spectrum
 _CACHE_BYTES = 1 << 20
 _LONG, _VERY_LONG = 1 << 12, 1 << 17  # from which a line may be folded, and then needs some odd factors
 _LANES = 4  # NumPy transforms this many lines at once, and fewer one by one
-# Rough costs in nanoseconds, for each cell and for each step of the loop. A GPU's step is priced in the host's cells.
-_PASS_NS, _BUTTERFLY_NS, _PRODUCT_NS, _OUT_OF_CACHE, _ONE_LINE = 0.6, 0.13, 0.6, 1.3, 2.2
-_FOLDED = 1.4
-_STEP_NS, _GPU_STEP_NS = 60_000, 30_000_000
+# Rough costs in nanoseconds, for each float32 cell and for each step of the loop, and factors on them.
+_PASS_NS, _BUTTERFLY_NS, _PRODUCT_NS, _STEP_NS = 0.3, 0.1, 0.3, 40_000
+_OUT_OF_CACHE, _ONE_LINE, _FOLDED, _PRUNED, _EACH_DOUBLING = 1.12, 2.3, 1.3, 0.7, 1.6
+_GPU_STEP_NS = 30_000_000  # priced in the host's cells
+
+
+class Room(NamedTuple):
+    """What decides how large a tile may be."""
+
+    on_host: bool
+    has_holes: bool = False  # values that are not finite take more arrays
+    is_shared: bool = False  # with another thread
 
 
 class Cut(NamedTuple):
@@ -86,26 +95,36 @@ def _choices(axis: Axis) -> list[Cut]:
     return found
 
 
+def _is_pruned(window: Window, cuts: tuple[Cut, ...]) -> bool:
+    """Whether half of a tile's rows are zeros, which its first transform leaves out."""
+    first, cut = window[0], cuts[0]
+    is_plain = first.mode is Padding.zeros and cut.taps > 1 and any(other.taps > 1 for other in cuts[1:])
+    return is_plain and 2 * first.size <= cut.length
+
+
 def _blocked(
-    counts: Shape, window: Window, cuts: tuple[Cut, ...], itemsize: int, on_host: bool, folds: bool
+    counts: Shape, window: Window, cuts: tuple[Cut, ...], itemsize: int, where: Room, folds: bool
 ) -> Tiling | None:
     """None if one tile is too large, or if it is to be folded and cannot be."""
-    if folds and not (
-        on_host and cuts[-1].length >= _LONG and [cut.taps > 1 for cut in cuts] == [False] * (len(cuts) - 1) + [True]
-    ):
+    on_host, is_line = where.on_host, cuts[-1].taps > 1 and all(cut.taps == 1 for cut in cuts[:-1])
+    if folds and not (on_host and is_line and cuts[-1].length >= _LONG):
         return None
     (batch, groups, filters, channels), parts = counts, prod(ceil_div(a.taps, cut.taps) for a, cut in zip(window, cuts))
     long_sum = channels * parts > SHORT_SUM
     size = prod(cut.length for cut in cuts) * itemsize * (2 if long_sum else 1)
-    if not (room := TILE_BYTES // size):
+    arrays: float = _MOST_ARRAYS if where.has_holes or not on_host else _FEWEST_ARRAYS + (channels * parts > 1)
+    if arrays == _FEWEST_ARRAYS and all(cut.positions == a.positions for a, cut in zip(window, cuts)):
+        arrays -= _is_pruned(window, cuts) / 2  # and the kernel's spectrum is dropped before the results are made
+    if size * arrays * (1 + where.is_shared) > TILE_BYTES * _MOST_ARRAYS:
         return None
+    room = max(TILE_BYTES // (1 + where.is_shared) // size, 1)
     # Filters and channels share transforms, so they fill the room.
     some_filters = _even(filters, max(isqrt(room), room // channels))
     some_channels = _even(channels, room // some_filters)
     members, kernels = max(some_filters, some_channels), some_filters * some_channels
     # So do images and tiles, unless the kernel's spectrum is kept from one step to the next.
     in_cache = on_host and parts == 1 and some_channels == channels
-    only_last = min(cuts[-1].positions, cuts[-1].taps) > 1 and all(cut.taps == 1 for cut in cuts[:-1])
+    only_last = is_line and cuts[-1].positions > 1
     others = min(max(_CACHE_BYTES // size, _LANES * (only_last and not folds), 1), room) if in_cache else room
     repeats = max(others // members * only_last, 1)
     repeats = min(
@@ -129,7 +148,10 @@ def _cost(plan: Tiling, counts: Shape, window: Window, itemsize: int, on_host: b
     of_kernel = filters * channels * parts * (1 if parts * channel_blocks == 1 else visits)
 
     cells, transformed = prod(cut.length for cut in cuts), [cut.length for cut in cuts if cut.taps > 1]
-    each, transforms = _PASS_NS + _BUTTERFLY_NS * log2(prod(transformed)), float(of_data + of_kernel)
+    each, transforms = (
+        _PASS_NS + _BUTTERFLY_NS * log2(prod(transformed)),
+        of_data + of_kernel * (_PRUNED if len(transformed) > 1 else 1),
+    )
     if plan.columns:
         each *= _FOLDED
     elif on_host:
@@ -139,10 +161,10 @@ def _cost(plan: Tiling, counts: Shape, window: Window, itemsize: int, on_host: b
         each *= _OUT_OF_CACHE if cells * itemsize * min(plan.repeats, _LANES) > _CACHE_BYTES else 1
     steps = visits * passes * parts * some_groups * channel_blocks
     work = groups * cells * (transforms * each + tiles * filters * channels * parts * _PRODUCT_NS)
-    return work + steps * (_STEP_NS if on_host else _GPU_STEP_NS)
+    return work * _EACH_DOUBLING ** log2(itemsize / 4) + steps * (_STEP_NS if on_host else _GPU_STEP_NS)
 
 
-def _tilings(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Iterator[Tiling]:
+def _tilings(counts: Shape, window: Window, itemsize: int, where: Room) -> Iterator[Tiling]:
     """It starts from one tile, and shortens the axis that loses least by it."""
     choices = list(map(_choices, window))
 
@@ -153,14 +175,14 @@ def _tilings(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Ite
 
     while True:
         for folds in (False, True):
-            if plan := _blocked(counts, window, tuple(cuts[0] for cuts in choices), itemsize, on_host, folds):
-                yield plan._replace(cost=_cost(plan, counts, window, itemsize, on_host))
+            if plan := _blocked(counts, window, tuple(cuts[0] for cuts in choices), itemsize, where, folds):
+                yield plan._replace(cost=_cost(plan, counts, window, itemsize, where.on_host))
         if not (longer := [i for i, cuts in enumerate(choices) if len(cuts) > 1]):
             return
         del choices[min(longer, key=loss)][0]
 
 
 @lru_cache(maxsize=256)
-def tiling(counts: Shape, window: Window, itemsize: int, on_host: bool) -> Tiling:
+def tiling(counts: Shape, window: Window, itemsize: int, where: Room) -> Tiling:
     """For (batch, groups, filters, channels)."""
-    return min(_tilings(counts, window, itemsize, on_host), key=lambda each: each.cost)
+    return min(_tilings(counts, window, itemsize, where), key=lambda each: each.cost)

@@ -63,6 +63,13 @@ class Survey(NamedTuple):
     non_finite: bool
     infinite: bool
 
+    def part(self, *index: slice) -> "Survey":
+        return self if self.shifts is None else self._replace(shifts=self.shifts[index])
+
+    @property
+    def swapped(self) -> "Survey":
+        return self if self.shifts is None else self._replace(shifts=self.shifts.T)
+
 
 _ORDINARY = Survey(None, False, False)
 

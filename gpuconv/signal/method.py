@@ -2,7 +2,7 @@
 
 from math import prod
 
-from gpuconv.fft.tiling import tiling
+from gpuconv.fft.tiling import Room, tiling
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator, is_inexact
 from gpuconv.geometry.window import Shape, Window, positions, taps
 
@@ -18,4 +18,4 @@ def fft_is_quicker(counts: Shape, window: Window, dtype: DType, on_host: bool) -
     if not on_host:
         return terms * results > 2e9 + 3000 * results
     direct = results * terms * 0.005 * summed.itemsize * (2 if summed.kind == "c" else 1)
-    return tiling(counts, window, summed.itemsize, on_host).cost * summed.itemsize / 4 < direct
+    return tiling(counts, window, summed.itemsize, Room(on_host)).cost < direct

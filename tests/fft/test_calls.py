@@ -159,9 +159,9 @@ def test_dask_and_torch_pass_it_on(monkeypatch):
     assert set(passes) == {"forward", "backward_input", "backward_weight"}
 
 
-def holed(*shape, dtype):
+def holed(*shape, dtype, values=(np.nan, np.inf)):
     array = np.ones(shape, dtype)
-    array.flat[[0, 5]] = np.nan, np.inf
+    array.flat[[0, 5]] = values
     return array
 
 
@@ -172,6 +172,9 @@ LARGE = {
     "whole tile": lambda: partial(
         g.conv, holed(1, 1, 1350, 1350, dtype="f4"), holed(1, 1, 700, 700, dtype="f8"), padding=9
     ),
+    "largest tile": lambda: partial(g.conv, *[ones(1, 1, 1024, 1024, dtype=float)] * 2, padding="full"),
+    "largest tiles, summed": lambda: partial(g.conv, *[ones(1, 2, 1_600_000, dtype=float)] * 2, padding="full"),
+    "NaNs": lambda: partial(g.conv, *[holed(1, 1, 960, 960, dtype="f4", values=np.nan)] * 2, padding="full"),
     "channels": lambda: partial(g.conv, ones(4, 300, 100, 100), ones(8, 300, 9, 9)),
     "folded": lambda: partial(
         g.conv_backward_input,
