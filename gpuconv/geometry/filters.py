@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Reduction
@@ -21,7 +24,7 @@ class Reach(NamedTuple):
         return self.taps - 1 - self.before
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """One pass: a pool if it has a `reduction`, and otherwise a correlation with `weights`, shaped like its taps."""
 
@@ -29,9 +32,16 @@ class Stage:
     weights: Array = None
     reduction: Reduction | None = None
 
-    @property
+    @cached_property
     def taps(self) -> tuple[int, ...]:
         return tuple(reach.taps for reach in self.window)
+
+    @cached_property
+    def gain(self) -> float:
+        """The most that a result can be, in units of the largest cell. NaN for weights on a GPU."""
+        if self.reduction:
+            return 1
+        return float(np.abs(self.weights).sum()) if isinstance(self.weights, np.ndarray) else np.nan
 
     @property
     def selects(self) -> bool:
@@ -49,7 +59,7 @@ class Rounding(StrEnum):
 Chain = tuple[Stage, ...]  # each reads the last one's result, and no two move along the same axis
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Filter:
     """The sum of what its chains give, or for a `magnitude` the root of their squares' sum, in the result's dtype.
 
@@ -63,14 +73,14 @@ class Filter:
     result_dtype: DType
     rounding: Rounding
 
-    @property
+    @cached_property
     def stages(self) -> list[Stage]:
         return [stage for chain in self.chains for stage in chain]
 
     @property
     def pads_once(self) -> bool:
         """Whether a chain may pad every axis at its start: its stages must then leave the fill as it is."""
-        return not self.fill or all(stage.selects for stage in self.stages)
+        return not self.fill or (self.rounding is Rounding.none and all(stage.selects for stage in self.stages))
 
     def reaches(self, axis: int) -> set[Reach]:
         """The windows that move along this axis."""

@@ -58,7 +58,7 @@ def chosen_axes(axes: Any, ndim: int) -> list[int]:
         raise ValueError(f"axes must be None, an integer or a sequence of integers, not {axes!r}")
     found = [operator.index(axis) for axis in (axes if is_sequence(axes) else [axes])]
     if not all(-ndim <= axis < ndim for axis in found):
-        raise ValueError(f"axes={axes} is out of range for an input of {ndim} axes")
+        raise np.exceptions.AxisError(f"axes={axes} is out of range for an input of {ndim} axes")
     if len({axis % ndim for axis in found}) < len(found):
         raise ValueError(f"axes must be unique, but axes={axes} names one twice")
     return [axis % ndim for axis in found]

@@ -20,12 +20,13 @@ from gpuconv.interop.kinds import gpu_of, is_dask_array, on_device
 from gpuconv.ndimage.arguments import Passes, fill_value, is_sequence, result_dtype
 from gpuconv.ndimage.plan import Plan
 from gpuconv.ndimage.precision import typed
+from gpuconv.ndimage.uploads import SMALL_BYTES
 
 Describe = Callable[..., Passes]  # of the input's number of axes, and then a function's own arguments
 
 _BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
+_USUAL = {np.dtype(code) for code in "bBhHiIlLfd"}
 _GPU, _CPU = Backend.gpu, Backend.cpu
-_REMEMBERED_WEIGHTS = 1 << 15  # bytes
 
 
 class Weights(NamedTuple):
@@ -36,10 +37,16 @@ class Weights(NamedTuple):
     dtype: DType
 
 
+_weights = partial(tuple.__new__, Weights)  # which is quicker than its constructor
+_NUMBERS = {int, float}
+_PLAIN = {int, float, str, bool, type(None), Weights}
+
+
 def as_array(name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
-    return np.asarray(value) if isinstance(value, int | float | complex) else adopt(name, value)
+    is_plain = isinstance(value, int | float | complex) or (type(value) is list and set(map(type, value)) <= _NUMBERS)
+    return np.asarray(value) if is_plain else adopt(name, value)
 
 
 def _as_bytes(dtype: DType) -> DType:
@@ -47,31 +54,37 @@ def _as_bytes(dtype: DType) -> DType:
     return _BYTE if dtype.kind == "b" else np.dtype(dtype.type)
 
 
-def _new_plan(describe: Describe, shape: Shape, dtype: DType, result: DType, cval: Any, *arguments: Any) -> Plan:
+def _new_filter(describe: Describe, ndim: int, dtype: DType, result: DType, cval: Any, *arguments: Any) -> Filter:
     given = [np.frombuffer(a.values, a.dtype).reshape(a.shape) if type(a) is Weights else a for a in arguments]
     dtype, fill = _as_bytes(dtype), fill_value(cval, dtype, result)
-    return Plan(typed(describe(len(shape), *given), fill, dtype, _as_bytes(result)), shape, dtype)
+    return typed(describe(ndim, *given), fill, dtype, _as_bytes(result))
 
 
-_remembered_plan = lru_cache(maxsize=64, typed=True)(_new_plan)
+_remembered_filter = lru_cache(maxsize=128, typed=True)(_new_filter)
+
+
+@lru_cache(maxsize=128, typed=True)
+def _remembered_plan(describe: Describe, shape: Shape, dtype: DType, *others: Any) -> Plan:
+    return Plan(_remembered_filter(describe, len(shape), dtype, *others), shape, _as_bytes(dtype))
 
 
 def _hashable(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return tuple(map(_hashable, value)) if is_sequence(value) and type(value) is not Weights else value
+    is_listed = isinstance(value, list) or (type(value) not in _PLAIN and is_sequence(value))
+    return tuple(map(_hashable, value)) if is_listed else value
 
 
 def _plan(describe: Describe, x: Array, result: DType, cval: Any, weights: Array, arguments: tuple[Any, ...]) -> Plan:
     if weights is not None:
-        if type(weights) is not np.ndarray or weights.nbytes > _REMEMBERED_WEIGHTS or weights.dtype.hasobject:
-            return _new_plan(describe, x.shape, x.dtype, result, cval, weights, *arguments)
-        arguments = (Weights(weights.tobytes(), weights.shape, weights.dtype), *arguments)
+        if type(weights) is not np.ndarray or weights.nbytes > SMALL_BYTES or weights.dtype.hasobject:
+            found = _new_filter(describe, x.ndim, x.dtype, result, cval, weights, *arguments)
+            return Plan(found, x.shape, _as_bytes(x.dtype))
+        arguments = (_weights((weights.tobytes(), weights.shape, weights.dtype)), *arguments)
     try:
         hash((cval, arguments))
     except TypeError:
-        cval, *listed = map(_hashable, (cval, *arguments))
-        arguments = tuple(listed)
+        return _remembered_plan(describe, x.shape, x.dtype, result, *map(_hashable, (cval, *arguments)))
     return _remembered_plan(describe, x.shape, x.dtype, result, cval, *arguments)
 
 
@@ -85,6 +98,9 @@ def _result(plan: Plan, x: Array, dtype: DType, out: Array) -> Array:
     if y.size:
         plan.run(x.view(_BYTE) if x.dtype.kind == "b" else x, y)
     return np.not_equal(y, 0, out=y.view(_BOOL)) if dtype.kind == "b" else y
+
+
+_run_quietly = quiet(Plan.run)
 
 
 def _runs_on_gpu(x: Array, backend: str | None) -> bool:
@@ -139,6 +155,17 @@ def apply(
     describe: Describe, input: Any, output: Any, cval: Any, backend: str | None, *arguments: Any, weights: Any = None
 ) -> Array:
     """`describe` gets the `weights`, if there are any, before the other `arguments`."""
+    if (
+        type(input) is np.ndarray
+        and output is None
+        and input.dtype in _USUAL
+        and (weights is None or (type(weights) is np.ndarray and weights.dtype in _USUAL))
+        and choose_backend(backend, settings.get()) is not _GPU
+    ):  # what follows comes to the same, and takes as long as filtering a small image
+        plan, y = _plan(describe, input, input.dtype, cval, weights, arguments), np.empty(input.shape, input.dtype)
+        if y.size:
+            _run_quietly(plan, input, y)
+        return y
     is_lazy = type(input) is not np.ndarray and is_dask_array(input)
     x = input if is_lazy else as_array("input", input)
     on_gpu, is_complex = not is_lazy and _runs_on_gpu(x, backend), x.dtype.kind == "c"

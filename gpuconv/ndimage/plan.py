@@ -6,10 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from gpuconv.cpu.separable import Fused, choose_blocking
+from gpuconv.cpu.separable.program import take_root
 from gpuconv.geometry.dtypes import Array, DType
-from gpuconv.geometry.filters import Chain, Filter, Stage
+from gpuconv.geometry.filters import Chain, Filter, Reach, Stage
 from gpuconv.geometry.window import Shape
 from gpuconv.ndimage import stages
+
+
+def _real(dtype: DType) -> DType:
+    return np.finfo(dtype).dtype
+
+
+def _with_last_axis(stage: Stage) -> Stage:
+    return Stage((*stage.window, Reach()), None if stage.reduction else stage.weights[..., None], stage.reduction)
 
 
 class Plan:
@@ -21,8 +30,23 @@ class Plan:
 
     @cached_property
     def _fused(self) -> Fused | None:
-        found = choose_blocking(self.filter, self._shape, self._dtype)
+        found = choose_blocking(self.filter, self._shape)
         return found and Fused(self.filter, found, self._dtype)
+
+    @cached_property
+    def _in_parts(self) -> "Plan | None":
+        """Real weights treat a complex array as a real one, whose last axis holds the two parts."""
+        whole = self.filter
+        if (
+            self._dtype.kind != "c"
+            or whole.magnitude
+            or whole.fill
+            or any(np.iscomplexobj(s.weights) for s in whole.stages)
+        ):
+            return None
+        chains = tuple(tuple(map(_with_last_axis, chain)) for chain in whole.chains)
+        parts = replace(whole, chains=chains, fill=0, dtype=_real(whole.dtype), result_dtype=_real(whole.result_dtype))
+        return Plan(parts, (*self._shape, 2), _real(self._dtype))
 
     @cached_property
     def _merged(self) -> list[Chain]:
@@ -50,6 +74,9 @@ class Plan:
         on_host = type(x) is np.ndarray
         if on_host and self._fused and self._fused(x, y):
             return
+        if on_host and self._in_parts:
+            self._in_parts.run(*[array[..., None].view(array.real.dtype) for array in (x, y)])
+            return
         first, *others = self.filter.chains if on_host else self._merged
         self._chain(first, x, y)
         if self.filter.magnitude:
@@ -59,4 +86,4 @@ class Plan:
             self._chain(chain, x, term)
             y += np.multiply(term, term, out=term) if self.filter.magnitude else term
         if self.filter.magnitude:
-            np.sqrt(y, out=y, casting="unsafe")
+            take_root(y)

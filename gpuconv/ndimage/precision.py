@@ -1,8 +1,9 @@
 """Chooses the type that a filter computes in: float32 wherever that is exact, or as good as the result can show."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from math import copysign, inf, prod
+from math import copysign, fsum, inf, prod, ulp
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _EXACT_SINGLE, _EXACT_CAST = 2**24, 2**31  # the integers that float32 holds, an
 _ROUGH_SINGLE = 2**16  # sums up to here are off by far less than one
 _SINGLE_WEIGHTS = 1e-20, 1e20  # the sum of their sizes; beyond this they may leave float32's range by themselves
 _BLUR_TAPS, _CORRECTED = 64, 4  # the rounding errors of more weights than that cancel by themselves
+_SINGLE_ULP = 2**29  # in those of float64
 # Weights that add up to one would otherwise leave a flat region just short of its value, and truncation one short.
 _NUDGE = 1 + 2**-21
 
@@ -30,28 +32,21 @@ def _comparing_type(dtype: DType, result: DType, fill: float) -> DType:
     return result if holds_fill and np.can_cast(dtype, result) else FLOAT64
 
 
-def _gain(stage: Stage) -> float:
-    """The most that a result can be, in units of the largest cell. Weights on a GPU are not waited for."""
-    if stage.reduction:
-        return 1
-    return float(np.abs(stage.weights).sum()) if isinstance(stage.weights, np.ndarray) else np.nan
-
-
 def _floating_type(stages: list[Stage], dtype: DType, result: DType, fill: complex) -> DType:
-    least, most = _SINGLE_WEIGHTS
-    is_extreme = most < abs(fill) < inf or any(0 < gain < least or gain > most for gain in map(_gain, stages))
+    (least, most), gains = _SINGLE_WEIGHTS, [stage.gain for stage in stages]
+    is_extreme = most < abs(fill) < inf or any(0 < gain < least or gain > most for gain in gains)
     return np.result_type(dtype, result, FLOAT64 if is_extreme else FLOAT32)
 
 
 def _single(weights: np.ndarray) -> np.ndarray:
     """In float32. Each of the largest passes its rounding error on to the next, so a blur keeps the total."""
     rounded = weights.astype(FLOAT32)
-    if weights.size <= _BLUR_TAPS and (weights > 0).all() and (error := float((weights - rounded).sum())):
-        values, counts = np.unique(rounded, return_counts=True)
-        for value, count in list(zip(values, counts.tolist()))[::-1][:_CORRECTED]:
-            if 2 * abs(error) > count * np.spacing(value):
-                rounded[rounded == value] = moved = np.nextafter(value, np.float32(copysign(inf, error)))
-                error -= count * (float(moved) - float(value))
+    if weights.size <= _BLUR_TAPS and min(values := rounded.ravel().tolist()) > 0:
+        error = fsum(weights.ravel().tolist()) - fsum(values)
+        for value, count in sorted(Counter(values).items(), reverse=True)[:_CORRECTED]:
+            unit = copysign(ulp(value) * _SINGLE_ULP, error)
+            if 2 * abs(error) > count * abs(unit):
+                rounded[rounded == value], error = value + unit, error - count * unit
     return rounded
 
 
@@ -71,14 +66,14 @@ def _largest_sum(chain: Chain, low: float, high: float, result: DType) -> float:
     for i, stage in enumerate(chain):
         if i and (largest > most or not least):
             largest = max(largest, most + 1)
-        largest *= max(_gain(stage), 1)
+        largest *= max(stage.gain, 1)
     return largest
 
 
 def _for_integers(general: Filter, dtype: DType) -> Filter:
     """Where it can, something quicker than float64 sums that are converted after every stage."""
     stages, fill = general.stages, general.fill.real
-    if dtype.kind == "f" or not np.isfinite([fill, *map(_gain, stages)]).all():
+    if dtype.kind == "f" or not np.isfinite([fill, *[stage.gain for stage in stages]]).all():
         return general
     (low, high), (least, most) = _limits(dtype), _limits(general.result_dtype)
     low, high, weights = min(low, fill), max(high, fill), [stage.weights for stage in stages if not stage.reduction]
@@ -88,7 +83,7 @@ def _for_integers(general: Filter, dtype: DType) -> Filter:
             return general
         # Wrapping around commutes with sums and products of integers.
         return replace(general, dtype=FLOAT32 if largest <= _EXACT_SINGLE else FLOAT64, rounding=Rounding.none)
-    gain = prod(max(_gain(stage), 1) for stage in stages)
+    gain = prod(max(stage.gain, 1) for stage in stages)
     if any((each < 0).any() for each in weights) or low * gain < least - 0.5 or high * gain > most + 0.5:
         return general  # near the ends of the range, a small error would wrap around into a large one
     largest, longest = max(-low, high) * gain, max(prod(stage.taps) for stage in stages)

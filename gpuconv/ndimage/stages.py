@@ -1,7 +1,7 @@
 """Runs one stage of a filter as a convolution or a pool, on whichever side its arrays are."""
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -15,11 +15,10 @@ from gpuconv.geometry.filters import Chain, Filter, Reach, Rounding, Stage
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.runtime.gpu_status import runtime
+from gpuconv.ndimage.uploads import uploaded
 
 _TUNED_RANK = 3
 _FEW_TAPS = 27  # a kernel of no more is quicker in one pass over memory than in one pass for each axis
-
-_captured: dict[int, Array] = {}  # weights that a CUDA graph may read at any time
 
 
 def empty_like(array: Array, dtype: DType) -> Array:
@@ -40,21 +39,11 @@ def merged(image_filter: Filter, chain: Chain) -> Chain:
     return (reduce(_joined, chain),) if chain[0].reduction or is_small else chain
 
 
-@lru_cache(maxsize=256)
-def _uploaded(values: bytes, dtype: DType, shape: Shape, gpu: int, stream: int) -> Array:
-    """A copy for each stream, so that no stream waits for another, or has its weights freed by another."""
-    return runtime().upload(np.frombuffer(values, dtype).reshape(shape))
-
-
 def _weights(stage: Stage, shape: Shape, dtype: DType, x: Array) -> Array:
     if type(stage.weights) is not np.ndarray:
         return stage.weights.reshape(shape)
     weights = stage.weights.astype(dtype).reshape(shape)
-    if type(x) is np.ndarray:
-        return weights
-    gpus = runtime()
-    found = _uploaded(weights.tobytes(), dtype, shape, gpus.current(), gpus.stream())
-    return _captured.setdefault(id(found), found) if gpus.capturing() else found
+    return weights if type(x) is np.ndarray else uploaded(weights)
 
 
 def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, list[Reach]]:

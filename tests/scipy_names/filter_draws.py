@@ -4,7 +4,7 @@ import numpy as np
 
 MODES = ["reflect", "mirror", "nearest", "wrap", "constant"]
 DTYPES = ["u1", "i1", "u2", "i2", "i4", "u4", "i8", "f4", "f4", "f8", "c8", "c16"]
-_LONGEST = {1: 300, 2: 40, 3: 14, 4: 7}
+_LONGEST = {1: 300, 2: 70, 3: 20, 4: 7}
 
 
 def _view(rng, x):
@@ -64,6 +64,8 @@ def draw(name, seed, dtypes=DTYPES):
     slack = 0
     if name.startswith("co"):
         slack = int(rng.integers(2))
+        if not name.endswith("1d"):  # SciPy's "reflect" goes wrong four lengths of the input from an edge
+            taps = [min(n, 4 * x.shape[axis]) for n, axis in zip(taps, axes)]
         options |= {
             "weights": _weights(rng, taps, x, not slack),
             "origin": one_or_each([_origin(rng, n) for n in taps]),

@@ -39,7 +39,10 @@ def test_on_numpy(name):
 
 @every_filter
 def test_in_many_blocks(name, fresh_plans):
-    with patch("gpuconv.cpu.blocks.CACHE_BYTES", 512), patch("gpuconv.cpu.separable.blocking._MIN_RUN", 4):
+    with (
+        patch("gpuconv.cpu.blocks.CACHE_BYTES", 512),
+        patch.multiple("gpuconv.cpu.separable.blocking", _MIN_RUN=4, _SHORT_AXIS=0),
+    ):
         for seed in range(40, 60):
             check(name, seed)
 

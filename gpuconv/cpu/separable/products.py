@@ -1,6 +1,6 @@
 """A filter along one axis of a flattened tile, as products with a banded matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -10,16 +10,18 @@ import numpy as np
 from gpuconv.cpu.blocks import at, cover
 from gpuconv.cpu.conv.matrices import MAX_SERIAL_K
 from gpuconv.cpu.scratch import CACHE_LINE, strided_view
-from gpuconv.cpu.separable.blocking import Blocking
+from gpuconv.cpu.separable.blocking import LONG_STEP, Blocking
+from gpuconv.cpu.tiles.axes import wrapped
 from gpuconv.geometry.boxes import even_length, pieces
-from gpuconv.geometry.filters import Filter, Stage
-from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.filters import Filter, Reach, Stage
+from gpuconv.geometry.window import Axis, ceil_div, round_up
 
 Call = Callable[[], object]
 
-_LONG_STEP = 8  # from here the cells between two taps are the columns of a matrix
+_SUMMED_TAPS = range(6, 65)  # a shorter or a longer mean is quicker by halves
 _HEIGHT, _FEW_COLUMNS = 8, 128  # results from each band of rows; twice as many if the rows are short
-_ROWS = 64  # runs of cells in one product, which then stays in the first-level cache
+_ROWS, _RUN_CELLS = 32, 2048  # the least runs and cells in one product, which then stays in the first-level cache
 _SMALL_PRODUCT = 1 << 18  # multiplications, up to which BLAS neither repacks its operands nor starts threads
 
 
@@ -42,7 +44,7 @@ class Product(NamedTuple):
         return prod(self.shape)
 
     def calls(self, source: np.ndarray, target: np.ndarray) -> list[Call]:
-        if self.step >= _LONG_STEP:
+        if self.step >= LONG_STEP:
             (bands, height, step), cells = self.shape, self.matrix.shape[1]
             rows = strided_view(source, (bands, cells, step), (height * step, step, 1))
             results = target[: self.length].reshape(self.shape)
@@ -56,33 +58,60 @@ class Product(NamedTuple):
         return [partial(np.matmul, runs, self.matrix, strided_view(target, self.shape, steps))]
 
 
-def _product(weights: np.ndarray, step: int, length: int) -> Product:
-    if step >= _LONG_STEP:
-        rows = ceil_div(length, step)
-        height = even_length(rows, _HEIGHT * (2 if step < _FEW_COLUMNS else 1))
-        return Product(_banded(weights, height, 1), step, (ceil_div(rows, height), height, step))
-    reach = (len(weights) - 1) * step
-    width = 16 if reach <= 32 else 32
-    turns = ceil_div(width + reach, width)
+def _by_rows(matrix: np.ndarray, step: int, length: int) -> Product:
+    return Product(matrix, step, (ceil_div(length, len(matrix) * step), len(matrix), step))
+
+
+def _by_runs(matrix: np.ndarray, step: int, length: int) -> Product:
+    width, cells = matrix.shape
+    turns = ceil_div(cells, width)
     rounds = ceil_div(length, turns * width)
-    count = max(even_length(rounds, _ROWS), 2)  # a single run would be summed in another order, as a vector
-    return Product(_banded(weights, width, step).T.copy(), step, (ceil_div(rounds, count), turns, count, width))
+    # A single run would be summed in another order, as a vector.
+    count = max(even_length(rounds, max(_RUN_CELLS // (turns * width), _ROWS)), 2)
+    return Product(matrix.T.copy(), step, (ceil_div(rounds, count), turns, count, width))
+
+
+def _banded_product(weights: np.ndarray, step: int, length: int) -> Product:
+    if step < LONG_STEP:
+        return _by_runs(_banded(weights, 16 if (len(weights) - 1) * step <= 32 else 32, step), step, length)
+    height = even_length(ceil_div(length, step), _HEIGHT * (2 if step < _FEW_COLUMNS else 1))
+    return _by_rows(_banded(weights, height, 1), step, length)
+
+
+def _folded_product(weights: np.ndarray, reach: Reach, size: int, step: int, length: int, dtype: DType) -> Product:
+    """A whole axis at once. A weight that lies on padding is added to that of the cell which the padding copies."""
+    axis = Axis(size, reach.taps, 1, 1, reach.before, reach.after, size, reach.mode)
+    cells = wrapped(axis, np.arange(-reach.before, size + reach.after))
+    matrix = _banded(weights, size, 1) @ (cells[:, None] == np.arange(size))
+    if step < LONG_STEP:
+        return _by_runs(np.kron(matrix, np.eye(step)).astype(dtype), step, length)
+    return _by_rows(matrix.astype(dtype), step, length)
 
 
 Products = dict[Stage, list[tuple[int, Product]]]  # a stage adds these up, each from that far into its input
 
 
-def products(image_filter: Filter, blocking: Blocking) -> Products:
+def _lines(stage: Stage, blocking: Blocking, length: int, dtype: DType) -> Iterator[tuple[int, Product]]:
     """One for each line of a kernel along its longest axis, or for each part of a line too long to sum accurately."""
-    found: Products = {}
-    for chain in image_filter.chains:
-        for done, stage in enumerate(chain, 1):
-            if stage.reduction:
-                continue
-            axis, length, found[stage] = stage.taps.index(max(stage.taps)), blocking.needed(chain[done:]), []
-            block = [MAX_SERIAL_K if i == axis else 1 for i in range(len(stage.taps))]
-            for box in cover(stage.taps, block):
-                line = stage.weights[at(*box)].ravel().astype(image_filter.dtype)
-                start = blocking.distance(part.start for part in box)
-                found[stage].append((start, _product(line, blocking.steps[axis], length)))
-    return found
+    axis = stage.taps.index(taps := max(stage.taps))
+    step, folded = blocking.steps[axis], blocking.folded[axis] and taps > 1
+    if stage.reduction and (stage.selects or not (folded or prod(stage.taps) == taps in _SUMMED_TAPS)):
+        return
+    weights = np.ones(stage.taps) if stage.reduction else stage.weights
+    if folded:
+        line = weights.ravel().astype(float)
+        yield 0, _folded_product(line, stage.window[axis], blocking.block[axis], step, length, dtype)
+        return
+    for box in cover(stage.taps, [MAX_SERIAL_K if i == axis else 1 for i in range(len(stage.taps))]):
+        line = weights[at(*box)].ravel().astype(dtype)
+        yield blocking.distance([part.start for part in box]), _banded_product(line, step, length)
+
+
+def products(image_filter: Filter, blocking: Blocking) -> Products:
+    """Of the stages that run as products."""
+    return {
+        stage: lines
+        for chain in image_filter.chains
+        for done, stage in enumerate(chain, 1)
+        if (lines := list(_lines(stage, blocking, blocking.needed(chain[done:]), image_filter.dtype)))
+    }

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.cpu.pooling.lines import reduce_run
 from gpuconv.cpu.pooling.sweep import halvings
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.separable.blocking import Blocking
 from gpuconv.cpu.separable.products import Call, Products
-from gpuconv.geometry.dtypes import DType, truncation_type
+from gpuconv.geometry.dtypes import FLOAT32, Array, DType, truncation_type
 from gpuconv.geometry.filters import Chain, Filter, Rounding, Stage
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Shape
@@ -24,6 +23,11 @@ _OPERATIONS = {Reduction.max: np.maximum, Reduction.min: np.minimum, Reduction.a
 
 def assignment(target: np.ndarray, source: Any) -> Call:
     return partial(target.__setitem__, ..., source)
+
+
+def take_root(squares: Array) -> None:
+    """In place, on either side. NumPy would take the root of bytes in float16, slowly."""
+    np.sqrt(squares, out=squares, dtype=np.promote_types(squares.dtype, FLOAT32), casting="unsafe")
 
 
 class Program:
@@ -42,7 +46,7 @@ class Program:
             run = self._assignable(self._chain(image_filter.chains[0]), self._needed)
         else:
             run = self._total()
-        self.results = strided_view(run, blocking.block, blocking.steps)
+        self.run, self.results = run[: self._needed], strided_view(run, blocking.block, blocking.steps)
 
     def _spare(self, dtype: DType, *busy: np.ndarray) -> np.ndarray:
         """A buffer that none of the `busy` runs lies in."""
@@ -89,8 +93,6 @@ class Program:
                 for term in others + ([source[odd * step :][:length]] if odd else []):
                     self.calls.append(partial(operation, first, term, out=run[:length]))
                     first = run[:length]
-        if not stage.selects and (count := prod(stage.taps)) > 1:
-            self.calls.append(partial(np.divide, run[:length], np.array(count, run.dtype), run[:length]))
         return run
 
     def _correlation(self, stage: Stage, run: np.ndarray, valid: int, length: int) -> np.ndarray:
@@ -106,17 +108,17 @@ class Program:
                 self.calls.append(partial(np.add, total[:length], target[:length], total[:length]))
         return total
 
-    def _start(self, chain: Chain) -> int:
-        """Of its first window, which is further in if other chains need more padding."""
-        own = sum(self._blocking.distance(reach.before for reach in stage.window) for stage in chain)
-        return self._blocking.distance(axis.before for axis in self._blocking.window) - own
-
     def _chain(self, chain: Chain) -> np.ndarray:
-        run = self.memory[self._start(chain) :]
+        # Its first window is further in if other chains need more padding.
+        padding = self._blocking.distance([axis.before for axis in self._blocking.window])
+        run = self.memory[padding - self._blocking.halo(chain)[0] :]
         for i, stage in enumerate(chain):
             valid, length = self._blocking.needed(chain[i:]), self._blocking.needed(chain[i + 1 :])
             run = self._rounded(run, valid) if i else run
-            run = self._pool(stage, run, valid) if stage.reduction else self._correlation(stage, run, valid, length)
+            multiplies = stage in self._products
+            run = self._correlation(stage, run, valid, length) if multiplies else self._pool(stage, run, valid)
+            if stage.reduction is Reduction.avg and (count := prod(stage.taps)) > 1:
+                self.calls.append(partial(np.divide, run[:length], np.array(count, run.dtype), run[:length]))
         return run
 
     def _total(self) -> np.ndarray:
@@ -131,16 +133,5 @@ class Program:
                 self.calls.append(partial(np.add, total, term, total))
             first = term
         if self._filter.magnitude:
-            self.calls.append(partial(np.sqrt, total, total, casting="unsafe"))
+            self.calls.append(partial(take_root, total))
         return total
-
-    def reached(self, marks: np.ndarray) -> np.ndarray:
-        """Which of the results have one of these cells of `memory` in a window."""
-        found = np.zeros(self._needed, bool)
-        for chain in self._filter.chains:
-            run = marks[self._start(chain) :]
-            for stage in chain:
-                for taps, step in zip(stage.taps, self._blocking.steps):
-                    run = reduce_run(np.logical_or, run, taps, step)
-            found |= run[: self._needed]
-        return strided_view(found, self._blocking.block, self._blocking.steps)

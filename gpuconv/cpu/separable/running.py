@@ -1,112 +1,117 @@
 """Takes each block through its tile."""
 
-from functools import lru_cache, partial
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from itertools import product
-from math import isfinite
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu import blocks, scratch
+from gpuconv.cpu import blocks, scratch, threads
+from gpuconv.cpu.blocks import Slices
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.separable.blocking import Blocking
-from gpuconv.cpu.separable.products import Call, Products, products
-from gpuconv.cpu.separable.program import Allocator, Program, assignment
-from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
+from gpuconv.cpu.separable.products import products
+from gpuconv.cpu.separable.workspace import Workspace, block_axis
+from gpuconv.cpu.tiles.axes import TileAxis
+from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.filters import Filter
-from gpuconv.geometry.window import Axis, Padding
+from gpuconv.geometry.window import ceil_div, sizes
 
-_KEPT_BYTES = 1 << 17  # of a tile whose scratch waits for the next call
-
-
-@lru_cache(maxsize=1024)
-def _along(axis: Axis, start: int, count: int) -> TileAxis:
-    return tile_axis(axis, range(start, start + count), range(axis.taps))
+_KEPT, _KEPT_BYTES = 12, 1 << 19  # tiles whose scratch waits for their next call, and the largest of them
+_TINY_CELLS = 1 << 14
+_THREAD_CELLS, _TASK_CELLS = 1 << 19, 1 << 24  # results that repay a thread, and that an interrupt may wait for
+_WHOLE = TileAxis(0, 0, 0, 0, 0, [(slice(None), slice(None))], False)
 
 
-def _gather(target: np.ndarray, to: Any, source: np.ndarray, of: Any) -> None:
-    target[to] = source[of]
+class _Place(NamedTuple):
+    """Where a block is read and written."""
+
+    padded: bool  # with the fill
+    moves: list[tuple[Any, Any]]  # (the tile's cells, the input's)
+    target: Slices
+    kept: Slices  # the last block along an axis reaches back, so as to have the others' shape, and drops that part
 
 
-def _padding(tile: np.ndarray, axis: Axis, fill: complex) -> list[Call]:
-    """Fills the padding along the tile's first axis, which has all the input's cells."""
-    inside = tile[axis.before : axis.before + axis.size]
-    if axis.mode is Padding.zeros:
-        return [assignment(part, fill) for part in (tile[: axis.before], tile[axis.before + axis.size :]) if part.size]
-    return [
-        assignment(tile[to], inside[of]) if isinstance(to, slice) else partial(_gather, tile, to, inside, of)
-        for to, of in _along(axis, 0, axis.size).moves[1:]
+def _place(blocking: Blocking, box: Box) -> _Place:
+    axes = [
+        block_axis(axis, part.stop - count, count) if count < axis.size else _WHOLE
+        for axis, part, count in zip(blocking.window, box, blocking.block)
     ]
+    moves: Any = [tuple(zip(*move)) for move in product(*[along.moves for along in axes])]
+    kept = tuple(slice(-len(part), None) for part in box)
+    return _Place(any(along.padded for along in axes), moves, blocks.at(*box), kept)
 
 
-class _Workspace:
-    """Axes that are cut get their padding from the input. The others get it from `inside`, which takes fewer copies."""
-
-    def __init__(
-        self, image_filter: Filter, blocking: Blocking, lines: Products, guarded: bool, empty: Allocator
-    ) -> None:
-        self._program, self._guarded = Program(image_filter, blocking, lines, empty), guarded
-        self.inside = scratch.strided_view(self._program.memory, blocking.lengths, blocking.steps)
-        self._cells, self._padding = self._program.memory[: blocking.cells], list[Call]()
-        for i, (axis, count) in enumerate(zip(blocking.window, blocking.block)):
-            if count == axis.size and axis.taps > 1:
-                self._padding[:0] = _padding(self.inside.swapaxes(0, i), axis, image_filter.fill)
-                self.inside = self.inside[(slice(None),) * i + (slice(axis.before, axis.before + count),)]
-
-    def results(self) -> np.ndarray | None:
-        """None if the tile has an infinity or a huge value, which a banded matrix would spread."""
-        program, cells, nans = self._program, self._cells, None
-        for call in self._padding:
-            call()
-        if self._guarded and not isfinite(cells.dot(cells)):
-            np.copyto(cells, 0, where=(nans := np.isnan(cells)))
-            if not isfinite(cells.dot(cells)):
-                return None
-        for call in program.calls:
-            call()
-        if nans is not None:
-            np.copyto(program.results, np.nan, where=program.reached(nans))
-        return program.results
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    """Only a transposition repays the care that `copy` takes."""
+    if source.strides[-1] == source.itemsize and target.strides[-1] == target.itemsize:
+        target[...] = source
+    else:
+        copy(target, np.broadcast_to(source, target.shape))
 
 
 class Fused:
     """A filter for inputs of one shape and dtype. Any number of threads may call it."""
 
     def __init__(self, image_filter: Filter, blocking: Blocking, dtype: DType) -> None:
-        lines = products(image_filter, blocking)
+        lines, shape = products(image_filter, blocking), sizes(blocking.window)
         guarded = bool(lines) and (dtype.kind == "f" or not np.isfinite(image_filter.fill))
-        self._workspace = partial(_Workspace, image_filter, blocking, lines, guarded)
-        self._blocking, self._fill = blocking, image_filter.fill
-        is_whole = all(count == axis.size for axis, count in zip(blocking.window, blocking.block))
-        self._is_small = is_whole and blocking.cells * image_filter.dtype.itemsize <= _KEPT_BYTES
-        self._idle: dict[None, _Workspace] = {}  # a call takes it out, so no other thread can be using it
+        self._keeps = blocking.cells * image_filter.dtype.itemsize <= _KEPT_BYTES
+        empty = scratch.lasting if self._keeps else scratch.empty
+        self._workspace = partial(Workspace, image_filter, blocking, lines, guarded, empty)
+        self._blocking, self._fill, self._appetite = blocking, image_filter.fill, threads.Appetite()
+        self._is_tiny = blocking.block == shape and blocking.cells <= _TINY_CELLS
+        is_medium = not self._is_tiny and prod(shape) < 2 * _THREAD_CELLS
+        self._places = [_place(blocking, box) for box in blocks.cover(shape, blocking.block)] if is_medium else None
+
+    def _keep(self, workspace: Workspace) -> None:
+        if self._keeps:
+            _idle[self] = workspace
+        if len(_idle) > _KEPT:
+            with suppress(KeyError):  # other threads may have taken them all
+                _idle.popitem(last=False)
 
     def __call__(self, x: np.ndarray, y: np.ndarray) -> bool:
         """Whether it has filled y, which must not overlap x."""
-        if not self._is_small:
-            return self._by_blocks(x, y)
-        workspace = self._idle.pop(None, None) or self._workspace(scratch.lasting)
-        workspace.inside[...] = x
-        if (results := workspace.results()) is not None:
-            y[...] = results
-        self._idle[None] = workspace
-        return results is not None
+        if self._is_tiny:
+            workspace = _idle.pop(self, None) or self._workspace()
+            workspace.inside[...] = x
+            if (results := workspace.results()) is not None:
+                y[...] = results
+            self._keep(workspace)
+            return results is not None
+        failures: list[_Place] = []
+        if self._places:
+            self._blocks(x, y, self._places, failures)
+        else:
+            threads.with_threads(self._on_threads, x, y, failures)
+        return not failures
 
-    def _by_blocks(self, x: np.ndarray, y: np.ndarray) -> bool:
-        workspace, (window, block, *_) = self._workspace(scratch.empty), self._blocking
-        whole = TileAxis(0, 0, 0, 0, 0, [(slice(None), slice(None))], False)
-        for box in blocks.cover(x.shape, block):
-            # The last block along an axis reaches back, so that it has the shape of the others.
-            starts = [part.stop - count if len(part) < count else part.start for part, count in zip(box, block)]
-            axes = [_along(a, start, n) if n < a.size else whole for a, start, n in zip(window, starts, block)]
-            if any(along.padded for along in axes):
+    def _on_threads(self, x: np.ndarray, y: np.ndarray, failures: list[_Place]) -> None:
+        """A task is a run of blocks. Their bits do not depend on which thread has them."""
+        boxes = list(blocks.cover(x.shape, self._blocking.block))
+        count = max(min(threads.count(), x.size // _THREAD_CELLS), ceil_div(x.size, _TASK_CELLS))
+        shares = blocks.at(*pieces(len(boxes), ceil_div(len(boxes), count)))
+        places = [map(partial(_place, self._blocking), boxes[share]) for share in shares]
+        threads.spread([partial(self._blocks, x, y, some, failures) for some in places], self._appetite)
+
+    def _blocks(self, x: np.ndarray, y: np.ndarray, places: Iterable[_Place], failures: list[_Place]) -> None:
+        workspace = _idle.pop(self, None) or self._workspace()
+        for place in places:
+            if place.padded:
                 workspace.inside[...] = self._fill
-            for move in product(*[along.moves for along in axes]):
-                to, of = zip(*move)
-                target, source = workspace.inside[to], x[of]
-                copy(target, source if source.shape == target.shape else np.broadcast_to(source, target.shape))
-            if (results := workspace.results()) is None:
-                return False
-            copy(y[blocks.at(*box)], results[tuple(slice(-len(part), None) for part in box)])
-        return True
+            for to, of in place.moves:
+                _copy(workspace.inside[to], x[of])
+            if failures or (results := workspace.results()) is None:
+                failures.append(place)
+                break
+            _copy(y[place.target], results[place.kept])
+        self._keep(workspace)
+
+
+_idle = OrderedDict[Fused, Workspace]()  # the least recent first. A call takes its own out, so no two share one.

@@ -134,7 +134,7 @@ def without_padding(along: TileAxis) -> tuple[TileAxis, int]:
     return along._replace(length=length, moves=[(slice(0, length), along.moves[0][1])], padded=False), real.start
 
 
-def _wrapped(axis: Axis, cells: np.ndarray) -> np.ndarray:
+def wrapped(axis: Axis, cells: np.ndarray) -> np.ndarray:
     """The cells that padding copies. Zero padding stays outside the input."""
     if axis.mode is Padding.zeros:
         return cells
@@ -176,7 +176,7 @@ def _tap_by_tap(axis: AnyAxis, positions: range, taps: range, within: range) -> 
     if isinstance(axis, Ragged):
         cells[steps >= real_cells(axis, positions)[1]] = -1
     else:
-        cells = _wrapped(axis, cells)
+        cells = wrapped(axis, cells)
     moves = _listed(np.arange(cells.size), cells.ravel(), within)
     padded = bool(cells.min() < within.start or cells.max() >= within.stop)
     return TileAxis(len(positions), len(taps), 1, len(positions), cells.size, moves, padded)
@@ -206,7 +206,7 @@ def _tile_axis(axis: AnyAxis, positions: range, taps: range, within: range | Non
     if padded and axis.mode is not Padding.zeros:
         inside = range(max(ceil_div(-first, step), 0), max(ceil_div(axis.size - first, step), 0))
         for border in map(_numbers, filter(None, (range(min(inside.start, length)), range(inside.stop, length)))):
-            moves += map(simplified, _listed(border, _wrapped(axis, first + border * step), within))
+            moves += map(simplified, _listed(border, wrapped(axis, first + border * step), within))
         padded = len(within) < axis.size
     return TileAxis(count, width, stride // step or 1, dilation // step or 1, length, moves, padded)
 

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
+from gpuconv.cpu.threads import as_one_of
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.filters import Filter
 from gpuconv.geometry.window import Padding
@@ -28,4 +29,5 @@ def filtered(x: Array, image_filter: Filter, dtype: DType, task: Callable[[Array
             x = x.rechunk({axis: -1})
         depths[axis] = depth if x.numblocks[axis] > 1 else 0
         boundaries[axis] = "periodic" if wraps == {True} else "none"
+    task = partial(as_one_of, x.npartitions, task)
     return da.map_overlap(task, x, depth=depths, boundary=boundaries, dtype=dtype, meta=meta_from_array(x, dtype=dtype))
