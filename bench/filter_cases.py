@@ -32,7 +32,7 @@ def picture(shape: Shape, dtype: str) -> np.ndarray:
     values = np.random.default_rng(0).random(shape, np.float32)
     if len(shape) == 2 or shape[-1] == 3:
         photograph = Image.fromarray(load_sample_image("china.jpg")).convert("L" if len(shape) == 2 else "RGB")
-        values = (np.asarray(photograph.resize(shape[1::-1])) + 0.99 * values) / 256
+        values = (np.asarray(photograph.resize((shape[1], shape[0]))) + 0.99 * values) / 256
     return (values * (np.iinfo(dtype).max + 1 if np.dtype(dtype).kind == "u" else 1)).astype(dtype)
 
 
@@ -74,7 +74,7 @@ def _filters(rank: int, options: dict[str, Any]) -> Iterator[tuple[str, _Filter]
 
     def kernel(n: int) -> _Filter:
         return _Filter(
-            lambda nd, x, w: nd.correlate(x, w, **options),
+            lambda nd, x, w: nd.correlate(x, w[..., None] if options else w),
             lambda cv, x, w: cv.filter2D(x, -1, w, **edges),
             1,
             (n,) * rank,
