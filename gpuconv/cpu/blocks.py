@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.cpu import scratch
-from gpuconv.cpu.replay import do
+from gpuconv.cpu.replay import do, in_a_part
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT64, DType
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
@@ -23,7 +23,13 @@ Cuts = tuple[tuple[range, ...], ...]  # for each axis, the parts that it is cut 
 CACHE_BYTES = 1 << 20  # a block that is passed over many times
 PRODUCT_BYTES = 1 << 22  # a block that BLAS reads once; anything smaller spends its time in Python
 MAX_BYTES = 1 << 23  # no scratch array is much larger, and only a few are alive at once
+_LONGER_CALLS = 4
 SHORT_SUM = 16  # this many terms can be added one by one at their own precision
+
+
+def cache_bytes() -> int:
+    """Threads need longer NumPy calls than a core's own cache allows, or they spend their time waiting for the GIL."""
+    return CACHE_BYTES * (_LONGER_CALLS if in_a_part.get() else 1)
 
 
 class Method(NamedTuple):
@@ -136,7 +142,9 @@ def widened(dtype: DType) -> DType:
 
 def sum_along(terms: np.ndarray, axis: int) -> np.ndarray:
     """NumPy adds one by one along any axis but the last, so a long sum is kept in float64."""
-    return np.add.reduce(terms, axis, terms.dtype if terms.shape[axis] <= SHORT_SUM else widened(terms.dtype))
+    dtype = terms.dtype if terms.shape[axis] <= SHORT_SUM else widened(terms.dtype)
+    do(np.add.reduce, terms, axis, dtype, sums := scratch.empty_like(terms[(slice(None),) * axis + (0,)], dtype))
+    return sums
 
 
 def add_up(parts: Iterable[np.ndarray]) -> np.ndarray | None:

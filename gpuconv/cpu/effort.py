@@ -17,7 +17,7 @@ from gpuconv.geometry.problems import (
 )
 from gpuconv.geometry.window import Window, positions, sizes, taps
 
-THREAD_NS = 500_000  # the least work that repays a thread
+_TINY_NS = 150_000
 _SERIAL_PRODUCT, _SERIAL_COMPLEX_PRODUCT = 1 << 18, 1 << 12  # multiplications that BLAS keeps on one thread
 
 # In nanoseconds, for float32.
@@ -79,6 +79,6 @@ def nanoseconds(problem: Problem) -> float:
 def is_tiny(problem: Problem) -> bool:
     """Whether no thread but the caller's would work on it, not even one of BLAS's."""
     if not isinstance(problem, Conv | Resampling):
-        return _elements(problem) <= _SERIAL_PRODUCT and nanoseconds(problem) < THREAD_NS
+        return _elements(problem) <= _SERIAL_PRODUCT and nanoseconds(problem) < _TINY_NS
     most = _SERIAL_COMPLEX_PRODUCT if problem.dtype.kind == "c" else _SERIAL_PRODUCT
-    return _multiplications(problem) <= most and nanoseconds(problem) < THREAD_NS
+    return _multiplications(problem) <= most and nanoseconds(problem) < _TINY_NS

@@ -132,11 +132,12 @@ def choose(problem: Problem, integer_result: bool = False) -> Method:
         run = columns.col2im if problem.backward else columns.im2col
         return Method(f"{run.__name__}, in blocks", partial(run, problem))
     if problem.reduction is Reduction.avg:
-        sums = average_gradient.backward if problem.backward else average.forward
-        return Method("separable sums", partial(sums, problem))
-    if problem.backward:
-        return Method("scatter to each window's maximum", partial(maximum_gradient.backward, problem))
-    return Method("separable maxima", partial(maximum.forward, problem))
+        name, pool = "separable sums", average_gradient.backward if problem.backward else average.forward
+    elif problem.backward:
+        name, pool = "scatter to each window's maximum", maximum_gradient.backward
+    else:
+        name, pool = "separable maxima", maximum.forward
+    return Method(name, replayed(partial(pool, problem)) if isinstance(problem, Pool) else partial(pool, problem))
 
 
 def method(problem: Problem) -> str:

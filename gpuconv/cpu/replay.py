@@ -12,6 +12,7 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar, copy_context
+from functools import partial
 from itertools import accumulate
 from operator import itemgetter, setitem
 from typing import Any
@@ -22,11 +23,15 @@ from gpuconv.cpu.arena import ARENA_BYTES, CACHE_LINE, Arena, current
 from gpuconv.geometry.window import round_up
 
 _Run = Callable[[Mapping[str, np.ndarray]], None]
+_Task = Callable[[], object]
+_Steps = list[tuple[Callable[..., object], Callable[[list[Any]], Any]]]  # a function, and what picks its arguments
 
 _DIRECT_CALLS = 1  # before a call is recorded, and after its data has broken off a replay
 _MAX_STEPS = 1500  # of a recording
 _MAX_KEPT, _MAX_KEPT_STEPS = 1000, 30_000  # by each thread, which is about 10 MiB
 _MAX_SPAN = 1 << 27  # bytes of a call's arrays; larger calls spend little of their time in Python
+
+in_a_part: ContextVar[bool] = ContextVar("gpuconv.in_a_part", default=False)  # of a split problem, whose blocks differ
 
 
 class _Unrecordable(Exception):
@@ -58,14 +63,31 @@ class _Recording:
         self.spans: list[tuple[Any, int]] = []  # for each array, a ctypes type that spans it, and where it begins there
         self.views: list[tuple[Any, Any, int, int, Any]] = []  # (shape, dtype, which array, offset, strides)
         self.fixed: list[Any] = []
-        self.steps: list[tuple[Callable[..., object], Callable[[list[Any]], Any]]] = []
+        self.steps: _Steps = []
+        self.length = 0  # in steps, those of all threads
 
     def play(self, arrays: Mapping[str, np.ndarray]) -> None:
         spans = [kind.from_address(a.ctypes.data - first) for (kind, first), a in zip(self.spans, arrays.values())]
         ndarray = np.ndarray
         known = self.fixed + [ndarray(shape, dtype, spans[i], at, steps) for shape, dtype, i, at, steps in self.views]
-        for function, arguments in self.steps:
-            function(*arguments(known))
+        _play(self.steps, known)
+
+
+def _play(steps: _Steps, known: list[Any]) -> None:
+    for function, arguments in steps:
+        function(*arguments(known))
+
+
+def _play_side_by_side(spread: Callable[[list[_Task]], None], lanes: list[_Steps], known: list[Any]) -> None:
+    spread([partial(_play, steps, known) for steps in lanes])
+
+
+class _StandInArena(Arena):
+    smallest = 0
+    floor = 0  # what lies below belongs to other threads
+
+    def borrow(self, size: int, start: int = 0) -> np.ndarray:
+        return super().borrow(size, max(start, self.floor))
 
 
 class _Recorder:
@@ -84,8 +106,8 @@ class _Recorder:
 
     def record(self, run: _Run, arrays: Mapping[str, np.ndarray]) -> None:
         _recorder.set(self)
-        arena = Arena(len(self._scratch))
-        arena.memory, arena.smallest = memoryview(self.memory)[self._starts[-1] :], 0
+        arena = _StandInArena(len(self._scratch))
+        arena.memory = memoryview(self.memory)[self._starts[-1] :]
         stand_ins = {
             role: np.ndarray(array.shape, array.dtype, self.memory, start + first, array.strides)
             for (role, array), start, (_, first) in zip(arrays.items(), self._starts, self.recording.spans)
@@ -118,10 +140,20 @@ class _Recorder:
         return self._numbers[view]
 
     def add(self, function: Callable[..., object], *args: Any) -> None:
-        if len(self.recording.steps) == _MAX_STEPS:
+        self.recording.length += 1
+        if self.recording.length > _MAX_STEPS:
             raise _Unrecordable
         first, *others = map(self._number, args)
         self.recording.steps.append((function, itemgetter(first, *others) if others else lambda known: [known[first]]))
+
+    def add_lanes(self, spread: Callable[[list[_Task]], None], tasks: list[_Task]) -> None:
+        arena, steps, lanes = current.arena, self.recording.steps, list[_Steps]()
+        assert isinstance(arena, _StandInArena)
+        for task in tasks:
+            self.recording.steps, arena.floor = [], round_up(arena.peak, CACHE_LINE)
+            task()
+            lanes.append(self.recording.steps)
+        self.recording.steps = [*steps, (partial(_play_side_by_side, spread, lanes), lambda known: [known])]
 
 
 _recorder: ContextVar[_Recorder | None] = ContextVar("gpuconv.recorder", default=None)
@@ -150,12 +182,20 @@ def holds(condition: Callable[..., object], *args: Any) -> bool:
     return bool(condition(*args))
 
 
+def side_by_side(spread: Callable[[list[_Task]], None], tasks: list[_Task]) -> None:
+    """`spread(tasks)`. In a recording each task has scratch of its own, so other threads have only steps to take."""
+    if recorder := _recorder.get():
+        recorder.add_lanes(spread, tasks)
+    else:
+        spread(tasks)
+
+
 def constant(array: np.ndarray) -> np.ndarray:
     """Declares that a small array depends on no data, so that a recording may keep it."""
     if recorder := _recorder.get():
         if array.nbytes > Arena.smallest:
             raise _Unrecordable
-        recorder.constants += [array, *[array.base] * isinstance(array.base, np.ndarray)]
+        recorder.constants += [array, array.base] if isinstance(array.base, np.ndarray) else [array]
     return array
 
 
@@ -186,7 +226,13 @@ def _replay(run: _Run, arrays: Mapping[str, np.ndarray]) -> bool:
     """Whether it has done the call."""
     arena = current.arena
     kept, floor = arena.recordings, arena.top()
-    key = run, floor, *arrays, *[(a.shape, a.strides, a.dtype, a.flags.aligned) for a in arrays.values()]
+    key = (
+        run,
+        floor,
+        in_a_part.get(),
+        *arrays,
+        *[(a.shape, a.strides, a.dtype, a.flags.aligned) for a in arrays.values()],
+    )
     if (recording := kept.get(key)) is None:
         if len(kept) >= _MAX_KEPT:
             kept.clear()
@@ -198,7 +244,7 @@ def _replay(run: _Run, arrays: Mapping[str, np.ndarray]) -> bool:
         if not (recorded := _recorded(run, arrays, floor)):
             recording.possible = False
             return False
-        if sum(len(each.steps) for each in kept.values()) > _MAX_KEPT_STEPS:
+        if sum(each.length for each in kept.values()) > _MAX_KEPT_STEPS:
             kept.clear()
         recorded.direct_calls = 0
         recording = kept[key] = recorded
@@ -211,11 +257,15 @@ def _replay(run: _Run, arrays: Mapping[str, np.ndarray]) -> bool:
     return True
 
 
+def _replay_or_run(run: _Run, arrays: Mapping[str, np.ndarray]) -> None:
+    if _recorder.get() or not _replay(run, arrays):
+        run(arrays)
+
+
 def replayed(run: _Run) -> _Run:
     """The same method, with the same bits, but quicker from its second call on."""
+    return partial(_replay_or_run, run)
 
-    def either(arrays: Mapping[str, np.ndarray]) -> None:
-        if _recorder.get() or not _replay(run, arrays):
-            run(arrays)
 
-    return either
+def is_replayed(run: _Run) -> bool:
+    return isinstance(run, partial) and run.func is _replay_or_run

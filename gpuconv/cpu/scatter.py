@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import SHORT_SUM, cover, widened, within
+from gpuconv.cpu.replay import assign
 from gpuconv.cpu.tiles.axes import AnyAxis, Index, TileAxis, reaching, tile_axis
 from gpuconv.cpu.tiles.padded import in_space, is_empty, outer, windows_along
 from gpuconv.geometry.boxes import Box
@@ -41,7 +42,7 @@ def summing_into(target: np.ndarray, dtype: DType, dense: bool = False) -> Itera
     else:
         total = scratch.zeros(target.shape, dtype) if dense else scratch.filled(scratch.empty_like(target, dtype))
         yield total
-        target[...] = total
+        assign(target, total)
 
 
 def reaching_boxes(axes: Sequence[AnyAxis], cells: Box, block: Shape) -> Iterator[Box]:

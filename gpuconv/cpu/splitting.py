@@ -5,25 +5,27 @@ The split depends only on the problem, the layout and the thread count, and so d
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuconv.cpu import blocks, scratch, threads
 from gpuconv.cpu.blocks import Arrays, Method, Slices, add_up, around, at, has_channels_last
-from gpuconv.cpu.effort import THREAD_NS, is_tiny, nanoseconds
+from gpuconv.cpu.effort import is_tiny, nanoseconds
+from gpuconv.cpu.replay import assign, in_a_part, is_replayed, replayed, side_by_side
 from gpuconv.cpu.tiles.axes import reaching
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Resampling
 from gpuconv.geometry.window import Axis, Padding, ceil_div
 
 Chooser = Callable[[Problem], Method]
+Run = Callable[[Arrays], None]
 Direction = str | int  # a count among the problem's fields, or a spatial axis
 
-_SET_UP_NS = 30_000  # in Python, which the threads run in turns
+# The least work that repays a thread. Python is slow when threads take turns at it, and a replay runs little.
+_THREAD_NS, _REPLAYED_THREAD_NS = 800_000, 180_000
+_SET_UP_NS = 30_000  # of a part, in Python
 _LONG_NS = 40_000_000  # an interrupt waits for the parts that have begun, and the last part for the slowest thread
 _MAX_PARTS = 1024
 _WORTH_HALVING = 0.53  # of a long part's time, that each of its halves may take
@@ -180,7 +182,7 @@ def _split(problem: Problem, directions: list[Direction], count: int) -> dict[Di
         split, changed = best, best is not split
         return changed
 
-    count = min(count, int(time // THREAD_NS), int((time / _SET_UP_NS) ** 0.5))
+    count = min(count, int((time / _SET_UP_NS) ** 0.5))
     for factor in _prime_factors(count):
         next((smaller for smaller in range(factor, 1, -1) if divide(smaller, 0.85)), None)
     while split and time > _LONG_NS and prod(split.values()) < _MAX_PARTS and divide(2, _WORTH_HALVING):
@@ -188,34 +190,37 @@ def _split(problem: Problem, directions: list[Direction], count: int) -> dict[Di
     return split
 
 
-@lru_cache(maxsize=256)
-def _parts(problem: Problem, count: int, channels_last: bool, has_indices: bool) -> tuple[list[Part], threads.Appetite]:
-    split = _split(problem, _directions(problem, channels_last, has_indices), count)
-    parts, terms = [], dict[tuple[range, ...], int]()
+def _parts(problem: Problem, split: Mapping[Direction, int]) -> Iterator[Part]:
+    terms: dict[tuple[range, ...], int] = {}
     for runs in product(*[_runs(_extent(problem, direction), n) for direction, n in split.items()]):
         summed = tuple(run for direction, run in zip(split, runs) if _summed(problem, direction))
-        parts.append(Part(*_part(problem, dict(zip(split, runs))), terms.setdefault(summed, len(terms))))
-    return parts, threads.Appetite()
+        yield Part(*_part(problem, dict(zip(split, runs))), terms.setdefault(summed, len(terms)))
 
 
-def _run_part(choose: Chooser, part: Part, arrays: Arrays) -> None:
-    choose(part.problem).run({role: array[part.views[role]] for role, array in arrays.items()})
+def _run_part(part: Part, method: Method, arrays: Arrays) -> None:
+    in_a_part.set(True)  # a task has a context of its own
+    method.run({role: array[part.views[role]] for role, array in arrays.items()})
 
 
-def _in_parts(choose: Chooser, problem: Problem, whole: Method, arrays: Arrays) -> None:
-    if (count := threads.count()) == 1:
-        return whole.run(arrays)
-    planes = arrays["x" if "x" in arrays else "dx"]
-    parts, appetite = _parts(problem, count, has_channels_last(planes), "indices" in arrays)
+def _in_parts(choose: Chooser, problem: Problem, count: int, channels_last: bool, has_indices: bool) -> Run:
+    parts = list(_parts(problem, _split(problem, _directions(problem, channels_last, has_indices), count)))
+    methods, spread = [choose(part.problem) for part in parts], partial(threads.spread, appetite=threads.Appetite())
+
+    def run(arrays: Arrays) -> None:
+        if not parts[-1].term:
+            side_by_side(spread, [partial(_run_part, *each, arrays) for each in zip(parts, methods)])
+            return
+        assert isinstance(problem, Conv)
+        terms = scratch.empty((parts[-1].term + 1, *arrays["w"].shape), accumulator(problem.dtype))
+        tasks: list[threads.Task] = [
+            partial(_run_part, part, method, {**arrays, "w": terms[part.term]}) for part, method in zip(parts, methods)
+        ]
+        side_by_side(spread, tasks)
+        assign(arrays["w"], add_up(terms))
+
     if len(parts) == 1:
-        return whole.run(arrays)
-    if not parts[-1].term:
-        return threads.spread([partial(_run_part, choose, part, arrays) for part in parts], appetite)
-    assert isinstance(problem, Conv)
-    terms = scratch.empty((parts[-1].term + 1, *arrays["w"].shape), accumulator(problem.dtype))
-    threads.spread([partial(_run_part, choose, part, {**arrays, "w": terms[part.term]}) for part in parts], appetite)
-    np.copyto(arrays["w"], add_up(terms), "unsafe")  # type: ignore[arg-type]
-    return None
+        return methods[0].run
+    return replayed(run) if all(is_replayed(method.run) for method in methods) else run
 
 
 def on_every_core(choose: Chooser, problem: Problem) -> Method:
@@ -223,6 +228,15 @@ def on_every_core(choose: Chooser, problem: Problem) -> Method:
     whole = choose(problem)
     if is_tiny(problem):
         return whole
-    if nanoseconds(problem) < 2 * THREAD_NS:  # BLAS's threads would gain little, and then spin in the way of ours
+    most = int(nanoseconds(problem) // (_REPLAYED_THREAD_NS if is_replayed(whole.run) else _THREAD_NS))
+    if most < 2:  # BLAS's threads would gain little, and then spin in the way of ours
         return whole._replace(run=partial(threads.with_threads, whole.run))
-    return whole._replace(run=partial(threads.with_threads, _in_parts, choose, problem, whole))
+    in_parts = cache(partial(_in_parts, choose, problem))
+
+    def run(arrays: Arrays) -> None:
+        if (count := min(threads.count(), most)) == 1:
+            whole.run(arrays)
+        else:
+            in_parts(count, has_channels_last(arrays["x" if "x" in arrays else "dx"]), "indices" in arrays)(arrays)
+
+    return whole._replace(run=partial(threads.with_threads, run))

@@ -49,7 +49,7 @@ def steer(patch):
 def eager_threads(patch):
     """Allows six threads, and splits even the smallest problem among them."""
     patch(splitting, "is_tiny", lambda _: False)
-    patch(splitting, "THREAD_NS", 1e-6)
-    patch(splitting, "_SET_UP_NS", 1e-6)
+    for name in ("_THREAD_NS", "_REPLAYED_THREAD_NS", "_SET_UP_NS"):
+        patch(splitting, name, 1e-6)
     with threadpool_limits(6, "blas"):
         yield

@@ -11,7 +11,7 @@ from gpuconv.cpu import arena, replay, scratch
 from gpuconv.geometry.problems import Pass
 from tests.api.test_error_state import _interrupted
 from tests.cpu.convolutions import check, check_non_finite, random_conv
-from tests.cpu.problems import conv_shapes, run
+from tests.cpu.problems import conv_shapes, disguised, pick, run
 
 
 @pytest.fixture
@@ -60,6 +60,35 @@ def test_convolutions(direction, method, steer, replays, patch):
             result = {problem.result: (shapes[problem.result], problem.dtype)}
             found.add(run(problem, inputs, result, np.random.default_rng(seed))[0].tobytes())
         assert len(found) == 1, problem
+
+
+@pytest.mark.parametrize("threads", ["one thread", "several"])
+def test_pools_and_split_convolutions(threads, request, replays, patch):
+    if threads == "several":
+        request.getfixturevalue("eager_threads")
+    rng, most_steps = np.random.default_rng(0), replay._MAX_STEPS
+    for _ in range(30):
+        x = rng.standard_normal((2, pick(rng, [3, 24]), *rng.integers(8, 60, 2))).astype(pick(rng, ["f4", "f8", "f2"]))
+        x[0, 0, 0, :2] = pick(rng, [1, 1, 1, np.nan, -np.inf])
+        x = disguised(rng, np.maximum(x, pick(rng, [-np.inf, 0, -0.0])))
+        window = pick(rng, [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 0), ((2, 7), 3, 1), (x.shape[2:], 1, 0)])
+        w, y = x[0, :, None, :3, :3], g.avg_pool(x, *window, backend="cpu")
+        for call in (
+            partial(g.max_pool, x, *window),
+            partial(g.max_pool, x, *window, return_indices=True),
+            partial(g.avg_pool, x, *window, count_include_pad=False),
+            partial(g.max_pool_backward, y, x, *window),
+            partial(g.avg_pool_backward, y, x.shape, *window),
+            partial(g.conv, x, w, padding=1, groups=len(w)),
+            partial(g.conv_backward_weight, x[:, :2], x[:, :2], (2, 2, 3, 3), padding=1),
+        ):
+            found = set()
+            for most in (most_steps, 0):
+                patch(replay, "_MAX_STEPS", most)
+                arena.current.arena.recordings.clear()
+                found.add(np.asarray(call(backend="cpu")).tobytes())
+            assert len(found) == 1, (call.func, x.shape, x.dtype, window)
+    assert len(replays) > 90
 
 
 def test_a_repeated_call_is_replayed_on_its_own_arrays_and_keeps_none(replays):

@@ -1,5 +1,7 @@
 """A problem that is split among threads has the same answer, whichever way it is split."""
 
+from zlib import crc32
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -16,10 +18,10 @@ from tests.cpu.test_extended import draw
 @pytest.fixture
 def splits(eager_threads, patch):
     """Splits in directions drawn at random, and gives the set of those that were used."""
-    rng, used, directions, split = np.random.default_rng(0), set(), splitting._directions, splitting._split
+    used, directions, split = set(), splitting._directions, splitting._split
 
     def some_directions(*args):
-        every = directions(*args)
+        every, rng = directions(*args), np.random.default_rng(crc32(repr(args).encode()))
         return [direction for direction in every if rng.random() < 0.6] or every
 
     def recorded(*args):

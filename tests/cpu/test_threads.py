@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 import gpuconv as g
 from gpuconv.cpu import blas, scratch, splitting, threads
 from tests.api.test_error_state import _interrupted
-from tests.cpu.test_limits import LARGE, LONG_WINDOWS, scratch_of
+from tests.cpu.test_limits import LARGE, LONG_WINDOWS, ones, scratch_of
 
 BLAS = ThreadpoolController().select(user_api="blas").lib_controllers[0]  # NumPy's, which was loaded first
 PATIENCE = 30  # seconds; only a failing test waits for so long
@@ -219,7 +219,12 @@ def test_hungry_tasks_run_two_at_a_time():
     assert len(seen) <= 2
 
 
-HUNGRY = {name: call for name, (call, _) in LARGE.items()} | {
+PLANES = (2, 3, 1100, 1100)  # in blocks of several shapes
+HUNGRY = {
+    "overlapping max gradient": lambda: g.max_pool_backward(ones(*PLANES), ones(*PLANES), 3, 1, 1),
+    "wide average": lambda: g.avg_pool(ones(*PLANES), 31, 1, 15),
+}
+HUNGRY |= {name: call for name, (call, _) in LARGE.items()} | {
     f"long {name}": call for name, call in LONG_WINDOWS.items()
 }
 

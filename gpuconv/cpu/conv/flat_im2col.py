@@ -87,7 +87,7 @@ class _Runs:
 
 
 def _blocks(x: Operand, extents: Shape, runs: int) -> Iterator[tuple[Shape, Iterator[Slices]]]:
-    planes = max(blocks.CACHE_BYTES // x.dtype.itemsize // (runs * (prod(extents) + CACHE_LINE)), 1)
+    planes = max(blocks.cache_bytes() // x.dtype.itemsize // (runs * (prod(extents) + CACHE_LINE)), 1)
     images = max(min(WIDE_N // prod(extents), planes, len(x.array)), 1)
     return by_shape(x.array.shape, (images, planes // images))
 

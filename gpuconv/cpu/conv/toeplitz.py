@@ -95,7 +95,7 @@ class _Runs:
 
 
 def _blocks(x: Operand, window: Window) -> Iterator[Blocks]:
-    last, room = window[-1], blocks.CACHE_BYTES // x.dtype.itemsize
+    last, room = window[-1], blocks.cache_bytes() // x.dtype.itemsize
 
     def size(block: Shape) -> int:
         return prod(block[:-1]) * (block[-1] * phase_stride(last) + last.taps)

@@ -13,7 +13,8 @@ from gpuconv.cpu.blocks import Slices, at, native
 from gpuconv.cpu.copying import in_turn, writer
 from gpuconv.cpu.pooling.planning import PoolPlan, along_axes
 from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells, reduce_windows
-from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
+from gpuconv.cpu.pooling.sweep import Sweep, into, plan_window_sweep
+from gpuconv.cpu.replay import assign, constant, do, holds, refuse
 from gpuconv.cpu.tiles.axes import TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load, windows
 from gpuconv.geometry.boxes import Box, boxes
@@ -58,6 +59,15 @@ def flat_indices(steps: Shape, cells: Sequence[np.ndarray]) -> np.ndarray:
     return reduce(np.add, along_axes([cell * step for cell, step in zip(cells, steps)]))
 
 
+def outer_sum(vectors: Sequence[np.ndarray]) -> np.ndarray:
+    """Flattened, in C order."""
+    total = constant(vectors[-1])
+    for vector in vectors[-2::-1]:
+        do(np.add, constant(vector)[:, None], total, total := scratch.empty((len(vector), len(total)), INT64))
+        total = total.reshape(-1)
+    return total
+
+
 def first_index(cells: Box, steps: Shape) -> int:
     return sum(part.start * step for part, step in zip(cells, steps))
 
@@ -72,6 +82,8 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 def _tile_maxima(x: np.ndarray, plan: PoolPlan, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
     """Given the steps between indices along each axis, also how far each maximum is from its first tap."""
     dtype, lowest = comparable(x.dtype)
+    if plan.by_axis or steps:
+        refuse()
     if plan.by_axis and not steps:
         cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
         return reduce_cells(np.maximum, cells, plan, positions), None
@@ -84,7 +96,9 @@ def _tile_maxima(x: np.ndarray, plan: PoolPlan, positions: Box, steps: Shape | N
             spans = [np.arange(part.start, part.stop) * axis.dilation for axis, part in zip(plan.axes, taps)]
             found = _look_up(flat_indices(steps, spans).ravel(), _first_taps(tile, axes, values))
             offsets = found if best is None else np.where((values <= best) | (best != best), offsets, found)
-        best = values if best is None else np.maximum(best, values)
+        if best is not None:
+            do(into(np.maximum), best, values, values := scratch.empty_like(values, dtype))
+        best = values
     return best, offsets
 
 
@@ -107,7 +121,8 @@ class Argmax:
     @cached_property
     def starts(self) -> np.ndarray:
         """The index of each window's first tap."""
-        return flat_indices(self._steps, list(map(starts, self._plan.axes, self._positions)))
+        terms = [starts(axis, part) * step for axis, part, step in zip(self._plan.axes, self._positions, self._steps)]
+        return outer_sum(terms).reshape(tuple(map(len, terms)))
 
     def pooler(self, x: np.ndarray, y: np.ndarray) -> Callable[[Slices], np.ndarray]:
         """Stores the maxima in `y`, and gives them in the type that they were compared in."""
@@ -118,7 +133,7 @@ class Argmax:
             if sweep:
                 fill(planes)
                 return y[planes] if y.dtype == self._dtype else sweep.results
-            y[planes] = best = _tile_maxima(x[planes], self._plan, self._positions, None)[0]
+            assign(y[planes], best := _tile_maxima(x[planes], self._plan, self._positions, None)[0])
             return best
 
         return pool
@@ -129,14 +144,16 @@ class Argmax:
             fill = sweep.over(x)
 
         def locate(planes: Slices) -> tuple[np.ndarray, np.ndarray]:
-            plan, least = self._plan, np.nan
+            plan = self._plan
             if sweep:
                 fill(planes)
+                if holds(_all_above, sweep.run, self._lowest):
+                    return sweep.results, scratch.copy_of(self._finder(False)(), INT64)
                 best, least = sweep.results, np.minimum.reduce(sweep.run)
-                offsets = scratch.as_type(self._finder(bool(least != least))(), INT64)
+                offsets = scratch.copy_of(self._finder(bool(least != least))(), INT64)
             else:
                 best, offsets = _tile_maxima(x[planes], plan, self._positions, self._steps)
-            if not least > self._lowest and (ties_with_padding := best == self._lowest).any():
+            if (ties_with_padding := best == self._lowest).any():
                 firsts = [real_cells(axis, part)[0] for axis, part in zip(plan.axes, self._positions)]
                 np.copyto(offsets, flat_indices(self._steps, firsts) - self.starts, where=ties_with_padding)
             return best, offsets
@@ -144,9 +161,18 @@ class Argmax:
         return locate
 
     def is_ambiguous(self, best: np.ndarray, x: np.ndarray) -> bool:
-        if self._sweep and x.dtype == best.dtype:
-            return is_ambiguous(best, [x])
-        return is_ambiguous(best, (load(x, axes, best.dtype) for _, axes in self._plan.tile_axes(self._positions)))
+        return best.dtype.kind == "f" and not holds(_is_unambiguous, best, x, self._plan, self._positions)
+
+
+def _all_above(values: np.ndarray, lowest: Any) -> bool:
+    """Which no NaN is."""
+    return np.minimum.reduce(values) > lowest
+
+
+def _is_unambiguous(best: np.ndarray, x: np.ndarray, plan: PoolPlan, positions: Box) -> bool:
+    if plan.swept and x.dtype == best.dtype:
+        return not is_ambiguous(best, [x])
+    return not is_ambiguous(best, (load(x, axes, best.dtype) for _, axes in plan.tile_axes(positions)))
 
 
 def is_ambiguous(best: np.ndarray, tiles: Iterable[np.ndarray]) -> bool:

@@ -7,13 +7,14 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from gpuconv.cpu import blocks
+from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native, sum_along
 from gpuconv.cpu.copying import writer
 from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, is_one_run, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
+from gpuconv.cpu.replay import constant, do, refuse
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load
 from gpuconv.geometry.boxes import Box, boxes
@@ -58,19 +59,25 @@ def _window_sums(x: np.ndarray, axes: Sequence[TileAxis], dtype: DType) -> np.nd
     if is_one_run(tile, axes) and tile.shape[-1] <= _BLAS_SUM:
         return _plane_sums(tile)
     sums = reduce_windows(np.add, tile, axes, FLOAT64)
-    return sums.copy("K") if sums is tile else sums
+    return scratch.copy_of(sums) if sums is tile else sums
 
 
 def _plane_sums(x: np.ndarray) -> np.ndarray:
     plane = prod(x.shape[2:])
     length = plane if plane <= _BLAS_SUM else x.shape[-1]
-    sums = x.reshape(-1, length) @ np.ones(length, x.dtype)
+    do(
+        np.matmul,
+        x.reshape(-1, length),
+        constant(np.ones(length, x.dtype)),
+        sums := scratch.empty((x.size // length,), x.dtype),
+    )
     sums = sums if length == plane else sum_along(sums.reshape(-1, plane // length), 1)
     return sums.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
 def _tile_sums(x: np.ndarray, plan: PoolPlan, positions: Box, dtype: DType) -> np.ndarray | None:
     if plan.by_axis:
+        refuse()
         cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
         return reduce_cells(np.add, cells, plan, positions)
     return add_up(_window_sums(x, axes, dtype) for _, axes in plan.tile_axes(positions))
@@ -82,6 +89,10 @@ def divide_in_blocks(problem: Pooling, sums: np.ndarray, axes: Sequence[AnyAxis]
     for box in boxes(out.shape[2:], blocks.CACHE_BYTES // 8):
         divisors = divisors_at(problem, axes, tuple(run[part] for run, part in zip(positions, at(*box))), dtype)
         np.divide(in_space(sums, at(*box)), divisors, in_space(out, at(*box)), dtype=dtype, casting="unsafe")
+
+
+def divide(sums: Any, divisors: np.ndarray, out: np.ndarray) -> None:
+    np.divide(sums, divisors, out, casting="unsafe")
 
 
 def _average_by_lines(problem: Pooling, window: Window, x: np.ndarray, y: np.ndarray, dtype: DType) -> None:
@@ -100,10 +111,11 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     dtype = accumulator(native(y.dtype))
     plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned
     if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM and x.nbytes <= x.shape[-1] * blocks.MAX_BYTES:
-        np.divide(_plane_sums(x), divisors_at(problem, problem.window, (), dtype), out=y, casting="unsafe")
+        do(divide, _plane_sums(x), constant(divisors_at(problem, problem.window, (), dtype)), y)
         return
     plan = plan_pool(problem, x)
     if plan.by_lines:
+        refuse()
         _average_by_lines(problem, plan.by_lines, x, y, dtype)
         return
 
@@ -114,7 +126,7 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     for positions in cover(y.shape[2:], plan.block[2:]):
         cells, local, _ = plan.around(positions)
         sources, targets = in_space(x, at(*cells)), in_space(y, at(*positions))
-        divisors = divisors_at(problem, plan.axes, positions, dtype)
+        divisors = constant(divisors_at(problem, plan.axes, positions, dtype))
         for counts, alike in by_shape(y.shape[:2], plan.block):
             if local.swept:
                 sweep = sweep_for(counts, local.swept)
@@ -129,7 +141,7 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
                     if target.dtype == dtype:  # copying short rows is quicker than dividing them
                         store(planes)
                         sums = target
-                np.divide(0 if sums is None else sums, divisors, out=target, casting="unsafe")
+                do(divide, 0 if sums is None else sums, divisors, target)
 
 
 def forward(problem: Pooling, arrays: Arrays) -> None:

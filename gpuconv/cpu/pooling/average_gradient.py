@@ -14,6 +14,7 @@ from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, lines_pay, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells
 from gpuconv.cpu.pooling.sweep import Sweep, plan_sweep
+from gpuconv.cpu.replay import assign, constant, do, refuse
 from gpuconv.cpu.scatter import fold, scatter, sum_type, summing_into
 from gpuconv.cpu.tiles.axes import Index, TileAxis, reaching, simplified
 from gpuconv.cpu.tiles.flat import flat_axis_of
@@ -43,9 +44,9 @@ def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray)
         positions = tuple(reaching(axis, part)[0] for axis, part in zip(window, cells))
         sources, targets = in_space(dy, at(*positions)), in_space(dx, at(*cells))
         if not all(positions):
-            targets[...] = 0
+            scratch.filled(targets)
             continue
-        divisors, shares = divisors_at(problem, window, positions, dtype), []
+        divisors, shares = constant(divisors_at(problem, window, positions, dtype)), []
         for axis, part, over in zip(window, cells, positions):
             first = over.start * axis.stride + axis.span - 1 - axis.before - part.start
             shares.append((len(part), range(first, first + len(over) * axis.stride, axis.stride)))
@@ -54,7 +55,7 @@ def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray)
             divided = scratch.empty_like(sources[: counts[0], : counts[1]], dtype)
             add, store = sweep.over(divided), writer(targets, sweep.results)
             for planes in alike:
-                np.divide(sources[planes].astype(dtype, copy=False), divisors, out=divided)
+                do(np.divide, scratch.as_type(sources[planes], dtype), divisors, divided)
                 add(())
                 store(planes)
 
@@ -102,9 +103,11 @@ def _share_by_lines(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
 def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
     """One window covers each plane."""
     dtype = accumulator(native(dx.dtype))
-    divisor = divisors_at(problem, problem.window, (), dtype)
+    divisor = constant(divisors_at(problem, problem.window, (), dtype))
     for box in boxes(dy.shape[:2], blocks.CACHE_BYTES // dtype.itemsize):
-        dx[at(*box)] = (dy[at(*box)].astype(dtype, copy=False) / divisor).astype(dx.dtype, copy=False)
+        grads = scratch.as_type(dy[at(*box)], dtype)
+        do(np.divide, grads, divisor, shares := scratch.empty_like(grads, dtype))
+        assign(dx[at(*box)], scratch.as_type(shares, dx.dtype))
 
 
 def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
@@ -146,9 +149,11 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
             longest = min(longest, _MAX_LINE_STRIDE)
         if plan.swept and all(axis.stride <= longest for axis in problem.window):
             return _sweep_shares(problem, plan, dy, dx)
+        refuse()
         if by_lines:
             return _share_by_lines(problem, dy, dx)
     else:
+        refuse()
         # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
         swapped = plan_pool(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
         if swapped.by_axis:

@@ -2,11 +2,14 @@
 
 from functools import lru_cache, partial
 
+import numpy as np
+
 from gpuconv.cpu.blocks import Arrays, at, by_shape, cover
 from gpuconv.cpu.pooling import long_maxima
 from gpuconv.cpu.pooling.argmax import Argmax, first_index
 from gpuconv.cpu.pooling.planning import Pooling, plan_pool
 from gpuconv.cpu.pooling.unpool import locate
+from gpuconv.cpu.replay import assign, do, refuse
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import dense_strides
 
@@ -15,6 +18,7 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
     x, y, indices = arrays["x"], arrays["y"], arrays.get("indices")
     plan, steps = plan_pool(problem, x, prefer_sweep=indices is not None), dense_strides(x.shape[2:], range(x.ndim - 2))
     if plan.by_lines:
+        refuse()
         long_maxima.forward(x, y, indices, plan.by_lines)
         return
     argmax_for = lru_cache(4)(partial(Argmax, x.dtype, steps))
@@ -28,10 +32,12 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
                 if indices is None and not argmax.is_ambiguous(pool(planes), sources[planes]):
                     continue
                 best, found = find(planes)
-                found += argmax.starts + first_index(cells, steps)
+                do(np.add, found, argmax.starts, found)
+                if first := first_index(cells, steps):
+                    do(np.add, found, first, found)
                 if indices is None or argmax.is_ambiguous(best, sources[planes]):
                     whole, key = locate(x[planes], found)
                     best = whole[key]
-                targets[planes] = best
+                assign(targets[planes], best)
                 if indices is not None:
-                    indices[planes + at(*positions)] = found
+                    assign(indices[planes + at(*positions)], found)

@@ -9,10 +9,11 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, Slices, at, by_shape, cover, fit, halved, native, within
 from gpuconv.cpu.pooling import long_maxima
-from gpuconv.cpu.pooling.argmax import Argmax, first_index
+from gpuconv.cpu.pooling.argmax import Argmax, first_index, outer_sum
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, plan_pool, plane_numbers
+from gpuconv.cpu.replay import do, refuse
 from gpuconv.cpu.scatter import reaching_boxes, sum_type, summing_into
-from gpuconv.cpu.tiles.axes import reaching
+from gpuconv.cpu.tiles.axes import reaching, starts
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import DType, accumulator
@@ -104,11 +105,17 @@ def _windows_span_boxes(plan: PoolPlan, shape: Shape) -> bool:
     return any(len(part) < min(a.size, 2 * (a.taps - 1) * a.dilation) for a, part in zip(plan.axes, cells))
 
 
+def _add_those_inside(total: np.ndarray, first: int, places: np.ndarray, grads: np.ndarray) -> None:
+    inside = (places >= -first) & (places < total.size - first)
+    np.add.at(total, places[inside] + first, grads[inside])
+
+
 def backward(problem: Pooling, arrays: Arrays) -> None:
     x, dy, dx = arrays["x"], arrays["dy"], arrays["dx"]
     plan, steps = plan_pool(problem, x, prefer_sweep=True), dense_strides(x.shape[2:], range(x.ndim - 2))
     dtype = sum_type(plan.axes, accumulator(native(dx.dtype)))
     if plan.by_lines or _windows_span_boxes(plan, dx.shape):
+        refuse()
         _backward_by_regions(plan, x, dy, dx, dtype)
         return
     order = (0, *range(2, dx.ndim), 1) if plan.channels_last else tuple(range(dx.ndim))
@@ -117,8 +124,9 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
     def argmax_for(shape: Shape, local: PoolPlan, positions: Box) -> tuple[Argmax, np.ndarray]:
         """With the place of each window's first tap in a dense array of this shape."""
         argmax, dense = Argmax(x.dtype, steps, shape[:2], local, positions), dense_strides(shape, order)
-        images, channels = plane_numbers(shape)
-        return argmax, (images * dense[0] + channels * dense[1] + argmax.starts * dense[-1]).transpose(order).ravel()
+        terms = [np.arange(count) * step for count, step in zip(shape[:2], dense)]
+        terms += [starts(axis, part) * step * dense[-1] for axis, part, step in zip(local.axes, positions, steps)]
+        return argmax, outer_sum([terms[i] for i in order])
 
     # The next planes need the same adders, but those of a large plane hold too much scratch to keep.
     @lru_cache(16 if plan.swept and prod(x.shape[2:]) <= blocks.MAX_BYTES // 8 else 1)
@@ -130,16 +138,15 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
         first = (first_index(cells, steps) - first_index(box, steps)) * step
 
         def add(planes: Slices, total: np.ndarray) -> None:
-            places = find(planes)[1].transpose(order).ravel()
+            places = scratch.contiguous(find(planes)[1].transpose(order)).reshape(-1)
             if step > 1:
-                places *= step
-            places += origins
-            grads = sources[planes].transpose(order).astype(dtype, "C", copy=False).ravel()
+                do(np.multiply, places, step, places)
+            do(np.add, places, origins, places)
+            grads = scratch.contiguous(scratch.as_type(sources[planes].transpose(order), dtype)).reshape(-1)
             if shape[2:] == dx.shape[2:]:
-                np.add.at(total[first:], places, grads)
+                do(np.add.at, total[first:], places, grads)
             else:  # some gradients belong to other boxes
-                inside = (places >= -first) & (places < total.size - first)
-                np.add.at(total, places[inside] + first, grads[inside])
+                do(_add_those_inside, total, first, places, grads)
 
         return add
 

@@ -119,23 +119,26 @@ def lines_pay(window: Window, planes: int, locating: bool = False) -> bool:
     return long and crowded and planes * prod(terms) >= _MIN_LINE_TERMS
 
 
-def _swept_block(window: Window, extents: Shape, cache: int, channels_last: bool, by_lines: bool) -> Shape | None:
+def _swept_block(
+    window: Window, extents: Shape, cache: int, roomy: int, channels_last: bool, by_lines: bool
+) -> Shape | None:
     """None if neighbouring blocks would share so many cells that going by lines, or tap by tap, is less work."""
     # A sweep has several arrays of a block's size, but blocks should not share most of their rows.
     row = prod(sizes(window[1:])) * (extents[1] if channels_last else 1)
     room = min(max(cache // 2, 4 * (window[0].span - window[0].stride) * row), cache)
+    room = max(room, roomy // max(sum(axis.taps.bit_length() - 1 for axis in window), 2))  # among the stages
     block = _block(extents, partial(_flat_size, window), room, channels_last)
     repeats = _flat_size(window, block) / prod(block) * prod(extents) / _flat_size(window, extents)
     return block if repeats <= (_MAX_REPEATS if by_lines else max(3, sum(a.taps for a in window) / 2)) else None
 
 
 @lru_cache(maxsize=256)
-def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bool) -> PoolPlan:
+def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bool, cache_bytes: int) -> PoolPlan:
     if isinstance(problem, Pool):
         axes = tuple(map(_without_idle_taps, problem.window))
     else:
         axes = tuple(map(_adaptive, problem.sizes, problem.positions))
-    cache = blocks.CACHE_BYTES // itemsize
+    cache, roomy = blocks.CACHE_BYTES // itemsize, cache_bytes // itemsize
     taps = fit([axis.taps for axis in axes], prod, cache // 2)
     whole = taps == tuple(axis.taps for axis in axes)
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
@@ -145,16 +148,16 @@ def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bo
     if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2]), locating):
         by_lines = problem.window
         pays = pays and max(taps) <= (_MAX_SEARCHED_TAPS if locating else _MAX_SWEPT_TAPS)
-    if swept and pays and (block := _swept_block(swept, extents, cache, channels_last, bool(by_lines))):
+    if swept and pays and (block := _swept_block(swept, extents, cache, roomy, channels_last, bool(by_lines))):
         return PoolPlan(axes, taps, block, channels_last, False, swept)
     length = partial(tile_length, gaps=gap_allowance(len(axes)))
-    block = _block(extents, lambda b: prod(b[:2]) * prod(map(length, axes, b[2:], taps)), cache, channels_last)
+    block = _block(extents, lambda b: prod(b[:2]) * prod(map(length, axes, b[2:], taps)), roomy, channels_last)
     return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole, None, by_lines)
 
 
 def plan_pool(problem: Pooling, array: np.ndarray, prefer_sweep: bool = False) -> PoolPlan:
     """Blocks that follow the layout of `array`. `prefer_sweep` is for work that padded tiles are slow at."""
-    return _plan(problem, max(array.itemsize, 4), has_channels_last(array), prefer_sweep)
+    return _plan(problem, max(array.itemsize, 4), has_channels_last(array), prefer_sweep, blocks.cache_bytes())
 
 
 def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -8,6 +8,8 @@ import numpy as np
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import SHORT_SUM, sum_along
 from gpuconv.cpu.pooling.planning import PoolPlan
+from gpuconv.cpu.pooling.sweep import into
+from gpuconv.cpu.replay import do
 from gpuconv.cpu.tiles.axes import TileAxis, real_cells
 from gpuconv.cpu.tiles.padded import windows_along
 from gpuconv.geometry.boxes import Box
@@ -46,13 +48,16 @@ def is_one_run(tile: np.ndarray, axes: Sequence[TileAxis]) -> bool:
 def reduce_windows(operation: np.ufunc, tile: np.ndarray, axes: Sequence[TileAxis], long_type: DType) -> np.ndarray:
     """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the tile."""
     if is_one_run(tile, axes) and prod(tile.shape[2:]) > SHORT_SUM:
-        return operation.reduce(tile, tuple(range(2, tile.ndim)), long_type, keepdims=True)
+        results = scratch.empty((*tile.shape[:2], *[1] * len(axes)), long_type)
+        do(operation.reduce, tile, tuple(range(2, tile.ndim)), long_type, results, True)
+        return results
     for axis, along in enumerate(axes, -len(axes)):
         if along.taps > SHORT_SUM:
-            tile = operation.reduce(windows_along(tile, axis, along), 0, long_type)
+            taps = windows_along(tile, axis, along)
+            do(operation.reduce, taps, 0, long_type, tile := scratch.empty_like(taps[0], long_type))
         elif along.taps > 1:
             first, second, *others = windows_along(tile, axis, along)
-            tile = operation(first, second, out=scratch.empty_like(first, first.dtype))
+            do(into(operation), first, second, tile := scratch.empty_like(first, first.dtype))
             for tap in others:
-                operation(tile, tap, out=tile)
+                do(into(operation), tile, tap, tile)
     return tile

@@ -1,7 +1,7 @@
 """A sweep reduces windows one axis at a time, by adding or comparing shifted runs of a flattened tile."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,11 +10,18 @@ import numpy as np
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
 from gpuconv.cpu.copying import Action, in_turn
+from gpuconv.cpu.replay import do
 from gpuconv.cpu.scratch import CACHE_LINE, strided_view
 from gpuconv.cpu.tiles.flat import FlatAxis, FlatTile, flat_axis, unstrided_flat_axis
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, Window, ceil_div, round_up
+
+
+@cache
+def into(operation: np.ufunc) -> Callable[..., object]:
+    """With the result as its third argument, which NumPy deprecates for a maximum."""
+    return operation if operation is np.add else lambda a, b, out: operation(a, b, out=out)
 
 
 class Stage(NamedTuple):
@@ -91,7 +98,7 @@ class Sweep:
             self.run = scratch.empty((stage.length,), dtype)
             self._stages.append((terms, self.run))
             for i, term in enumerate(terms[1:]):
-                self._calls.append(partial(operation, self.run if i else terms[0], term, out=self.run))
+                self._calls.append(partial(do, into(operation), self.run if i else terms[0], term, self.run))
         self.results = strided_view(self.run, plan.shape, plan.strides)
 
     def _reduce(self, _: Slices) -> None:
@@ -116,23 +123,23 @@ class Sweep:
         for stage, (terms, best) in zip(plan.stages, self._stages):
             hit, other, found = hits[: stage.length], others[: stage.length], scratch.empty((stage.length,), dtype)
             for tap, start, term in zip(stage.taps, stage.starts, terms):
-                distance: Any = np.array((stage.taps[-1] - tap) * jumps[stage.axis], dtype)
+                distance: Any = dtype.type((stage.taps[-1] - tap) * jumps[stage.axis])
                 target = other if tap else found
                 if earlier is None and tap == stage.taps[-1]:
                     break
                 if earlier is not None:
                     before = earlier[start : start + stage.length]
-                    calls += [partial(np.add, before, distance, target)] * bool(distance)
+                    calls += [partial(do, np.add, before, distance, target)] * bool(distance)
                     distance = target if distance else before
-                calls.append(partial(np.equal, term, best, hit))
+                calls.append(partial(do, np.equal, term, best, hit))
                 if with_nan:  # which is the maximum of any window that holds it
                     nan = nans[: stage.length]
-                    calls += [partial(np.not_equal, term, term, nan), partial(np.logical_or, hit, nan, hit)]
-                calls.append(partial(np.multiply, hit.view("B"), distance, target))
-                calls += [partial(np.maximum, found, other, out=found)] * bool(tap)
+                    calls += [partial(do, np.not_equal, term, term, nan), partial(do, np.logical_or, hit, nan, hit)]
+                calls.append(partial(do, np.multiply, hit.view("B"), distance, target))
+                calls += [partial(do, into(np.maximum), found, other, found)] * bool(tap)
             earlier = found
-        earlier = np.zeros(longest, dtype) if earlier is None else earlier
-        calls.append(partial(np.subtract, np.array(whole, dtype), earlier, earlier))
+        earlier = scratch.zeros((longest,), dtype) if earlier is None else earlier
+        calls.append(partial(do, np.subtract, dtype.type(whole), earlier, earlier))
         offsets = strided_view(earlier, plan.shape, plan.strides)
 
         def find() -> np.ndarray:
