@@ -110,7 +110,7 @@ def test_a_rehearsal_has_a_layer_of_every_family():
 @pytest.mark.parametrize("key", HOPPER_CASES)
 def test_the_hopper_stage_times_cases_that_choose_its_kernels(key):
     (case,) = (case for case in GPU_CASES if case.key == key)
-    assert any(launch.maps for launch in plan_case(case).plans[0].launches)
+    assert any(launch.kernel.options for launch in plan_case(case).plans[0].launches)
 
 
 @pytest.mark.parametrize(("arch", "counts"), [(90, [1, len(HOPPER_CASES)]), (80, [0, 0])])

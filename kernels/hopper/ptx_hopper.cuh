@@ -108,6 +108,9 @@ __device__ inline void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
+// Lets wgmmas read what this thread has stored or copied to shared memory. Other threads' still need a barrier.
+__device__ inline void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Must come between any other use of a wgmma's registers and the wgmma.
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
@@ -125,13 +128,13 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
 
 // d (64 x N) = a (64 x K) b (N x K)' + (adding ? d : 0), where K is 32 bytes and a and b are descriptors.
 // In lane 4r + t of warp w, d[i] is [16w + r + 8 (i / 2 % 2)][8 (i / 4) + 2t + i % 2].
-// TF32 operands must run along k. `a` may be in registers, where each warp holds it as for mma.sync; `b` then runs
-// along k.
+// TF32 operands must run along k. `a` may be in registers, where each warp holds it as for mma.sync.
 
 #define GPUCONV_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define GPUCONV_TEN(T) \
   ", %" #T "0, %" #T "1, %" #T "2, %" #T "3, %" #T "4, %" #T "5, %" #T "6, %" #T "7, %" #T "8, %" #T "9"
-#define GPUCONV_NAMES_32 GPUCONV_NAMES_16 ", %16, %17, %18, %19" GPUCONV_TEN(2) ", %30, %31"
+#define GPUCONV_NAMES_24 GPUCONV_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define GPUCONV_NAMES_32 GPUCONV_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define GPUCONV_NAMES_48 \
   GPUCONV_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define GPUCONV_NAMES_64 GPUCONV_NAMES_48 ", %48, %49" GPUCONV_TEN(5) ", %60, %61, %62, %63"
@@ -143,6 +146,7 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
 
 #define GPUCONV_SUMS_4(I) "+f"(d[I]), "+f"(d[I + 1]), "+f"(d[I + 2]), "+f"(d[I + 3])
 #define GPUCONV_SUMS_16(I) GPUCONV_SUMS_4(I), GPUCONV_SUMS_4(I + 4), GPUCONV_SUMS_4(I + 8), GPUCONV_SUMS_4(I + 12)
+#define GPUCONV_SUMS_24(I) GPUCONV_SUMS_16(I), GPUCONV_SUMS_4(I + 16), GPUCONV_SUMS_4(I + 20)
 #define GPUCONV_SUMS_32(I) GPUCONV_SUMS_16(I), GPUCONV_SUMS_16(I + 16)
 #define GPUCONV_SUMS_48(I) GPUCONV_SUMS_32(I), GPUCONV_SUMS_16(I + 32)
 #define GPUCONV_SUMS_64(I) GPUCONV_SUMS_32(I), GPUCONV_SUMS_32(I + 32)
@@ -159,9 +163,10 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
                : "r"(unsigned(adding)), "l"(b), __VA_ARGS__)
 
 #define GPUCONV_WGMMA_FROM_REGISTERS(TYPE, KIND, TAIL, N, COUNT, B, I, J, K, L)                                       \
+  template <bool B_ALONG_K = true>                                                                                    \
   __device__ inline void wgmma_##TYPE(float (&d)[COUNT], const unsigned (&a)[4], unsigned long long b, bool adding) { \
     GPUCONV_WGMMA(N, COUNT, KIND ".f32." #TYPE "." #TYPE, "{" I ", " J ", " K ", " L "}", B, TAIL, "r"(a[0]),         \
-                  "r"(a[1]), "r"(a[2]), "r"(a[3]));                                                                   \
+                  "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(!B_ALONG_K)));                                             \
   }
 
 #define GPUCONV_WGMMA_16_BITS(TYPE, N, COUNT, B, I, J, K)                                                           \
@@ -171,22 +176,23 @@ __device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); 
                   "n"(int(!B_ALONG_K)));                                                                            \
   }
 
-#define GPUCONV_WGMMAS(N, COUNT, B, I, J, K, L)                                                                   \
+#define GPUCONV_WGMMAS(N, COUNT, B, I, J, K, L, M)                                                                \
   GPUCONV_WGMMA_16_BITS(f16, N, COUNT, B, I, J, K)                                                                \
   GPUCONV_WGMMA_16_BITS(bf16, N, COUNT, B, I, J, K)                                                               \
   __device__ inline void wgmma_tf32(float (&d)[COUNT], unsigned long long a, unsigned long long b, bool adding) { \
     GPUCONV_WGMMA(N, COUNT, "k8.f32.tf32.tf32", I, B, "", "l"(a));                                                \
   }                                                                                                               \
-  GPUCONV_WGMMA_FROM_REGISTERS(f16, "k16", ", 0", N, COUNT, B, I, J, K, L)                                        \
-  GPUCONV_WGMMA_FROM_REGISTERS(bf16, "k16", ", 0", N, COUNT, B, I, J, K, L)                                       \
+  GPUCONV_WGMMA_FROM_REGISTERS(f16, "k16", ", " M, N, COUNT, B, I, J, K, L)                                       \
+  GPUCONV_WGMMA_FROM_REGISTERS(bf16, "k16", ", " M, N, COUNT, B, I, J, K, L)                                      \
   GPUCONV_WGMMA_FROM_REGISTERS(tf32, "k8", "", N, COUNT, B, I, J, K, L)
 
-GPUCONV_WGMMAS(32, 16, "%17", "%18", "%19", "%20", "%21")
-GPUCONV_WGMMAS(64, 32, "%33", "%34", "%35", "%36", "%37")
-GPUCONV_WGMMAS(96, 48, "%49", "%50", "%51", "%52", "%53")
-GPUCONV_WGMMAS(128, 64, "%65", "%66", "%67", "%68", "%69")
-GPUCONV_WGMMAS(192, 96, "%97", "%98", "%99", "%100", "%101")
-GPUCONV_WGMMAS(256, 128, "%129", "%130", "%131", "%132", "%133")
+GPUCONV_WGMMAS(32, 16, "%17", "%18", "%19", "%20", "%21", "%22")
+GPUCONV_WGMMAS(48, 24, "%25", "%26", "%27", "%28", "%29", "%30")
+GPUCONV_WGMMAS(64, 32, "%33", "%34", "%35", "%36", "%37", "%38")
+GPUCONV_WGMMAS(96, 48, "%49", "%50", "%51", "%52", "%53", "%54")
+GPUCONV_WGMMAS(128, 64, "%65", "%66", "%67", "%68", "%69", "%70")
+GPUCONV_WGMMAS(192, 96, "%97", "%98", "%99", "%100", "%101", "%102")
+GPUCONV_WGMMAS(256, 128, "%129", "%130", "%131", "%132", "%133", "%134")
 
 }  // namespace ptx
 

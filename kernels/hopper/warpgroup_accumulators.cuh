@@ -1,14 +1,6 @@
 // A warpgroup's accumulators: MMAS_M times 64 rows by TILE_N, of which each warp has MMAS_M times 16.
 #include "common/accumulator_tile.cuh"
-#include "hopper/ptx_hopper.cuh"
-
-template <class T, int N>
-INLINE void pin_each(T (&registers)[N]) {
-  UNROLL for (int i = 0; i < N; i++) {
-    if constexpr (sizeof(T) == 4) ptx::pin(registers[i]);
-    else pin_each(registers[i]);
-  }
-}
+#include "hopper/pin_each.cuh"
 
 template <int MMAS_M>
 struct WarpgroupAccumulators {

@@ -18,8 +18,8 @@ struct Tiling {
 
 struct Patch {
   FastDivmod extent[AXES], phases;
-  FastDivmod leap;  // in a copy, a thread takes a run of cells that are this many rows apart
-  int runs;
+  FastDivmod leap;                       // in a copy, a thread takes a run of cells that are this many rows apart
+  int runs, piece;                       // a copy takes `piece` elements at a time
   index_t batch, channels, first[RANK];  // `first` is the first cell, counted from the first window's first tap
   int pitch[AXES], phase_pitch, vector_pitch, cells;
   int pair_pitch;  // if not 0, one 32-bit load takes two cells of a 16-bit NCHW row, which go this far apart
@@ -58,7 +58,7 @@ struct TileRows {
   }
 };
 
-// Loading::copy takes each vector with one cp.async, which needs aligned NHWC. A gather builds vectors channel by
+// Loading::copy takes each vector with cp.async, in pieces if the NHWC array is less aligned. A gather builds vectors channel by
 // channel, with neighbouring threads on neighbouring cells, and so transposes NCHW as it loads. It also rounds floats
 // to TF32, which after a copy is left to the patch's readers.
 template <class Source, int CHANNEL_VECTORS, int PIXELS, Loading LOADING>
@@ -98,17 +98,22 @@ struct PatchLoader {
     return reinterpret_cast<OperandType*>(shared_memory + offset + vector * patch.vector_pitch);
   }
 
+  template <int PIECE>
   INLINE void copy_cells(const Place& corner, index_t sample, index_t channel0) const {
-    const int vector = threadIdx.x % CHANNEL_VECTORS;
-    const index_t channel = channel0 + vector * VECTOR;
-    ROLLED for (int run = threadIdx.x / CHANNEL_VECTORS; run < patch.runs; run += THREADS / CHANNEL_VECTORS) {
+    if constexpr (PIECE > 2)
+      if (patch.piece < PIECE) return copy_cells<PIECE / 2>(corner, sample, channel0);
+    constexpr int PIECES = CHANNEL_VECTORS * VECTOR / PIECE, TOGETHER = THREADS / PIECES;
+    if (THREADS % PIECES && threadIdx.x >= PIECES * TOGETHER) return;
+    const int element = threadIdx.x % PIECES * PIECE;
+    const index_t channel = channel0 + element;
+    ROLLED for (int run = threadIdx.x / PIECES; run < patch.runs; run += TOGETHER) {
       constexpr int ROW = greatest(RANK - 2, 0);
       Cell found = find<true>(run, corner, sample);
       const index_t leap = patch.leap.value, end = corner.cell[ROW] + patch.first[ROW] + patch.extent[ROW + 1].value;
       ROLLED do {
         Place place = found.place;
         const bool real = Source::resolve(place, view) & found.real & (channel < patch.channels);
-        start_copy<VECTOR>(vector_at(found.offset, vector), source + place.offset + channel, real);
+        start_copy<PIECE>(vector_at(found.offset, element / VECTOR) + element % VECTOR, source + place.offset + channel, real);
         found.place.cell[ROW] += leap;
         found.place.offset += leap * view.stride[ROW];
         found.offset += leap * patch.pitch[ROW + 1];
@@ -119,7 +124,8 @@ struct PatchLoader {
   template <bool PAIRS>
   INLINE void gather_cells(const Place& corner, index_t sample, index_t channel0) const {
     // A thread has 32 loads in flight: BATCH_VECTORS vectors of BATCH_CELLS cells, or of that many PAIRS of cells.
-    constexpr int BATCH_VECTORS = least(CHANNEL_VECTORS, 4), BATCH_CELLS = 32 / VECTOR / BATCH_VECTORS, SIDES = 1 + PAIRS, ROUND = SIDES * THREADS;
+    constexpr int BATCH_VECTORS = CHANNEL_VECTORS % 4 == 0 ? 4 : CHANNEL_VECTORS % 3 == 0 ? 3 : 2 - CHANNEL_VECTORS % 2;
+ constexpr int BATCH_CELLS = 32 / VECTOR / BATCH_VECTORS, SIDES = 1 + PAIRS, ROUND = SIDES * THREADS;
     // Eight threads store at once. If each stored the first of two adjacent cells they would reach half the banks, so
     // threads 4 to 7 start with the second.
     const int turn = PAIRS && patch.pair_pitch == 16 ? threadIdx.x / 4 % 2 : 0;
@@ -166,7 +172,7 @@ struct PatchLoader {
   INLINE void load(index_t group, const Index& position, index_t channel0) const {
     const Place corner = advance(origin(view, group), position, view.row);
     constexpr bool MAY_PAIR = same<From, OperandType> && is_half<OperandType> && PIXELS == 1;
-    if constexpr (LOADING == Loading::copy) copy_cells(corner, position.plain, channel0);
+    if constexpr (LOADING == Loading::copy) copy_cells<VECTOR>(corner, position.plain, channel0);
     else if (MAY_PAIR && patch.pair_pitch) gather_cells<MAY_PAIR>(corner, position.plain, channel0);
     else gather_cells<false>(corner, position.plain, channel0);
     end_copy_group();

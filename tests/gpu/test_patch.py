@@ -20,6 +20,8 @@ LAYERS = {
     "volume": Layer((2, 12, 5, 6, 7), (6, 4, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), groups=3),
     "pairs": Layer((2, 32, 5, 150), (64, 32, 3, 3), padding=1),  # and an odd number of K vectors for each warp
     "phases by row": Layer((2, 64, 9, 12), (16, 64, 3, 3), 2, 1),
+    "unaligned": Layer((2, 22, 9, 10), (44, 22, 3, 3), padding=1),  # three vectors, copied in pieces
+    "many taps": Layer((1, 8, 19, 20), (16, 8, 11, 11), padding=2),  # which the weight gradient's blocks share out
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
 }
 FEW_SMS = replace(H100_WITHOUT_WGMMA, sm_count=2)  # so that blocks take several tiles, as at full size

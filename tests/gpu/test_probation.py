@@ -158,7 +158,7 @@ def _random_kernels(rng):
         ]
     )
     try:
-        return [launch.kernel for plan in found() for launch in plan.launches if launch.maps]
+        return [launch.kernel for plan in found() for launch in plan.launches if launch.kernel.options]
     except MemoryError:
         return []
 
@@ -180,8 +180,8 @@ def test_every_kernel_has_a_miniature_under_1_mb(kernels):
 
 @pytest.mark.sweep
 def test_right_kernels_pass(new_process, kernels):
-    kinds = "TF32X3", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N", "LOADING"
-    narrowest_last = sorted(kernels, key=lambda kernel: -kernel["TILE_N"])
+    kinds = "TF32X3", "A_ALONG_K", "B_ALONG_K", "OUT_ALONG_N", "LOADING", "X_LOADING", "Y_LOADING"
+    narrowest_last = sorted(kernels, key=lambda kernel: -dict(kernel.constants).get("TILE_N", 0))
     for kernel in {tuple(map(dict(kernel.constants).get, kinds)): kernel for kernel in narrowest_last}.values():
         assert probation._fault(new_process.runtime, kernel) is None, kernel
 

@@ -107,6 +107,9 @@ def _pixels(rng):
 def _stored(matrix, along_k, span, start):
     """The bytes of a matrix (rows, k) that is two products deep, and a descriptor for each, if it lies at `start`."""
     width, depth = span // matrix.itemsize, matrix.shape[1]
+    if span == 16 and not along_k:  # no swizzle: the first eight rows at every k, then the next eight
+        pieces = np.ascontiguousarray(matrix.reshape(-1, width, depth).transpose(0, 2, 1))
+        return pieces.view(np.uint8).ravel(), [8 << 16 | depth << 32 | start // 16 + 16 * i for i in range(2)]
     if span == 16:  # no swizzle: every row's first 16 bytes, then every row's next
         pieces = np.ascontiguousarray(matrix.reshape(len(matrix), -1, width).transpose(1, 0, 2))
         fields = len(matrix) << 16 | 8 << 32
@@ -156,6 +159,7 @@ def _products(rng):
         yield f"tf32_held_n{n}", _product(rng, np.float32, n, (True, True), (64, 128), held=True)
     for n, dtype in ((96, np.float16), (64, bfloat16), (128, np.float32)):
         yield f"{np.dtype(dtype)}_held_unswizzled_n{n}", _product(rng, dtype, n, (True, True), (64, 16), held=True)
+    yield "float16_held_unswizzled_across_n48", _product(rng, np.float16, 48, (True, False), (64, 16), held=True)
 
 
 PROBES = {name: probe for family in (_boxes, _pixels, _products) for name, probe in family(np.random.default_rng(0))}

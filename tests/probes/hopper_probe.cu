@@ -11,9 +11,9 @@ struct Params {
 template <int COUNT>
 INLINE void product(float (&d)[COUNT], u64 a, const u32 (&held)[4], u64 b, bool adding) {
   if constexpr (A_HELD && same<OperandType, f16>)
-    ptx::wgmma_f16(d, held, b, adding);
+    ptx::wgmma_f16<B_ALONG_K>(d, held, b, adding);
   else if constexpr (A_HELD && same<OperandType, bf16>)
-    ptx::wgmma_bf16(d, held, b, adding);
+    ptx::wgmma_bf16<B_ALONG_K>(d, held, b, adding);
   else if constexpr (same<OperandType, f16>)
     ptx::wgmma_f16<A_ALONG_K, B_ALONG_K>(d, a, b, adding);
   else if constexpr (same<OperandType, bf16>)
@@ -66,6 +66,7 @@ hopper_probe(const __grid_constant__ ptx::TensorMap map, const u8*, const u32* r
     ptx::wait_for_phase(full, 0);
     ptx::arrive(empty);
     ptx::wait_for_phase(full, 1);
+    ptx::fence_for_wgmma();
     if constexpr (N > 0)
       give_sums<greatest(N, 32) / 2>(reinterpret_cast<float*>(out) + thread * (N / 2), registers + thread * 8,
                                      ptx::shared_address(data) / 16 & 0x3fff, p);

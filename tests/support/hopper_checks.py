@@ -23,6 +23,9 @@ DEEP = Layer((2, 88, 9, 8), (72, 88, 3, 3), padding=1)
 WHOLE_STEPS = Layer((3, 96, 16, 8), (80, 48, 3, 3), stride=(2, 1), padding=1, groups=2)  # y is read where it lies
 PLANES = Layer((2, 80, 20, 24), (120, 80, 2, 3), padding=1)
 STEM = Layer((2, 3, 40, 44), (64, 3, 5, 5), stride=2, padding=2)
+UNALIGNED = Layer((5, 36, 19, 13), (42, 36, 3, 3), padding=1)
+MANY_TAPS = Layer((2, 8, 21, 30), (24, 8, 15, 11), padding=3)
+NARROW = Layer((3, 32, 9, 11), (32, 8, 3, 3), padding=1, groups=4)
 MANY_PIXELS = Layer((7, 32, 9, 9), (24, 32, 3, 3), padding=1)
 
 
@@ -32,6 +35,10 @@ def is_hopper(plan):
 
 def is_hopper_patch(plan):
     return any(launch.kernel.name == "warpgroup_patch" for launch in plan.launches)
+
+
+def is_hopper_gradient(plan):
+    return plan.launches[0].kernel.name == "warpgroup_gradient" and not plan.spare
 
 
 @contextmanager
@@ -129,6 +136,11 @@ CHECKS = {
         for name, change in _CHANGES.items()
     },
     **{f"tf32_rounding_{each}": partial(_tf32_rounds_to_nearest, each) for each in (FORWARD, WEIGHT)},
+    "gradient_planar": partial(_exact, PLANES, WEIGHT, np.float16, last="", where=is_hopper_gradient),
+    "gradient_strided": partial(_exact, STRIDED, WEIGHT, "bfloat16", where=is_hopper_gradient),
+    "gradient_in_pieces": partial(_exact, UNALIGNED, WEIGHT, np.float16, where=is_hopper_gradient),
+    "gradient_of_many_taps": partial(_exact, MANY_TAPS, WEIGHT, np.float16, last="y", where=is_hopper_gradient),
+    "gradient_non_finite": partial(_non_finite_values_stay_local, NARROW, WEIGHT, np.float16, where=is_hopper_gradient),
     "patch_planar": partial(_exact, PLANES, FORWARD, np.float16, last="", where=_on_tile("256x128")),
     "patch_strided": partial(_exact, STRIDED, INPUT, "bfloat16", where=_on_tile("256x96")),
     "patch_volume": partial(

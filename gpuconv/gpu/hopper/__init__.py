@@ -14,7 +14,7 @@ from gpuconv.gpu.common.repack import layouts
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
 from gpuconv.gpu.gemm.tiles import TF32X3_FROM_K
-from gpuconv.gpu.hopper import patches
+from gpuconv.gpu.hopper import gradient, patches
 from gpuconv.gpu.hopper.operand import Unaddressable, require
 from gpuconv.gpu.hopper.pipeline import LEAST_NVRTC, engines, uses_tf32x3
 from gpuconv.gpu.hopper.prepared import prepared
@@ -86,5 +86,7 @@ def _gemm_plans(problem: Conv, tensors: Tensors, device: Device, has_rival: bool
 def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
     if not _applies(problem, device):
         return []
-    on_patches = list(patches.plans(problem, tensors, device))
-    return [*_gemm_plans(problem, tensors, device, has_rival=not all(plan.spare for plan in on_patches)), *on_patches]
+    schedule = gradient if problem.direction is Pass.backward_weight else patches
+    on_patches = list(schedule.plans(problem, tensors, device))
+    has_rival = schedule is patches and not all(plan.spare for plan in on_patches)
+    return [*_gemm_plans(problem, tensors, device, has_rival), *on_patches]

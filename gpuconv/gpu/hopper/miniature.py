@@ -6,20 +6,21 @@ ring that wraps, padding, a stride, and a tap along every axis. An input gradien
 
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from gpuconv.geometry.problems import Algorithm, Conv, Pass, Precision
-from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, sizes, taps
+from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, sizes, taps
 from gpuconv.gpu.common.blocking import in_blocks
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.matrix import IndexOrder
 from gpuconv.gpu.device import Device
+from gpuconv.gpu.hopper import gradient
 from gpuconv.gpu.hopper.patches import Schedule
 from gpuconv.gpu.hopper.pipeline import Pipeline
 from gpuconv.gpu.hopper.prepared import prepared
 from gpuconv.gpu.patch.layout import VECTOR_BYTES, Loading, Patch
-from gpuconv.gpu.plan import Kernel, Plan
-from gpuconv.gpu.tensor import Tensor, Tensors, dense
+from gpuconv.gpu.plan import Kernel, Plan, Template
+from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
 _MOST_SHORT_LINES = 7  # with more channels than fill these, the planner would take long lines
 
@@ -130,14 +131,22 @@ def _on_gemm(kernel: Kernel, device: Device) -> Miniature:
     return Miniature(problem, tensors, plan)
 
 
+def _row(source: Template, count: int, length: int, stride: int) -> Window:
+    """So many windows along the last axis, with the padding modes of a kernel's `Matrix`."""
+    modes = source.arguments[1:]
+    axes = (
+        *[Axis(1, 1, 1, 1, 0, 0, 1)] * (len(modes) - 1),
+        Axis((count - 1) * stride + length - 2, length, stride, 1, 1, 1, count),
+    )
+    return tuple(replace(axis, mode=cast(Padding, mode)) for axis, mode in zip(axes, modes))
+
+
 def _on_patches(kernel: Kernel, device: Device) -> Miniature:
     """One long row. The kernel's orders of coordinates and its guards may be more general than this needs."""
     m, n, vectors, pixels, steps = (kernel[x] for x in ("TILE_M", "TILE_N", "CHANNEL_VECTORS", "PIXELS", "STEPS"))
     rank, dtype, chunks = kernel["RANK"], kernel["OperandType"], 3 if pixels == 1 else 1
     length = ceil_div(2 * steps * (kernel["STAGES"] // 6 + 1), vectors) * pixels
-    row = Axis((m + 7) * pixels + length - 2, length, pixels, 1, 1, 1, m + 8)
-    axes = (*[Axis(1, 1, 1, 1, 0, 0, 1)] * (rank - 1), row)
-    window = tuple(replace(axis, mode=mode) for axis, mode in zip(axes, kernel["Source"].arguments[1:]))
+    window = _row(kernel["Source"], m + 8, length, pixels)
     channels = chunks * vectors * VECTOR_BYTES // dtype.itemsize // pixels
     problem = _problem(kernel, Pass.forward, 3 // chunks, channels, n, window)
     adjacent = {"x": kernel["LOADING"] is Loading.copy, "y": kernel["OUT_ALONG_N"]}
@@ -147,9 +156,26 @@ def _on_patches(kernel: Kernel, device: Device) -> Miniature:
     return Miniature(problem, tensors, Schedule(c, patch, m, n, steps, device).plan())
 
 
+def _on_gradient_patches(kernel: Kernel, device: Device) -> Miniature:
+    """One row of three tiles, which each end inside a step."""
+    vectors, pixels, filters, rank = (kernel[x] for x in ("CHANNEL_VECTORS", "PIXELS", "FILTERS", "RANK"))
+    dtype, length, tile = kernel["OperandType"], kernel["CHUNK_K_VECTORS"] // vectors * pixels, 24
+    window = _row(kernel["X"], 3 * tile - 2, length, pixels)
+    problem = Conv(Pass.backward_weight, 1, 1, vectors * 8 // pixels, filters, window, dtype)
+    tensors = {"w": dense("w", dtype, (filters, problem.channels, *taps(window)))}
+    for role, shape in (("x", (1, problem.channels, *sizes(window))), ("y", (1, filters, *positions(window)))):
+        made = channels_last if kernel[f"{role.upper()}_LOADING"] is Loading.copy else dense
+        tensors[role] = made(role, kernel[role.upper()].arguments[0], shape)
+    (c,) = contractions(problem, tensors)
+    x = Patch(c.b.transposed, dtype, (*[1] * rank, tile), vectors, pixels)
+    plan = gradient.Schedule(problem, c, x, filters, kernel["K_VECTORS"], device).plan(tensors["w"])
+    return Miniature(problem, tensors, plan)
+
+
 def miniature(kernel: Kernel, device: Device) -> Miniature:
     device = replace(device, sm_count=1)  # so that one block takes tile after tile
-    problem, tensors, plan = (_on_patches if kernel.name == "warpgroup_patch" else _on_gemm)(kernel, device)
+    makers = {"warpgroup_gemm": _on_gemm, "warpgroup_patch": _on_patches, "warpgroup_gradient": _on_gradient_patches}
+    problem, tensors, plan = makers[kernel.name](kernel, device)
     launches = (
         replace(x, kernel=kernel, params={**x.params, "on_trial": True}) if x.kernel.options else x
         for x in plan.launches

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv
+from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.matrix import Matrix
 from gpuconv.gpu.patch.layout import VECTOR_BYTES, Patch
 
@@ -28,6 +29,14 @@ def untiled_patch(windows: Matrix, dtype: DType, most_vectors: int) -> Patch:
         return Patch(windows, dtype, tile, vectors=1, pixels=2)
     options = [vectors for vectors in (1, 2, 4, 8) if vectors <= most_vectors]
     return Patch(windows, dtype, tile, min(options, key=lambda n: -(-channels // (size * n)) * (n + 0.5)))
+
+
+def untiled_patches(windows: Matrix, dtype: DType) -> list[Patch]:
+    """One for each length of a chunk, up to eight vectors, that shares out the channels evenly."""
+    single = untiled_patch(windows, dtype, 1)
+    vectors = ceil_div(windows.columns.dimension.count, single.vector_size)
+    lengths = {ceil_div(vectors, ceil_div(vectors, most)) for most in range(1, 9)}
+    return [replace(single, vectors=length) for length in sorted(lengths)]
 
 
 def params(patch: Patch, groups: int, filters: int) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Patch:
     tile: Shape
     vectors: int  # CHANNEL_VECTORS in k_order.cuh
     pixels: int = 1
+    spare_cells: int = 0  # after each vector's last, for the kernel's own use. A multiple of 8 keeps the banks.
     padded: bool = False  # if not, it is taken to have no bank conflicts, which is quicker to work out
 
     @property
@@ -124,7 +125,7 @@ class Patch:
     def _pitches(self) -> tuple[int, Shape, int]:
         """In vectors: of a phase, of each axis, and from one vector of a cell to the next."""
         vector, *outer, phase, last = self._layout.pitches
-        return phase, (*outer, last), vector
+        return phase, (*outer, last), vector + self.spare_cells
 
     @property
     def read_conflicts(self) -> float:
@@ -132,7 +133,7 @@ class Patch:
 
     @property
     def nbytes(self) -> int:
-        return self._layout.pitches[0] * self.vectors * VECTOR_BYTES
+        return self._pitches[2] * self.vectors * VECTOR_BYTES
 
     @property
     def tiles(self) -> Shape:
@@ -144,9 +145,19 @@ class Patch:
         return self.windows.guarded.type
 
     @cached_property
+    def _piece(self) -> int:
+        """The adjacent channels that one aligned access can take."""
+        return gcd(self.windows.columns.dimension.count, self.windows.tensor.vector(1), self.vector_size)
+
+    @property
+    def _pieces(self) -> int:
+        """Of a cell, in a copy."""
+        return self.chunk_size // self._piece
+
+    @cached_property
     def loading(self) -> Loading:
-        tensor, channels = self.windows.tensor, self.windows.columns.dimension.count
-        if self.pixels == 1 and tensor.dtype == self.dtype and gcd(channels, tensor.vector(1)) == self.vector_size:
+        channels = self.windows.columns.dimension.count
+        if self.pixels == 1 and self.windows.tensor.dtype == self.dtype and self._piece > 1:
             return Loading.copy
         return Loading.gather if channels % (self.chunk_size // self.pixels) else Loading.full_gather
 
@@ -176,15 +187,16 @@ class Patch:
         stores = 4 * vectors * self._layout.conflicts[0]
         if self.loading is Loading.copy:
             return Phase(
-                14 * vectors + 2 * self._runs(threads)[1] * self.vectors,
+                (self.cells / 2 + 2 * self._runs(threads)[1]) * self._pieces,
                 0,
-                stores + self._l2_bytes / 128,
+                stores + self._l2_bytes / 128 * (1 if self._piece == self.vector_size else 3),
                 self._l2_bytes,
                 1,
             )
         loads = vectors * self.vector_size / (1 + self._pairs)
         # Threads load in batches of 32. On average half the warps also go through the unwanted part of the last.
-        batches, batch_cells = ceil(loads / threads), 32 / self.chunk_size
+        batch = 24 if self.vectors in (3, 6) and self.vector_size == 8 else 32
+        batches, batch_cells = ceil(loads * 32 / batch / threads), 32 / self.chunk_size
         per_cell = 36 + 44 * self.vectors if self._pairs else 35 * self.pixels + 6 * self.vectors + 4 * self.chunk_size
         instructions = (batches * threads + loads) / 64 * batch_cells * per_cell
         return Phase(instructions, 0, stores + 1.5 * loads, self._l2_bytes, batches)
@@ -232,7 +244,7 @@ class Patch:
     def _runs(self, threads: int) -> tuple[int, int]:
         """`leap` and `runs` in patch.cuh: as many runs as the threads can take at once. A signal has no rows."""
         rows = self.extents[-2] if len(self.extents) > 2 else 1
-        leap = even_length(rows, max(1, threads * rows // (self.cells * self.vectors)))
+        leap = even_length(rows, max(1, threads * rows // (self.cells * self._pieces)))
         return leap, self.cells // rows * leap
 
     def params(self, threads: int) -> dict[str, Any]:
@@ -240,6 +252,7 @@ class Patch:
         return {
             "extent": self.extents,
             **dict(zip(("leap", "runs"), self._runs(threads))),
+            "piece": self._piece,
             "phases": self._strides[-1],
             "batch": self.windows.rows.dimension.count,
             "channels": self.windows.columns.dimension.count,
@@ -263,9 +276,12 @@ def _tile_shapes(limits: Shape, room: int, multiple: int) -> Iterator[Shape]:
 
 
 def best_tiled(
-    patch: Patch, positions: int, fits: Callable[[Patch], bool], work: Callable[[Patch], Work]
+    patch: Patch, positions: int, fits: Callable[[Patch], bool], work: Callable[[Patch], Work], step: int = 0
 ) -> Patch | None:
-    """`patch` with the best tile of at most so many positions. Only the least wasteful few are priced."""
+    """`patch` with the best tile of at most so many positions. Only the least wasteful few are priced.
+
+    The kernel multiplies all those positions or, given a `step`, only as many steps as the tile needs.
+    """
     limits, strides = patch.windows.rows.dimension.shape, (1, *patch.windows.rows.cells)
     spans = (1, *(abs(step) * (taps - 1) + 1 for taps, step in zip(patch.taps, patch.windows.columns.cells)))
     cut_cells = 0 if patch.loading is Loading.copy else SECTOR // patch.dtype.itemsize
@@ -274,9 +290,13 @@ def best_tiled(
         """The positions that are multiplied and the cells that are loaded, with the sectors that rows cut."""
         *outer, last = ((n - 1) * stride + span for n, stride, span in zip(tile, strides, spans))
         cells = prod(outer) * (last + cut_cells * (tile[-1] < limits[-1]))
-        return prod(map(ceil_div, limits, tile)) * (2 * positions + cells)
+        return prod(map(ceil_div, limits, tile)) * (
+            2 * (round_up(prod(tile), step) + 2 * step if step else positions) + cells
+        )
 
-    tiles = {tile for tile in _tile_shapes(limits, positions, 8) if tile[0] == 1 or all(map(ge, tile[1:], limits[1:]))}
+    rooms = (positions, positions * 3 // 4, positions // 2) if step else (positions,)
+    shapes = (tile for room in rooms for tile in _tile_shapes(limits, room, 8))
+    tiles = {tile for tile in shapes if tile[0] == 1 or all(map(ge, tile[1:], limits[1:]))}
     fitting = filter(fits, (replace(patch, tile=tile) for tile in sorted(sorted(tiles), key=waste)))
 
     def pad(patch: Patch) -> Patch | None:
