@@ -15,6 +15,7 @@ OTHER_CALLS = (
     partial(gpuconv.conv_backward_input, _X, _W, _X.shape, 1, 1, padding_mode="circular"),
     partial(gpuconv.max_pool, _X, 3, 2, return_indices=True),
     partial(gpuconv.max_unpool, _Y, MetaArray.empty(_Y.shape, INT64), 3, 2),
+    partial(gpuconv.max_pool_backward, _X, _X, 19, 1, 9),
     partial(gpuconv.adaptive_avg_pool, _X, 4),
     partial(gpuconv.adaptive_max_pool_backward, _Y, _X),
     partial(resample, MetaArray.empty((2, 3, 40), FLOAT32), MetaArray.empty((11,), FLOAT32), 3, 2, 5, 60),

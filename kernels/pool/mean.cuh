@@ -1,53 +1,24 @@
-// What the sliding-window and global pools share: masked reads, and division by a count without a division instruction.
-//
-// Given, to all of those kernels:
-//   index_t    the integer type of offsets
-//   T          the element type of every array but the indices
-//   Sum        the accumulators' type
-//   REDUCTION  max or avg
-#include "pool/order.cuh"
+// Division by a count, without a division instruction.
 #include "common/vector.cuh"
-
-constexpr bool IS_MAX = REDUCTION == Reduction::max;
-
-// The bits of minus infinity, which never replaces a maximum.
-constexpr u64 LOWEST_BITS = same<T, f16>     ? 0xfc00
-                            : same<T, bf16>  ? 0xff80
-                            : same<T, float> ? 0xff800000
-                                             : 0xfffull << 52;
-
-template <bool LOWEST>
-INLINE T filler() {
-  return bit_cast<T>(Select<is_half<T>, u16, Select<same<T, float>, u32, u64>>(LOWEST ? LOWEST_BITS : 0));
-}
-
-// If not `real`, zeros or minus infinities. It selects whole words, as selecting elements would repack 16-bit ones.
-template <int N, bool LOWEST = false>
-INLINE Vector<T, N> load_or_filler(const T* array, index_t offset, bool real) {
-  Vector<T, N> fillers;
-  UNROLL for (int i = 0; i < N; i++) fillers[i] = filler<LOWEST>();
-  auto raw = bit_cast<Raw<N * sizeof(T)>>(fillers);
-  if (real) raw = *reinterpret_cast<const Raw<N * sizeof(T)>*>(array + offset);
-  return bit_cast<Vector<T, N>>(raw);
-}
-
-template <int N>
-INLINE Vector<Sum, N> add(Vector<Sum, N> a, const Vector<Sum, N>& b) {
-  UNROLL for (int i = 0; i < N; i++) a[i] = add(a[i], b[i]);
-  return a;
-}
+#include "pool/order.cuh"
 
 // sum / count. One Newton step makes the product as exact as a division, so a constant image keeps its value. The step
-// is dropped where it turns an infinity into NaN, and a 16-bit result does not need it.
-INLINE Sum mean(Sum sum, Sum count, Sum reciprocal) {
-  const Sum rough = multiply(sum, reciprocal);
-  if constexpr (is_half<T>) return rough;
-  const Sum corrected = multiply_add(multiply_add(negate(rough), count, sum), reciprocal, rough);
-  return displaces(corrected, Sum(bit_cast<float>(0x7f800000))) ? rough : corrected;
+// is dropped where it turns an infinity into NaN, and a 16-bit float Result does not need it.
+template <class Result, class Real>
+INLINE Real mean(Real sum, Real count, Real reciprocal) {
+  const Real rough = multiply(sum, reciprocal);
+  if constexpr (is_half<Result>) return rough;
+  const Real corrected = multiply_add(multiply_add(negate(rough), count, sum), reciprocal, rough);
+  return displaces(corrected, Real(bit_cast<float>(0x7f800000))) ? rough : corrected;
 }
 
-template <int N>
-INLINE Vector<Sum, N> mean(Vector<Sum, N> sums, Sum count, Sum reciprocal) {
-  UNROLL for (int i = 0; i < N; i++) sums[i] = mean(sums[i], count, reciprocal);
+template <class Result, class Real>
+INLINE Complex<Real> mean(Complex<Real> sum, Real count, Real reciprocal) {
+  return {mean<Result>(sum.real, count, reciprocal), mean<Result>(sum.imag, count, reciprocal)};
+}
+
+template <class Result, class Real, int N>
+INLINE Vector<Real, N> mean(Vector<Real, N> sums, Real count, Real reciprocal) {
+  UNROLL for (int i = 0; i < N; i++) sums[i] = mean<Result>(sums[i], count, reciprocal);
   return sums;
 }

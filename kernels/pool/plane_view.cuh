@@ -1,6 +1,6 @@
 // Reads and writes pieces of rows of one plane (one image's channel), in global memory or in a block's staged tile.
 #include "common/index.cuh"
-#include "pool/mean.cuh"
+#include "pool/cells.cuh"
 
 enum { DEPTH, ROW, COLUMN };
 

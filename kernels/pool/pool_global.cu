@@ -5,13 +5,13 @@
 // flight. A large plane is cut into parts, each an output of its own, which pool_gather.cu then merges.
 // All arrays are dense, and x is a whole number of vectors.
 //
-// Given, beside the constants of mean.cuh:
+// Given, beside the constants of cells.cuh:
 //   NCHW       the layout; otherwise NHWC
 //   THREADS    in a block
 //   IN_FLIGHT  vectors that a thread accesses at once
 //   OUTPUTS    that a thread shares those among
 #include "common/index.cuh"
-#include "pool/mean.cuh"
+#include "pool/cells.cuh"
 
 struct Params {
   index_t outputs, cells, part_cells;
@@ -64,7 +64,7 @@ INLINE void finish(const Params& p, T* y, i64* indices, P* partials, index_t at,
   Vector<i64, CHANNELS> cells;
   UNROLL for (int c = 0; c < CHANNELS; c++) {
     if constexpr (IS_MAX) values[c] = results[c].value, cells[c] = results[c].cell += skipped;
-    else values[c] = convert<T>(mean(results[c].value, p.count, p.reciprocal));
+    else values[c] = convert<T>(mean<T>(results[c].value, p.count, p.reciprocal));
   }
   if (SPLIT && partials) UNROLL for (int c = 0; c < CHANNELS; c++) partials[at + c] = results[c];
   if (y) store(y + at, values);

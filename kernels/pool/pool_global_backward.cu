@@ -3,12 +3,12 @@
 // A thread writes IN_FLIGHT aligned vectors of 16 bytes. All arrays are dense, and dx is a whole number of vectors.
 // In NCHW a vector lies in at most two planes, and in NHWC in one cell.
 //
-// Given, beside the constants of mean.cuh:
+// Given, beside the constants of cells.cuh:
 //   NCHW       the layout; otherwise NHWC
 //   THREADS    in a block
 //   IN_FLIGHT  vectors that a thread accesses at once
 #include "common/index.cuh"
-#include "pool/mean.cuh"
+#include "pool/cells.cuh"
 
 struct Params {
   index_t vectors;
@@ -20,7 +20,7 @@ constexpr int VECTOR = 16 / sizeof(T);
 
 template <int N>
 INLINE Vector<T, N> amounts(const Params& p, const Vector<T, N>& grads) {
-  return IS_MAX ? grads : convert_each<T>(mean(convert_each<Sum>(grads), p.count, p.reciprocal));
+  return IS_MAX ? grads : convert_each<T>(mean<T>(convert_each<Sum>(grads), p.count, p.reciprocal));
 }
 
 INLINE Vector<T, VECTOR> shares(const Params& p, const T* dy, const i64* argmax, index_t vector) {

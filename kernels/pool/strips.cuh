@@ -3,7 +3,7 @@
 // Arrays are (plane, frame, row, column), where a plane is one image's channel. A step is one window going forward, and
 // one stride of cells going backward. A strip is a few rows of steps in one frame, which a thread walks down.
 //
-// Given, beside the constants of mean.cuh:
+// Given, beside the constants of cells.cuh:
 //   TAPS[3], STRIDE[3]  the window, along depth, row and column
 //   DILATION[3]         likewise; always 1 going backward
 //   LEFT_PADDING        before the first column
@@ -85,9 +85,9 @@ INLINE Sum counted_taps(const Params& p, int axis, index_t position) {
 }
 
 INLINE Sums window_mean(const Params& p, const Sums& sums, index_t frame, index_t row, index_t column) {
-  if constexpr (!COUNTED) return mean(sums, p.averaging.count, p.averaging.reciprocal);
+  if constexpr (!COUNTED) return mean<T>(sums, p.averaging.count, p.averaging.reciprocal);
   // In two factors, since only one of them changes down a strip, and only the other across it.
   const Sum down = counted_taps(p, ROW, row);
   const Sum across = multiply(counted_taps(p, DEPTH, frame), counted_taps(p, COLUMN, column));
-  return mean(sums, multiply(down, across), multiply(divide(Sum(1), down), divide(Sum(1), across)));
+  return mean<T>(sums, multiply(down, across), multiply(divide(Sum(1), down), divide(Sum(1), across)));
 }

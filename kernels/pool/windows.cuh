@@ -1,5 +1,5 @@
 // A few adjacent windows that slide down a plane. Each row of the input is reduced once, and kept while in reach.
-#include "pool/mean.cuh"
+#include "pool/cells.cuh"
 #include "pool/plane_view.cuh"
 
 using Cell = Vector<T, CHANNELS>;

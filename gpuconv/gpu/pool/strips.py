@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, taps
-from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells
+from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells, shared_divisor
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
@@ -100,11 +100,7 @@ class SlidingPool:
     @property
     def divisor(self) -> int | None:
         """Of every window, or None if they differ."""
-        whole = all(
-            cells.start <= -axis.before and axis.covered - axis.before <= cells.stop
-            for axis, cells in zip(self.window, self.counted)
-        )
-        return self.problem.divisor or (prod(taps(self.window)) if whole or self.is_max else None)
+        return 1 if self.is_max else shared_divisor(self.problem)
 
 
 def _is_small(axis: Axis) -> bool:

@@ -1,0 +1,172 @@
+"""Launches of pool_scan_backward.cu: a maximum's gradient along one axis."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpuconv.geometry.boxes import Box, even_length
+from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.window import Axis, ceil_div
+from gpuconv.gpu.cost import Phase, Work, seconds
+from gpuconv.gpu.device import Device
+from gpuconv.gpu.plan import Kernel, Launch, Plan
+from gpuconv.gpu.pool.axes import Windows
+from gpuconv.gpu.pool.lines import (
+    MOST_THREADS,
+    SHORTEST_PIECE,
+    Lines,
+    Map,
+    Tiling,
+    array_map,
+    block_shapes,
+    chunk_length,
+    coordinate_map,
+    holding,
+    lines_of,
+    partials,
+    partials_map,
+)
+from gpuconv.gpu.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class ScanBackward:
+    """Gives a `box` of dx. Tensors have the problem's coordinates, and `along` counts their axes."""
+
+    device: Device
+    axis: Axis
+    along: int
+    box: Box
+    dy: Tensor
+    argmax: Tensor
+    dx: Tensor
+    total: DType
+    index: DType
+
+    def plan(self) -> Plan:
+        positions = self._windows.positions_over(self.box[self.along])
+        tiling = self._best_gathering(ceil_div(len(positions), self._windows.period))
+        plans = [Plan("", (self._launch(tiling, positions),))] if tiling else []
+        if not tiling or self._windows.most_positions > SHORTEST_PIECE:
+            tiling = self._best_gathering(0)
+            assert tiling
+            zeros = Plan("", (self._launch(tiling, range(0)),))
+            plans.append(zeros.then(self._scattering(self._lines(positions, self._windows.period), positions)))
+        return min(plans, key=lambda plan: plan.seconds)
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return Windows(self.axis)
+
+    @property
+    def _share_bytes(self) -> int:
+        return 2 * max(self.total.itemsize, self.index.itemsize)
+
+    def _lines(self, owned: range, step: int) -> Lines:
+        """Of cells or of positions."""
+        where = self.box, self.along
+        maps = {name: array_map(getattr(self, name), *where) for name in ("dy", "argmax", "dx")}
+        maps["owned"] = coordinate_map(owned.start, step, *where)
+        return lines_of(*where, min(step, len(owned)), maps, (self.dy, self.dx))
+
+    def _best(self, tilings: Iterator[Tiling], windows: int, scatters: bool = False) -> Tiling | None:
+        fitting = (tiling for tiling in tilings if self._room(tiling, scatters) <= self.device.shared_bytes)
+        return min(fitting, key=lambda tiling: seconds(self._work(tiling, windows, scatters)), default=None)
+
+    def _best_gathering(self, windows: int) -> Tiling | None:
+        """For lines with at most so many windows."""
+        cells, chunk = self.box[self.along], chunk_length(self._share_bytes)
+        lines, apart = self._lines(cells, self.axis.dilation), self._apart
+        needed, halo = ceil_div(len(cells), self.axis.dilation * chunk), ceil_div(self.axis.taps - 1, chunk)
+
+        def tilings() -> Iterator[Tiling]:
+            for tile_lines, most in block_shapes(lines):
+                longest = most if windows <= most * chunk else min(most, most * apart - halo)
+                if longest > 0:
+                    owned = even_length(needed, longest)
+                    chunks = max(min(ceil_div(owned + halo, apart), ceil_div(windows, chunk)), owned)
+                    yield Tiling(lines, chunk, tile_lines, chunks, owned, owned, ceil_div(needed, owned))
+
+        return self._best(tilings(), windows)
+
+    def _scattering(self, lines: Lines, positions: range, level: int = 0) -> Plan:
+        windows, chunk = ceil_div(len(positions), lines.maps["owned"].along), chunk_length(self._share_bytes)
+        needed = max(ceil_div(windows, chunk), 1)
+        shapes = (
+            (rows, even_length(needed, most)) for rows, most in block_shapes(lines) if most * chunk >= SHORTEST_PIECE
+        )
+        tiling = self._best(
+            (Tiling(lines, chunk, rows, n, n, n, ceil_div(needed, n)) for rows, n in shapes), windows, True
+        )
+        assert tiling
+        if tiling.tiles == 1:
+            return Plan("", (self._launch(tiling, positions, scatters=True),))
+        edges = partials(f"edges {level}", self.total, lines, 2 * tiling.tiles)
+        cells = replace(edges, buffer=f"edge cells {level}", dtype=self.index)
+        plan = holding(Plan("", (self._launch(tiling, positions, True, (edges.buffer, cells.buffer)),)), edges, cells)
+        maps = {"dy": partials_map(lines), "argmax": partials_map(lines), "owned": Map(0, (0,) * len(lines.sizes), 1)}
+        lines = Lines(lines.sizes, {**lines.maps, **maps}, (lines.count,) * 2)
+        return plan.then(replace(self, dy=edges, argmax=cells)._scattering(lines, range(2 * tiling.tiles), level + 1))
+
+    @property
+    def _apart(self) -> int:
+        """The places from one of a line's windows to the next."""
+        return self.axis.stride * self._windows.period // self.axis.dilation
+
+    def _room(self, tiling: Tiling, scatters: bool) -> int:
+        sums = 0 if scatters else tiling.room(self.total.itemsize)
+        return tiling.room(self._share_bytes) + tiling.threads * self._share_bytes + sums
+
+    def _work(self, tiling: Tiling, windows: int, scatters: bool) -> Work:
+        warps, places, words = ceil_div(tiling.threads, 32), tiling.threads * tiling.chunk, self.total.itemsize / 4
+        owned, apart = tiling.owned * tiling.chunk, 1 if scatters else self._apart
+        read = tiling.tile_lines * min((owned + (not scatters) * self.axis.taps) / apart, windows)
+        written = tiling.tile_lines * owned * (not scatters)
+        reads = [tiling.traffic(0, tensor.dtype.itemsize) for tensor in (self.dy, self.argmax)]
+        l2_bytes, wavefronts = (read * sum(each) for each in zip(*reads))
+        reading = Phase(warps * (150 + tiling.chunk * 15), 0, wavefronts + places * 3 * words / 32, l2_bytes, 1)
+        steps = min(ceil_div(self._windows.most_positions, tiling.chunk), tiling.chunks).bit_length()
+        adding = Phase(read * 18 / 32 + warps * steps * 25, 0, read * 4 * words / 32)
+        l2_bytes, wavefronts = (written * each for each in tiling.traffic(1, self.dx.dtype.itemsize))
+        writing = Phase(warps * (50 + tiling.chunk * 8), 0, wavefronts + places * words / 32, l2_bytes)
+        dram_bytes = tiling.dram_bytes(self.device, min(read, tiling.tile_lines * owned / apart), self.dy, self.argmax)
+        dram_bytes += tiling.dram_bytes(self.device, written, self.dx)
+        occupancy = self.device.occupancy(32 * warps, self._room(tiling, scatters), 64)
+        return Work(self.device, tiling.blocks, 32 * warps, occupancy, dram_bytes, (reading, adding, writing))
+
+    def _launch(
+        self, tiling: Tiling, positions: range, scatters: bool = False, edges: tuple[str | None, ...] = (None, None)
+    ) -> Launch:
+        cells, share, size = self.box[self.along], self._share_bytes, self.total.itemsize
+        maps = {**tiling.lines.maps, "edges": partials_map(tiling.lines)}
+        params = {name: each._asdict() for name, each in maps.items()} | {
+            "tiling": tiling.params,
+            "from_interleaved": tiling.interleaved[0],
+            "to_interleaved": tiling.interleaved[1],
+            "windows": self._windows.params,
+            "low": positions.start,
+            "high": positions.stop,
+            "first_cell": cells.start,
+            "end_cell": cells.stop,
+            "longest_run": min(ceil_div(self._windows.most_positions, tiling.chunk), tiling.chunks) * bool(positions),
+            "pitch": tiling.pitch(share),
+            "sums_pitch": 0 if scatters else tiling.pitch(size),
+        }
+        kernel = Kernel.of(
+            "pool_scan_backward",
+            SCATTERS=scatters,
+            DILATED=self.axis.dilation > 1 and not scatters,
+            Source=self.dy.dtype,
+            Result=self.dx.dtype,
+            Index=self.argmax.dtype,
+            Sum=self.total,
+            LINE_AXES=len(tiling.lines.sizes),
+            CHUNK=tiling.chunk,
+            MOST_THREADS=MOST_THREADS,
+            index_t=self.index,
+        )
+        shared_bytes = (tiling.threads + tiling.tile_lines * tiling.pitch(share)) * share
+        shared_bytes += 0 if scatters else tiling.tile_lines * tiling.pitch(size) * size
+        work = self._work(tiling, ceil_div(len(positions), self._windows.period), scatters)
+        buffers = self.dy.buffer, self.argmax.buffer, self.dx.buffer, *edges
+        return Launch(kernel, tiling.blocks, tiling.threads, buffers, params, work, shared_bytes)

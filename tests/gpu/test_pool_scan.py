@@ -1,0 +1,117 @@
+"""Pools of any window, one axis at a time."""
+
+import numpy as np
+import pytest
+
+import gpuconv
+from gpuconv.api.extended import extended_pool
+from gpuconv.gpu.plan import SCRATCH_BYTES
+from gpuconv.gpu.pool import scan, scan_backward, separable
+from tests.gpu.pool_oracle import assert_same_bits, channels_last, check, fixed, small_integers
+from tests.gpu.test_pool_general import random_pools, reversed_view
+from tests.gpu.test_pool_tuned import awkward
+from tests.support.planning import meta_array, plans
+
+
+def is_scan(plan):
+    return plan.label == "pool scan"
+
+
+def check_all(gpu, pool, shape, layout=np.asarray, dtype=np.float32):
+    options = {"where": is_scan, "layout": layout}
+    ran = check(gpu, "avg", pool, small_integers(shape, dtype, layout=layout), **options)
+    if all(cells for axis, size in enumerate(shape[2:]) for cells, _ in pool.along(axis, size)):
+        ran += check(gpu, "max", pool, awkward(shape, dtype, layout), passes="i", **options)
+        x = np.random.default_rng(0).integers(0, 900, shape).astype(dtype)
+        ran += check(gpu, "max", pool, layout(x), passes="ib", **options)
+    return ran
+
+
+@pytest.mark.parametrize(
+    ("pool", "shape", "layout"),
+    [
+        (fixed(2, [18, 35], 1, [(3, 17), 20]), (1, 2, 21, 45), np.asarray),
+        (fixed(2, [19, 40], 1, [9, (0, 39)]), (1, 3, 12, 30), channels_last),
+        (fixed(2, [20, 18], 1, [(20, 2), 30], [2, 3]), (1, 2, 41, 25), reversed_view),
+        (fixed(1, 250, 1, 125), (1, 2, 700), np.asarray),
+    ],
+)
+def test_long_windows(gpu, pool, shape, layout):
+    check_all(gpu, pool, shape, layout)
+
+
+@pytest.mark.sweep
+def test_random_windows(gpu):
+    for pool, shape, layout in random_pools(5):
+        check_all(gpu, pool, shape, layout)
+
+
+@pytest.mark.parametrize("pool", [fixed(2, [1, 3], [1, 7], [0, 1], count_include_pad=False), fixed(2, [9, 1], 1)])
+def test_short_windows_strides_and_axes_that_need_no_pass(gpu, pool):
+    check_all(gpu, pool, (1, 2, 20, 40))
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    for module in scan, scan_backward:
+        monkeypatch.setattr(module, "SHORTEST_PIECE", 18)
+        monkeypatch.setattr(module, "block_shapes", lambda lines: [(2, 7)])
+
+
+def test_windows_longer_than_a_tile(gpu, small_tiles):
+    ran = check_all(gpu, fixed(1, 700, 1, 400, 2), (1, 3, 900))
+    assert {"gaps", "gaps totals", "edges 0"} <= {name for plan in ran for name in plan.scratch}
+
+
+@pytest.mark.sweep
+def test_gaps_and_edges_that_are_longer_than_a_tile_too(gpu, small_tiles):
+    x = np.random.default_rng(0).integers(0, 5000, (1, 1, 9000)).astype(np.float32)
+    dy, options = small_integers(x.shape, np.float32), {"kernel_size": 7000, "stride": 1, "padding": "same"}
+    ((plan, dx),) = gpu.each_plan(gpuconv.max_pool_backward, dy, x, where=is_scan, **options)
+    assert {"gaps of gaps totals", "edges 1"} <= plan.scratch.keys()
+    np.testing.assert_array_equal(dx, gpuconv.max_pool_backward(dy, x, **options))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+def test_slabs(gpu, monkeypatch, layout):
+    monkeypatch.setattr(separable, "MOST_BYTES", 20_000)
+    for plan in check_all(gpu, fixed(2, 18, 1, 9), (1, 2, 50, 70), layout):
+        assert len(plan.launches) > 2
+        assert sum(plan.scratch.values()) <= 20_000
+
+
+@pytest.mark.parametrize("mode", ["reflect", "circular", "zeros"])
+def test_slabs_read_their_padding(gpu, monkeypatch, mode):
+    monkeypatch.setattr(separable, "MOST_BYTES", 1000)
+    x = np.random.default_rng(0).integers(0, 255, (1, 1, 90, 8)).astype(np.uint8)
+    options = {"padding_mode": mode, "fill": 7, "dtype": "f4", "result_dtype": "u1"}
+    call = extended_pool, x, "avg", (18, 25), 1, [(17, 3), 12]
+    ((plan, y),) = gpu.each_plan(*call, where=is_scan, **options)
+    assert len(plan.launches) > 2
+    assert_same_bits(y, call[0](*call[1:], **options), mode)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.complex128])
+@pytest.mark.sweep
+def test_other_dtypes(gpu, dtype):
+    x, pool = small_integers((1, 2, 20, 30), dtype), fixed(2, 18, 1, 9)
+    check(gpu, "avg", pool, x, where=is_scan)
+    for image in awkward(x.shape, np.float16, np.asarray), small_integers(x.shape, np.uint64):
+        check(gpu, "max", pool, image, passes="ib", where=is_scan, grad_dtype=dtype)
+
+
+def test_a_huge_value_or_a_nan_leaves_no_trace_outside_its_windows(gpu):
+    x = small_integers((1, 1, 900), np.float32)
+    x[0, 0, [100, 400, 700]] = 1e30, np.nan, np.inf
+    ((_, y),) = gpu.each_plan(gpuconv.avg_pool1d, x, 64, 1, where=is_scan)
+    wanted = np.lib.stride_tricks.sliding_window_view(x.astype(float), 64, -1).mean(-1)
+    np.testing.assert_array_equal(y, wanted.astype(np.float32))
+
+
+@pytest.mark.parametrize(("shape", "window"), [((1, 1, 20_000, 20_000), 101), ((2, 3, 600, 600, 600), 15)])
+def test_large_arrays_are_scanned_within_the_scratch_bound(shape, window):
+    x, options = meta_array(shape, np.float32), {"kernel_size": window, "stride": 1, "padding": "same"}
+    for call in (gpuconv.avg_pool, x), (gpuconv.max_pool_backward, x, x):
+        best = plans(*call, **options)[0]
+        assert is_scan(best)
+        assert sum(best.scratch.values()) <= SCRATCH_BYTES
