@@ -19,7 +19,7 @@ Seconds = dict[str, float]  # by contender
 
 OURS, OPENCV = "gpuconv", "OpenCV"
 PEERS = {"cpu": "scipy", "gpu": "cupyx.scipy"}
-_ROUNDS = 5
+_ROUNDS = 3
 _TOLERANCE = 1e-4  # of the largest value; it tells a wrong filter, and the tests see to accuracy
 
 

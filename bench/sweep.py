@@ -23,6 +23,7 @@ class Step(NamedTuple):
 
 
 def cpu_seconds(call: Callable[[], object]) -> float:
+    call()  # so that the time does not depend on what the last call left in the caches
     start, calls = time.thread_time(), 0
     while (elapsed := time.thread_time() - start) < _SECONDS:
         call()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.pooling import average_gradient, planning
+from gpuconv.cpu.pooling import average_gradient, planning, segments
 from gpuconv.cpu.pooling.argmax import Argmax
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.geometry.window import ceil_div, positions, sizes
@@ -71,6 +71,11 @@ def method(request, patch):
     patch(planning, "_sweep_pays", lambda *_: request.param == "sweeps")
     for module in (planning, average_gradient):
         patch(module, "lines_pay", lambda *_: request.param == "lines")
+
+
+def test_average_gradients_by_segments(block_size, patch):
+    patch(segments, "pays", lambda problem: all(axis.dilation == 1 for axis in problem.window))
+    test_average(block_size, None)
 
 
 def test_average(block_size, method):

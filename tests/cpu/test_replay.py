@@ -91,6 +91,20 @@ def test_pools_and_split_convolutions(threads, request, replays, patch):
     assert len(replays) > 90
 
 
+@pytest.mark.parametrize("window", [(151, 1, 75), (33, 2, 5), (40, 16, 0)])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_long_pooling_windows(window, dtype, replays, patch):
+    x = np.random.default_rng(0).standard_normal((1, 2, 200, 300)).astype(dtype)
+    y = g.avg_pool(x, *window, backend="cpu")
+    calls = [partial(pool, x, *window) for pool in (g.max_pool, g.avg_pool)]
+    calls.append(partial(g.avg_pool_backward, y, x.shape, *window))
+    replayed = [call(backend="cpu").tobytes() for call in calls]
+    assert len(replays) >= 3
+    patch(replay, "_MAX_STEPS", 0)
+    arena.current.arena.recordings.clear()
+    assert replayed == [call(backend="cpu").tobytes() for call in calls]
+
+
 def test_a_repeated_call_is_replayed_on_its_own_arrays_and_keeps_none(replays):
     w = np.ones((8, 1, 3, 3), np.float32)
     for value in (1, 2, np.nan, 3):

@@ -14,7 +14,7 @@ from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, is_one_run, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
-from gpuconv.cpu.replay import constant, do, refuse
+from gpuconv.cpu.replay import assign, constant, do, refuse
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load
 from gpuconv.geometry.boxes import Box, boxes
@@ -83,12 +83,16 @@ def _tile_sums(x: np.ndarray, plan: PoolPlan, positions: Box, dtype: DType) -> n
     return add_up(_window_sums(x, axes, dtype) for _, axes in plan.tile_axes(positions))
 
 
+def _divide_as(sums: np.ndarray, divisors: np.ndarray, out: np.ndarray, dtype: DType) -> None:
+    np.divide(sums, divisors, out, dtype=dtype, casting="unsafe")
+
+
 def divide_in_blocks(problem: Pooling, sums: np.ndarray, axes: Sequence[AnyAxis], positions: Box, out: Any) -> None:
     """For a large box of positions, whose divisors would take too much scratch at once."""
     dtype = accumulator(native(out.dtype))
     for box in boxes(out.shape[2:], blocks.CACHE_BYTES // 8):
         divisors = divisors_at(problem, axes, tuple(run[part] for run, part in zip(positions, at(*box))), dtype)
-        np.divide(in_space(sums, at(*box)), divisors, in_space(out, at(*box)), dtype=dtype, casting="unsafe")
+        do(_divide_as, in_space(sums, at(*box)), constant(divisors), in_space(out, at(*box)), dtype)
 
 
 def divide(sums: Any, divisors: np.ndarray, out: np.ndarray) -> None:
@@ -98,10 +102,10 @@ def divide(sums: Any, divisors: np.ndarray, out: np.ndarray) -> None:
 def _average_by_lines(problem: Pooling, window: Window, x: np.ndarray, y: np.ndarray, dtype: DType) -> None:
     plan = plan_lines(y.shape[:2], window, dtype.itemsize)
     for box in cover(y.shape, plan.block):
-        parts = plan.parts(box[2:])
-        sums = add_up(reduce_lines(np.add, x[at(*box[:2], *cells)], axes, dtype, 0) for cells, axes in parts)
+        parts, out = plan.parts(box[2:]), y[at(*box)] if plan.is_one_part else None
+        sums = add_up(reduce_lines(np.add, x[at(*box[:2], *cells)], axes, dtype, 0, out) for cells, axes in parts)
         if sums is None:
-            y[at(*box)] = 0
+            assign(y[at(*box)], 0)
         else:
             divide_in_blocks(problem, sums, window, box[2:], y[at(*box)])
         del sums  # before the next block's scratch is taken
@@ -115,7 +119,6 @@ def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
         return
     plan = plan_pool(problem, x)
     if plan.by_lines:
-        refuse()
         _average_by_lines(problem, plan.by_lines, x, y, dtype)
         return
 

@@ -9,6 +9,7 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, has_channels_last, native
 from gpuconv.cpu.copying import writer
+from gpuconv.cpu.pooling import segments
 from gpuconv.cpu.pooling.average import divide_in_blocks, divisors_at, is_global, real_parts
 from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, lines_pay, plan_pool
@@ -89,14 +90,16 @@ def _share_by_lines(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
         divide_in_blocks(problem, grads, window, positions, divided := scratch.empty_like(grads, dtype))
         return divided
 
-    def sums(box: Box) -> Iterator[np.ndarray]:
+    def sums(box: Box, out: np.ndarray | None) -> Iterator[np.ndarray]:
         for cells, spaced in plan.parts(box[2:]):
             positions, axes = zip(*map(_spaced_line, window, spaced, cells))
             if all(positions):
-                yield reduce_lines(np.add, shares(dy[at(*box[:2], *positions)], positions), axes, dtype, 0)
+                yield reduce_lines(np.add, shares(dy[at(*box[:2], *positions)], positions), axes, dtype, 0, out)
 
     for box in cover(dx.shape, plan.block):
-        dx[at(*box)] = 0 if (total := add_up(sums(box))) is None else total
+        target = dx[at(*box)]
+        if (total := add_up(sums(box, target if plan.is_one_part else None))) is not target:
+            assign(target, 0 if total is None else total)
         del total  # before the next block's scratch is taken
 
 
@@ -142,6 +145,8 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
     if is_global(problem):
         return _share_evenly(problem, dy, dx)
     if isinstance(problem, Pool):
+        if segments.pays(problem):
+            return do(segments.share, problem, dy, dx)
         overlapping = all(axis.stride < axis.taps for axis in problem.window)
         longest = _MAX_STRIDE if not has_channels_last(dx) else _MAX_CHANNELS_LAST_STRIDE if overlapping else 0
         plan = plan_pool(_by_cell(problem), dx, prefer_sweep=True)
@@ -149,9 +154,9 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
             longest = min(longest, _MAX_LINE_STRIDE)
         if plan.swept and all(axis.stride <= longest for axis in problem.window):
             return _sweep_shares(problem, plan, dy, dx)
-        refuse()
         if by_lines:
             return _share_by_lines(problem, dy, dx)
+        refuse()
     else:
         refuse()
         # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.

@@ -16,13 +16,15 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, cover, fit, halved, within
 from gpuconv.cpu.copying import copy
-from gpuconv.cpu.pooling.sweep import halvings
+from gpuconv.cpu.pooling.sweep import halvings, into
+from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.tiles.axes import TileAxis, real_taps, tile_axis, trimmed
 from gpuconv.cpu.tiles.padded import loader
 from gpuconv.geometry.boxes import Box, dense_strides, slowest_first
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Shape, Window, positions, taps
 
+_LONG_LINE = 256  # cells, from which it pays to fill only the ends of each line with padding
 _SMALL_HALO = 32  # a block is cut to suit the cache only while it is this many windows long
 
 
@@ -30,6 +32,10 @@ class LinePlan(NamedTuple):
     window: Window
     block: Shape  # (batch, channels, *positions)
     taps: Shape  # of one block; fewer than all only if a window has millions of cells
+
+    @property
+    def is_one_part(self) -> bool:
+        return self.taps == taps(self.window)
 
     def parts(self, positions: Box) -> Iterator[tuple[Box, list[TileAxis]]]:
         """For each box of taps, the cells that these windows read, and their lines over those cells."""
@@ -82,24 +88,26 @@ def reduce_run(operation: np.ufunc, run: np.ndarray, count: int, step: int) -> n
         first, *others = _shifted(run, [part * step for part in parts], length)
         run = spares[turn % 2, :length]
         for term in others + _shifted(source, [odd * step] if odd else [], length):
-            first = operation(first, term, out=run)
+            do(into(operation), first, term, run)
+            first = run
     return run
 
 
 def _first_maxima(values: np.ndarray, indices: np.ndarray, count: int, step: int) -> tuple[np.ndarray, np.ndarray]:
     """Like `reduce_run`, and overwrites both runs. The indices of a window's real cells increase, and padding has 0."""
     has_nan, done = values.dtype.kind == "f" and np.isnan(values.max()), 1
-    best, found = scratch.empty_like(values, values.dtype), scratch.empty_like(indices, indices.dtype)
+    best, found = scratch.empty(values.shape, values.dtype), scratch.empty(indices.shape, indices.dtype)
     masks = scratch.empty((2, len(values)), np.dtype(bool))
     while done < count:
         more = min(done, count - done)
-        done, length = done + more, len(values) - more * step
-        (early, late), (first, second) = (_shifted(run, (0, more * step), length) for run in (values, indices))
-        best, found, (later_wins, is_number) = best[:length], found[:length], masks[:, :length]
-        np.not_equal(np.maximum(early, late, out=best), early, out=later_wins)
+        done, shift = done + more, more * step
+        early, length = values[:-shift], len(values) - shift
+        best, found, later_wins = best[:length], found[:length], masks[0, :length]
+        np.not_equal(np.maximum(early, values[shift:], out=best), early, later_wins)
         if has_nan:
-            later_wins &= np.equal(early, early, out=is_number)
-        np.maximum(first, np.multiply(second, later_wins, out=found), out=found)
+            later_wins &= np.equal(early, early, masks[1, :length])
+        found[...] = later_wins  # NumPy would convert it more slowly within the product
+        np.maximum(indices[:-shift], np.multiply(indices[shift:], found, found), out=found)
         values, best, indices, found = best, values, found, indices
     return values, indices
 
@@ -122,9 +130,13 @@ def _chunks(source: np.ndarray, axis: int, along: TileAxis, itemsize: int) -> It
 def _run(source: np.ndarray, axis: int, along: TileAxis, shape: Shape, steps: Shape, dtype: DType, padding: Any) -> Any:
     """The padded lines of `source`, flattened."""
     run = scratch.empty((prod(shape),), dtype)
-    if along.padded:
+    lines, real = scratch.strided_view(run, shape, steps).swapaxes(axis, -1), [to for to, _ in along.moves]
+    if len(real) == 1 and isinstance(real[0], slice) and real[0].step is None and along.length > _LONG_LINE:
+        for part in filter(np.size, (lines[..., : real[0].start], lines[..., real[0].stop :])):
+            assign(part, padding)
+    elif along.padded:
         scratch.filled(run, padding)
-    loader(scratch.strided_view(run, shape, steps).swapaxes(axis, -1), [along], source.swapaxes(axis, -1))(())
+    loader(lines, [along], source.swapaxes(axis, -1))(())
     return run
 
 
@@ -138,15 +150,16 @@ def _result(source: np.ndarray, axis: int, along: TileAxis, dtype: DType) -> np.
     return scratch.empty_like(source, dtype, (*source.shape[:axis], along.positions, *source.shape[axis + 1 :]))
 
 
-def reduce_lines(operation: np.ufunc, x: np.ndarray, axes: Sequence[TileAxis], dtype: DType, padding: Any) -> Any:
-    """The sums or maxima of the windows over `x`, in a new array."""
+def reduce_lines(
+    operation: np.ufunc, x: np.ndarray, axes: Sequence[TileAxis], dtype: DType, padding: Any, out: Any = None
+) -> Any:
+    """The sums or maxima of the windows over `x`: in `out` if it has this dtype, and otherwise in a new array."""
     for axis, along in reversed(list(enumerate(axes, 2))):
-        result = _result(x, axis, along, dtype)
+        result = out if axis == 2 and out is not None and out.dtype == dtype else _result(x, axis, along, dtype)
         for index, shape, steps in _chunks(x, axis, along, dtype.itemsize):
             run = _run(x[index], axis, along, shape, steps, dtype, padding)
-            _store(
-                result[index], reduce_run(operation, run, along.taps, along.dilation * steps[axis]), axis, along, steps
-            )
+            run = reduce_run(operation, run, along.taps, along.dilation * steps[axis])
+            _store(result[index], run, axis, along, steps)
         x = result
     return x
 

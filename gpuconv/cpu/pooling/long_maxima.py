@@ -9,7 +9,9 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import Slices, at, cover, within
 from gpuconv.cpu.pooling.argmax import comparable, flat_indices, is_ambiguous
 from gpuconv.cpu.pooling.lines import LinePlan, locate_in_lines, plan_lines, reduce_lines
+from gpuconv.cpu.pooling.sweep import into
 from gpuconv.cpu.pooling.unpool import locate
+from gpuconv.cpu.replay import assign, do, holds, refuse
 from gpuconv.cpu.tiles.axes import real_cells
 from gpuconv.geometry.boxes import Box, boxes, dense_strides
 from gpuconv.geometry.dtypes import INT64, DType
@@ -59,29 +61,46 @@ def located(x: np.ndarray, window: Window, region: Box) -> Iterator[tuple[Slices
 
 
 def _store_exactly(x: np.ndarray, y: np.ndarray, indices: np.ndarray | None, window: Window, region: Box) -> None:
-    for place, found in located(x, window, region):
+    plan = _plan_with_indices(x, window)
+    for block in within((*map(range, x.shape[:2]), *region), plan.block):
+        place, planes = at(*block), x[at(*block[:2])]
+        best, found = _first_maxima(planes, plan, block[2:])
         if indices is not None:
             indices[place] = found
         for box in _in_cache(found):
-            whole, key = locate(x[place[:2]][at(*box[:2])], found[at(*box)])
-            y[place][at(*box)] = whole[key]
-        del found  # before the next block's scratch is taken
+            values = best[at(*box)]
+            if values.dtype.kind == "f" and not np.minimum.reduce(np.abs(values), None) > 0:  # a NaN's bits, or -0.0
+                whole, key = locate(planes[at(*box[:2])], found[at(*box)])
+                values = whole[key]
+            y[place][at(*box)] = values
+        del best, found, values  # before the next block's scratch is taken
+
+
+def _is_unambiguous(best: np.ndarray, *read: np.ndarray) -> bool:
+    if np.minimum.reduce(best, None) > 0:
+        return True
+    return not is_ambiguous(best, (a[at(*box)].astype(best.dtype, copy=False) for a in read for box in _in_cache(a)))
 
 
 def _store_unless_ambiguous(x: np.ndarray, y: np.ndarray, plan: LinePlan, positions: Box) -> bool:
-    (dtype, lowest), best, read = comparable(x.dtype), None, []
+    (dtype, lowest), target, best, read = comparable(x.dtype), y[:, :, *at(*positions)], None, []
     for cells, axes in plan.parts(positions):
         read.append(x[:, :, *at(*cells)])
-        values = reduce_lines(np.maximum, read[-1], axes, dtype, lowest)
-        best = values if best is None else np.maximum(best, values, out=best)
+        values = reduce_lines(np.maximum, read[-1], axes, dtype, lowest, target if best is None else None)
+        if best is None:
+            best = values
+        else:
+            do(into(np.maximum), best, values, best)
         del values
     assert best is not None
-    y[:, :, *at(*positions)] = best
-    return not is_ambiguous(best, (a[at(*box)].astype(dtype, copy=False) for a in read for box in _in_cache(a)))
+    if best is not target:
+        assign(target, best)
+    return dtype.kind != "f" or holds(_is_unambiguous, best, *read)
 
 
 def forward(x: np.ndarray, y: np.ndarray, indices: np.ndarray | None, window: Window) -> None:
     if indices is not None:
+        refuse()
         _store_exactly(x, y, indices, window, tuple(map(range, y.shape[2:])))
         return
     plan = plan_lines(x.shape[:2], window, comparable(x.dtype)[0].itemsize)

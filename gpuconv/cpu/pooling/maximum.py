@@ -9,7 +9,7 @@ from gpuconv.cpu.pooling import long_maxima
 from gpuconv.cpu.pooling.argmax import Argmax, first_index
 from gpuconv.cpu.pooling.planning import Pooling, plan_pool
 from gpuconv.cpu.pooling.unpool import locate
-from gpuconv.cpu.replay import assign, do, refuse
+from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import dense_strides
 
@@ -18,7 +18,6 @@ def forward(problem: Pooling, arrays: Arrays) -> None:
     x, y, indices = arrays["x"], arrays["y"], arrays.get("indices")
     plan, steps = plan_pool(problem, x, prefer_sweep=indices is not None), dense_strides(x.shape[2:], range(x.ndim - 2))
     if plan.by_lines:
-        refuse()
         long_maxima.forward(x, y, indices, plan.by_lines)
         return
     argmax_for = lru_cache(4)(partial(Argmax, x.dtype, steps))

@@ -23,9 +23,11 @@ _MAX_SWEPT_WINDOWS = 4  # for each true one
 _MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
 _FEW_TAPS = 4  # with more, a sweep saves work by halving the window
 _MAX_REPEATS = 1.6  # the times that a sweep's blocks read each cell, beyond which whole lines are quicker
+_MAX_SEARCHED_PHASES = 32  # likewise the taps of a strided axis
 _MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 64  # likewise along one axis; a sweep has an array for each halving
 _MAX_OVERLAP, _MAX_SEARCHED_OVERLAP = 2.5, 5  # likewise the windows over each cell, for padded tiles
 _MIN_LINE_TERMS = 1 << 17  # taps of all windows, that repay setting up a pass for each axis
+_FEW_CHANNELS = 4
 _LONG_ROW = 32  # cells, from which windows that do not overlap are quick to reduce where they lie
 
 
@@ -73,9 +75,10 @@ def _adaptive(size: int, positions: int) -> AnyAxis:
     return Ragged(size, taps + (2 if positions % left_over else 1), 1, positions)
 
 
-def _sweepable(axes: Sequence[AnyAxis], cache: int) -> Window | None:
+def _sweepable(axes: Sequence[AnyAxis], cache: int, locating: bool) -> Window | None:
     """The axes, if a sweep can take them. It adds up the phases of a strided window one by one."""
-    window = tuple(axis for axis in axes if isinstance(axis, Axis) and (axis.taps <= SHORT_SUM or axis.stride == 1))
+    most = _MAX_SEARCHED_PHASES if locating else SHORT_SUM
+    window = tuple(axis for axis in axes if isinstance(axis, Axis) and (axis.taps <= most or axis.stride == 1))
     return window if len(window) == len(axes) and _WINDOWS_IN_CACHE * prod(a.span for a in window) <= cache else None
 
 
@@ -142,9 +145,9 @@ def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bo
     taps = fit([axis.taps for axis in axes], prod, cache // 2)
     whole = taps == tuple(axis.taps for axis in axes)
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
-    swept = _sweepable(axes, cache) if whole else None
-    pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
     by_lines, locating = None, prefer_sweep and problem.reduction is Reduction.max
+    swept = _sweepable(axes, cache, locating) if whole else None
+    pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
     if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2]), locating):
         by_lines = problem.window
         pays = pays and max(taps) <= (_MAX_SEARCHED_TAPS if locating else _MAX_SWEPT_TAPS)
@@ -155,9 +158,15 @@ def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bo
     return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole, None, by_lines)
 
 
+def _keeps_channels_last(array: np.ndarray) -> bool:
+    """In Fortran order a tile is a transposition anyway, which is slow with a few channels for its rows."""
+    in_order = array.ndim < 4 or array.shape[-2] == 1 or abs(array.strides[-1]) <= abs(array.strides[-2])
+    return has_channels_last(array) and (in_order or array.shape[1] > _FEW_CHANNELS)
+
+
 def plan_pool(problem: Pooling, array: np.ndarray, prefer_sweep: bool = False) -> PoolPlan:
     """Blocks that follow the layout of `array`. `prefer_sweep` is for work that padded tiles are slow at."""
-    return _plan(problem, max(array.itemsize, 4), has_channels_last(array), prefer_sweep, blocks.cache_bytes())
+    return _plan(problem, max(array.itemsize, 4), _keeps_channels_last(array), prefer_sweep, blocks.cache_bytes())
 
 
 def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
