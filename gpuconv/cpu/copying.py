@@ -1,10 +1,12 @@
 """Copies that beat NumPy's own on short rows and on transpositions."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Slices
@@ -16,6 +18,8 @@ Action = Callable[[Slices], object]  # does one thing for the block at these sli
 
 _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses only a sliver of the cache
 _CACHED_ROWS = 48  # so few stay in cache even then
+_MANY = 1 << 16  # elements, that repay a look at how best to copy them
+_SHORT_ROW, _PAIRED_ROW = 4, 24
 _FEW_ROWS, _LONG_ROW = 256, 1024  # treating a row as one element pays only for many rows, and short ones
 
 
@@ -48,6 +52,28 @@ def _staggered(source: np.ndarray, axis: int) -> np.ndarray:
     return apart.transpose(np.argsort(order))
 
 
+def _every_other(target: np.ndarray, source: np.ndarray) -> None:
+    """Takes the low half of each pair of elements, in a cast that NumPy vectorises. The last has no other half."""
+    item, head = source.itemsize, source[..., :-1]
+    pairs = as_strided(head.view(f"u{item}"), (*head.shape, 2), (*head.strides, item)).view(f"u{2 * item}")[..., 0]
+    assign(target[..., :-1].view(f"u{item}"), pairs)
+    assign(target[..., -1], source[..., -1])
+
+
+def _copy_many(target: np.ndarray, source: np.ndarray) -> None:
+    item, length, step = target.itemsize, target.shape[-1], source.strides[-1]
+    narrowing = step == 2 * item <= 8 and target.dtype == source.dtype and sys.byteorder == "little"
+    if target.strides[-1] != item or step == item:
+        assign(*by_rows(target, source))
+    elif 1 < length <= _SHORT_ROW and target.shape[-2] > 2 * _SHORT_ROW:
+        for i in range(length):  # or NumPy would start its inner loop anew for each row
+            copy(target[..., i], source[..., i])
+    elif narrowing and length >= _PAIRED_ROW:
+        _every_other(target, source)
+    else:
+        assign(target, source)
+
+
 def copy(target: np.ndarray, source: np.ndarray) -> None:
     """Both have the same shape. A transposition that would thrash the cache goes by way of a staggered copy."""
     if source.size > _FEW_ROWS * CACHE_LINE and abs(source.strides[-1]) + abs(target.strides[-1]) >= CACHE_LINE:
@@ -58,7 +84,18 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
             and source.strides[inner] % _ALIASING_BYTES == 0
         ):
             source = _staggered(source, inner)
-    assign(*by_rows(target, source))
+    if source.size >= _MANY:
+        _copy_many(target, source)
+    else:
+        assign(*by_rows(target, source))
+
+
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """`array` itself if it is in C order, or else such a copy in scratch."""
+    if array.flags.c_contiguous:
+        return array
+    copy(packed := scratch.empty(array.shape, array.dtype), array)
+    return packed
 
 
 def reader(target: np.ndarray, source: np.ndarray) -> Action:

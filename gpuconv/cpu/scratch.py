@@ -60,14 +60,6 @@ def copy_of(array: np.ndarray, dtype: DType | None = None) -> np.ndarray:
     return copy
 
 
-def contiguous(array: np.ndarray) -> np.ndarray:
-    """`array` itself if it is in C order, or else such a copy."""
-    if array.flags.c_contiguous:
-        return array
-    assign(copy := empty(array.shape, array.dtype), array)
-    return copy
-
-
 def strided_view(memory: np.ndarray, shape: Shape, steps: Sequence[int], start: int = 0) -> np.ndarray:
     """A view of a contiguous array. Steps and start count elements."""
     item = memory.itemsize

@@ -9,6 +9,7 @@ import pytest
 import gpuconv
 from gpuconv import cpu
 from gpuconv.cpu import methods
+from gpuconv.cpu.copying import copy
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -106,3 +107,15 @@ def test_an_identity_filter_keeps_faint_cells_beside_bright_ones(channels):
     w[:, :, 1, 1] = np.eye(channels)
     np.testing.assert_array_equal(gpuconv.conv2d(x, w, padding=1), x)
     np.testing.assert_array_equal(gpuconv.conv_transpose2d(x, w, padding=1), x)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", ">f4", "f8"])
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[..., 1::2], lambda x: x[::-1, :, ::2], lambda x: x[:, :3].swapaxes(1, 2), lambda x: x[..., 2::-1]],
+    ids=["odd", "even", "short and transposed", "short and reversed"],
+)
+def test_large_copies_of_strided_rows(view, dtype):
+    source = view(np.random.default_rng(0).integers(0, 200, (500, 50, 60)).astype(dtype))
+    copy(target := np.zeros(source.shape, dtype), source)
+    np.testing.assert_array_equal(target, source)

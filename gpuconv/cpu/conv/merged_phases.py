@@ -15,7 +15,7 @@ from gpuconv.cpu.blocks import around, at, cover, fit
 from gpuconv.cpu.conv import phases, toeplitz
 from gpuconv.cpu.conv.guard import guarded
 from gpuconv.cpu.conv.operands import Fill, Operand, Output
-from gpuconv.cpu.copying import copy
+from gpuconv.cpu.copying import contiguous, copy
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import accumulator
@@ -54,7 +54,7 @@ def _weight(w: Operand, window: Window) -> Operand:
     split = padded.reshape(*lead, *[n for axis in window for n in (ceil_div(axis.taps, axis.stride), axis.stride)])
     steps = tuple(range(3, 3 + 2 * rank, 2))
     turned = np.flip(split, steps).transpose(0, 2, *[i + 1 for i in steps], 1, *steps)
-    return Operand(scratch.contiguous(turned).reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), w.dtype)
+    return Operand(contiguous(turned).reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), w.dtype)
 
 
 def _real_cells(axis: Axis, q: range, phase: int) -> tuple[slice, slice]:

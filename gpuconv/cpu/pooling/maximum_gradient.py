@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, Slices, at, by_shape, cover, fit, halved, native, within
+from gpuconv.cpu.copying import contiguous
 from gpuconv.cpu.pooling import long_maxima
 from gpuconv.cpu.pooling.argmax import Argmax, first_index, outer_sum
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, plan_pool, plane_numbers
@@ -138,11 +139,11 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
         first = (first_index(cells, steps) - first_index(box, steps)) * step
 
         def add(planes: Slices, total: np.ndarray) -> None:
-            places = scratch.contiguous(find(planes)[1].transpose(order)).reshape(-1)
+            places = contiguous(find(planes)[1].transpose(order)).reshape(-1)
             if step > 1:
                 do(np.multiply, places, step, places)
             do(np.add, places, origins, places)
-            grads = scratch.contiguous(scratch.as_type(sources[planes].transpose(order), dtype)).reshape(-1)
+            grads = contiguous(scratch.as_type(sources[planes].transpose(order), dtype)).reshape(-1)
             if shape[2:] == dx.shape[2:]:
                 do(np.add.at, total[first:], places, grads)
             else:  # some gradients belong to other boxes

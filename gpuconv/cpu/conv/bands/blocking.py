@@ -19,6 +19,7 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
 MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
+_WIDE_FILTERS = 64  # likewise with so many filters and channels
 _MIN_COLUMNS = 7  # fewer leave most of a vector empty
 _TRANSPOSE_COST = 8  # of an element, in plain copies. With one axis the columns are the batch, so x and y need it.
 
@@ -67,6 +68,8 @@ def can_run(p: Conv) -> bool:
 
 def pays(p: Conv) -> bool:
     saves_copies = len(p.window) > 1 or p.channels * p.window[0].taps >= _TRANSPOSE_COST * (p.channels + p.filters)
+    if p.filters >= _WIDE_FILTERS and p.channels >= _WIDE_FILTERS:
+        return False
     return saves_copies and p.batch * prod(positions(p.window[1:])) >= _MIN_COLUMNS and im2col_size(p) >= FEW_COPIES
 
 

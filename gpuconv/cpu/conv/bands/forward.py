@@ -10,7 +10,7 @@ from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Lowered
 from gpuconv.cpu.conv.guard import guarded_windows
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.copying import by_rows
+from gpuconv.cpu.copying import by_rows, contiguous
 from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.geometry.boxes import pieces
@@ -20,7 +20,7 @@ from gpuconv.geometry.window import Window, ceil_div
 def _banded(weights: np.ndarray, block: Blocking) -> np.ndarray:
     """Matrices (groups, 1, (positions, filters), (cells, depth)), with the weights shifted for each position."""
     (groups, filters), height = weights.shape[:2], block.band_height
-    weights = scratch.contiguous(weights.swapaxes(2, 3)).reshape(groups, 1, filters, -1)
+    weights = contiguous(weights.swapaxes(2, 3)).reshape(groups, 1, filters, -1)
     if height == 1:
         return weights
     shift = block.stride * block.depth
