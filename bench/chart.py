@@ -4,18 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench.records import Record
-from bench.scores import AIMS, by_row, mean
+from bench.scores import AIMS, Score, by_row, mean
 
 
-def draw(records: Sequence[Record], path: Path) -> None:
-    rows = {row: scores for row, scores in by_row(records).items() if mean(scores).ratio}
-    if not rows:
-        return
-    figure = Figure(figsize=(9, 1.8 + 0.36 * len(rows)), layout="constrained")
-    axes, means = figure.subplots(), []
+def _panel(axes: Axes, rows: dict[str, list[Score]], record: Record) -> None:
+    means = []
     for line, (row, scores) in enumerate(rows.items()):
         ratios, ratio = [found.ratio for found in scores if found.ratio], mean(scores).ratio or 1
         means.append(f"{ratio:.2f}x")
@@ -31,8 +28,19 @@ def draw(records: Sequence[Record], path: Path) -> None:
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.secondary_yaxis("right").set_yticks(range(len(rows)), means)
     axes.set_xlabel("PyTorch's best time over gpuconv's untuned time; bars are geometric means")
-    axes.set_title(f"gpuconv beside PyTorch {records[-1]['versions']['torch']}\n{records[-1]['hardware']}")
+    axes.set_title(f"gpuconv beside PyTorch {record['versions']['torch']}\n{record['hardware']}")
     axes.grid(axis="x", alpha=0.3)
     axes.set_axisbelow(True)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+
+
+def draw(runs: Sequence[Sequence[Record]], path: Path) -> None:
+    """A panel for each run, one below the other."""
+    rows = [{row: scores for row, scores in by_row(run).items() if mean(scores).ratio} for run in runs]
+    panels = [(found, run[-1]) for found, run in zip(rows, runs) if found]
+    if not panels:
+        return
+    figure = Figure(figsize=(9, sum(1.8 + 0.36 * len(found) for found, _ in panels)), layout="constrained")
+    for axes, panel in zip(figure.subplots(len(panels), squeeze=False).flat, panels):
+        _panel(axes, *panel)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=120)

@@ -1,13 +1,15 @@
 """Times gpuconv beside PyTorch, and reports the ratios. See docs/benchmarks.md."""
 
 import argparse
+import os
 import re
 import signal
 from _thread import interrupt_main
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
+from dataclasses import replace
+from itertools import chain, count
 from math import inf
 from pathlib import Path
 from threading import TIMEOUT_MAX, Timer
@@ -16,7 +18,7 @@ import gpuconv
 from bench import records
 from bench.filter_cases import filter_cases
 from bench.networks import CPU_NETWORKS, GPU_NETWORKS, NetworkCase
-from bench.tables import report
+from bench.tables import report, scaling, write_csv
 from bench.walks import walks
 from workloads.cases import CPU_CASES, FAMILIES, GPU_CASES, SURVEY_HALVES, TEXTBOOK, Case, survey_cases
 
@@ -37,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("patterns", nargs="*", type=_pattern, help="keep cases whose row/layer/dtype/layout/pass matches all these")
     add("--family", nargs="+", choices=[*FAMILIES, NetworkCase.family], help="keep only these families")
     add("--device", choices=["gpu", "cpu"], help="default: the GPU if there is one")
-    add("--threads", type=int, default=1, help="for both libraries, on the CPU (default: 1)")
+    add("--threads", type=int, nargs="+", help="on the CPU, a run for each count (default: 1, and all cores)")
     add("--sweep", action="store_true", help="instead, look for cliffs; patterns then match the walks' names")
     add("--filters", action="store_true", help="instead, race gpuconv.ndimage and gpuconv.signal against SciPy's")
     add("--survey", choices=SURVEY_HALVES, help="instead, time that half of the float16 layers from other networks")
@@ -52,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rehearse", action="store_true", help="on the GPU, check the cases at small sizes and time nothing")
     add("--report", action="store_true", help="measure nothing, and report what the file has")
     add("--markdown", type=Path, help="also write the tables here")
+    add("--csv", type=Path, help="write every case's line here")
     add("--chart", type=Path, help="draw the ratios into this PNG or SVG file")
     add("--no-tune", action="store_true", help="on the GPU, skip the times under gpuconv.autotune()")
     add("--no-compile", action="store_true", help="on the GPU, skip the torch.compile peers")
@@ -80,20 +83,34 @@ def _in_turn(cases: Sequence[Case | NetworkCase]) -> list[Case | NetworkCase]:
     return sorted(cases, key=lambda case: (isinstance(case, NetworkCase), next(turns[case.row])))
 
 
-def _measure(cases: Sequence[Case | NetworkCase], on_gpu: bool, args: argparse.Namespace, path: Path) -> int:
+def _measure(
+    runs: Mapping[int, Sequence[Case | NetworkCase]], on_gpu: bool, args: argparse.Namespace, path: Path
+) -> int:
+    """`runs` has the cases for each count of CPU threads."""
     # Imported late, so that --list and --report need no PyTorch.
     from bench.machines import Cpu, SharedGpu
     from bench.measure import Options, measure_all
     from bench.rehearsal import rehearse
 
-    stored = records.latest_cases(args.peers_from) if args.peers_from else {}
-    options = Options(on_gpu and not args.no_tune, on_gpu and not args.no_compile, args.candidates, stored=stored)
+    options = Options(on_gpu and not args.no_tune, on_gpu and not args.no_compile, args.candidates)
     path.parent.mkdir(parents=True, exist_ok=True)
     if args.rehearse:
-        return rehearse(cases, options, path)
+        return rehearse(runs[1], options, path)
     with _stopping_after(args.seconds or (_GPU_SECONDS if on_gpu else inf)):
-        measure_all(cases, SharedGpu() if on_gpu else Cpu(args.threads), options, path)
+        for threads, cases in runs.items():
+            stored = records.latest_cases(args.peers_from, threads=threads) if args.peers_from else {}
+            measure_all(cases, SharedGpu() if on_gpu else Cpu(threads), replace(options, stored=stored), path)
     return 0
+
+
+def _waiting(cases: Sequence[Case | NetworkCase], done: Mapping[str, records.Record]) -> list[Case | NetworkCase]:
+    """Failures are tried again last, since one that breaks the CUDA context ends the run."""
+    failed = [case for case in cases if "failure" in done.get(case.key, {})]
+    return _in_turn([case for case in cases if case.key not in done]) + failed
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _sweep(parser: argparse.ArgumentParser, args: argparse.Namespace, device: str) -> int:
@@ -146,7 +163,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     ]
     if not cases:
         parser.error(f"no {device} case matches; --list names them all")
-    if args.threads < 1:
+    counts = [1] if on_gpu else sorted(set(args.threads or (1, _cores())))
+    if min(args.threads or counts) < 1:
         parser.error("--threads must be at least 1")
     if args.candidates and not on_gpu:
         parser.error("--candidates times GPU plans, so it needs a GPU")
@@ -162,26 +180,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\n".join(case.key for case in cases))
         return 0
     if args.rehearse:
-        return _measure(cases, on_gpu, args, path)
+        return _measure({1: cases}, on_gpu, args, path)
 
     earlier = 0 if args.resume or args.report else len(records.read(path))
-    done = records.latest_cases(path) if args.resume else {}
-    # Failures are tried again last, since one that breaks the CUDA context ends the run.
-    waiting = _in_turn([case for case in cases if case.key not in done])
-    waiting += [case for case in cases if "failure" in done.get(case.key, {})]
-    if waiting and not args.report:
-        _measure(waiting, on_gpu, args, path)
-    latest = records.latest_cases(path, earlier)
-    found = [latest[case.key] for case in cases if case.key in latest]
-    if args.report and not found:
+    waiting = {n: _waiting(cases, records.latest_cases(path, threads=n) if args.resume else {}) for n in counts}
+    if any(waiting.values()) and not args.report:
+        _measure({n: some for n, some in waiting.items() if some}, on_gpu, args, path)
+    latest = [records.latest_cases(path, earlier, n) for n in counts]
+    runs = [run for run in ([each[case.key] for case in cases if case.key in each] for each in latest) if run]
+    if args.report and not runs:
         parser.error(f"{path} has none of these {device} cases")
-    left = len(cases) - len(found)
-    text = report(found) + f"\nUNFINISHED: {left} of {len(cases)} cases are left for --resume.\n" * bool(left)
+    found, wanted = list(chain(*runs)), len(cases) * len(runs if args.report else counts)
+    left = wanted - len(found)
+    text = "\n".join([*map(report, runs), *[scaling(runs[0], run) for run in runs[1:]]])
+    text += f"\nUNFINISHED: {left} of {wanted} cases are left for --resume.\n" * bool(left)
     print(text, end="")
     if args.markdown:
         args.markdown.write_text(text)
+    if args.csv:
+        write_csv(found, args.csv)
     if args.chart:
         from bench.chart import draw
 
-        draw(found, args.chart)
+        draw(runs, args.chart)
     return 1 if any("failure" in record for record in found) else UNFINISHED * bool(left and not args.report)

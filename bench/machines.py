@@ -45,7 +45,8 @@ class Cpu:
 
     def describe(self) -> dict[str, Any]:
         processor = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
-        return {"hardware": f"{processor}, {self._threads} of {cpu_count()} threads", "versions": _versions()}
+        hardware = f"{processor}, {self._threads} of {cpu_count()} threads"
+        return {"hardware": hardware, "threads": self._threads, "versions": _versions()}
 
     def share(self, tensor: torch.Tensor) -> Array:
         return tensor.numpy()

@@ -18,5 +18,6 @@ def read(path: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def latest_cases(path: Path, skipped: int = 0) -> dict[str, Record]:
-    return {record["key"]: record for record in read(path)[skipped:] if "key" in record}
+def latest_cases(path: Path, skipped: int = 0, threads: int = 1) -> dict[str, Record]:
+    """Of the runs on so many CPU threads. A GPU's count as on one."""
+    return {each["key"]: each for each in read(path)[skipped:] if "key" in each and each.get("threads", 1) == threads}

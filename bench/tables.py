@@ -1,9 +1,13 @@
 """The report, as Markdown that also reads well in a terminal."""
 
+import csv
 from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
 
 from bench.records import OURS, TUNED, Record
 from bench.scores import AIMS, Score, best_peer, by_row, clock, headlines, mean, score
+from workloads.cases import TEXTBOOK
 
 
 def table(lines: Sequence[dict[str, str]]) -> str:
@@ -79,3 +83,32 @@ def report(records: Sequence[Record]) -> str:
             if "left_out" in outcome
         ]
     return "\n\n".join(filter(None, [*tables[:1], "\n".join(problems), *tables[1:], *settings.values()])) + "\n"
+
+
+def scaling(fewer: Sequence[Record], more: Sequence[Record]) -> str:
+    """What each library gains from more CPU threads, as geometric means over each row and over all layers."""
+    before = {record["key"]: record for record in fewer if OURS in record}
+    gains: dict[str, list[tuple[float, float]]] = {}
+    for record in more:
+        if OURS in record and (first := before.get(record["key"])):
+            peers = [best_peer(each, "wall")[1] for each in (first, record)]
+            if peers[0] and peers[1] and record["row"] != TEXTBOOK.row:
+                gain = first[OURS]["wall"] / record[OURS]["wall"], peers[0] / peers[1]
+                gains.setdefault(record["row"], []).append(gain)
+    gains["all layers"] = [gain for row, found in gains.items() if row in AIMS for gain in found]
+    title = f"gain from {fewer[0].get('threads', 1)} to {more[0]['threads']} threads"
+    lines = [
+        {title: row} | {name: _times(geometric_mean(each)) for name, each in zip((OURS, "PyTorch"), zip(*found))}
+        for row, found in gains.items()
+        if found
+    ]
+    return table(lines) + "\n" if lines else ""
+
+
+def write_csv(records: Sequence[Record], path: Path) -> None:
+    """With the report's columns, less those that are empty throughout."""
+    lines = [_case_line(each) | {"threads": str(each.get("threads", ""))} for each in records if OURS in each]
+    names = [name for name in (lines[0] if lines else ()) if any(line[name] for line in lines)]
+    with path.open("w", newline="") as file:
+        rows = [[line[name].replace(",", "") for name in names] for line in lines]
+        csv.writer(file, lineterminator="\n").writerows([names, *rows])

@@ -63,7 +63,7 @@ def _bench(check: Check) -> list[Job]:
     if check.on_gpu:
         return [Job(case.family, check.bench("--no-tune", f"^{case.key}$")) for case in cases]
     on_cpu = "^cpu_{0.family}_float32/{0.layer.name}/.*/forward$".format
-    return [Job(case.family, check.bench(on_cpu(case))) for case in cases]
+    return [Job(case.family, check.bench(on_cpu(case), "--threads", "1")) for case in cases]
 
 
 STAGES = (

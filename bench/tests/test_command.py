@@ -1,5 +1,6 @@
 """`python -m bench`, and its report."""
 
+import re
 from unittest.mock import Mock
 
 import pytest
@@ -35,8 +36,13 @@ def bench(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     from bench.tests.test_races import Host
 
-    monkeypatch.setattr("bench.machines.Cpu", lambda threads: Host())
-    monkeypatch.setattr(Host, "_threads", 1, raising=False)
+    def host(threads):
+        machine = Host()
+        machine._threads = threads
+        return machine
+
+    monkeypatch.setattr(command, "_cores", lambda: 1)
+    monkeypatch.setattr("bench.machines.Cpu", host)
     monkeypatch.setattr("bench.measure.measure_ceilings", lambda machine: {"copy": 1e10, "float32": 1e10})
     path = tmp_path / "new" / "results.jsonl"
 
@@ -58,6 +64,17 @@ def test_a_run_reports_charts_and_resumes(bench, tmp_path, capsys):
     assert bench("--resume") == bench("--report") == (0, first)
     again = bench("--peers-from", tmp_path / "new" / "results.jsonl")[1][2]
     assert (again["peers"], again["interleaved"]) == (first[0]["peers"], False)
+
+
+def test_one_thread_and_all_cores_are_measured_reported_and_resumed_apart(bench, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr(command, "_cores", lambda: 3)
+    bench("--threads", 3)
+    status, found = bench("--resume", "--csv", tmp_path / "cases.csv", "--chart", tmp_path / "chart.png")
+    assert (status, [each["threads"] for each in found]) == (0, [3, 3, 1, 1])
+    gain = found[2][records.OURS]["wall"] / found[0][records.OURS]["wall"]
+    assert re.search(rf"gain from 1 to 3 threads.*all layers +\| {gain:.2f}x", capsys.readouterr().out, re.DOTALL)
+    assert [line.split(",")[-1] for line in (tmp_path / "cases.csv").read_text().splitlines()] == ["threads", *"1133"]
 
 
 def test_a_wrong_result_fails_the_run_and_is_tried_again_on_resuming(bench, monkeypatch, capsys):
