@@ -125,47 +125,50 @@ struct PatchLoader {
   INLINE void gather_cells(const Place& corner, index_t sample, index_t channel0) const {
     // A thread has 32 loads in flight: BATCH_VECTORS vectors of BATCH_CELLS cells, or of that many PAIRS of cells.
     constexpr int BATCH_VECTORS = CHANNEL_VECTORS % 4 == 0 ? 4 : CHANNEL_VECTORS % 3 == 0 ? 3 : 2 - CHANNEL_VECTORS % 2;
- constexpr int BATCH_CELLS = 32 / VECTOR / BATCH_VECTORS, SIDES = 1 + PAIRS, ROUND = SIDES * THREADS;
+    constexpr int BATCH_CELLS = 32 / VECTOR / BATCH_VECTORS, SIDES = 1 + PAIRS, ROUND = SIDES * 32;
+    constexpr unsigned DEEP = CHANNEL_VECTORS / BATCH_VECTORS;
     // Eight threads store at once. If each stored the first of two adjacent cells they would reach half the banks, so
     // threads 4 to 7 start with the second.
     const int turn = PAIRS && patch.pair_pitch == 16 ? threadIdx.x / 4 % 2 : 0;
-    ROLLED for (int first = SIDES * threadIdx.x; first < patch.cells; first += BATCH_CELLS * ROUND)
-      ROLLED for (int vector0 = 0; vector0 < CHANNEL_VECTORS; vector0 += BATCH_VECTORS) {
-        const index_t channel = channel0 + vector0 * VECTOR, channels_left = patch.channels - channel;
-        u32 bits[BATCH_CELLS][BATCH_VECTORS][VECTOR] = {};
-        int offsets[BATCH_CELLS];
-        UNROLL for (int i = 0; i < BATCH_CELLS; i++) {
-          const Cell found = find(first + i * ROUND, corner, sample);
-          offsets[i] = found.offset;
-          UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
-            Place place = found.place;
-            place.cell[RANK - 1] += pixel;
-            place.offset += pixel * view.stride[RANK - 1];
-            const bool real = Source::resolve(place, view) & found.real;
-            const From* at = source + (place.offset + channel * view.column.plain);
-            UNROLL for (int c = 0; c < BATCH_VECTORS * CHANNELS; c++)
-              if (real && (LOADING == Loading::full_gather || c < channels_left)) {
-                const From* element = ptx::stepped(at, c, view.column.plain);
-                bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
-                    PAIRS ? *reinterpret_cast<const u32*>(element) : bits_of(convert<OperandType>(*element));
-              }
-          }
+    // Warps share out the vectors as well as the cells, so that a small patch keeps them all busy.
+    ROLLED for (unsigned batch = threadIdx.x / 32;; batch += THREADS / 32) {
+      const int first = batch / DEEP * BATCH_CELLS * ROUND + threadIdx.x % 32 * SIDES, vector0 = batch % DEEP * BATCH_VECTORS;
+      if (first >= patch.cells) break;
+      const index_t channel = channel0 + vector0 * VECTOR, channels_left = patch.channels - channel;
+      u32 bits[BATCH_CELLS][BATCH_VECTORS][VECTOR] = {};
+      int offsets[BATCH_CELLS];
+      UNROLL for (int i = 0; i < BATCH_CELLS; i++) {
+        const Cell found = find(first + i * ROUND, corner, sample);
+        offsets[i] = found.offset;
+        UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
+          Place place = found.place;
+          place.cell[RANK - 1] += pixel;
+          place.offset += pixel * view.stride[RANK - 1];
+          const bool real = Source::resolve(place, view) & found.real;
+          const From* at = source + (place.offset + channel * view.column.plain);
+          UNROLL for (int c = 0; c < BATCH_VECTORS * CHANNELS; c++)
+            if (real && (LOADING == Loading::full_gather || c < channels_left)) {
+              const From* element = ptx::stepped(at, c, view.column.plain);
+              bits[i][c / CHANNELS][pixel * CHANNELS + c % CHANNELS] =
+                  PAIRS ? *reinterpret_cast<const u32*>(element) : bits_of(convert<OperandType>(*element));
+            }
         }
-        UNROLL for (int i = 0; i < BATCH_CELLS; i++)
-          if (first + i * ROUND < patch.cells) {
-            UNROLL for (int side = 0; side < SIDES; side++)
-              UNROLL for (int vector = 0; vector < BATCH_VECTORS; vector++) {
-                const u32* channels = bits[i][vector];
-                Vector<u32, 4> words;
-                UNROLL for (int j = 0; j < 4; j++) {
-                  if constexpr (VECTOR == 4) words[j] = ptx::float_to_tf32(bit_cast<float>(channels[j]));
-                  else words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
-                }
-                const int offset = offsets[i] + (side ^ turn) * patch.pair_pitch;
-                store(reinterpret_cast<u32*>(vector_at(offset, vector0 + vector)), words);
-              }
-          }
       }
+      UNROLL for (int i = 0; i < BATCH_CELLS; i++)
+        if (first + i * ROUND < patch.cells) {
+          UNROLL for (int side = 0; side < SIDES; side++)
+            UNROLL for (int vector = 0; vector < BATCH_VECTORS; vector++) {
+              const u32* channels = bits[i][vector];
+              Vector<u32, 4> words;
+              UNROLL for (int j = 0; j < 4; j++) {
+                if constexpr (VECTOR == 4) words[j] = ptx::float_to_tf32(bit_cast<float>(channels[j]));
+                else words[j] = __byte_perm(channels[2 * j], channels[2 * j + 1], side ^ turn ? 0x7632 : 0x5410);
+              }
+              const int offset = offsets[i] + (side ^ turn) * patch.pair_pitch;
+              store(reinterpret_cast<u32*>(vector_at(offset, vector0 + vector)), words);
+            }
+        }
+    }
   }
 
   // Cells outside the array or past the group's channels are zero. `await_copies` completes it.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import islice, product
-from math import ceil, gcd, prod
+from math import gcd, prod
 from operator import ge
 from typing import Any
 
@@ -193,13 +193,17 @@ class Patch:
                 self._l2_bytes,
                 1,
             )
-        loads = vectors * self.vector_size / (1 + self._pairs)
-        # Threads load in batches of 32. On average half the warps also go through the unwanted part of the last.
-        batch = 24 if self.vectors in (3, 6) and self.vector_size == 8 else 32
-        batches, batch_cells = ceil(loads * 32 / batch / threads), 32 / self.chunk_size
-        per_cell = 36 + 44 * self.vectors if self._pairs else 35 * self.pixels + 6 * self.vectors + 4 * self.chunk_size
-        instructions = (batches * threads + loads) / 64 * batch_cells * per_cell
-        return Phase(instructions, 0, stores + 1.5 * loads, self._l2_bytes, batches)
+        # See `gather_cells`: a warp takes a batch at a time, and waits for it.
+        batch_vectors = next(count for count in (4, 3, 2, 1) if self.vectors % count == 0)
+        batch_cells, sides = 32 // self.vector_size // batch_vectors, 1 + self._pairs
+        batches = ceil_div(self.cells, 32 * sides * batch_cells) * self.vectors // batch_vectors
+        per_load = 2 + sides + 1.5 * (self.loading is Loading.gather)
+        per_batch = batch_cells * (25 + 15 * self.pixels + per_load * batch_vectors * self.vector_size)
+        tensor, channels = self.windows.tensor, min(self.chunk_size, self.windows.columns.dimension.count * self.pixels)
+        sectors = min(32, abs(tensor.strides[-1]) * self.pixels * sides * tensor.dtype.itemsize) + 1  # of a load
+        wavefronts = stores + self.cells * channels / 32 / sides * max(1, sectors / 4) + self._l2_bytes / 128
+        round_trips = ceil_div(batches, threads // 32) * (1 + per_batch / 400)
+        return Phase(batches * per_batch, 0, wavefronts, self._l2_bytes, round_trips)
 
     def writes_vectors(self, to: Destination) -> bool:
         """Whether a tile's results can be written 16 bytes at a time."""
