@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from math import prod
+from operator import setitem
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gpuconv.cpu.tiles.axes import reaching, starts
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape, ceil_div
 
 
@@ -120,6 +122,8 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
         _backward_by_regions(plan, x, dy, dx, dtype)
         return
     order = (0, *range(2, dx.ndim), 1) if plan.channels_last else tuple(range(dx.ndim))
+    # An assignment lets other threads run meanwhile, and `add.at` does not.
+    disjoint = isinstance(problem, Pool) and all(axis.stride >= axis.span for axis in problem.window)
 
     @lru_cache(4)
     def argmax_for(shape: Shape, local: PoolPlan, positions: Box) -> tuple[Argmax, np.ndarray]:
@@ -145,7 +149,7 @@ def backward(problem: Pooling, arrays: Arrays) -> None:
             do(np.add, places, origins, places)
             grads = contiguous(scratch.as_type(sources[planes].transpose(order), dtype)).reshape(-1)
             if shape[2:] == dx.shape[2:]:
-                do(np.add.at, total[first:], places, grads)
+                do(setitem if disjoint else np.add.at, total[first:], places, grads)
             else:  # some gradients belong to other boxes
                 do(_add_those_inside, total, first, places, grads)
 
