@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import inf
 
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
-from gpuconv.gpu import depthwise, hopper, patch
+from gpuconv.gpu import depthwise, fir, hopper, patch
 from gpuconv.gpu.common import fold
 from gpuconv.gpu.common.repack import within_scratch_bound
 from gpuconv.gpu.device import Device
@@ -17,17 +18,28 @@ from gpuconv.gpu.tensor import Tensors
 _TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
 
 
-def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
-    if problem.fill or tensors[problem.result].dtype.kind in "iu":
-        # Only these kernels take a fill or write integers, whichever algorithm is asked for.
-        problem = replace(problem, algorithm=Algorithm.direct)
-        return [*algorithms.plans(problem, tensors, device), *depthwise.plans(problem, tensors, device)]
-    folds = problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window)
-    if folds:
-        found = fold.plans(problem, tensors, device, plans)
-    else:
-        schedules = (algorithms.plans, *(_TUNED if problem.batch else ()))
-        found = [plan for schedule in schedules for plan in schedule(problem, tensors, device)]
+def _allowed(problem: Conv, found: Iterable[Plan]) -> list[Plan]:
     return [
         plan for plan in found if problem.algorithm in (Algorithm.auto, plan.algorithm) and within_scratch_bound(plan)
     ]
+
+
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
+    if problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window):
+        return _allowed(problem, fold.plans(problem, tensors, device, plans))
+    tuned = _TUNED if problem.batch else ()
+    if problem.fill or tensors[problem.result].dtype.kind in "iu":
+        # No GEMM takes a fill or writes integers, whichever algorithm is asked for.
+        problem, tuned = replace(problem, algorithm=Algorithm.direct), (depthwise.plans,)
+    found = _allowed(
+        problem, (x for schedule in (algorithms.plans, *tuned) for x in schedule(problem, tensors, device))
+    )
+    if problem.algorithm in (Algorithm.auto, Algorithm.direct):
+        to_beat = min((plan.seconds for plan in found), default=inf)
+        found += _allowed(problem, fir.plans(problem, tensors, device, to_beat))
+    if not found and problem.algorithm is not Algorithm.auto:  # it would take too many launches
+        found = [
+            replace(plan, algorithm=problem.algorithm)
+            for plan in plans(replace(problem, algorithm=Algorithm.auto), tensors, device)
+        ]
+    return found

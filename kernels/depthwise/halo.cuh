@@ -18,6 +18,7 @@
 //   CELL_CHANNELS                  adjacent channels in shared memory: 1 keeps tiles NCHW, and more makes them NHWC
 //   SUBTILE_FILTERS, SUBTILE_ROWS, SUBTILE_COLUMNS  a subtile's channels, rows and columns; it has one frame
 //   MOST_THREADS, BLOCKS_PER_SM    the launch bounds
+#include "common/non_finite.cuh"
 #include "depthwise/halo_padding.cuh"
 
 constexpr int TAP_DEPTH = TAPS[0], TAP_ROWS = TAPS[1], TAP_COLUMNS = TAPS[2];
@@ -137,13 +138,4 @@ INLINE void clear_tiles(const Tiling& tiling) {
   ROLLED for (int byte = 16 * threadIdx.x; byte < tiling.cleared_bytes; byte += 16 * blockDim.x)
     store(reinterpret_cast<u32*>(shared_memory + byte), Vector<u32, 4>{});
   __syncthreads();
-}
-
-// Whether any of these is NaN or infinite: only then is a product with zero not zero.
-template <class Number, int N>
-INLINE bool any_non_finite(const Number (&values)[N]) {
-  Number probe = {};
-  UNROLL for (int i = 0; i < N; i++) probe = multiply_add(values[i], Number{}, probe);
-  if constexpr (is_complex<Number>) return !is_finite(probe.real);
-  else return !greater(Number(1), probe);
 }

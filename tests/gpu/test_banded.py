@@ -1,4 +1,4 @@
-"""Long filters with few outputs, which the GEMM takes as banded matrices."""
+"""Long filters with few outputs, which tensor cores take as banded matrices."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def banded(plan):
     return "banded" in plan.label
 
 
-@pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("float32", "xy"), ("float64", "")])
+@pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("bfloat16", "xy"), ("float64", "")])
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_plan_is_exact_and_keeps_nan_and_infinity_in_their_windows(gpu, name, direction, dtype, last):
@@ -39,10 +39,10 @@ def test_every_plan_is_exact_and_keeps_nan_and_infinity_in_their_windows(gpu, na
     ],
 )
 def test_strides_dilation_and_padding_modes(gpu, direction, layer):
-    layer.case(direction).check_plans(gpu, banded)
+    layer.case(direction, precision="tf32").check_plans(gpu, banded)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.parametrize(("x", "w"), [((1, 1, 10**7), (1, 1, 1001)), ((1, 1, 2048, 2048), (1, 1, 101, 101))])
 def test_long_single_filters_are_planned_as_bands_that_do_not_spill(x, w, dtype):
     best = plans(gpuconv.conv, meta_array(x, dtype), meta_array(w, dtype))[0]

@@ -77,6 +77,6 @@ def test_im2col_launches_grow_no_faster_than_the_batch():
 def test_slices_whose_lines_end_inside_a_vector_are_still_read_in_vectors(gpu, direction, last):
     layer = Layer((1, 700, 5, 7), (7, 700, 1, 1)) if direction == "forward" else Layer((40, 3, 7, 7), (5, 3, 3, 3))
     case = layer.case(direction, last=last, fused="relu" if direction == "forward" else None, algorithm="direct")
-    for plan in case.check_plans(gpu, lambda plan: plan.label.endswith(", split-K")):
+    for plan in case.check_plans(gpu, lambda plan: plan.label == "direct, split-K"):
         assert plan.launches[-1].params["wide_loads"]
         assert not plan.launches[-1].params["whole_vectors"]

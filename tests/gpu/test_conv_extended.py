@@ -38,6 +38,12 @@ def test_the_direct_kernel(gpu, image, dtype, result, fill):
     check_plans(gpu, x, w, lambda plan: plan.label == "direct", dtype=dtype, result_dtype=result, **options)
 
 
+def test_a_long_filter(gpu):
+    x, w = halves((1, 1, 3, 3000), "u1"), halves((1, 1, 2, 300), "f2")
+    options = {"padding": "same", "padding_mode": ("circular", "zeros"), "fill": 0.5, "result_dtype": "i2"}
+    check_plans(gpu, x, w, lambda plan: plan.label.startswith("fir"), dtype="f4", **options)
+
+
 @pytest.mark.parametrize(
     ("image", "dtype", "result", "modes", "fill"),
     [

@@ -18,6 +18,8 @@ from gpuconv.gpu.plan import Launch, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 COLUMN_BYTES = 96 << 20
+# Each piece takes launches of its own, and time to plan. Very long sums would need thousands, and have a better kernel.
+_MOST_COLUMN_PIECES, _MOST_PARTIAL_PIECES, _MANY_SLICES = 256, 32, 8
 _SMALLEST_TILE = 16  # rows or columns that a block takes
 
 
@@ -62,8 +64,11 @@ def _result_boxes(c: Contraction, most_elements: int) -> Iterator[tuple[range, B
         yield (groups, inner, outer) if _windows_are_b(c) else (groups, outer, inner)
 
 
-def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, im2col: bool = False) -> Plan:
-    """For each box of the result: a launch for each box of K, then one that adds up the slices, if several."""
+def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, im2col: bool = False) -> Plan | None:
+    """For each box of the result: a launch for each box of K, then one that adds up the slices, if several.
+
+    None if there would be too many.
+    """
     to, everything = c.to, (range(c.groups), _all(c.to.m.shape), _all(c.to.n.shape))
     most_elements, k_boxes = to.out.size, [_all(c.k.shape)]
     if im2col:
@@ -74,6 +79,8 @@ def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, 
         summable = PARTIAL_BYTES // (WIDEST_ACCESS * c.slices(engine.slice_k(c, False)) * other.size)
         most_k = min(c.k.size, room // min(c.groups * windows.size, 1024, max(summable, 1)))
         most_elements, k_boxes = room // most_k * other.size, list(boxes(c.k.shape, most_k))
+        if len(k_boxes) * ceil_div(to.out.size, most_elements) > _MOST_COLUMN_PIECES:
+            return None
     parts = [c.cut(*everything, box) for box in k_boxes] if len(k_boxes) > 1 else [c]
     slice_k = engine.slice_k(parts[0], split_k and len(parts) == 1)
     first_slices = [0, *accumulate(part.slices(slice_k) for part in parts)]
@@ -86,6 +93,8 @@ def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, 
             and Partials.of(to.cut(*next(_result_boxes(c, most_elements))), slices).nbytes > PARTIAL_BYTES
         ):
             most_elements //= 2
+        if slices > _MANY_SLICES and to.out.size > _MOST_PARTIAL_PIECES * most_elements:
+            return None
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
         most_elements = min(most_elements, MOST_BLOCKS)
 

@@ -40,7 +40,10 @@ def with_engine(
     splits = any(engine.slice_k(c, True) < min(engine.slice_k(c, False), c.k.size) for c in parts)
     for split_k in (False, True)[: 1 + splits]:
         im2col = algorithm is Algorithm.im2col
-        plan = start.then(*(in_blocks(c, engine, device, split_k=split_k, im2col=im2col) for c in parts))
+        pieces = [in_blocks(c, engine, device, split_k=split_k, im2col=im2col) for c in parts]
+        if not all(pieces):
+            continue
+        plan = start.then(*filter(None, pieces))
         label = "im2col, " * im2col + engine.label + ", split-K" * split_k + start.label
         yield replace(plan, label=label, algorithm=algorithm)
 

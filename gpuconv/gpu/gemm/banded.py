@@ -7,12 +7,13 @@ all their windows, and each column reads the filter shifted: b[shift, k] = filte
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuconv.geometry.dtypes import FLOAT64
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import Dimension, Matrix, Steps
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.algorithms import unreached, with_engine
 from gpuconv.gpu.plan import Plan
@@ -70,7 +71,9 @@ def _suits(c: Contraction) -> bool:
 
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
-    if problem.dtype.kind == "c" or problem.window[-1].taps < _FEWEST_TAPS:
+    # Without the speed of tensor cores, gpu/fir is as quick, and NaNs do not slow it down.
+    has_mma64 = problem.dtype == FLOAT64 and device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64)
+    if not (tiles.has_narrow_operands(problem) or has_mma64) or problem.window[-1].taps < _FEWEST_TAPS:
         return
     parts = contractions(problem, tensors)
     if problem.direction is Pass.backward_weight:
