@@ -27,10 +27,10 @@ def _allowed(problem: Conv, found: Iterable[Plan]) -> list[Plan]:
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
     if problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window):
         return _allowed(problem, fold.plans(problem, tensors, device, plans))
-    tuned = _TUNED if problem.batch else ()
+    tuned = list(_TUNED) if problem.batch else []
     if problem.fill or tensors[problem.result].dtype.kind in "iu":
         # No GEMM takes a fill or writes integers, whichever algorithm is asked for.
-        problem, tuned = replace(problem, algorithm=Algorithm.direct), (depthwise.plans,)
+        problem, tuned = replace(problem, algorithm=Algorithm.direct), [depthwise.plans]
     found = _allowed(
         problem, (x for schedule in (algorithms.plans, *tuned) for x in schedule(problem, tensors, device))
     )

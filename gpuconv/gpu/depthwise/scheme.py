@@ -51,7 +51,7 @@ def column_multiple(layer: Layer) -> int:
         return 1
     widest, across = WIDEST_ACCESS // layer.cell.itemsize, layer.axes[2]
     # Where each cell is read very often, copies half as wide cost less than reading past a lead.
-    halved = layer.filter_rows >= _MANY_ROWS and across.lead(widest) > across.lead(widest // 2) == 0
+    halved = widest > 1 and layer.filter_rows >= _MANY_ROWS and across.lead(widest) > across.lead(widest // 2) == 0
     return widest // (1 + halved)
 
 

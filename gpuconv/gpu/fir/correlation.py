@@ -67,7 +67,7 @@ class _Slide(NamedTuple):
 
 def _slide(axis: Axis, roles: str) -> _Slide:
     """`roles` names the source, the weights and the result."""
-    source, weights, out = roles
+    source, weights, out = tuple(roles)
     count, step = {"x": axis.size, "w": axis.taps, "y": axis.positions}, {"w": axis.dilation, "y": axis.stride}
     counts = count[out], count[weights]
     if source == "x":

@@ -144,7 +144,7 @@ class Tiling:
     def work(self, phases: tuple[Phase, ...], slices: int) -> Work:
         sliding, stages, (*each, storing) = self.sliding, ceil_div(self.stage_count, slices), phases
         source, weights, out = (array.tensor.nbytes for array in sliding.correlation.arrays)
-        read, device = source + weights, sliding.device
+        read, device = float(source + weights), sliding.device
         if device.spilled(read):
             read = cost.with_refetches(read, self.tile_count * self.stage_count * each[0].l2_bytes)
         read = min(read, self.tile_count * self.stage_count * each[0].l2_bytes)
