@@ -112,11 +112,13 @@ def _first_maxima(values: np.ndarray, indices: np.ndarray, count: int, step: int
     return values, indices
 
 
-def _chunks(source: np.ndarray, axis: int, along: TileAxis, itemsize: int) -> Iterator[tuple[Any, Shape, Shape]]:
-    """Lines that fit the cache: their index, and the shape and strides of their padded copy."""
+def _chunks(
+    source: np.ndarray, axis: int, along: TileAxis, itemsize: int, room: int
+) -> Iterator[tuple[Any, Shape, Shape]]:
+    """Lines that take about `room` bytes: their index, and the shape and strides of their padded copy."""
     order = slowest_first(source.strides)[0]
     others = [i for i in order if i != axis]
-    lines = max(blocks.CACHE_BYTES // 4 // itemsize // along.length, 1)
+    lines = max(room // itemsize // along.length, 1)
     if order[-1] != axis:  # read whole cache lines, if there is room
         lines = max(lines, min(2 * scratch.CACHE_LINE, blocks.MAX_BYTES // 4 // along.length) // itemsize)
     extents = [source.shape[i] for i in others]
@@ -156,7 +158,7 @@ def reduce_lines(
     """The sums or maxima of the windows over `x`: in `out` if it has this dtype, and otherwise in a new array."""
     for axis, along in reversed(list(enumerate(axes, 2))):
         result = out if axis == 2 and out is not None and out.dtype == dtype else _result(x, axis, along, dtype)
-        for index, shape, steps in _chunks(x, axis, along, dtype.itemsize):
+        for index, shape, steps in _chunks(x, axis, along, dtype.itemsize, blocks.CACHE_BYTES // 4):
             run = _run(x[index], axis, along, shape, steps, dtype, padding)
             run = reduce_run(operation, run, along.taps, along.dilation * steps[axis])
             _store(result[index], run, axis, along, steps)
@@ -179,7 +181,8 @@ def locate_in_lines(
             found = np.broadcast_to(cells, x.shape)
         else:
             found += cells
-        for index, shape, steps in _chunks(x, axis, along, dtype.itemsize + index_type.itemsize):
+        # These passes are not replayed, so fewer chunks save more than the cache would.
+        for index, shape, steps in _chunks(x, axis, along, dtype.itemsize + index_type.itemsize, blocks.CACHE_BYTES):
             values = _run(x[index], axis, along, shape, steps, dtype, lowest)
             indices = _run(found[index], axis, along, shape, steps, index_type, 0)
             for result, run in zip(results, _first_maxima(values, indices, along.taps, along.dilation * steps[axis])):

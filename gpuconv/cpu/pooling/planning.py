@@ -22,9 +22,10 @@ _MIN_SWEPT_CELLS, _MIN_PREFERRED_CELLS = 6 << 13, 1 << 13  # for each phase, to 
 _MAX_SWEPT_WINDOWS = 4  # for each true one
 _MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
 _FEW_TAPS = 4  # with more, a sweep saves work by halving the window
-_MAX_REPEATS = 1.6  # the times that a sweep's blocks read each cell, beyond which whole lines are quicker
+# The times that a sweep's blocks read each cell, beyond which whole lines are quicker.
+_MAX_REPEATS, _MAX_SEARCHED_REPEATS = 1.6, 1.25
 _MAX_SEARCHED_PHASES = 32  # likewise the taps of a strided axis
-_MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 64  # likewise along one axis; a sweep has an array for each halving
+_MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 44  # likewise along one axis; a sweep has an array for each halving
 _MAX_OVERLAP, _MAX_SEARCHED_OVERLAP = 2.5, 5  # likewise the windows over each cell, for padded tiles
 _MIN_LINE_TERMS = 1 << 17  # taps of all windows, that repay setting up a pass for each axis
 _FEW_CHANNELS = 4
@@ -123,7 +124,7 @@ def lines_pay(window: Window, planes: int, locating: bool = False) -> bool:
 
 
 def _swept_block(
-    window: Window, extents: Shape, cache: int, roomy: int, channels_last: bool, by_lines: bool
+    window: Window, extents: Shape, cache: int, roomy: int, channels_last: bool, most_repeats: float
 ) -> Shape | None:
     """None if neighbouring blocks would share so many cells that going by lines, or tap by tap, is less work."""
     # A sweep has several arrays of a block's size, but blocks should not share most of their rows.
@@ -132,7 +133,7 @@ def _swept_block(
     room = max(room, roomy // max(sum(axis.taps.bit_length() - 1 for axis in window), 2))  # among the stages
     block = _block(extents, partial(_flat_size, window), room, channels_last)
     repeats = _flat_size(window, block) / prod(block) * prod(extents) / _flat_size(window, extents)
-    return block if repeats <= (_MAX_REPEATS if by_lines else max(3, sum(a.taps for a in window) / 2)) else None
+    return block if repeats <= most_repeats else None
 
 
 @lru_cache(maxsize=256)
@@ -148,10 +149,12 @@ def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bo
     by_lines, locating = None, prefer_sweep and problem.reduction is Reduction.max
     swept = _sweepable(axes, cache, locating) if whole else None
     pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
+    most_repeats = max(3, sum(taps) / 2)
     if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2]), locating):
         by_lines = problem.window
         pays = pays and max(taps) <= (_MAX_SEARCHED_TAPS if locating else _MAX_SWEPT_TAPS)
-    if swept and pays and (block := _swept_block(swept, extents, cache, roomy, channels_last, bool(by_lines))):
+        most_repeats = _MAX_SEARCHED_REPEATS if locating else _MAX_REPEATS
+    if swept and pays and (block := _swept_block(swept, extents, cache, roomy, channels_last, most_repeats)):
         return PoolPlan(axes, taps, block, channels_last, False, swept)
     length = partial(tile_length, gaps=gap_allowance(len(axes)))
     block = _block(extents, lambda b: prod(b[:2]) * prod(map(length, axes, b[2:], taps)), roomy, channels_last)
