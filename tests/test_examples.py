@@ -94,6 +94,15 @@ def test_an_object_from_a_file_is_found_where_it_was_cut_out(run, example):
     assert re.findall("x=.*", output) == ["x=190 y=25: correlation 1.00"]
 
 
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.sweep])])
+def test_a_shaken_photograph_is_restored(run, example, backend):
+    example("common").photograph("china.jpg").crop((190, 100, 222, 120)).save("roof.png")
+    output = run("deconvolve", "--backend", backend, "--image", "roof.png", "--iterations", "4")
+    before, after = map(float, re.findall(r"([\d.]+) dB", output))
+    assert after > before + 1
+    _assert_drawn("results/deconvolve.png")
+
+
 def test_an_object_larger_than_the_photograph_is_refused(run):
     with pytest.raises(SystemExit, match="640x427 pixels, does not fit"):
         run("find_object", "--backend", "cpu", "--object", "flower.jpg", "--size", "320x200")

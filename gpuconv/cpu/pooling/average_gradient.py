@@ -26,7 +26,7 @@ from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Axis, Shape, ceil_div
 
 _MAX_STRIDE, _MAX_CHANNELS_LAST_STRIDE = 8, 2  # for a sweep, which also adds up the zeros between the shares
-_MAX_LINE_STRIDE = 2  # beyond it lines are quicker, as they spread the shares along one axis at a time
+_MAX_LINE_STRIDE = 1  # beyond it lines are quicker, as they spread the shares along one axis at a time
 
 
 def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray) -> None:

@@ -78,8 +78,12 @@ def _adaptive(size: int, positions: int) -> AnyAxis:
 
 def _sweepable(axes: Sequence[AnyAxis], cache: int, locating: bool) -> Window | None:
     """The axes, if a sweep can take them. It adds up the phases of a strided window one by one."""
-    most = _MAX_SEARCHED_PHASES if locating else SHORT_SUM
-    window = tuple(axis for axis in axes if isinstance(axis, Axis) and (axis.taps <= most or axis.stride == 1))
+
+    def fits(axis: Axis) -> bool:
+        crowded = locating and axis.taps > _MAX_SEARCHED_OVERLAP * axis.stride
+        return axis.stride == 1 or axis.taps <= (_MAX_SEARCHED_PHASES if crowded else SHORT_SUM)
+
+    window = tuple(axis for axis in axes if isinstance(axis, Axis) and fits(axis))
     return window if len(window) == len(axes) and _WINDOWS_IN_CACHE * prod(a.span for a in window) <= cache else None
 
 
