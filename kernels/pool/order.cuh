@@ -10,27 +10,24 @@ INLINE bool displaces(T challenger, T holder) {
     return !(challenger <= holder) && holder == holder;
 }
 
-// Turns the order round, and keeps a NaN. A minimum is the maximum of reversed values.
+// The same for this kernel's reduction. For a minimum too, a NaN beats every number.
 template <class T>
-INLINE T reversed(T x) {
-  if constexpr (is_half<T>)
-    return {u16(x.bits ^ 0x8000)};
-  else if constexpr (same<T, float>)
-    return bit_cast<T>(bit_cast<u32>(x) ^ 1u << 31);
-  else if constexpr (same<T, double>)
-    return bit_cast<T>(bit_cast<u64>(x) ^ 1ull << 63);
+INLINE bool beats(T challenger, T holder) {
+  if constexpr (REDUCTION != Reduction::min)
+    return displaces(challenger, holder);
+  else if constexpr (is_half<T>)
+    return displaces(T{u16(challenger.bits ^ 0x8000)}, T{u16(holder.bits ^ 0x8000)});
+  else if constexpr (is_float<T>)
+    return displaces(negate(challenger), negate(holder));
   else
-    return T(~x);
+    return challenger < holder;
 }
 
-// Takes an element into the order in which the largest wins, and back.
+constexpr bool IS_EXTREME = REDUCTION != Reduction::avg;
+
+// Narrow integers compare more quickly as whole registers.
 template <class T>
-INLINE T ranked(T x) {
-  if constexpr (REDUCTION == Reduction::min)
-    return reversed(x);
-  else
-    return x;
-}
+using Comparable = Select<sizeof(T) < 4 && !is_half<T>, i32, T>;
 
 // Partial results, which join in any order. Kernels also hand them to each other through global memory.
 template <class T>
@@ -39,7 +36,7 @@ struct Maximum {
   index_t cell = -1;  // none yet
 
   INLINE void join(const Maximum& other) {
-    const bool wins = displaces(other.value, value) | (other.cell < cell & !displaces(value, other.value));
+    const bool wins = beats(other.value, value) | (other.cell < cell & !beats(value, other.value));
     if (other.cell >= 0 & (cell < 0 | wins)) *this = other;
   }
 };

@@ -4,9 +4,8 @@
 
 enum { DEPTH, ROW, COLUMN };
 
-// What a read outside the plane gives. For a maximum the nearest cell serves as well as minus infinity, and needs no
-// branch, unless a dilated window skips that cell.
-enum class Outside { lowest, zero };
+// What a read outside the plane gives: the padding of x, or a gradient's zeros.
+enum class Outside { padding, zero };
 constexpr bool DILATED = DILATION[DEPTH] * DILATION[ROW] * DILATION[COLUMN] > 1;
 
 // Whether the cells of a row are adjacent, so that constant offsets from one pointer reach them.
@@ -18,6 +17,7 @@ struct PlaneView {
   Element* array;
   uindex_t origin;  // of cell 0; unsigned, since a tile need not hold that cell, and offsets may be out of range
   index_t sizes[3], steps[3];
+  T fill;
 
   INLINE bool has(int axis, index_t at) const { return inside(at, sizes[axis]); }
   INLINE index_t nearest(int axis, index_t at) const { return greatest<index_t>(least(at, sizes[axis] - 1), 0); }
@@ -31,23 +31,31 @@ struct PlaneView {
   // Cells column + FROM to column + FROM + COUNT - 1. Those outside the row may be anything, unless they are USED.
   template <int CORE, int FROM, int COUNT, Outside OUTSIDE, bool USED = true>
   INLINE auto read(index_t frame, index_t row, index_t column) const {
-    constexpr bool LOWEST = OUTSIDE == Outside::lowest, CLAMPS = LOWEST && !DILATED;
-    const bool real = CLAMPS || (has(DEPTH, frame) & has(ROW, row));
-    if (CLAMPS || STAGED) frame = nearest(DEPTH, frame), row = nearest(ROW, row);
+    // An extreme that ignores its padding may as well read the nearest cell, which needs no branch, unless a dilated
+    // window skips that cell.
+    constexpr bool IGNORES = OUTSIDE == Outside::padding && IS_EXTREME && MODE == Padding::zeros && !FILLED;
+    constexpr Padding READ = IGNORES && !DILATED ? Padding::replicate : MODE;
+    constexpr bool MOVES = READ != Padding::zeros, CLAMPS = READ == Padding::replicate || STAGED;
+    const auto moved = [&](int axis, index_t at) {
+      return CLAMPS ? nearest(axis, at) : TAPS[axis] > 1 || axis == COLUMN ? source_cell(READ, at, sizes[axis]) : at;
+    };
+    const T filler = IGNORES ? neutral() : FILLED ? fill : T{};
+    const bool real = MOVES || (has(DEPTH, frame) & has(ROW, row));
+    frame = moved(DEPTH, frame), row = moved(ROW, row);
     const Element* line = line_at(frame, row, column);
     Vector<Vector<T, CHANNELS>, COUNT> cells;
     [[maybe_unused]] Vector<T, CORE> core;
-    if constexpr (ROW_VECTORS) core = load_or_filler<CORE, LOWEST>(line, 0, real);
+    if constexpr (ROW_VECTORS) core = load_or<CORE>(filler, line, 0, real);
     UNROLL for (int i = 0; i < COUNT; i++) {
-      const index_t wanted = column + FROM + i, at = CLAMPS ? nearest(COLUMN, wanted) : wanted;
+      const index_t wanted = column + FROM + i, at = MOVES ? moved(COLUMN, wanted) : wanted;
       if constexpr (STAGED) {
         // Not clamped: the tile has margins, and lanes that all read at one offset stay in different banks.
         const T cell = line[FROM + i];
-        cells[i][0] = real & (!USED || has(COLUMN, wanted)) ? cell : filler<LOWEST>();
+        cells[i][0] = real & (!USED || has(COLUMN, wanted)) ? cell : filler;
       } else if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
       else {
         const index_t from = ROW_VECTORS ? at - column : offset(COLUMN, at);
-        cells[i] = load_or_filler<CHANNELS, LOWEST>(line, from, CLAMPS || (real & has(COLUMN, at)));
+        cells[i] = load_or<CHANNELS>(filler, line, from, MOVES || (real & has(COLUMN, at)));
       }
     }
     return cells;

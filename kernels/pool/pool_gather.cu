@@ -48,7 +48,7 @@ struct Params {
   Fill fill[2];
 };
 
-constexpr bool SELECTS = REDUCTION != Reduction::avg && !BACKWARD;
+constexpr bool SELECTS = IS_EXTREME && !BACKWARD;
 constexpr int RUN = 64;  // terms that are summed before they join the total, which bounds rounding errors
 
 struct Output {
@@ -107,7 +107,7 @@ template <class P>
 INLINE P term(const Params& p, const Source* source, const i64* indices, const Output& output,
               const index_t (&at)[RANK]) {
   index_t from = offset(p.source, output, at);
-  if constexpr (SELECTS) return {ranked(padded<Source>(p, source, output, at)), flat_cell(p, at)};
+  if constexpr (SELECTS) return {padded<Source>(p, source, output, at), flat_cell(p, at)};
   else if constexpr (!BACKWARD) return {padded<Sum>(p, source, output, at)};
   else if constexpr (REDUCTION == Reduction::max)
     return indices[offset(p.indices, output, at)] == flat_cell(p, output.at) ? P{convert<Sum>(source[from])} : P{};
@@ -157,7 +157,7 @@ template <class P>
 INLINE void finish(const Params& p, Result* result, i64* indices, const Output& output, const P& partial) {
   const index_t to = offset(p.result, output, output.at);
   if constexpr (SELECTS) {
-    if (result) result[to] = ranked(partial.value);
+    if (result) result[to] = partial.value;
     if (indices) indices[offset(p.indices, output, output.at)] = partial.cell;
   } else if constexpr (BACKWARD) result[to] = convert<Result>(partial.value);
   else result[to] = convert<Result>(divide_by(partial.value, divisor_of(p, output.at)));

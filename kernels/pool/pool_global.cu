@@ -24,7 +24,7 @@ struct Params {
 constexpr int VECTOR = 16 / sizeof(T), CHANNELS = NCHW ? 1 : VECTOR, TERMS = IN_FLIGHT / OUTPUTS;
 constexpr bool SPLIT = OUTPUTS == 1;  // whether a plane may have several parts
 
-using Partial = Select<IS_MAX, Maximum<T>, Total>;
+using Partial = Select<IS_EXTREME, Maximum<T>, Total>;
 
 // An output's cells start at element `start` of x, and at cell `skipped` of their plane. Counted from there, a
 // thread's first vector starts at cell `first`.
@@ -45,7 +45,7 @@ INLINE Part part_of(const Params& p, index_t output, index_t lane) {
 // Joins a cell that comes after all those joined so far.
 INLINE void append(Total& total, T value, index_t) { total.join({convert<Sum>(value)}); }
 INLINE void append(Maximum<T>& held, T value, index_t cell) {
-  if (displaces(value, held.value)) held = {value, cell};
+  if (beats(value, held.value)) held = {value, cell};
 }
 
 INLINE Total shuffled(const Total& total, int mask) { return {shuffle_xor(total.value, mask)}; }
@@ -63,17 +63,17 @@ INLINE void finish(const Params& p, T* y, i64* indices, P* partials, index_t at,
   Vector<T, CHANNELS> values;
   Vector<i64, CHANNELS> cells;
   UNROLL for (int c = 0; c < CHANNELS; c++) {
-    if constexpr (IS_MAX) values[c] = results[c].value, cells[c] = results[c].cell += skipped;
+    if constexpr (IS_EXTREME) values[c] = results[c].value, cells[c] = results[c].cell += skipped;
     else values[c] = convert<T>(mean<T>(results[c].value, p.count, p.reciprocal));
   }
   if (SPLIT && partials) UNROLL for (int c = 0; c < CHANNELS; c++) partials[at + c] = results[c];
   if (y) store(y + at, values);
-  if (IS_MAX && indices) store(indices + at, cells);
+  if (IS_EXTREME && indices) store(indices + at, cells);
 }
 
 template <class P>
 INLINE P nothing() {
-  if constexpr (IS_MAX) return {filler<true>(), 0};  // right as it is, if no cell displaces it
+  if constexpr (IS_EXTREME) return {neutral(), 0};  // right as it is, if no cell displaces it
   else return {};
 }
 
@@ -98,7 +98,7 @@ pool_global(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* p
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++) {
         const index_t cell = parts[o].first + done + t * step;
-        read[o][t] = load_or_filler<VECTOR, IS_MAX>(x, parts[o].start + cell * pitch, cell < parts[o].cells);
+        read[o][t] = load_or<VECTOR>(neutral(), x, parts[o].start + cell * pitch, cell < parts[o].cells);
       }
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++)

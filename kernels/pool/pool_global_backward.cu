@@ -20,7 +20,7 @@ constexpr int VECTOR = 16 / sizeof(T);
 
 template <int N>
 INLINE Vector<T, N> amounts(const Params& p, const Vector<T, N>& grads) {
-  return IS_MAX ? grads : convert_each<T>(mean<T>(convert_each<Sum>(grads), p.count, p.reciprocal));
+  return IS_EXTREME ? grads : convert_each<T>(mean<T>(convert_each<Sum>(grads), p.count, p.reciprocal));
 }
 
 INLINE Vector<T, VECTOR> shares(const Params& p, const T* dy, const i64* argmax, index_t vector) {
@@ -29,7 +29,7 @@ INLINE Vector<T, VECTOR> shares(const Params& p, const T* dy, const i64* argmax,
     index_t plane = vector * VECTOR;
     const index_t cell = pop_coordinate(plane, p.cells), left = p.cells.value - cell, next = plane + (left < VECTOR);
     const auto both = amounts<2>(p, {{dy[plane], dy[next]}});
-    if constexpr (IS_MAX) {
+    if constexpr (IS_EXTREME) {
       const index_t first = index_t(argmax[plane]) - cell, second = index_t(argmax[next]) + left;
   UNROLL for (int i = 0; i < VECTOR; i++) values[i] = i == first ? T(both[0]) : i == second ? T(both[1]) : T{};
     } else UNROLL for (int i = 0; i < VECTOR; i++) values[i] = i < left ? T(both[0]) : T(both[1]);
@@ -37,7 +37,7 @@ INLINE Vector<T, VECTOR> shares(const Params& p, const T* dy, const i64* argmax,
     const index_t channel_vector = pop_coordinate(vector, p.channel_vectors), cell = pop_coordinate(vector, p.cells);
     const index_t plane = (vector * p.channel_vectors.value + channel_vector) * VECTOR;
     values = amounts(p, load<VECTOR>(dy + plane));
-    if constexpr (IS_MAX) {
+    if constexpr (IS_EXTREME) {
       const auto cells = load<VECTOR>(argmax + plane);
       UNROLL for (int i = 0; i < VECTOR; i++) values[i] = index_t(cells[i]) == cell ? T(values[i]) : T{};
     }

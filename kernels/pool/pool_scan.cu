@@ -48,10 +48,7 @@ struct Params {
   Filler fill[2];
 };
 
-constexpr bool SELECTS = REDUCTION != Reduction::avg;
-
-// Narrow integers compare more quickly as whole registers.
-using Held = Select<sizeof(Value) < 4 && !is_half<Value>, i32, Value>;
+using Held = Comparable<Value>;
 
 struct Plain {
   Held value;
@@ -61,8 +58,8 @@ using Item = Select<INDEXED, Indexed<Held>, Plain>;
 
 template <class I>
 INLINE I joined(const I& earlier, const I& later) {
-  if constexpr (SELECTS) {
-    const bool wins = displaces(later.value, earlier.value);
+  if constexpr (IS_EXTREME) {
+    const bool wins = beats(later.value, earlier.value);
     if constexpr (INDEXED)
       return {wins ? later.value : earlier.value, wins ? later.index : earlier.index};
     else
@@ -76,7 +73,7 @@ INLINE I item_of(Value value, index_t index) {
   if constexpr (INDEXED)
     return {Held(value), index};
   else
-    return {ranked(Held(value))};
+    return {Held(value)};
 }
 
 template <class T>
@@ -209,7 +206,7 @@ INLINE void write(const Params& p, const Lane& lane, const I* row, Result* resul
     const bool owned = position < end, wanted = owned & !(STRIDED && pop_coordinate(position, to.stride));
     const I window = row[lane.moved(i)];
     Result value;
-    if constexpr (SELECTS) value = Result(ranked(window.value));
+    if constexpr (IS_EXTREME) value = Result(window.value);
     else value = convert<Result>(BACKWARD ? window.value : averaged(p, window.value, position));
     if (wanted & (!INDEXED || result)) result[stepped(start, position, to.array.along)] = value;
     if constexpr (INDEXED)

@@ -36,7 +36,7 @@ struct Gradient {
     UNROLL for (int i = 0; i < COUNT; i++) {
       const int w = cell + LEFT_PADDING - (FROM + i) * STRIDE[COLUMN];
       if (w < 0 || w >= TAPS[COLUMN]) continue;
-      if constexpr (IS_MAX) {
+      if constexpr (IS_EXTREME) {
         UNROLL for (int c = 0; c < CHANNELS; c++)
           if (shares.argmax[i].tap(c) == line * TAPS[COLUMN] + w)
             sums[c] = started ? add(sums[c], shares.amounts[i][c]) : shares.amounts[i][c];
@@ -52,7 +52,7 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
   const index_t front = strip.frame * STRIDE[DEPTH] - p.before[DEPTH];
   index_t top = (strip.row - ROWS_ABOVE) * STRIDE[ROW] - p.before[ROW];
   SlidingWindows<FROM, COUNT> sliding[FRAMES];
-  if constexpr (IS_MAX)
+  if constexpr (IS_EXTREME)
     UNROLL for (int s = 0; s < FRAMES; s++) sliding[s].start(x, front - s * STRIDE[DEPTH], top, strip.column);
 
   Sums kept[STRIDE[DEPTH]][greatest(KEPT_ROWS, 1)][CELLS] = {};
@@ -60,10 +60,10 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
     WindowRow shares[FRAMES];
     UNROLL for (int s = 0; s < FRAMES; s++) {
       const auto grads = dy.read<STRIP_WIDTH, FROM, COUNT, Outside::zero>(strip.frame - s, row, strip.column);
-      if constexpr (IS_MAX) shares[s].argmax = sliding[s].next(x, front - s * STRIDE[DEPTH], top, strip.column);
+      if constexpr (IS_EXTREME) shares[s].argmax = sliding[s].next(x, front - s * STRIDE[DEPTH], top, strip.column);
       UNROLL for (int i = 0; i < COUNT; i++) {
         const Sums grad = convert_each<Sum>(grads[i]);
-        shares[s].amounts[i] = IS_MAX ? grad : window_mean(p, grad, strip.frame - s, row, strip.column + FROM + i);
+        shares[s].amounts[i] = IS_EXTREME ? grad : window_mean(p, grad, strip.frame - s, row, strip.column + FROM + i);
       }
     }
 
@@ -92,13 +92,13 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_sliding_backward(const T* __restrict__ dy, const T* __restrict__ x, T* __restrict__ dx, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {
-    if constexpr (IS_MAX) strip.tile(p.other).read(x);
+    if constexpr (IS_EXTREME) strip.tile(p.other).read(x);
     strip.tile(p.source).read(dy);
     end_copy_group();
     await_copies<0>();
   }
   if (strip.exists())
-    walk(p, strip, strip.view(dy, p.source), IS_MAX ? strip.view(x, p.other) : PlaneView<const T>{},
+    walk(p, strip, strip.view(dy, p.source), IS_EXTREME ? strip.view(x, p.other) : PlaneView<const T>{},
          strip.view(dx, p.result));
   if constexpr (STAGED) {
     __syncthreads();

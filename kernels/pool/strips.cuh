@@ -7,6 +7,8 @@
 //   TAPS[3], STRIDE[3]  the window, along depth, row and column
 //   DILATION[3]         likewise; always 1 going backward
 //   LEFT_PADDING        before the first column
+//   Result              the element type of y, which is T if STAGED
+//   MODE, FILLED        the padding mode of every axis, and whether "zeros" reads a fill; forward and not STAGED only
 //   PADDED              whether a tap may lie outside the input
 //   COUNTED             whether an average counts its real taps, and does not divide by a constant
 //   INDICES             whether a forward maximum also writes its argmax
@@ -39,6 +41,7 @@ struct Params {
   Operand source, other, result;
   index_t before[3];
   Averaging averaging;
+  T fill;
 };
 
 struct Strip {
@@ -85,9 +88,9 @@ INLINE Sum counted_taps(const Params& p, int axis, index_t position) {
 }
 
 INLINE Sums window_mean(const Params& p, const Sums& sums, index_t frame, index_t row, index_t column) {
-  if constexpr (!COUNTED) return mean<T>(sums, p.averaging.count, p.averaging.reciprocal);
+  if constexpr (!COUNTED) return mean<Result>(sums, p.averaging.count, p.averaging.reciprocal);
   // In two factors, since only one of them changes down a strip, and only the other across it.
   const Sum down = counted_taps(p, ROW, row);
   const Sum across = multiply(counted_taps(p, DEPTH, frame), counted_taps(p, COLUMN, column));
-  return mean<T>(sums, multiply(down, across), multiply(divide(Sum(1), down), divide(Sum(1), across)));
+  return mean<Result>(sums, multiply(down, across), multiply(divide(Sum(1), down), divide(Sum(1), across)));
 }

@@ -88,7 +88,8 @@ struct StagedTile {
     });
   }
 
-  INLINE void write(T* array) const {
+  template <class Element>
+  INLINE void write(Element* array) const {
     each_run([&](index_t start, const T* shared, int member) {
       const int head = least<int>(-start & VECTOR - 1, length), tail = head + round_down(length - head);
       _Pragma("unroll 2") for (int i = head + member * VECTOR; i < tail; i += int(operand.tile.team.value) * VECTOR)

@@ -14,22 +14,35 @@ constexpr bool PAIRED = is_half<T> && CHANNELS > 1;
 constexpr bool PAIRED = same<T, f16> && CHANNELS > 1;
 #endif
 
-INLINE u32 displaces_pair(u32 challenger, u32 holder) {
+INLINE u32 beats_pair(u32 challenger, u32 holder) {
+  if (REDUCTION == Reduction::min) challenger ^= 0x80008000, holder ^= 0x80008000;
 #if __CUDA_ARCH__ >= 900
   if constexpr (same<T, bf16>) return ptx::displaces_bf16x2(challenger, holder);
 #endif
   return ptx::displaces_f16x2(challenger, holder);
 }
 
-// The largest value so far in each channel, and its tap in C order. If PAIRED, two 16-bit channels share a
+// The extreme so far in each channel, and its tap in C order. If PAIRED, two 16-bit channels share a
 // register of values and a register of taps.
 struct Argmax {
   static constexpr int WORDS = PAIRED ? CHANNELS / 2 : CHANNELS;
-  Vector<Select<PAIRED, u32, T>, WORDS> values;
+  Vector<Select<PAIRED, u32, Comparable<T>>, WORDS> values;
   u32 taps[WORDS];
 
-  INLINE static Argmax of(const Cell& cell) { return {bit_cast<decltype(values)>(cell)}; }
-  INLINE Cell cell() const { return bit_cast<Cell>(values); }
+  template <class C>
+  INLINE static Argmax of(const C& cell) {
+    if constexpr (PAIRED)
+      return {bit_cast<decltype(values)>(cell)};
+    else
+      return {convert_each<Comparable<T>>(cell)};
+  }
+  template <class C = Cell>
+  INLINE C cell() const {
+    if constexpr (PAIRED)
+      return bit_cast<C>(values);
+    else
+      return convert_each<T>(values);
+  }
   INLINE u32 tap(int channel) const { return PAIRED ? taps[channel / 2] >> channel % 2 * 16 & 0xffff : taps[channel]; }
 
   INLINE Argmax later_by(u32 count) const {
@@ -41,10 +54,10 @@ struct Argmax {
   template <class Word>
   INLINE static void challenge(Word& value, u32& tap, Word other, u32 other_tap) {
     if constexpr (PAIRED) {
-      const u32 wins = displaces_pair(other, value);
+      const u32 wins = beats_pair(other, value);
       value = other & wins | value & ~wins, tap = other_tap & wins | tap & ~wins;
     } else {
-      const bool wins = displaces(other, value);
+      const bool wins = beats(other, value);
       value = wins ? other : value, tap = wins ? other_tap : tap;
     }
   }
@@ -62,7 +75,7 @@ struct Totals {
   INLINE void join(const Totals& later) { sums = add(sums, later.sums); }
 };
 
-using Reduced = Select<IS_MAX, Argmax, Totals>;
+using Reduced = Select<IS_EXTREME, Argmax, Totals>;
 
 // Padding reads as minus infinity or as the edge cell, and ties go to the first tap. So tap 0 can be the argmax though
 // it lies in the padding, and then the window's first real tap is meant.
@@ -102,8 +115,7 @@ struct SlidingWindows {
                                 index_t column) {
     constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT_PADDING;
     constexpr int CELLS = (COUNT - 1) * STEP + (TAPS[COLUMN] - 1) * DILATION[COLUMN] + 1;  // the compiler drops unused ones
-    constexpr Outside OUTSIDE = IS_MAX ? Outside::lowest : Outside::zero;
-    const auto cells = x.read<STRIP_WIDTH * STEP, FIRST, CELLS, OUTSIDE, PADDED>(frame, row, column * STEP);
+    const auto cells = x.read<STRIP_WIDTH * STEP, FIRST, CELLS, Outside::padding, PADDED>(frame, row, column * STEP);
     UNROLL for (int i = 0; i < COUNT; i++) {
       const int start = FIRST + i * STEP;
       parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(COLUMN, 0, column * STEP + start) : 0);

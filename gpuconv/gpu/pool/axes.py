@@ -19,6 +19,10 @@ def counted_cells(axis: Axis, count_padding: bool) -> range:
     return range(-axis.before, axis.size + axis.after) if count_padding else range(axis.size)
 
 
+def is_identity(axis: Axis) -> bool:
+    return axis.taps == axis.stride == 1 and axis.size == axis.positions and not axis.before
+
+
 def shared_divisor(problem: Pool) -> int | None:
     """What every average divides by, or None if they differ."""
     counted = [counted_cells(axis, problem.count_padding) for axis in problem.window]

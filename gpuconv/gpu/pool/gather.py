@@ -21,7 +21,7 @@ THREADS = 256
 MOST_PARTIALS = 1 << 21
 _PARTIAL_BYTES = 16  # of the widest
 _FEWEST_TERMS, _MOST_TERMS = 16, 4096  # for one thread, where there is a choice
-_AXIS_INSTRUCTIONS, _TERM_INSTRUCTIONS = 90, 25
+_AXIS_INSTRUCTIONS, _TERM_INSTRUCTIONS, _PADDING_INSTRUCTIONS = 110, 30, 20
 
 
 def power_below(n: int) -> int:
@@ -183,6 +183,7 @@ class Gather:
             if merged_parts
             else count(outputs[:2]) * min(count(sources), prod(self.source.shape[2:])) * self.source.dtype.itemsize
         )
+        term = _TERM_INSTRUCTIONS + _PADDING_INSTRUCTIONS * rank * any(w.padded for w in self.windows)
         partials = ("maxima" if self._selects else "sums") if merged_parts or first_part >= 0 else None
         return Launch(
             self._kernel(blocks * THREADS),
@@ -190,9 +191,7 @@ class Gather:
             THREADS,
             (*(tensor.buffer if tensor else None for tensor in tensors.values()), partials),
             params,
-            elementwise(
-                device, blocks, THREADS, moved, _AXIS_INSTRUCTIONS * rank + _TERM_INSTRUCTIONS * each, 1 + each / 8
-            ),
+            elementwise(device, blocks, THREADS, moved, _AXIS_INSTRUCTIONS * rank + term * each, 1 + each / 8),
             THREADS * _PARTIAL_BYTES if lanes > 1 else 0,
         )
 

@@ -29,7 +29,7 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
     images = [tensors[role] for role in ("x", "dx") if role in tensors]
     pooled = [tensors[role] for role in ("y", "dy", "indices") if role in tensors]
     dtype = pooled[0].dtype
-    if dtype.kind == "c" or not is_inexact(dtype) or not all(map(is_packed, pooled)):
+    if dtype.kind == "c" or problem.dtype or not is_inexact(dtype) or not all(map(is_packed, pooled)):
         return
     if not all(image.dtype == dtype and _is_vectorised(image) for image in images):
         return
@@ -79,12 +79,12 @@ class _Image:
         return prod(self.tensor.shape[:2]) // (1 if self._nchw else _vector(self.tensor))
 
     @property
-    def _is_max(self) -> bool:
-        return self.problem.reduction is Reduction.max
+    def _is_extreme(self) -> bool:
+        return self.problem.reduction is not Reduction.avg
 
     def backward(self, dy: Tensor) -> Launch:
         vectors = self.tensor.size // _vector(self.tensor)
-        buffers = (dy.buffer, "argmax" if self._is_max else None, self.tensor.buffer)
+        buffers = (dy.buffer, "argmax" if self._is_extreme else None, self.tensor.buffer)
         return self._launch(
             "pool_global_backward", ceil_div(vectors, _IN_FLIGHT), 1, 200, buffers, {"vectors": vectors}
         )
@@ -119,7 +119,7 @@ class _Image:
         each = _IN_FLIGHT if self._nchw and terms <= lanes else 1
         outputs, turns = self._outputs * ceil_div(self._cells, cells), ceil_div(terms * each, lanes * _IN_FLIGHT)
         joins = (lanes.bit_length() - 1) * (each if self._nchw else vector)
-        instructions = 100 + (turns * _IN_FLIGHT * vector + joins) * (9 if self._is_max else 4)
+        instructions = 100 + (turns * _IN_FLIGHT * vector + joins) * (9 if self._is_extreme else 4)
         threads, buffers = ceil_div(outputs, 32 // lanes * each) * 32, (self.tensor.buffer, *results)
         params = {"outputs": outputs, "part_outputs": self._outputs, "part_cells": cells}
         params |= {"lanes": lanes, "warp_outputs": 32 // lanes}

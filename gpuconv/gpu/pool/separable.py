@@ -18,7 +18,7 @@ from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, ceil_div, sizes
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
-from gpuconv.gpu.pool.axes import Windows, cells_under, counted_cells, padded_cells, shared_divisor
+from gpuconv.gpu.pool.axes import Windows, cells_under, counted_cells, is_identity, padded_cells, shared_divisor
 from gpuconv.gpu.pool.lines import SHORTEST_PIECE, holding
 from gpuconv.gpu.pool.scan import Scan
 from gpuconv.gpu.pool.scan_backward import ScanBackward
@@ -27,7 +27,7 @@ from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 MOST_BYTES = SCRATCH_BYTES
 _MOST_PASSES = 1500  # of all slabs; more would take too long to plan
 _SPARSEST = 1 << 12  # places on an axis, for each of its cells and windows
-_BYTE, _SHORT = np.dtype(np.uint8), np.dtype(np.uint16)
+_SHORT = np.dtype(np.uint16)
 
 
 def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
@@ -36,21 +36,12 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
         for axis in problem.window
     ):
         return
-    if problem.reduction is not Reduction.avg:  # an extreme is one of the bytes as they are
-        tensors = {
-            role: replace(t, dtype=_BYTE) if t.dtype.kind == "b" and role in ("x", "y") else t
-            for role, t in tensors.items()
-        }
     passes = _Passes(problem, tensors, device)
     if slab := passes.slab():
         slabs = product(*map(pieces, passes.result.shape, slab))
         plan = Plan("pool scan", ()).then(*(step for box in slabs for step in passes.plans(box)))
         if sum(plan.scratch.values()) <= SCRATCH_BYTES:
             yield plan
-
-
-def _is_identity(axis: Axis) -> bool:
-    return axis.taps == axis.stride == 1 and axis.size == axis.positions and not axis.before
 
 
 def _most_cells(axis: Axis, positions: int) -> int:
@@ -78,7 +69,7 @@ class _Passes:
     def _axes(self) -> dict[int, Axis]:
         """Those that need a pass, by their number in a tensor, last first."""
         axes = list(enumerate(self.problem.window, 2))[::-1]
-        return {a: axis for a, axis in axes if not _is_identity(axis)} or dict(axes[:1])
+        return {a: axis for a, axis in axes if not is_identity(axis)} or dict(axes[:1])
 
     @cached_property
     def _index(self) -> DType:

@@ -6,7 +6,7 @@ from math import gcd, prod
 from typing import Any
 
 from gpuconv.geometry.boxes import even_length
-from gpuconv.geometry.dtypes import accumulator
+from gpuconv.geometry.dtypes import is_inexact
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape, ceil_div, taps
 from gpuconv.gpu.cost import Phase, Work, seconds, with_refetches
@@ -43,11 +43,16 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
             yield _staged(tile, device)
 
 
+def _can_stage(work: SlidingPool) -> bool:
+    is_plain = is_inexact(work.dtype) and all(tensor.dtype == work.dtype for tensor in work.values.values())
+    return is_plain and not work.problem.reads_padding and all(map(is_packed, work.tensors.values()))
+
+
 def _staged_strips(work: SlidingPool) -> list[Strip]:
     """Narrow strips need few planes in a tile. Wide ones repeat less work, and are an odd number of words across."""
     choices = (2, 1), (6,) if work.dtype.itemsize == 2 else (5, 3)
     fitting = [[strip for width in widths if (strip := Strip(work, width, staged=True)).fits] for widths in choices]
-    return [strips[0] for strips in fitting if strips] if all(map(is_packed, work.tensors.values())) else []
+    return [strips[0] for strips in fitting if strips] if _can_stage(work) else []
 
 
 def _has_row_vectors(work: SlidingPool, width: int) -> bool:
@@ -70,7 +75,11 @@ def _direct_strips(work: SlidingPool) -> list[Strip]:
     else:
         vector = WIDEST_ACCESS // work.dtype.itemsize
         least = vector // gcd(vector, work.window[2].stride)
-        strips = [Strip(work, width, row_vectors=True) for width in (least, 2 * least) if _has_row_vectors(work, width)]
+        # The cells of a whole vector of bytes may be too many to hold.
+        widths = (
+            (least, 2 * least) if is_inexact(work.dtype) else (least >> i for i in range(min(least.bit_length(), 3)))
+        )
+        strips = [Strip(work, width, row_vectors=True) for width in widths if _has_row_vectors(work, width)]
         strips = [strip for strip in strips if strip.fits] or [Strip(work, 1)]
     return [strip for strip in strips if strip.fits][:2]
 
@@ -159,7 +168,10 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
     return Kernel.of(
         "pool_sliding_backward" if work.problem.backward else "pool_sliding",
         T=work.dtype,
-        Sum=accumulator(work.dtype),
+        Result=work.tensors[work.roles[2]].dtype,
+        Sum=work.total,
+        MODE=work.mode,
+        FILLED=work.problem.fill is not None,
         REDUCTION=work.problem.reduction,
         INDICES="indices" in work.tensors,
         COUNTED=strip.counts_taps,
@@ -209,7 +221,7 @@ def _launch(strip: Strip, strips: Shape, height: int, tile: StagedTile | None, c
         blocks,
         threads,
         tuple(tensors[role].buffer if role in tensors else None for role in work.roles),
-        params | {"before": [axis.before for axis in work.window]},
+        params | {"before": [axis.before for axis in work.window], "fill": work.problem.fill or 0},
         counted,
         tile.shared_bytes if tile else 0,
     )

@@ -5,14 +5,17 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from gpuconv.geometry.dtypes import DType, accumulator, is_inexact
+import numpy as np
+
+from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator, is_inexact
 from gpuconv.geometry.problems import Pool, Reduction
-from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, taps
-from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells, shared_divisor
+from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, taps
+from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells, is_identity, shared_divisor
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
 _MOST_TAPS, _LONGEST_SPAN, _LONGEST_STRIDE = 16, 64, 4  # on one axis
+_MOST_COLOURS = 16
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 
 
@@ -38,8 +41,18 @@ class SlidingPool:
         return self.tensors[self.roles[0]].dtype
 
     @property
-    def is_max(self) -> bool:
-        return self.problem.reduction is Reduction.max
+    def total(self) -> DType:
+        """The type of the sums."""
+        result = self.problem.dtype or self.tensors[self.roles[2]].dtype
+        return accumulator(result) if is_inexact(result) else FLOAT32
+
+    @property
+    def mode(self) -> Padding:
+        return next((axis.mode for axis in self.window if axis.leaves_input), Padding.zeros)
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.problem.reduction is not Reduction.avg
 
     @property
     def values(self) -> dict[str, Tensor]:
@@ -100,7 +113,7 @@ class SlidingPool:
     @property
     def divisor(self) -> int | None:
         """Of every window, or None if they differ."""
-        return 1 if self.is_max else shared_divisor(self.problem)
+        return 1 if self.is_extreme else shared_divisor(self.problem)
 
 
 def _is_small(axis: Axis) -> bool:
@@ -113,18 +126,41 @@ def _channels_as_rows(tensor: Tensor) -> Tensor:
     return replace(tensor, shape=(batch, 1, *rest), strides=(batch_step, 0, *steps))
 
 
+def _ends_in_colours(problem: Pool) -> bool:
+    """Whether a short last axis, which is not pooled, stands where channels would be in NHWC."""
+    *others, last = problem.window
+    return problem.channels == 1 and bool(others) and is_identity(last) and 1 < last.size <= _MOST_COLOURS
+
+
+def _last_axis_as_channels(tensor: Tensor) -> Tensor:
+    shape, strides = ((values[0], values[-1], *values[2:-1]) for values in (tensor.shape, tensor.strides))
+    return replace(tensor, shape=shape, strides=strides)
+
+
+def _holds(dtype: DType, fill: float | None) -> bool:
+    """Whether the fill can be read as one of the source's elements."""
+    with np.errstate(all="ignore"):
+        return fill is None or np.array(fill).astype(dtype).item() == fill
+
+
 def as_sliding(problem: Pool, tensors: Tensors) -> SlidingPool | None:
     """None if the sliding-window kernels cannot run the problem."""
     window = problem.window
     roles = ("dy", "x", "dx") if problem.backward else ("x", "indices", "y")
     dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
-    if others or dtype.kind == "c" or not is_inexact(dtype) or len(window) > 3 or not all(map(_is_small, window)):
+    if any(each.kind in "cb" for each in (dtype, *others)) or len(window) > 3 or not all(map(_is_small, window)):
         return None
-    if problem.backward and any(axis.dilation > 1 for axis in window):
+    if problem.backward and (others or any(axis.dilation > 1 for axis in window)):
+        return None
+    if len({axis.mode for axis in window if axis.leaves_input}) > 1 or not _holds(
+        tensors[roles[0]].dtype, problem.fill
+    ):
         return None
     if all(axis.positions == 1 for axis in window):  # the window changes with the image, and would compile each time
         return None
-    if len(window) == 1 and "indices" not in tensors and not tensors[roles[0]].channels_innermost:
+    if _ends_in_colours(problem) and "indices" not in tensors:
+        window, tensors = window[:-1], {role: _last_axis_as_channels(tensor) for role, tensor in tensors.items()}
+    elif len(window) == 1 and "indices" not in tensors and not tensors[roles[0]].channels_innermost:
         # A signal has no rows to walk down, but its channels serve as well.
         window = (replace(UNIT_AXIS, size=problem.channels, positions=problem.channels), *window)
         tensors = {role: _channels_as_rows(tensor) for role, tensor in tensors.items()}
@@ -183,17 +219,17 @@ class Strip:
     def counts_taps(self) -> bool:
         """A scalar strip always does, so that one kernel serves every size."""
         is_scalar = self.channels == 1 and not self.staged and not self.row_vectors
-        return self.work.divisor is None or (is_scalar and not self.work.is_max and not self.work.problem.divisor)
+        return self.work.divisor is None or (is_scalar and not self.work.is_extreme and not self.work.problem.divisor)
 
     @property
     def _words(self) -> int:
         """Registers for one reduced cell."""
-        dtype = self.work.dtype if self.work.is_max else accumulator(self.work.dtype)
-        return ceil_div(self.channels * dtype.itemsize, 4)
+        dtype = self.work.dtype if self.work.is_extreme else self.work.total
+        return ceil_div(self.channels * (dtype.itemsize if is_inexact(dtype) else max(dtype.itemsize, 4)), 4)
 
     @property
     def _tracks_taps(self) -> bool:
-        return self.work.is_max and len(self.work.tensors) == 3
+        return self.work.is_extreme and len(self.work.tensors) == 3
 
     @cached_property
     def instructions(self) -> float:
@@ -203,12 +239,18 @@ class Strip:
         if "x" in work.tensors:
             depth, height, width = taps(work.window)
             joins = across * (self.lines("x") * (width - 1) + frames * (depth * height - 1))
-            total += joins * self._words * (3.5 + 1.5 * self._tracks_taps if work.is_max else 1)
+            total += (
+                joins
+                * self._words
+                * ((3.5 if is_inexact(work.dtype) else 2) + 1.5 * self._tracks_taps if work.is_extreme else 1)
+            )
         if work.problem.backward:
             total += (
-                self.width * self.channels * (2.5 * prod(taps(work.window)) if work.is_max else sum(taps(work.window)))
+                self.width
+                * self.channels
+                * (2.5 * prod(taps(work.window)) if work.is_extreme else sum(taps(work.window)))
             )
-        converted = sum(map(self.cells, work.tensors)) - (self.cells("x") if work.is_max else 0)
+        converted = sum(map(self.cells, work.tensors)) - (self.cells("x") if work.is_extreme else 0)
         return total + converted * self.channels * (4 if "indices" in work.tensors else 1)
 
     @cached_property
@@ -222,7 +264,7 @@ class Strip:
             total += frames * (depth.taps * kept_rows + 1) * across * self._words * (1 + self._tracks_taps)
         if work.problem.backward:
             sums = (depth.stride * kept_rows * self.width * columns.stride + frames * across) * self.channels
-            total += sums * accumulator(work.dtype).itemsize // 4
+            total += sums * work.total.itemsize // 4
         return total
 
     @property
