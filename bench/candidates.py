@@ -51,7 +51,7 @@ class Candidates:
             | {"estimate": x.seconds, "work": x.work and work_record(x.work)}
             for x in plan.launches
         ]
-        return {"label": plan.label, "estimate": plan.seconds, "launches": launches}
+        return {"label": plan.label, "estimate": plan.seconds, "spare": plan.spare, "launches": launches}
 
     @property
     def device(self) -> Record:

@@ -69,6 +69,8 @@ class Rates(NamedTuple):
 
 
 RATES = Rates()
+_SPARE_HANDICAP = 1.5  # keeps a layer on the same few kernels as its batch and image size vary
+_HOST_SECONDS = 7e-6  # a guess at the host's time for one launch through CuPy, with its scratch
 
 
 def _norm(p: float, *parts: float) -> float:
@@ -103,3 +105,8 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
     on_sm = waves * wave(work.occupancy) + wave(rest)
     on_dram = rates.dram * work.dram_bytes / device.bandwidth * CLOCK
     return (rates.launch + _norm(rates.dram_overlap, on_sm, on_dram)) / CLOCK
+
+
+def price(device_seconds: float, launches: int, spare: bool) -> float:
+    """What plans are ranked by. The host queues the next call while the device runs this one, so the slower counts."""
+    return _norm(6, device_seconds, _HOST_SECONDS * launches) * (_SPARE_HANDICAP if spare else 1)

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from math import hypot
 
 from gpuconv.geometry.problems import Algorithm, Columns, Conv, Problem, Resampling
 from gpuconv.gpu import columns, convolution, polyphase, pool
+from gpuconv.gpu.cost import price
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
-
-# Keeps a layer on the same few kernels as its batch and image size vary.
-_SPARE_HANDICAP = 1.5
-_HOST_SECONDS = 7e-6  # a guess at the host's time for one launch through CuPy, with its scratch
 
 
 def _offered(problem: Problem, tensors: Tensors, device: Device) -> Iterable[Plan]:
@@ -42,13 +38,10 @@ def _plans(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
     return plans
 
 
-def _cost(plan: Plan) -> float:
-    """The host queues the next call while the device runs this one, so mostly the slower of the two counts."""
-    return hypot(plan.seconds, _HOST_SECONDS * len(plan.launches)) * (_SPARE_HANDICAP if plan.spare else 1)
-
-
 def candidates(problem: Problem, tensors: Tensors, device: Device) -> list[Plan]:
-    return sorted(_plans(problem, tensors, device), key=_cost)
+    return sorted(
+        _plans(problem, tensors, device), key=lambda plan: price(plan.seconds, len(plan.launches), plan.spare)
+    )
 
 
 def reference(problem: Problem, tensors: Tensors, device: Device) -> Plan:

@@ -85,7 +85,7 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
     }
     batches, read = ceil_div(slices, _BATCH << team_bits), slices * to.slice_bytes
     scattered = (not whole_vectors) * run / (1 << team_bits)  # stores of single elements, for each thread
-    instructions = _THREADS / 32 * (100 + _BATCH * (5 + run) * batches + 20 * team_bits + 30 * scattered)
+    instructions = _THREADS / 32 * (140 + _BATCH * (5 + run) * batches + 20 * team_bits + 30 * scattered)
     moved = read * max(1, lines.overfetch(True)) ** (not wide_loads) / blocks
     phases = (
         Phase(instructions, 0, moved / 64, moved, round_trips=batches),
