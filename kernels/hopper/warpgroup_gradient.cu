@@ -55,44 +55,53 @@ INLINE void start_step(float (&acc)[COUNT][FILTERS / 2], u32 (&rows)[RING][4], W
   if constexpr (I + 1 < COUNT) start_step<I + 1>(acc, rows, window, k_offsets, filters);
 }
 
+template <int COUNT>
+INLINE void write_partials(const float (&acc)[COUNT][FILTERS / 2], float* partials, bool adding, const WeightPart& part, int k_vector0) {
+  const int lane = threadIdx.x % 32;
+  UNROLL for (int i = 0; i < COUNT; i++)
+    UNROLL for (int half = 0; half < 2; half++) {
+      const Column column = part.column(partials, k_vector0 + 8 * i + half, lane / 4, lane % 4 * 2);
+      UNROLL for (int j = 0; j < FILTERS / 4; j++)
+        column.put(j / 2 * 8 + j % 2, acc[i][j / 2 * 4 + 2 * half + j % 2], adding);
+    }
+}
+
 // For a warpgroup that has COUNT of the part's wgmmas, from `first` on.
 template <int COUNT>
 INLINE void consume(Ring ring, float* partials, const Params& p, int first) {
-  const int lane = threadIdx.x % 32, k_vector0 = 8 * first + threadIdx.x / 32 % 4 * 2;
-  const int m = lane / 16 * 8 + lane % 8, positions = p.padded_positions;
-  float acc[COUNT][FILTERS / 2] = {};
+  const int lane = threadIdx.x % 32, k_vector0 = 8 * first + threadIdx.x / 32 % 4 * 2, m = lane / 16 * 8 + lane % 8;
   // ptxas keeps 28 registers from wgmmas. If it then runs short, it waits for each before it starts the next.
   u32 rows[least(COUNT, (CONSUMER_REGISTERS - 28 - COUNT * FILTERS / 2) / 4)][4];
   int k_offsets[COUNT];
   const WeightPart part{p};
   UNROLL for (int i = 0; i < COUNT; i++) k_offsets[i] = p.k_offset[part.k_vector0 + k_vector0 + 8 * i + lane / 8 % 2];
 
-  pin_each(acc);
-  ROLLED for (index_t tile = part.slice; tile < p.tiles; tile += p.tile_step) {
-    const int start = ring.data() - shared_memory;
-    const u64 filters = descriptor(ring.data() + p.y_start, p.y_patch.vector_pitch);
-    ring.await();
-    Window next_window = Window::at(start, m);
-    ROLLED for (int m0 = 0; m0 < positions; m0 += 16) {
-      const Window window = next_window;
-      next_window = Window::at(start, m0 + 16 + m);
-      start_step<0>(acc, rows, window, k_offsets, filters + m0);
-    }
-    ptx::wgmma_wait<0>();
-    __syncwarp();
-    ring.release();
-    ring.next();
-  }
-  pin_each(acc);
-
-  UNROLL for (int i = 0; i < COUNT; i++)
-    UNROLL for (int half = 0; half < 2; half++) {
-      const Column column = part.column(partials, k_vector0 + 8 * i + half, lane / 4, lane % 4 * 2);
-      UNROLL for (int j = 0; j < FILTERS / 4; j++) {
-        const int filter = j / 2 * 8 + j % 2;
-        if (column.has(filter)) column[filter] = acc[i][j / 2 * 4 + 2 * half + j % 2];
+  ROLLED for (index_t tile = part.slice; tile < p.tiles;) {
+    const bool adding = FLUSHES && tile > part.slice;
+    float acc[COUNT][FILTERS / 2] = {};
+    pin_each(acc);
+    ROLLED for (index_t left = p.chain; (!FLUSHES || left > 0) && tile < p.tiles; left--, tile += p.tile_step) {
+      const int start = ring.data() - shared_memory;
+      const u64 filters = descriptor(ring.data() + p.y_start, p.y_patch.vector_pitch);
+      ring.await();
+      Window next_window = Window::at(start, m);
+      ROLLED for (int m0 = 0; m0 < p.padded_positions; m0 += 16) {
+        const Window window = next_window;
+        next_window = Window::at(start, m0 + 16 + m);
+        start_step<0>(acc, rows, window, k_offsets, filters + m0);
       }
+      ptx::wgmma_wait<0>();
+      __syncwarp();
+      ring.release();
+      ring.next();
     }
+    pin_each(acc);
+    // Unless it is pinned here, the compiler works out all the addresses before the loop, and spills them.
+    unsigned own_k_vector0 = k_vector0;
+    ptx::pin(own_k_vector0);
+    write_partials(acc, partials, adding, part, own_k_vector0);
+    if (!FLUSHES) break;
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(2 * THREADS, 1)

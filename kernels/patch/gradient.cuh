@@ -10,6 +10,8 @@
 //   X, Y, X_LOADING, Y_LOADING  the two arrays as matrices, and how their patches are loaded
 //   FILTERS, K_VECTORS          in a part, padding included
 //   CHUNK_K_VECTORS             in all the parts of a chunk
+//   FLUSHES                     whether accumulators are added to the slice and cleared after every `chain` tiles,
+//                               since tensor cores round toward zero and a longer chain would drift
 #include "patch/patch.cuh"
 
 // A tile in shared memory has its positions' offsets in x's patch, and the patches from `x_start` and `y_start` on.
@@ -51,8 +53,10 @@ struct Column {
   index_t stride;
   int first, count;  // the filters that are in the channel's group
 
-  INLINE bool has(int filter) const { return unsigned(filter - first) < unsigned(count); }
-  INLINE float& operator[](int filter) const { return *ptx::stepped(sums, filter, stride); }
+  INLINE void put(int filter, float sum, bool adding) const {
+    float& total = *ptx::stepped(sums, filter, stride);
+    if (unsigned(filter - first) < unsigned(count)) total = adding ? add(total, sum) : sum;
+  }
 };
 
 struct WeightPart {

@@ -3,8 +3,6 @@
 //
 // Given, beside the constants of gradient.cuh:
 //   WARPS_N        the warps that share out the K vectors; the rest share out the positions
-//   FLUSHES        whether accumulators are added to the slice and cleared after every `chain` tiles, since tensor
-//                  cores round toward zero and a longer chain would drift
 //   BLOCKS_PER_SM  for the launch bounds
 #include "common/mma.cuh"
 #include "patch/gradient.cuh"
@@ -38,11 +36,7 @@ INLINE void write_partials(const Accumulators& acc, float* partials, bool adding
   UNROLL for (int j = 0; j < WARP_K_VECTORS; j++)
     UNROLL for (int e = 0; e < 2; e++) {
       const Column column = part.column(partials, k_vector0 + j, lane % 4 * 2 + e, lane / 4);
-      UNROLL for (int i = 0; i < FILTERS / 8; i++) {
-        const int filter = 8 * i;
-        const float sum = acc[i / 2][j][i % 2 * 2 + e];
-        if (column.has(filter)) column[filter] = adding ? add(column[filter], sum) : sum;
-      }
+      UNROLL for (int i = 0; i < FILTERS / 8; i++) column.put(8 * i, acc[i / 2][j][i % 2 * 2 + e], adding);
     }
 }
 

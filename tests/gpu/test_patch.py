@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.gpu.patch import gradient
+from gpuconv.gpu.patch import weight_parts
 from gpuconv.gpu.runtime.params import pack
 from tests.support.cards import H100_WITHOUT_WGMMA
 from tests.support.convolutions import PASSES, Layer, relative_error
@@ -109,7 +109,7 @@ def test_real_values_are_rounded_once(tensor_cores, direction):
 
 @pytest.mark.parametrize("name", ["width 4", "pairs"])
 def test_a_long_weight_gradient_adds_to_its_slice_in_parts(gpu, monkeypatch, name):
-    monkeypatch.setattr(gradient, "longest_chain", lambda dtype, on_tensor_cores: 256)
+    monkeypatch.setattr(weight_parts, "longest_chain", lambda dtype, on_tensor_cores: 256)
     layer = replace(LAYERS[name], x=(24, *LAYERS[name].x[1:]))
     (plan,) = layer.case("backward_weight", "float16").check_plans(gpu.on(FEW_SMS), usual)
     assert plan.launches[0].kernel["FLUSHES"]

@@ -58,6 +58,18 @@ def _exact(layer, direction, dtype, target, last="xwy", where=is_hopper, **optio
         layer.case(direction, dtype, last=last, **options).check_plans(target, where)
 
 
+def _flushes(target):
+    with patch("gpuconv.gpu.patch.weight_parts.longest_chain", lambda dtype, on_tensor_cores: 256):
+        layer = replace(MANY_PIXELS, x=(40, *MANY_PIXELS.x[1:]))
+        _exact(
+            layer,
+            WEIGHT,
+            np.float16,
+            target,
+            where=lambda plan: is_hopper_gradient(plan) and plan.launches[0].kernel["FLUSHES"],
+        )
+
+
 def _on_tile(tile):
     return lambda plan: is_hopper_patch(plan) and f" {tile}x" in plan.label
 
@@ -140,6 +152,7 @@ CHECKS = {
     "gradient_strided": partial(_exact, STRIDED, WEIGHT, "bfloat16", where=is_hopper_gradient),
     "gradient_in_pieces": partial(_exact, UNALIGNED, WEIGHT, np.float16, where=is_hopper_gradient),
     "gradient_of_many_taps": partial(_exact, MANY_TAPS, WEIGHT, np.float16, last="y", where=is_hopper_gradient),
+    "gradient_flushes": _flushes,
     "gradient_non_finite": partial(_non_finite_values_stay_local, NARROW, WEIGHT, np.float16, where=is_hopper_gradient),
     "patch_planar": partial(_exact, PLANES, FORWARD, np.float16, last="", where=_on_tile("256x128")),
     "patch_strided": partial(_exact, STRIDED, INPUT, "bfloat16", where=_on_tile("256x96")),

@@ -10,7 +10,6 @@ from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction, contractions
-from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.cost import Phase, Work
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.hopper.pipeline import OPTIONS
@@ -37,8 +36,8 @@ class Schedule(WeightParts):
         return 1
 
     @property
-    def longest_slice(self) -> int:
-        return longest_chain(self.problem.dtype, on_tensor_cores=True) // (STEP * self.steps)
+    def turns(self) -> int:
+        return self.steps
 
     @property
     def mmas(self) -> int:

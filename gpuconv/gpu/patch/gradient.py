@@ -10,11 +10,10 @@ from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction, contractions
-from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.cost import Phase, Work
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.patch import k_order
-from gpuconv.gpu.patch.weight_parts import STEP, ZEROS_BYTES, WeightParts
+from gpuconv.gpu.patch.weight_parts import ZEROS_BYTES, WeightParts
 from gpuconv.gpu.plan import Kernel, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors
 
@@ -41,9 +40,8 @@ class _Schedule(WeightParts):
         return self.device.occupancy(_THREADS, self.shared_bytes, self.registers)
 
     @property
-    def longest_slice(self) -> int:
-        """Flushing lifts the limit."""
-        return self.tiles
+    def turns(self) -> int:
+        return ceil_div(self.steps, _WARPS // self.warps_n)
 
     @cached_property
     def _tile_phases(self) -> tuple[Phase, ...]:
@@ -61,17 +59,13 @@ class _Schedule(WeightParts):
         return Work(self.device, slices * self.parts, _THREADS, self.occupancy, dram_bytes, phases, Unit.mma16)
 
     def plan(self, w: Tensor) -> Plan:
-        warp_steps = ceil_div(self.steps, _WARPS // self.warps_n)
-        chain = longest_chain(self.problem.dtype, on_tensor_cores=True) // STEP // warp_steps
-        flushes = self.tiles > chain * self.slices
         kernel = Kernel.of(
             "patch_gradient",
             **self.constants(_THREADS),
             WARPS_N=self.warps_n,
-            FLUSHES=flushes,
-            BLOCKS_PER_SM=1 if flushes else 65536 // (_THREADS * self.registers),
+            BLOCKS_PER_SM=1 if self.flushes else 65536 // (_THREADS * self.registers),
         )
-        return self.plan_with(kernel, _THREADS, w, "mma", chain)
+        return self.plan_with(kernel, _THREADS, w, "mma")
 
 
 def _shapes(problem: Conv, merged: Contraction, device: Device) -> Iterator[_Schedule]:

@@ -10,7 +10,7 @@ from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv
 from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
-from gpuconv.gpu.common.split_k import PARTIAL_BYTES, slice_count, sum_partials
+from gpuconv.gpu.common.split_k import PARTIAL_BYTES, longest_chain, slice_count, sum_partials
 from gpuconv.gpu.cost import Phase, Work, with_refetches
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.patch import k_order
@@ -45,8 +45,8 @@ class WeightParts(ABC):
 
     @property
     @abstractmethod
-    def longest_slice(self) -> int:
-        """In tiles."""
+    def turns(self) -> int:
+        """The steps of a tile that one accumulator takes."""
 
     @abstractmethod
     def work(self, slices: int) -> Work: ...
@@ -102,7 +102,17 @@ class WeightParts(ABC):
 
     @cached_property
     def slices(self) -> int:
-        return slice_count(self.work, steps=self.tiles, chain=self.longest_slice, slice_bytes=self._slice_bytes)
+        """Flushing lifts the limit on their length."""
+        return slice_count(self.work, steps=self.tiles, chain=self.tiles, slice_bytes=self._slice_bytes)
+
+    @property
+    def _chain(self) -> int:
+        """The tiles between flushes."""
+        return max(1, longest_chain(self.problem.dtype, on_tensor_cores=True) // (STEP * self.turns))
+
+    @property
+    def flushes(self) -> bool:
+        return self.tiles > self._chain * self.slices
 
     def dram_bytes(self, slices: int, *loading: Phase) -> float:
         """`loading` is that of one tile."""
@@ -124,15 +134,14 @@ class WeightParts(ABC):
         return STEP * sum(map(mul, self._vectors_per_position(), clocks))
 
     def is_viable(self, positions: int, copies: int) -> bool:
-        """Whether shared memory is likely to hold so many copies of a tile, and the parameters all its offsets."""
+        """Whether shared memory is likely to hold so many copies of a tile, and parameters and scratch suffice."""
         nbytes = copies * positions * sum(self._vectors_per_position()) * VECTOR_BYTES
-        return nbytes <= self.device.shared_bytes and self.ranges * self.k_vectors <= _MOST_K_VECTORS
+        bounded = self.ranges * self.k_vectors <= _MOST_K_VECTORS and self._slice_bytes <= PARTIAL_BYTES
+        return bounded and nbytes <= self.device.shared_bytes
 
     def best_tiled(self, positions: int) -> "WeightParts | None":
         def fits(x: Patch) -> bool:
-            tiled = replace(self, x=x)
-            partial_bytes = ceil_div(tiled.tiles, tiled.longest_slice) * self._slice_bytes
-            return tiled.shared_bytes <= self.device.shared_bytes and partial_bytes <= PARTIAL_BYTES
+            return replace(self, x=x).shared_bytes <= self.device.shared_bytes
 
         def one_wave(x: Patch) -> Work:
             tiled = replace(self, x=x)
@@ -163,10 +172,10 @@ class WeightParts(ABC):
             "FILTERS": self.filters,
             "K_VECTORS": self.k_vectors,
             "CHUNK_K_VECTORS": self.ranges * self.k_vectors,
+            "FLUSHES": self.flushes,
         }
 
-    def plan_with(self, kernel: Kernel, threads: int, w: Tensor, unit: str, chain: int = 0) -> Plan:
-        """`chain` is the tiles between flushes, for a kernel that has them."""
+    def plan_with(self, kernel: Kernel, threads: int, w: Tensor, unit: str) -> Plan:
         x, y, partials, groups = self.x, self.y, self._partials, self.problem.groups // self.merged.groups
         params = {
             "x": x.windows.params(),
@@ -180,7 +189,7 @@ class WeightParts(ABC):
             "merged_groups": self.merged.groups,
             "tiles": self.tiles,
             "tile_step": self.slices,
-            "chain": chain,
+            "chain": self._chain,
             "slice_stride": partials.strides[0],
             "filter_stride": partials.strides[1],
             "tap_stride": partials.strides[3:],
