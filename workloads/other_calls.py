@@ -14,6 +14,7 @@ OTHER_CALLS = (
     partial(gpuconv.conv, _X, _W, padding=2, padding_mode="reflect"),
     partial(gpuconv.conv_backward_input, _X, _W, _X.shape, 1, 1, padding_mode="circular"),
     partial(gpuconv.conv, MetaArray.empty((1, 1, 10**6), FLOAT32), MetaArray.empty((1, 1, 500), FLOAT32)),
+    partial(gpuconv.conv_transpose, _Y, _W, stride=4),
     partial(gpuconv.max_pool, _X, 3, 2, return_indices=True),
     partial(gpuconv.max_unpool, _Y, MetaArray.empty(_Y.shape, INT64), 3, 2),
     partial(gpuconv.max_pool_backward, _X, _X, 19, 1, 9),

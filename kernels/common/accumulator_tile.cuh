@@ -55,11 +55,15 @@ struct AccumulatorTile {
   template <int COUNT>
   INLINE void absorb() const {
     __syncthreads();
-    for (unsigned number = thread; number < M * N; number += WRITERS) {
+    constexpr int RUN = 16 / sizeof(Acc);
+    for (unsigned number = thread * RUN; number < M * N; number += WRITERS * RUN) {
       const unsigned at = number / WIDTH * PITCH + number % WIDTH;
-      Acc sum = data[at];
-      UNROLL for (int i = 1; i < COUNT; i++) sum = add(sum, later(i).data[at]);
-      data[at] = sum;
+      auto sums = load<RUN>(data + at);
+      UNROLL for (int i = 1; i < COUNT; i++) {
+        const auto more = load<RUN>(later(i).data + at);
+        UNROLL for (int j = 0; j < RUN; j++) sums[j] = add(sums[j], more[j]);
+      }
+      store(data + at, sums);
     }
   }
 

@@ -80,11 +80,12 @@ INLINE Place place_of(const MatrixMap& view, index_t group, const Index& row, co
 template <class T, Padding... MODES>
 struct Matrix {
   using Element = T;
+  static constexpr bool GUARDED = sizeof...(MODES) > 0;
 
   // Whether `place` is an element rather than zero padding. Other padding moves it onto the element it repeats.
   static INLINE bool resolve(Place& place, const MatrixMap& view) {
     bool real = true;
-    if constexpr (sizeof...(MODES) > 0) {
+    if constexpr (GUARDED) {
       int axis = 0;
       ((real &= resolve_axis<MODES>(place, view, axis++)), ...);
     }

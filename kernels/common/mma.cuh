@@ -2,7 +2,7 @@
 
 // The register type of a fragment, and K.
 template <class T>
-using Part = Select<same<T, double>, double, u32>;
+using Part = Select<(sizeof(T) > 4), T, u32>;
 template <class T>
 constexpr int MMA_DEPTH = is_half<T> ? 16 : 8;
 

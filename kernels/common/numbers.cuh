@@ -143,6 +143,11 @@ INLINE Complex<T> add(Complex<T> a, Complex<T> b) {
   return {add(a.real, b.real), add(a.imag, b.imag)};
 }
 
+template <class T>
+INLINE bool is_finite(Complex<T> x) {
+  return is_finite(x.real) && is_finite(x.imag);
+}
+
 // Four real products: the three-product trick would lose a small part beside a large one.
 template <class T>
 INLINE Complex<T> multiply_add(Complex<T> a, Complex<T> b, Complex<T> c) {

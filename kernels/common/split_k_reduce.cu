@@ -1,5 +1,5 @@
-// result = epilogue(the sum of the split-K slices' partial sums), in a fixed order. With no slices it writes the
-// epilogue of zero. A run is 16 bytes of adjacent partial sums with `wide_loads`, and otherwise one sum. A block owns
+// result = epilogue(the sum of the split-K slices' partial sums), in a fixed order.
+// A run is 16 bytes of adjacent partial sums with `wide_loads`, and otherwise one sum. A block owns
 // THREADS / team runs, and the `team` threads of a run share out its slices.
 //
 // Given: the constants of destination.cuh.

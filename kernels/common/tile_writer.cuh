@@ -34,11 +34,10 @@ struct TileWriter {
   }
 
   // For lines that differ only in their channel, by `channels` each time.
-  template <int RUN>
+  template <int RUN, int BATCH = (RUN > 1 ? 4 : HAS_RESIDUAL && WRITERS == 32 ? 8 : 16)>
   INLINE void write_channels(Writer::Offsets offsets, index_t channels, unsigned minor, unsigned first, unsigned step,
                              unsigned lines) const {
     // Whole batches need no checks, and their addresses are one instruction each.
-    constexpr int BATCH = RUN > 1 ? 4 : HAS_RESIDUAL && WRITERS == 32 ? 8 : 16;
     if (!offsets.real) return;
     ROLLED for (; first + (BATCH - 1) * step < lines; first += BATCH * step) {
       Writer::Run<RUN> runs[BATCH];
@@ -84,12 +83,14 @@ struct TileWriter {
     const Dimension& columns = writer.to.n;
     const unsigned phases = least<index_t>(N, divide(columns.size, columns.count)), paired = phases % 2 == 0;
     const unsigned lines = least<index_t>(N, columns.size - n0);
-    ROLLED for (unsigned cell = tile.thread; cell < M * phases; cell += WRITERS) {
-      const unsigned m = (cell >> paired) % M, phase = (cell >> paired) / M << paired | (cell & paired);
+    // Where a tile has fewer rows than threads, the sets of threads take turns with the phases.
+    const unsigned width = M << paired, sets = greatest(1, WRITERS / M >> paired);
+    ROLLED for (unsigned cell = tile.thread; cell < width * sets; cell += WRITERS) {
+      const unsigned m = (cell >> paired) % M;
       Index row;
       if (index_t(m) >= rows.count() || !rows.find(m, row)) continue;
-      const Writer::Offsets offsets = writer.offsets_of(row, coordinates<N_ORDER>(n0 + phase, columns));
-      write_channels<1>(offsets, 1, m, phase, phases, lines);
+      ROLLED for (unsigned phase = (cell >> paired) / M << paired | (cell & paired); phase < phases; phase += sets << paired)
+        write_channels<1, 8>(writer.offsets_of(row, coordinates<N_ORDER>(n0 + phase, columns)), 1, m, phase, phases, lines);
     }
   }
 

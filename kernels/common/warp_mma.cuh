@@ -32,6 +32,7 @@ INLINE void read_fragment(Part<T> (&parts)[4], Tile tile, unsigned warp_row, uns
 // Floats are rounded to TF32 here, unless they already have been.
 template <class T, int M, int N, bool TF32X3, bool ROUNDS_A = true, bool ROUNDS_B = true>
 struct WarpMma {
+  using Acc = Accumulator<T>;
   static constexpr int STEP = MMA_DEPTH<T>;
   struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
 

@@ -16,11 +16,13 @@
 //                           if that lets more blocks share an SM
 //   A_ALONG_K, B_ALONG_K    whether the operand is K-major, in global and in shared memory
 //   A_VECTOR, B_VECTOR      the elements in one load
+//   A_GATHERED              whether tile_gatherer.cuh loads a. It is then K-major in shared memory only.
 //   REDO_NON_FINITE         whether infinities and NaNs are recomputed with scalar FMAs. 3xTF32 and the zeros of a
 //                           banded operand make NaNs that the true sum does not have.
 #include "gemm/warp_fma.cuh"
-#include "common/warp_mma.cuh"
+#include "gemm/warp_complex.cuh"
 #include "gemm/shared_tile.cuh"
+#include "gemm/tile_gatherer.cuh"
 #include "gemm/tile_loader.cuh"
 #include "common/tile_writer.cuh"
 
@@ -33,6 +35,11 @@ struct Params {
 
 constexpr bool ON_TENSOR_CORES = MATH_OP != MathOp::fma;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
+// Small tiles often have short sums, and skip the fetches past the end. Large ones gain more from a loop without
+// branches.
+constexpr bool SKIPS = TILE_M * TILE_N <= 4096;
+// With a stage to spare, gathered elements wait in registers until the next fetch, which hides their latency.
+constexpr bool STORES_LATE = A_GATHERED && STAGES > 2;
 
 using Stored = Select<ON_TENSOR_CORES, OperandType, Acc>;
 // Where ldmatrix cannot be used, a warp reads two 16-byte chunks from each of four lines, which needs another swizzle.
@@ -78,6 +85,15 @@ struct Job : TileJob<TILE_M, TILE_N> {
   }
 };
 
+template <class Source = A>
+INLINE auto loader_of_a(const A::Element* a, const Params& p, const Job& job) {
+  const Contraction& c = p.c;
+  if constexpr (A_GATHERED)
+    return TileGatherer<Source, TileA, M_ORDER>(a, c.a, c.to.m, c.k, job.group, job.m0, STAGES * p.stage_bytes);
+  else
+    return TileLoader<Source, TileA, A_VECTOR, M_ORDER>(a, c.a, c.to.m, job.group, job.m0);
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
          Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
@@ -85,21 +101,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const Job job(blockIdx.x, p);
   const index_t first = job.first, end = job.end;
 
-  TileLoader<A, TileA, A_VECTOR, M_ORDER> load_a(a, c.a, c.to.m, job.group, job.m0);
+  auto load_a = loader_of_a(a, p, job);
   TileLoader<B, TileB, B_VECTOR, N_ORDER> load_b(b, c.b, c.to.n, job.group, job.n0);
+  int last_fetched = 0;
   const auto fetch = [&](int stage, index_t k0) {
-    load_a.fetch(tile_a(stage), c.k, k0, end);
-    load_b.fetch(tile_b(stage), c.k, k0, end);
+    const bool wanted = !SKIPS || k0 < end;
+    if (wanted) load_b.fetch(tile_b(stage), c.k, k0, end);
+    if (STORES_LATE && k0 > first && (!SKIPS || k0 - TILE_K < end)) load_a.store_shared(tile_a(last_fetched));
+    if (wanted) load_a.fetch(tile_a(stage), c.k, k0, end);
+    last_fetched = stage;
   };
-  const auto store_shared = [&](int stage) {
-    load_a.store_shared(tile_a(stage));
-    load_b.store_shared(tile_b(stage));
+  const auto store_shared = [&](int stage, index_t k0) {
+    if (!SKIPS || k0 < end) {
+      if (!STORES_LATE) load_a.store_shared(tile_a(stage));
+      load_b.store_shared(tile_b(stage));
+    }
     end_copy_group();
   };
 
   ROLLED for (int stage = 0; stage < STAGES - 1; stage++) {
     fetch(stage * p.stage_bytes, first + stage * TILE_K);
-    store_shared(stage * p.stage_bytes);
+    store_shared(stage * p.stage_bytes, first + stage * TILE_K);
   }
   await_copies<STAGES - 2>();
 
@@ -121,12 +143,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     unrolled<STEPS>([&](int step) {
       if (!READS_AHEAD) multiply(step, k0);
       if (step == STEPS - 1) {
-        store_shared(writing);
+        store_shared(writing, k0 + (STAGES - 1) * TILE_K);
         await_copies<STAGES - 2>();
         writing = reading;
         reading = reading == last_stage ? 0 : reading + p.stage_bytes;
       }
-      warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
+      if (!SKIPS || step < STEPS - 1 || k0 + TILE_K < end)
+        warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
       if (READS_AHEAD) multiply(step, k0);
     });
   }

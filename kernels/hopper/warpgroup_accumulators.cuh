@@ -18,7 +18,7 @@ struct WarpgroupAccumulators {
   template <int M, int N>
   INLINE void store_accumulators(AccumulatorTile<M, N, 32> tile, int wanted) const {
     constexpr int ACROSS = TILE_N / N, DOWN = M / 16;
-    const unsigned lane = threadIdx.x % 32;
+    const unsigned lane = tile.thread;
     UNROLL for (int part = 0; part < MMAS_M / DOWN * ACROSS; part++) {
       if (part != wanted) continue;  // registers cannot be indexed at run time
       UNROLL for (int m = 0; m < DOWN; m++) {

@@ -32,14 +32,20 @@ struct Params {
 
 constexpr int LOADER_WARPS = THREADS / 32, CONSUMER_WARPS = 8, BLOCK_THREADS = THREADS + 32 + 32 * CONSUMER_WARPS;
 constexpr int WARP_M = TILE_M / CONSUMER_WARPS, MMAS_M = WARP_M / 16, PATCHES = 2;
-constexpr int PRODUCER_REGISTERS = MMAS_M * TILE_N > 192 ? 64 : 80,
+constexpr int PRODUCER_REGISTERS = MMAS_M * TILE_N <= 192     ? 80
+                                   : LOADING == Loading::copy ? 48
+                                   : RANK < 3                 ? 56
+                                                              : 64,
               CONSUMER_REGISTERS = 256 - PRODUCER_REGISTERS;                   // on average, what a block starts with
 constexpr int LINE_BYTES = TILE_N * 16, STAGE_BYTES = 2 * STEPS * LINE_BYTES;  // a line is one K vector of the weights
 static_assert(BLOCK_THREADS == 512 && STEPS % DEPTH == 0);
 
 using WeightRing = StageRing<STAGES>;
 using PatchRing = StageRing<PATCHES>;
-using Accumulators = AccumulatorTile<32, 32, 32>;
+// A warp writes this much at a time. Wide parts suit NHWC, and give each stride phase of NCHW more channels.
+constexpr int PART_N = TILE_N % 64 == 0 && (OUT_ALONG_N || N_ORDER == IndexOrder::plain_first) ? 64 : 32,
+              PART_M = 1024 / PART_N;
+using Accumulators = AccumulatorTile<PART_M, PART_N, 32>;
 
 struct Job {
   index_t tile, tile_n, group;
@@ -183,10 +189,10 @@ warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Ele
       const Job job(p, number);
       const TileRows tile(p.tiling, job.tile);
       const bool redo = PADDED && !consumer.all_finite();
-      constexpr int ACROSS = TILE_N / 32;
-      ROLLED for (int part = 0; part < WARP_M / 32 * ACROSS; part++) {
-        const LaterRows rows{tile, index_t(share * WARP_M + part / ACROSS * 32)};
-        const index_t n0 = job.tile_n * TILE_N + part % ACROSS * 32;
+      constexpr int ACROSS = TILE_N / PART_N;
+      ROLLED for (int part = 0; part < WARP_M / PART_M * ACROSS; part++) {
+        const LaterRows rows{tile, index_t(share * WARP_M + part / ACROSS * PART_M)};
+        const index_t n0 = job.tile_n * TILE_N + part % ACROSS * PART_N;
         if (rows.count() <= 0 || n0 >= p.c.to.n.size) continue;
         consumer.store_accumulators(acc, part);
         __syncwarp();

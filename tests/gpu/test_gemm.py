@@ -154,9 +154,28 @@ def test_warps_that_share_out_the_terms(gpu, direction, dtype, last):
     case = layer.case(direction, dtype, last=last, fused="none")
     if "complex" not in dtype:
         case.arrays["x" if direction == "forward" else "y"][0, 70, 0, 0] = np.inf
-    for plan in case.check_plans(gpu, lambda plan: " 16x32x" in plan.label and "," not in plan.label):
-        (launch,) = plan.launches
-        assert launch.kernel["WARPS_K"] == 8
+    case.check_plans(
+        gpu, lambda plan: "," not in plan.label and dict(plan.launches[0].kernel.constants).get("WARPS_K", 1) > 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "taps", "gathered"), [("float16", 29, True), ("float16", 30, False), ("int8", 3, True)]
+)
+def test_single_elements_are_gathered_while_each_tap_has_a_bit(gpu, dtype, taps, gathered):
+    case = Layer((2, 5, 6, 37), (40, 5, 2, taps), (2, 1), ((1, 1), (taps, 3)), (3, 1)).case("forward", "float16")
+    case.arrays["x"] = case.arrays["x"].astype(dtype)
+    (plan,) = case.check_plans(gpu, lambda plan: plan.label == "gemm mma 64x64x32")
+    assert plan.launches[0].kernel["A_GATHERED"] == gathered
+
+
+@pytest.mark.parametrize(
+    ("dtype", "direction", "last"), [("complex64", "backward_input", "xwy"), ("complex128", "forward", "")]
+)
+@pytest.mark.on_card(H100)
+def test_complex_layers_run_on_the_tensor_cores(gpu, dtype, direction, last):
+    case = Layer((1, 64, 5, 7), (64, 64, 3, 3), padding=1).case(direction, dtype, last=last)
+    case.check_plans(gpu, lambda plan: plan.label.startswith("gemm mma") and plan.label.endswith(" 64x64x16"))
 
 
 def test_windows_that_do_not_overlap_need_one_launch_for_their_input_gradient(gpu):

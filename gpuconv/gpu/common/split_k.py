@@ -62,7 +62,7 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
     itemsize = to.accumulator_type.itemsize
     run, lines = WIDEST_ACCESS // itemsize, partials if to.along_n else partials.transposed
     whole_vectors = all(x.vector(to.along_n, run) == run for x in (to.out, to.residual) if x)
-    wide_loads = _has_whole_runs(lines, slice_stride, run) if slices else whole_vectors
+    wide_loads = _has_whole_runs(lines, slice_stride, run)
     run = run if wide_loads else 1
     rows, columns = round_up(to.m.size, 1 if to.along_n else run), round_up(to.n.size, run if to.along_n else 1)
     runs = to.out.groups * rows * columns // run
@@ -95,16 +95,11 @@ def split_k_reduce(to: Destination, partials: Matrix, slices: int, slice_stride:
         Kernel.of("split_k_reduce", index_t=index, THREADS=_THREADS, **to.constants()),
         blocks,
         _THREADS,
-        (partials.tensor.buffer if slices else None, *to.buffers()),
+        (partials.tensor.buffer, *to.buffers()),
         params,
         Work(device, blocks, _THREADS, _OCCUPANCY, device.spilled(read) + to.out.size * to.out.dtype.itemsize, phases),
         _THREADS * run * itemsize,
     )
-
-
-def fill(to: Destination, device: Device) -> Launch:
-    """Writes the result of a sum with no terms."""
-    return split_k_reduce(to, to.out, 0, 0, device)
 
 
 def sum_partials(problem: Conv, partials: Tensor, w: Tensor, device: Device) -> Launch:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
-from gpuconv.geometry.phases import phases, phases_cover
+from gpuconv.geometry.phases import phases
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.gpu.common.blocking import Engine, in_blocks, lowered
-from gpuconv.gpu.common.contraction import Contraction, contractions, whole_result
+from gpuconv.gpu.common.contraction import Contraction, contractions
+from gpuconv.gpu.common.no_terms import no_terms, unreached
 from gpuconv.gpu.common.repack import layouts
-from gpuconv.gpu.common.split_k import fill
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.direct import Direct
@@ -18,12 +18,6 @@ from gpuconv.gpu.tensor import Tensors
 
 _MOST_SEPARATE_PHASES = 8
 _TILES_PAY_FROM = 16  # channels times filters
-
-
-def unreached(problem: Conv, tensors: Tensors, device: Device) -> Plan:
-    """Writes the cells of an input gradient that no contraction will."""
-    covered = problem.direction is not Pass.backward_input or all(map(phases_cover, problem.window))
-    return Plan("", () if covered else (fill(whole_result(problem, tensors), device),))
 
 
 def _merges(problem: Conv) -> bool:
@@ -60,7 +54,7 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     no_phases = problem.direction is Pass.backward_input and not all(phases(x, merged=True) for x in problem.window)
     if not problem.batch or no_phases:
         algorithm = Algorithm.direct if wanted is Algorithm.auto else wanted
-        yield Plan("no terms", (fill(whole_result(problem, tensors), device),), algorithm=algorithm)
+        yield Plan("no terms", (no_terms(problem, tensors, device),), algorithm=algorithm)
         return
     if wanted in (Algorithm.auto, Algorithm.direct):
         start = unreached(problem, tensors, device)
@@ -74,7 +68,8 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
             for engine in tiles.engines(lowered(longest) if wanted is Algorithm.im2col else longest, device):
                 is_small = max(engine.m, engine.n) < 128
                 for plan in with_engine(start, parts, engine, algorithm, device):
-                    # A problem that repays copying both operands mostly fills large tiles, and so does split-K.
+                    # A problem that repays copying both operands mostly fills large tiles. The smallest tiles mostly
+                    # fill the device without split-K.
                     splits = plan.launches[-1].kernel.name != "gemm" and problem.direction is not Pass.backward_weight
-                    spare = start.spare or engine.n > 128 or (is_small and (len(start.scratch) > 1 or splits))
+                    spare = start.spare or engine.n > 128 or splits or (is_small and len(start.scratch) > 1)
                     yield replace(plan, spare=spare)

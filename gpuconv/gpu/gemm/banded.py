@@ -13,9 +13,10 @@ from gpuconv.geometry.window import ceil_div
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.destination import Destination
 from gpuconv.gpu.common.matrix import Dimension, Matrix, Steps
+from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm import tiles
-from gpuconv.gpu.gemm.algorithms import unreached, with_engine
+from gpuconv.gpu.gemm.algorithms import with_engine
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 

@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import prod
 
 from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator
-from gpuconv.geometry.window import ceil_div
+from gpuconv.geometry.window import Padding, ceil_div
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials, accumulator_tile_bytes
-from gpuconv.gpu.common.matrix import IndexOrder, Matrix
+from gpuconv.gpu.common.matrix import SECTOR, IndexOrder, Matrix
 from gpuconv.gpu.common.split_k import longest_chain, slice_count
 from gpuconv.gpu.cost import Phase, Work
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.plan import Kernel, Launch
 from gpuconv.gpu.tensor import WIDEST_ACCESS, index_type
+
+_MOST_GATHERED_TAPS, _GATHERING_BYTES = 31, 16  # on all axes together; of shared memory, for each thread
 
 
 class MathOp(Enum):
@@ -35,6 +38,15 @@ def load_vector(matrix: Matrix, stored: DType) -> int:
 def loads_async(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bool:
     whole_words = load_vector(matrix, stored) * stored.itemsize >= 4
     return device.has_tensor_cores and matrix.dtype == dtype == stored and whole_words
+
+
+def can_gather(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> bool:
+    """Whether tile_gatherer.cuh can load it, and cp.async or vectors cannot."""
+    taps = sum(matrix.columns.dimension.extents) if matrix.modes or matrix.leaves_tensor else 0
+    is_scalar = load_vector(matrix, stored) == 1 and not loads_async(matrix, dtype, stored, device)
+    return (
+        is_scalar and not matrix.along_columns and set(matrix.modes) <= {Padding.zeros} and taps <= _MOST_GATHERED_TAPS
+    )
 
 
 def _unit(dtype: DType, math_op: MathOp) -> Unit:
@@ -59,6 +71,7 @@ class Gemm:
     stages: int
     write_n: int  # the columns that are written at a time
     warps_k: int = 1
+    gathers: bool = False  # a, if it can
 
     @property
     def label(self) -> str:
@@ -80,7 +93,7 @@ class Gemm:
     @property
     def shared_bytes(self) -> int:
         acc = self.warps_k * accumulator_tile_bytes(self.m, self.write_n, accumulator(self.dtype))
-        return max(self.stages * self.stage_bytes, acc)
+        return max(self.stages * self.stage_bytes + self.gathers * self.threads * _GATHERING_BYTES, acc)
 
     @property
     def occupancy(self) -> int:
@@ -90,6 +103,12 @@ class Gemm:
 
     def _tiles(self, c: Contraction) -> tuple[int, int]:
         return ceil_div(c.to.m.size, self.m), ceil_div(c.to.n.size, self.n)
+
+    def _gathers(self, c: Contraction) -> bool:
+        """Each warp needs 32 rows by at least 16 bytes of K, and has a lane for each of its values of K."""
+        run, warps = WIDEST_ACCESS // self.stored.itemsize, self.threads // 32
+        fits = self.m * self.k >= self.threads * run and self.m >= 32 and self.k <= 32 * warps and run > 1
+        return self.gathers and fits and can_gather(c.a, self.dtype, self.stored, self.device)
 
     def slice_k(self, c: Contraction, split_k: bool) -> int:
         steps, chain = ceil_div(c.k.size, self.k), longest_chain(self.dtype, self.math_op is not MathOp.fma) // self.k
@@ -114,7 +133,8 @@ class Gemm:
             WARPS_K=self.warps_k,
             STAGES=self.stages,
             WRITE_N=self.write_n,
-            A_ALONG_K=c.a.along_columns,
+            A_GATHERED=self._gathers(c),
+            A_ALONG_K=c.a.along_columns or self._gathers(c),
             B_ALONG_K=c.b.along_columns,
             A_VECTOR=load_vector(c.a, self.stored),
             B_VECTOR=load_vector(c.b, self.stored),
@@ -147,9 +167,19 @@ class Gemm:
         round_trips = 1 / (self.stages - 1) if is_async else 1
         return Phase(self.threads // 32 * ks * per_k + loads * per_load, 0, wavefronts, l2_bytes, round_trips)
 
+    def _gathering(self, matrix: Matrix) -> Phase:
+        """The work of tile_gatherer.cuh on one tile of a."""
+        loads, sectors = self.m * self.k / 32, matrix.overfetch(False) * matrix.dtype.itemsize + 1
+        instructions = self.threads // 32 * (15 + 8 * len(matrix.start)) + 7 * loads
+        wavefronts = loads * (max(1, sectors / 4) + 16 / self.m + self.stored.itemsize / 4)
+        # The L1 cache serves all taps but the first.
+        l2_bytes = loads * sectors * SECTOR / prod(matrix.columns.dimension.extents) ** 0.5
+        return Phase(instructions, 0, wavefronts, l2_bytes, 1 if self.stages == 2 else 0.6)
+
     def _step(self, c: Contraction) -> tuple[Phase, ...]:
         """One trip of the main loop."""
-        a, b, size = self._loading(c.a, self.m), self._loading(c.b, self.n), self.stored.itemsize
+        a = self._gathering(c.a) if self._gathers(c) else self._loading(c.a, self.m)
+        b, size = self._loading(c.b, self.n), self.stored.itemsize
         a_reads, b_reads = self.m * self.warps_n * self.k, self.n * self.warps_m * self.k
         products = self.m * self.n * self.k * (4 if self.dtype.kind == "c" else 1)
         wavefronts = (a_reads + b_reads) * size / 128
@@ -177,7 +207,7 @@ class Gemm:
     def _work(self, c: Contraction) -> Callable[[int], Work]:
         """By the number of split-K slices."""
         step, (tiles_m, tiles_n), occupancy = self._step(c), self._tiles(c), self.occupancy
-        prologue = Phase(self.threads // 32 * 350, round_trips=1)
+        prologue = Phase(self.threads // 32 * (350 + 200 * self._gathers(c)), round_trips=1)
         unit = _unit(self.dtype, self.math_op)
 
         def work(slices: int) -> Work:

@@ -10,9 +10,10 @@ from dataclasses import replace
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.gpu.common.contraction import contractions
+from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.common.repack import layouts
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.gemm.algorithms import unreached, with_engine
+from gpuconv.gpu.gemm.algorithms import with_engine
 from gpuconv.gpu.gemm.tiles import TF32X3_FROM_K
 from gpuconv.gpu.hopper import gradient, patches
 from gpuconv.gpu.hopper.operand import Unaddressable, require

@@ -10,10 +10,10 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import accumulator_tile_bytes
+from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
 from gpuconv.gpu.device import Device, Unit
-from gpuconv.gpu.gemm.algorithms import unreached
 from gpuconv.gpu.gemm.tiles import has_narrow_operands
 from gpuconv.gpu.hopper.pipeline import OPTIONS, persistent
 from gpuconv.gpu.patch import k_order
@@ -81,7 +81,7 @@ class Schedule:
     @property
     def shared_bytes(self) -> int:
         """The weights' ring, each warp's accumulators, the barriers and the patches."""
-        accumulators = _CONSUMERS // 32 * accumulator_tile_bytes(32, 32, FLOAT32)
+        accumulators = _CONSUMERS // 32 * accumulator_tile_bytes(16, 64, FLOAT32)
         return self._stages * self._stage_bytes + accumulators + 384 + 2 * self.patch.nbytes
 
     @cached_property
@@ -95,7 +95,7 @@ class Schedule:
             multiply_adds=steps * self.m * self.n * 16,  # TF32 runs at half the rate
             wavefronts=steps * mmas * (16 * patch.read_conflicts + self.n / 4) + loading.wavefronts,
             l2_bytes=steps * self.n * 2 * VECTOR_BYTES + loading.l2_bytes,
-            round_trips=loading.round_trips,
+            round_trips=loading.round_trips * (1 if patch.loading is Loading.copy else 1.5),
         )
         # The tensor cores stand idle while the consumers write.
         outputs = self.m * self.n
@@ -209,11 +209,13 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     depthwise = problem.channels == problem.filters == 1
     if problem.direction is Pass.backward_weight or depthwise or not has_narrow_operands(problem):
         return
+    if all(axis.taps == 1 for axis in problem.window):  # a patch would save no loads
+        return
     parts = patch_contractions(problem, tensors)
     columns = max(c.to.n.size for c in parts)
     if columns < _FEWEST_COLUMNS or not all(c.to.m.size for c in parts):
         return
-    start, one_tap = unreached(problem, tensors, device), all(axis.taps == 1 for axis in problem.window)
+    start = unreached(problem, tensors, device)
     # A residual's loads need the registers of half the accumulators.
     most = _MOST_ACCUMULATORS // (2 if "residual" in tensors else 1)
     widths = sorted((n for n in _WIDTHS if 256 * n <= most), key=lambda n: round_up(columns, n) * (1 + 32 / n))
@@ -223,6 +225,6 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     for m, n in tiles:
         found = [schedule.plan() for c in parts if (schedule := _schedule(c, m, n, device))]
         if len(found) == len(parts):
-            # With one tap, or with TMA's im2col mode at hand, the other kernels mostly do as well.
-            spare = one_tap or (n < widths[0] and tensors[problem.operands[0]].channels_innermost)
+            # Where TMA's im2col mode can read the input in place, the other kernel has small tiles enough.
+            spare = n < widths[0] and tensors[problem.operands[0]].channels_innermost
             yield replace(start.then(*found), label=found[0].label, algorithm=found[0].algorithm, spare=spare)
