@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from types import ModuleType
 from typing import NamedTuple
 
-from gpuconv.cpu import columns, extended, polyphase
+from gpuconv.cpu import columns, extended
 from gpuconv.cpu.blocks import Arrays, Method
 from gpuconv.cpu.conv import (
     bands,
@@ -17,6 +17,7 @@ from gpuconv.cpu.conv import (
     merged_phases,
     parts,
     phases,
+    polyphase,
     roles,
     toeplitz,
 )
@@ -68,6 +69,7 @@ _EXCHANGED = {
     Pass.forward: partial(roles.correlate_as_gradient, _weight_gradient),
     Pass.backward_weight: partial(roles.gradient_as_correlation, _correlate),
 }
+_POLYPHASE = {Pass.forward: polyphase.correlate, Pass.backward_input: polyphase.input_gradient}
 _IN_PARTS = {
     Pass.forward: partial(parts.correlate, _correlate),
     Pass.backward_weight: partial(parts.weight_gradient, _weight_gradient),
@@ -79,6 +81,7 @@ CONV_METHODS = (
         "input as kernel", {Pass.forward: partial(roles.commute, _correlate)}, roles.can_commute, roles.commuting_pays
     ),
     ConvMethod("positions as taps", _EXCHANGED, roles.can_exchange, roles.exchanging_pays),
+    ConvMethod("polyphase", _POLYPHASE, polyphase.can_run, polyphase.pays),
     _correlations("Toeplitz", toeplitz),
     _correlations("flat im2col", flat_im2col),
     _correlations("bands", bands),
@@ -92,7 +95,16 @@ CONV_METHODS = (
 )
 
 
-_REPLAYABLE = {"flat im2col", "bands", "im2col", "flat col2im", "phases", "merged phases"}  # see `replay`
+_REPLAYABLE = {
+    "polyphase",
+    "Toeplitz",
+    "flat im2col",
+    "bands",
+    "im2col",
+    "flat col2im",
+    "phases",
+    "merged phases",
+}  # see `replay`
 
 
 def _conv_method(problem: Conv) -> ConvMethod:
@@ -125,7 +137,7 @@ def choose(problem: Problem, integer_result: bool = False) -> Method:
         convolve = partial(_convolve, problem, chosen.passes[problem.direction])
         return Method(f"{chosen.name}, on BLAS", replayed(convolve) if chosen.name in _REPLAYABLE else convolve)
     if isinstance(problem, Resampling):
-        return Method("polyphase bands, on BLAS", partial(polyphase.resample, problem))
+        return Method("polyphase, on BLAS", replayed(partial(polyphase.resample, problem)))
     if isinstance(problem, Unpool):
         return Method("scatter by index", unpool)
     if isinstance(problem, Columns):

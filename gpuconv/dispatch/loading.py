@@ -59,7 +59,7 @@ def load_plan(call: Call, plan: Plan) -> Launcher:
 
 def host_method(integer_result: bool, problem: Problem) -> Method:
     if isinstance(problem, Conv) and fft.takes(problem):
-        return Method("fft", partial(fft.convolve, fft.HOST, problem))
+        return fft.on_host(problem)
     return cpu.choose(problem, integer_result)
 
 

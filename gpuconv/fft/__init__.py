@@ -4,7 +4,6 @@ Only the forward pass is transformed. The gradients are forward passes in disgui
 index arithmetic serves either kind of array.
 """
 
-from gpuconv.fft.library import HOST
-from gpuconv.fft.passes import convolve, takes
+from gpuconv.fft.passes import convolve, on_host, takes
 
-__all__ = ["HOST", "convolve", "takes"]
+__all__ = ["convolve", "on_host", "takes"]

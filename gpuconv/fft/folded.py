@@ -9,6 +9,7 @@ from math import isqrt
 
 import numpy as np
 
+from gpuconv.cpu.replay import do
 from gpuconv.fft.library import HOST
 from gpuconv.geometry.dtypes import DType
 
@@ -45,11 +46,11 @@ def _twiddle(matrices: np.ndarray, length: int, sign: int) -> None:
 
 def forward(lines: np.ndarray, columns: int, overwrite: bool) -> np.ndarray:
     matrices = HOST.forward(lines.reshape(*lines.shape[:-1], -1, columns), -2, overwrite)
-    _twiddle(matrices, lines.shape[-1], -1)
+    do(_twiddle, matrices, lines.shape[-1], -1)
     return HOST.forward(matrices, -1)
 
 
 def inverse(matrices: np.ndarray, length: int, is_real: bool) -> np.ndarray:
-    _twiddle(matrices := HOST.inverse(matrices, -1), length, 1)
+    do(_twiddle, matrices := HOST.inverse(matrices, -1), length, 1)
     lines = HOST.inverse(matrices, -2, length // matrices.shape[-1] if is_real else None)
     return lines.reshape(*lines.shape[:-2], length)

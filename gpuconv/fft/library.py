@@ -1,16 +1,15 @@
 """What differs between NumPy and CuPy."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.conv.operands import Output
+from gpuconv.cpu.replay import do
 from gpuconv.geometry.dtypes import Array, DType
 
-_SMALL_BYTES = 1 << 16  # `malloc` is quicker than the arena at these, and transforms need no alignment
 _COMPLEX = {"f": np.dtype("c8"), "d": np.dtype("c16")}
 _REAL = {"F": np.dtype("f4"), "D": np.dtype("f8")}
 
@@ -21,12 +20,10 @@ class Library(NamedTuple):
     on_host: bool  # so a branch on the data waits for nothing, and a transform can overwrite its input
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Array:
-        is_large = self.on_host and prod(shape) * dtype.itemsize > _SMALL_BYTES
-        return scratch.empty(shape, dtype) if is_large else self.xp.empty(shape, dtype)
+        return scratch.empty(shape, dtype) if self.on_host else self.xp.empty(shape, dtype)
 
     def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
-        is_large = self.on_host and prod(shape) * dtype.itemsize > _SMALL_BYTES
-        return scratch.zeros(shape, dtype) if is_large else self.xp.zeros(shape, dtype)
+        return scratch.zeros(shape, dtype) if self.on_host else self.xp.zeros(shape, dtype)
 
     def forward(self, array: Array, axis: int, overwrite: bool = True) -> Array:
         """Divided by the length: with no factor, NumPy takes float32 in double precision, slowly.
@@ -41,7 +38,8 @@ class Library(NamedTuple):
             out = self._like(array, axis, array.shape[axis] // 2 + 1, _COMPLEX[array.dtype.char])
         else:
             out = array if overwrite else self.empty(array.shape, array.dtype)
-        return transform(array, None, axis, "forward", out)
+        do(transform, array, None, axis, "forward", out)
+        return out
 
     def inverse(self, array: Array, axis: int, real_length: int | None = None) -> Array:
         """Divided by the length too. It may overwrite `array`, which is half a spectrum if there is a `real_length`."""
@@ -49,7 +47,8 @@ class Library(NamedTuple):
         if not self.on_host:
             return transform(array, real_length, axis)
         out = self._like(array, axis, real_length, _REAL[array.dtype.char]) if real_length else array
-        return transform(array, real_length, axis, None, out)
+        do(transform, array, real_length, axis, None, out)
+        return out
 
     def _like(self, array: Array, axis: int, length: int, dtype: DType) -> Array:
         shape = list(array.shape)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from gpuconv.cpu.blocks import at
-from gpuconv.fft.pieces import Piece, moves, pieces_of
+from gpuconv.fft.pieces import Piece, copy_cells, pieces_of
 from gpuconv.fft.tiling import Cut
-from gpuconv.geometry.boxes import Box
+from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.window import Axis, Padding, Window
+
+_FEW_CELLS = 1 << 18  # up to which several channels are tested in one call
 
 
 def _any_in_windows(marks: np.ndarray, cut: Cut, taps: int) -> np.ndarray:
@@ -21,9 +23,11 @@ def _any_in_windows(marks: np.ndarray, cut: Cut, taps: int) -> np.ndarray:
 def _from_input(x: np.ndarray, piece: Piece, cuts: tuple[Cut, ...], positions: Box) -> np.ndarray:
     shape = [cut.covered(len(part), len(taps)) for cut, part, taps in zip(cuts, positions, piece.taps)]
     marks = np.zeros((*x.shape[:2], 1, *shape), bool)
-    for channel in range(x.shape[2]):
-        for target, to, cells in moves(piece, marks, x[:, :, channel, None]):
-            target[to] |= ~np.isfinite(cells)
+    for channels in at(*pieces(x.shape[2], max(_FEW_CELLS // marks.size, 1))):
+        finite = np.ones((*x[:, :, channels].shape[:3], *shape), bool)
+        for move in piece.moves:
+            copy_cells(finite, x[:, :, channels], move, np.isfinite)
+        marks |= ~finite.all(2, keepdims=True)
     if not marks.any():
         return np.zeros((), bool)
     for axis, (cut, taps) in enumerate(zip(cuts, piece.taps), 3):

@@ -6,12 +6,13 @@ from math import prod
 from typing import Any
 
 from gpuconv.cpu import threads
-from gpuconv.cpu.blocks import Arrays, Cuts, Slices, at, cover, cuts
+from gpuconv.cpu.blocks import Arrays, Cuts, Method, Slices, at, cover, cuts
 from gpuconv.cpu.conv import folding, phases, roles
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, operands, output
+from gpuconv.cpu.replay import replayed
 from gpuconv.cpu.tiles.axes import commuted
 from gpuconv.fft import nans
-from gpuconv.fft.library import Library
+from gpuconv.fft.library import HOST, Library
 from gpuconv.fft.tiles import Tiles
 from gpuconv.fft.tiling import Room, Tiling, tiling
 from gpuconv.fft.values import Survey, counting_codes, finite, restore, scale, survey
@@ -109,3 +110,10 @@ def convolve(library: Library, problem: Conv, arrays: Arrays) -> None:
         phases.input_gradient(forward, first, second, result, window)
     else:
         folding.input_gradient(partial(phases.input_gradient, forward), first, second, result, window)
+
+
+@lru_cache(maxsize=256)
+def on_host(problem: Conv) -> Method:
+    """A thread's task has other tiles, and so its own recordings."""
+    runs = [replayed(partial(convolve, HOST, problem)) for _ in (False, True)]
+    return Method("fft", lambda arrays: runs[threads.in_task.get()](arrays))

@@ -1,6 +1,6 @@
 """Which cells and taps a block of results needs, and where they go in its tiles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -14,6 +14,8 @@ from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
 
+Move = tuple[Any, Any]  # the tile's cells and the input's, each with an index for every axis
+
 _FEW_CELLS = 0.8  # of an axis
 _SHORT_PADDING = 1 << 12  # cells, up to which the lists of those that padding copies are worth remembering
 
@@ -23,7 +25,7 @@ class Piece(NamedTuple):
 
     taps: Box
     shape: Shape  # of its tile, whose last axis may be a run of overlapping tiles
-    moves: list[tuple[Any, Any]]  # (the tile's cells, the input's), each with an index for every axis
+    moves: list[Move]
     is_full: bool  # whether the moves leave none of the tile as zeros
     places: list[slice | None]  # for an axis whose zeros wait until it is transformed, where its cells then go
 
@@ -80,8 +82,6 @@ def pieces_of(window: Window, cuts: tuple[Cut, ...], positions: Box, pruned: boo
     return _pieces(window, cuts, positions, pruned) if found is None else iter(found)
 
 
-def moves(piece: Piece, tile: Array, x: Array) -> Iterator[tuple[Array, Any, Array]]:
-    """(a view of the tile, a key into it, the cells that go there)."""
-    for targets, cells in piece.moves:
-        (target, to), (source, of) = outer(tile, targets), outer(x, cells)
-        yield target, to, source[of]
+def copy_cells(tile: Array, x: Array, move: Move, convert: Callable[[Array], Array] | None) -> None:
+    (target, to), (source, of) = outer(tile, move[0]), outer(x, move[1])
+    target[to] = source[of] if convert is None else convert(source[of])

@@ -4,17 +4,18 @@ Spectra have the axes (images, groups, filters, channels, *space), with one more
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 
 import numpy as np
 
 from gpuconv.cpu.blocks import at, widened
 from gpuconv.cpu.conv.operands import Operand
+from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.tiles.padded import restrided
 from gpuconv.fft import folded
 from gpuconv.fft.library import Library
-from gpuconv.fft.pieces import Piece, moves, pieces_of
+from gpuconv.fft.pieces import Piece, copy_cells, pieces_of
 from gpuconv.fft.tiling import TILE_BYTES, Cut, Tiling
 from gpuconv.fft.values import Code, scale
 from gpuconv.geometry.boxes import Box
@@ -42,31 +43,34 @@ class Tiles:
         self._is_cramped = whole and self._cells * w.dtype.itemsize > TILE_BYTES  # so spectra are not kept
         self._kept: dict[tuple[Code | None, int, Box], Array] = {}
 
-    def _coded(self, code: Code | None, cells: Array) -> Array:
-        return cells if code is None else code(self._library.xp, cells.astype(self._w.dtype, copy=False))
+    def _coded(self, code: Code, cells: Array) -> Array:
+        return code(self._library.xp, cells.astype(self._w.dtype, copy=False))
 
     def _forward(self, array: Array, axis: int, overwrite: bool = True) -> Array:
         if self._tiling.columns:
             return folded.forward(array, self._tiling.columns, overwrite)
         return self._library.forward(array, axis, overwrite)
 
+    def _copy(self, array: Array, dtype: DType) -> Array:
+        assign(copy := self._library.empty(array.shape, dtype), array)
+        return copy
+
     def _padded(self, array: Array, axis: int, length: int, place: slice) -> Array:
         shape = list(array.shape)
         shape[axis] = length
         padded = self._library.zeros(shape, array.dtype)
-        padded[..., place, *[slice(None)] * (-1 - axis)] = array
+        assign(padded[..., place, *[slice(None)] * (-1 - axis)], array)
         return padded
 
     def _kernel(self, code: Code | None, cells: Array, dtype: DType, scaled: bool) -> Array:
         """The inverse transform, since that correlates. An axis is padded only when its turn comes."""
         library, xp, is_folded = self._library, self._library.xp, bool(self._tiling.columns)
-        array = library.empty(cells.shape, dtype)
-        array[...] = self._coded(code, cells)
+        assign(array := library.empty(cells.shape, dtype), cells if code is None else self._coded(code, cells))
         if scaled and self._shifts is not None:
             scale(xp, array, -self._shifts)
         if dtype.kind == "c" and self._w.conjugate != is_folded:
-            xp.conjugate(array, out=array)
-        array *= self._cells**2  # undoes this transform's factor, and the input's
+            do(xp.conjugate, array, array)
+        do(xp.multiply, array, self._cells**2, array)  # undoes this transform's factor, and the input's
         array = array[None, ..., None, :]
         for axis, cut in self._axes:
             array = self._padded(array, axis, cut.length, slice(0, array.shape[axis] * cut.dilation, cut.dilation))
@@ -74,19 +78,21 @@ class Tiles:
                 array = library.inverse(array, axis)
             else:  # the conjugate of the conjugate's forward transform
                 array = self._forward(array, axis)
-                xp.conjugate(array, out=array)
+                do(xp.conjugate, array, array)
         return array
 
     def _input(self, x: Operand, code: Code | None, piece: Piece, repeats: int, shifts: Array) -> Array:
         library, last = self._library, self._tiling.cuts[-1]
         tile = (library.empty if piece.is_full else library.zeros)((*x.array.shape[:3], *piece.shape), x.dtype)
-        for target, to, cells in moves(piece, tile, x.array):
-            target[to] = self._coded(code, cells)
-        del target, cells  # which would keep the tile
+        for move in piece.moves:
+            if code is None and np.ndarray not in map(type, move[1]):
+                assign(tile[..., *move[0]], x.array[..., *move[1]])
+            else:
+                do(copy_cells, tile, x.array, move, code and partial(self._coded, code))
         if shifts is not None:
             scale(library.xp, tile, -shifts)
         if x.conjugate:
-            library.xp.conjugate(tile, out=tile)
+            do(library.xp.conjugate, tile, tile)
         if repeats == 1:
             tile = tile[:, :, None, ..., None, :]
         else:
@@ -102,20 +108,27 @@ class Tiles:
     def _add_products(self, total: Array | None, inputs: Array, kernels: Array) -> Array:
         """`inputs` may be overwritten."""
         xp, channels, filters = self._library.xp, inputs.shape[3], kernels.shape[2]
-        dtype = widened(inputs.dtype) if self._tiling.long_sum else inputs.dtype
+        empty, dtype = self._library.empty, widened(inputs.dtype) if self._tiling.long_sum else inputs.dtype
         together = max(_FEW_CELLS * channels // (inputs.size * filters), 1)
         for first in range(0, channels, together):
             some = inputs[:, :, :, first : first + together]
-            terms = xp.multiply(some, kernels[:, :, :, first : first + together], out=some if filters == 1 else None)
-            terms = terms[:, :, :, 0] if terms.shape[3] == 1 else terms.sum(3, dtype)
-            total = terms.astype(dtype, copy=False) if total is None else xp.add(total, terms, out=total)
+            terms = some if filters == 1 else empty((*some.shape[:2], filters, *some.shape[3:]), some.dtype)
+            do(xp.multiply, some, kernels[:, :, :, first : first + together], terms)
+            if terms.shape[3] > 1 or (total is None and terms.dtype != dtype):
+                do(xp.sum, terms, 3, dtype, terms := empty(terms[:, :, :, 0].shape, dtype))
+            else:
+                terms = terms[:, :, :, 0]
+            if total is None:
+                total = terms
+            else:
+                do(xp.add, total, terms, total)
             del terms
         return total
 
     def _inverse(self, array: Array, positions: Box, dtype: DType) -> Array:
         """Each axis is cut down to its true windows before the next is transformed."""
         if self._tiling.long_sum:
-            array = array.astype(np.promote_types(dtype, "c8") if self._axes else dtype)
+            array = self._copy(array, np.promote_types(dtype, "c8") if self._axes else dtype)
         for axis, cut in reversed(self._axes):
             is_real = dtype.kind != "c" and axis == self._axes[0][0]
             if self._tiling.columns:
@@ -124,9 +137,7 @@ class Tiles:
                 array = self._library.inverse(array, axis, cut.length if is_real else None)
             array = array[..., : cut.positions * cut.stride : cut.stride, *[slice(None)] * (-1 - axis)]
         if array.shape[-2] > 1:
-            run = self._library.empty(array.shape, array.dtype)
-            run[...] = array
-            array = run
+            array = self._copy(array, array.dtype)
         return array.reshape(*array.shape[:-2], -1)[..., *[slice(len(part)) for part in positions]]
 
     def sums(

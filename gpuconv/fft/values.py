@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuconv.cpu.blocks import at
+from gpuconv.cpu.replay import holds
 from gpuconv.fft import tiling
 from gpuconv.fft.library import Library
 from gpuconv.geometry.boxes import boxes
@@ -102,7 +103,7 @@ def _peaks_on_host(part: np.ndarray) -> tuple[np.ndarray, bool, bool]:
 
 def survey(library: Library, array: Array, dtype: DType) -> Survey:
     is_moderate = not is_inexact(array.dtype) and (array.itemsize < 4 or dtype.char in "dD")
-    if is_moderate or (library.on_host and _is_ordinary(array, dtype)):
+    if is_moderate or (library.on_host and holds(_is_ordinary, array, dtype)):
         return _ORDINARY
     xp, others, on_host = library.xp, tuple(range(2, array.ndim)), library.on_host
     peaks, non_finite, infinite = xp.zeros(array.shape[:2], dtype.char.lower()), False, False

@@ -1,4 +1,4 @@
-"""Toeplitz matrices and merged phases, and the guard that they run behind."""
+"""Toeplitz matrices, polyphase bands and merged phases, and the guard that they run behind."""
 
 from dataclasses import replace
 from itertools import product
@@ -10,10 +10,12 @@ import gpuconv
 from gpuconv import cpu
 from gpuconv.cpu import methods
 from gpuconv.cpu.copying import copy
+from gpuconv.cpu.conv import polyphase
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
 from tests.cpu.problems import axis, conv_shapes, pick, plain_conv, run
+from tests.cpu.test_replay import replays  # noqa: F401
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -33,13 +35,27 @@ def _toeplitz_window(rng, modes):
     return [*[axis(pick(rng, [1, 3]), 1, before=pick(rng, [0, 1])) for _ in range(pick(rng, [0, 0, 1, 2]))], last]
 
 
+def _polyphase_window(rng, _):
+    stride, taps = pick(rng, [1, 1, 2, 3, 11, 40]), pick(rng, [1, 2, 7, 33, 50, 140])
+    before, after = rng.integers(0, pick(rng, [2, 2 * taps]), 2).tolist()
+    return [axis(max(int(rng.integers(1, 700)), taps - before - after), taps, stride, 1, before, after)]
+
+
 WINDOWS = {
+    "polyphase": _polyphase_window,
     "Toeplitz": _toeplitz_window,
     "merged phases": lambda rng, _: [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))],
 }
 
 
-@pytest.fixture(params=[*product(Pass, ["Toeplitz"]), (Pass.backward_input, "merged phases")], ids=" ".join)
+@pytest.fixture(
+    params=[
+        *product(Pass, ["Toeplitz"]),
+        (Pass.backward_input, "merged phases"),
+        *product([Pass.forward, Pass.backward_input], ["polyphase"]),
+    ],
+    ids=" ".join,
+)
 def draw(request, patch, steer, block_size):
     """Gives random problems that go by one shortcut."""
     direction, method = request.param
@@ -47,12 +63,13 @@ def draw(request, patch, steer, block_size):
     patch(
         methods, "CONV_METHODS", [m._replace(can_run=bool) if "merged" in m.name else m for m in methods.CONV_METHODS]
     )
+    patch(polyphase, "_LONG_LINE", 8)
     steer(method, "phases" if method == "Toeplitz" else "bands")
 
     def problem(rng):
         modes = [Padding.zeros] if direction is Pass.backward_input else pick(rng, [[Padding.zeros], list(Padding)])
         found = replace(random_conv(rng, direction), window=tuple(WINDOWS[method](rng, modes)))
-        found = replace(found, channels=1, filters=1) if method == "Toeplitz" else found
+        found = replace(found, channels=1, filters=1) if method != "merged phases" else found
         assert cpu.method(found).startswith("phases" if request.param == (Pass.backward_input, "Toeplitz") else method)
         return found
 
@@ -119,3 +136,9 @@ def test_large_copies_of_strided_rows(view, dtype):
     source = view(np.random.default_rng(0).integers(0, 200, (500, 50, 60)).astype(dtype))
     copy(target := np.zeros(source.shape, dtype), source)
     np.testing.assert_array_equal(target, source)
+def test_replays_are_exact(draw, replays):  # noqa: F811
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        check(draw(rng), rng)
+        check_non_finite(draw(rng), np.float32, rng)
+    assert replays

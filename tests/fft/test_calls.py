@@ -144,7 +144,8 @@ def test_large_kernels_on_cufft(gpu, dtype):
 
 def test_dask_and_torch_pass_it_on(monkeypatch):
     passes, convolve = [], g.fft.convolve
-    monkeypatch.setattr(g.fft, "convolve", lambda *args: (passes.append(args[1].direction), convolve(*args)))
+    g.fft.on_host.cache_clear()
+    monkeypatch.setattr(g.fft.passes, "convolve", lambda *args: (passes.append(args[1].direction), convolve(*args)))
     x, w = normal((1, 1, 41, 43), (2, 1, 7, 7))
     lazy = g.conv(da.from_array(x, (1, 1, 20, 43)), w, padding=3, algorithm="fft")
     np.testing.assert_allclose(lazy.compute(scheduler="sync"), g.conv(x, w, padding=3), atol=2e-5)

@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gpuconv.cpu import arena, replay
 from gpuconv.fft import folded, tiling
 from gpuconv.geometry.problems import Activation, Algorithm, Pass
+from tests.cpu.conftest import patch  # noqa: F401
 from tests.cpu.convolutions import random_conv
 from tests.cpu.problems import conv_shapes, pick, plain_conv, run, small_integers, wide
+from tests.cpu.test_replay import replays  # noqa: F401
 
 SEEDS = [range(30), pytest.param(range(30, 400), marks=pytest.mark.sweep)]
 
@@ -91,3 +94,18 @@ def test_a_nan_in_the_kernel_reaches_what_an_infinity_does(tile_size, seeds):
             inputs["w"].flat[holes] = value
             finite.append(np.isfinite(run(problem, inputs, {"y": (shapes["y"], problem.dtype)})[0]))
         np.testing.assert_array_equal(*finite, str(problem))
+
+
+@pytest.mark.parametrize("direction", Pass)
+def test_a_replay_gives_the_same_bits(direction, tile_size, replays, patch):  # noqa: F811
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        problem, shapes = draw(rng, direction)
+        inputs = {role: rng.standard_normal(shapes[role]).astype(problem.dtype) for role in problem.operands}
+        found = set()
+        for most in (1500, 0):  # a recording may have so many steps
+            patch(replay, "_MAX_STEPS", most)
+            arena.current.arena.recordings.clear()
+            found.add(run(problem, inputs, {problem.result: (shapes[problem.result], problem.dtype)})[0].tobytes())
+        assert len(found) == 1, problem
+    assert replays

@@ -7,7 +7,8 @@ import pytest
 
 import gpuconv
 from gpuconv import signal
-from gpuconv.cpu import blocks, polyphase
+from gpuconv.cpu import blocks
+from gpuconv.cpu.conv import polyphase
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.signal import lowpass, resampling
 from gpuconv.signal.extension import MODES
@@ -105,12 +106,12 @@ def test_random_calls_on_the_gpu(gpu, check):
         check(gpu, rng)
 
 
-def test_resampling_in_small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "CACHE_BYTES", 1 << 11)
-    monkeypatch.setattr(blocks, "MAX_BYTES", 1 << 12)
-    monkeypatch.setattr(polyphase, "_MOST_WEIGHTS", 200)
-    monkeypatch.setattr(polyphase, "_bands", polyphase._bands.__wrapped__)
-    monkeypatch.setattr(resampling, "_PIECE", 300)
+def test_resampling_in_small_blocks(patch):  # noqa: F811
+    patch(blocks, "CACHE_BYTES", 1 << 11)
+    patch(blocks, "MAX_BYTES", 1 << 12)
+    patch(polyphase, "_MOST_WEIGHTS", 200)
+    patch(polyphase, "_LONG_LINE", 1)
+    patch(resampling, "_PIECE", 300)
     rng = np.random.default_rng(5)
     for _ in range(100):
         random_resampling(Host(), rng)

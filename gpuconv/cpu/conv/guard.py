@@ -13,7 +13,7 @@ from gpuconv.cpu import scratch
 from gpuconv.cpu.replay import holds
 
 
-def _is_finite(array: np.ndarray) -> bool:
+def is_finite(array: np.ndarray) -> bool:
     """The quickest check of every element. Huge values fail it too."""
     run = array.ravel("K")
     return isfinite(np.vdot(run, run).real)
@@ -25,7 +25,7 @@ def guarded(multiply: Callable[[], np.ndarray], data: np.ndarray, plainly: Calla
     Results that no NaN or infinity reaches still come from `multiply`, so they keep their usual bits.
     """
     sums = multiply()
-    if holds(_is_finite, sums):
+    if holds(is_finite, sums):
         return sums
     plain = plainly()
     finite = np.isfinite(data, out=scratch.empty_like(data, np.dtype(bool)))
@@ -42,7 +42,7 @@ def guarded_windows(
     holding_nan: Callable[[], np.ndarray],
 ) -> np.ndarray:
     """Like `guarded`, but far quicker for NaNs alone, which make NaN of the sums that `holding_nan` marks."""
-    if holds(_is_finite, data):
+    if holds(is_finite, data):
         return multiply()
     if np.isinf(data).any():
         return guarded(multiply, data, plainly)

@@ -20,6 +20,7 @@ from gpuconv.geometry.window import Axis, Shape, Window, positions
 _FEW_FILTERS = 16  # with more, im2col's copying is small beside its products
 _TAPS_PER_FILTER = 16  # from which Toeplitz matrices, one filter at a time, beat im2col
 _MIN_WORK = 1 << 22  # multiplications that repay setting up a part
+_MANY_POSITIONS = 256
 _TALL = 4  # bands copy only the later axes' taps, so a part keeps its first axis this much longer
 
 
@@ -27,6 +28,8 @@ _TALL = 4  # bands copy only the later axes' taps, so a part keeps its first axi
 def _part(weight: Shape, window: Window, direction: Pass) -> Shape:
     """Of (filters, channels, *taps)."""
     filters, channels, *taps = weight[1:]
+    if toeplitz.has_long_stride(window[-1]) and prod(taps[:-1]) == channels == 1:
+        return (filters, 1, *taps[:-1], min(taps[-1], window[-1].stride))  # then BLAS reads the windows in place
     if prod(taps[:-1]) == 1:
         return (1, 1, *taps[:-1], min(taps[-1], toeplitz.MAX_TAPS[direction]))
     part, most = (channels, *taps), max(min(MAX_K, bands.MAX_WEIGHTS // filters), 1)
@@ -43,6 +46,8 @@ def pays(p: Conv) -> bool:
     filters, channels, *taps = part = _part(weight_shape(p), p.window, p.direction)
     window = tuple(replace(axis, taps=count) for axis, count in zip(p.window, taps))
     each = replace(p, filters=filters, channels=channels, window=window)
+    if toeplitz.has_long_stride(p.window[-1]) and prod(taps[:-1]) == p.channels == 1:
+        return p.filters == 1 and p.window[-1].positions >= _MANY_POSITIONS
     if p.filters > _FEW_FILTERS or p.batch * p.groups * prod(part) * prod(positions(window)) < _MIN_WORK:
         return False
     if prod(taps[:-1]) == 1:

@@ -19,6 +19,7 @@ from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, multiply_in_parts
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import reader
 from gpuconv.cpu.pooling.lines import reduce_run
+from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.tiles.axes import tile_axis
 from gpuconv.cpu.tiles.flat import FlatTile, flat_axis, interleave, interleaved_cuts, phase_stride
@@ -35,6 +36,7 @@ MAX_TAPS = {
 }  # a gradient's scratch is square
 _MAX_STRIDE, _SHORT_STRIDE = 256, 8  # the matrix has this many rows for each result, nearly all zeros
 _MIN_OVERLAP = 2  # windows over each cell, that repay a stride which is not short
+_LONG_STRIDE, _FEW_OVERLAPS = 48, 3
 _MIN_TAPS = 4  # with fewer, im2col copies little
 _MIN_GROUP_WORK, _MIN_WORK = 1 << 13, 1 << 18  # multiplications that repay one filter's matrix, and the whole set-up
 _WIDTH = 32  # results from each run of cells
@@ -46,13 +48,18 @@ def can_run(p: Conv) -> bool:
     return overlapping and p.filters == p.channels == 1 and all(axis.taps == axis.stride == 1 for axis in others)
 
 
+def has_long_stride(axis: Axis) -> bool:
+    """So long that a cell is in few windows, and a Toeplitz matrix would be nearly all zeros."""
+    return axis.dilation == 1 and axis.stride >= max(_LONG_STRIDE, axis.taps / _FEW_OVERLAPS)
+
+
 def pays(p: Conv) -> bool:
     last = p.window[-1]
     taps, results = last.taps, p.batch * prod(positions(p.window)) // interleave(last)
     mostly_padding = taps * interleave(last) > 2 * last.positions
     mostly_diagonals = p.direction is Pass.backward_weight and results < taps * _WIDTH // 2  # which must be added up
     large = results * min(taps, _WIDTH) >= _MIN_GROUP_WORK and p.groups * results * taps >= _MIN_WORK
-    mostly_zeros = phase_stride(last) > max(_SHORT_STRIDE, taps / _MIN_OVERLAP)
+    mostly_zeros = has_long_stride(last) or phase_stride(last) > max(_SHORT_STRIDE, taps / _MIN_OVERLAP)
     return taps >= _MIN_TAPS and large and not (mostly_padding or mostly_diagonals or mostly_zeros)
 
 
@@ -135,7 +142,7 @@ def _correlate_blocks(x: Operand, w: Operand, y: Output, alike: Blocks) -> None:
         load, finish = x.part(*cells).loader(runs.tile), y.part(*places).finisher(runs.true)
         for planes in alike.planes:
             load(planes)
-            diagonals[...] = w.converted(w.array[planes[1]]).reshape(len(matrices), 1, -1)
+            assign(diagonals, w.converted(w.array[planes[1]]).reshape(len(matrices), 1, -1))
             guarded_windows(multiply, runs.tile.memory, plainly, holding_nan)
             finish(planes)
 
@@ -145,14 +152,19 @@ def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
         _correlate_blocks(x, w, y, alike)
 
 
+def _add_diagonals(products: np.ndarray, axis: Axis, out: np.ndarray) -> None:
+    matrices = sum_along(products.reshape(len(products), -1, *products.shape[3:]), 1)
+    _diagonals(matrices, axis).sum(1, out.dtype, out)
+
+
 def _add_gradients(y: Operand, x: Operand, total: np.ndarray, alike: Blocks) -> None:
     runs, axis = _Runs(alike, x.dtype), alike.window[-1]
     products = scratch.empty((*runs.x.shape[:3], *_matrix_shape(axis)), x.dtype)
 
     def multiply() -> np.ndarray:
-        np.matmul(runs.x.swapaxes(3, 4), runs.y, out=products)
-        matrices = sum_along(products.reshape(len(products), -1, *products.shape[3:]), 1)
-        return _diagonals(matrices, axis).sum(1, total.dtype).reshape(-1, *total.shape[1:])
+        do(np.matmul, runs.x.swapaxes(3, 4), runs.y, products)
+        do(_add_diagonals, products, axis, sums := scratch.empty((len(products), axis.taps), total.dtype))
+        return sums.reshape(-1, *total.shape[1:])
 
     def plainly(grads: Operand, inputs: Operand, planes: Slices) -> np.ndarray:
         sums = np.empty_like(total[planes[1]])
@@ -171,7 +183,7 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, alike: Blocks) -> 
             fill(planes)
             read(planes)
             slowly, reached = partial(plainly, grads, inputs, planes), partial(holding_nan, inputs, planes)
-            total[planes[1]] += guarded_windows(multiply, runs.tile.memory, slowly, reached)
+            do(np.add, total[planes[1]], guarded_windows(multiply, runs.tile.memory, slowly, reached), total[planes[1]])
 
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
