@@ -14,6 +14,7 @@ from gpuconv.cpu.conv import (
     flat_im2col,
     folding,
     im2col,
+    lattices,
     merged_phases,
     parts,
     phases,
@@ -70,6 +71,10 @@ _EXCHANGED = {
     Pass.backward_weight: partial(roles.gradient_as_correlation, _correlate),
 }
 _POLYPHASE = {Pass.forward: polyphase.correlate, Pass.backward_input: polyphase.input_gradient}
+_IN_ROWS = {
+    Pass.forward: partial(lattices.correlate, _correlate),
+    Pass.backward_weight: partial(lattices.weight_gradient, _weight_gradient),
+}
 _IN_PARTS = {
     Pass.forward: partial(parts.correlate, _correlate),
     Pass.backward_weight: partial(parts.weight_gradient, _weight_gradient),
@@ -82,6 +87,7 @@ CONV_METHODS = (
     ),
     ConvMethod("positions as taps", _EXCHANGED, roles.can_exchange, roles.exchanging_pays),
     ConvMethod("polyphase", _POLYPHASE, polyphase.can_run, polyphase.pays),
+    ConvMethod("dilation as rows", _IN_ROWS, lattices.can_run, lattices.pays),
     _correlations("Toeplitz", toeplitz),
     _correlations("flat im2col", flat_im2col),
     _correlations("bands", bands),
@@ -97,7 +103,10 @@ CONV_METHODS = (
 
 _REPLAYABLE = {
     "polyphase",
+    "dilation as rows",
     "Toeplitz",
+    "kernel in parts",
+    "padding folded",
     "flat im2col",
     "bands",
     "im2col",

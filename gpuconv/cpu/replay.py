@@ -26,7 +26,8 @@ _Run = Callable[[Mapping[str, np.ndarray]], None]
 _Task = Callable[[], object]
 _Steps = list[tuple[Callable[..., object], Callable[[list[Any]], Any]]]  # a function, and what picks its arguments
 
-_DIRECT_CALLS = 1  # before a call is recorded, and after its data has broken off a replay
+_DIRECT_CALLS = 1  # before a call is recorded
+_PATIENCE = 8  # times as many after its data has broken off a replay, whose work was then lost
 _MAX_STEPS = 1500  # of a recording
 _MAX_KEPT, _MAX_KEPT_STEPS = 1000, 30_000  # by each thread, which is about 10 MiB
 _MAX_SPAN = 1 << 27  # bytes of a call's arrays; larger calls spend little of their time in Python
@@ -252,7 +253,7 @@ def _replay(run: _Run, arrays: Mapping[str, np.ndarray]) -> bool:
     try:
         recording.play(arrays)
     except _Unusual:
-        recording.direct_calls = _DIRECT_CALLS
+        recording.direct_calls = _DIRECT_CALLS * _PATIENCE
         return False
     return True
 

@@ -69,6 +69,7 @@ def test_random_problems(draw, seeds):
         (FORWARD, (1, 1, 2, 2), [axis(10**5, 257)], "kernel in parts"),
         (WEIGHT, (1, 1, 1, 1), [axis(10**5, 1025)], "kernel in parts"),
         (FORWARD, (1, 1, 1, 1), [axis(10**5, 257, dilation=3)], "Toeplitz"),
+        (FORWARD, (1, 1, 1, 1), [axis(10**5, 257, dilation=32)], "dilation as rows"),
         (FORWARD, (1, 1, 1, 1), [axis(10**6, 257, 16)], "polyphase"),
         (INPUT, (1, 1, 1, 1), [axis(10**6, 257, 256)], "polyphase"),
         (WEIGHT, (1, 1, 1, 1), [axis(10**6, 257, 16)], "Toeplitz"),

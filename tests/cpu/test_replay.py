@@ -36,13 +36,13 @@ METHODS = [
         for direction in ("forward", "backward_weight")
         for method in ("bands", "im2col", "flat im2col")
     ],
-    *[("backward_input", method) for method in ("flat col2im", "phases", "merged phases")],
+    *[("backward_input", method) for method in ("flat col2im", "phases", "merged phases", "padding folded+phases")],
 ]
 
 
 @pytest.mark.parametrize(("direction", "method"), METHODS)
 def test_convolutions(direction, method, steer, replays, patch):
-    steer(method)
+    steer(*method.split("+"))
     rng = np.random.default_rng(0)
     for _ in range(60):
         check(random_conv(rng, Pass(direction)), rng)

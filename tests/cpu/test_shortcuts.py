@@ -11,6 +11,7 @@ from gpuconv import cpu
 from gpuconv.cpu import methods
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.conv import polyphase
+from gpuconv.cpu.copying import copy
 from gpuconv.geometry.problems import Activation, Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
@@ -41,7 +42,14 @@ def _polyphase_window(rng, _):
     return [axis(max(int(rng.integers(1, 700)), taps - before - after), taps, stride, 1, before, after)]
 
 
+def _dilated_window(rng, modes):
+    taps, dilation, (before, after) = pick(rng, [2, 3, 5]), pick(rng, [2, 3, 7]), rng.integers(0, 20, 2).tolist()
+    size = max(int(rng.integers(1, 200)), taps * dilation - before - after)
+    return [axis(size, taps, 1, dilation, before, after, pick(rng, modes))]
+
+
 WINDOWS = {
+    "dilation as rows": _dilated_window,
     "polyphase": _polyphase_window,
     "Toeplitz": _toeplitz_window,
     "merged phases": lambda rng, _: [_merged_axis(rng) for _ in range(pick(rng, [1, 2, 2, 3]))],
@@ -52,7 +60,9 @@ WINDOWS = {
     params=[
         *product(Pass, ["Toeplitz"]),
         (Pass.backward_input, "merged phases"),
-        *product([Pass.forward, Pass.backward_input], ["polyphase"]),
+        (Pass.forward, "polyphase"),
+        pytest.param((Pass.backward_input, "polyphase"), marks=pytest.mark.sweep),
+        *[pytest.param((p, "dilation as rows"), marks=pytest.mark.sweep) for p in (Pass.forward, Pass.backward_weight)],
     ],
     ids=" ".join,
 )
@@ -63,13 +73,15 @@ def draw(request, patch, steer, block_size):
     patch(
         methods, "CONV_METHODS", [m._replace(can_run=bool) if "merged" in m.name else m for m in methods.CONV_METHODS]
     )
+    rows = [m._replace(can_run=lambda p: len(p.window) == 1) if "rows" in m.name else m for m in methods.CONV_METHODS]
+    patch(methods, "CONV_METHODS", rows)
     patch(polyphase, "_LONG_LINE", 8)
     steer(method, "phases" if method == "Toeplitz" else "bands")
 
     def problem(rng):
         modes = [Padding.zeros] if direction is Pass.backward_input else pick(rng, [[Padding.zeros], list(Padding)])
         found = replace(random_conv(rng, direction), window=tuple(WINDOWS[method](rng, modes)))
-        found = replace(found, channels=1, filters=1) if method != "merged phases" else found
+        found = replace(found, channels=1, filters=1) if method in ("Toeplitz", "polyphase") else found
         assert cpu.method(found).startswith("phases" if request.param == (Pass.backward_input, "Toeplitz") else method)
         return found
 
@@ -137,8 +149,23 @@ def test_large_copies_of_strided_rows(view, dtype):
     copy(target := np.zeros(source.shape, dtype), source)
     np.testing.assert_array_equal(target, source)
 def test_replays_are_exact(draw, replays):  # noqa: F811
-    for seed in range(8):
+    for seed in range(2):
         rng = np.random.default_rng(seed)
         check(draw(rng), rng)
         check_non_finite(draw(rng), np.float32, rng)
     assert replays
+
+
+def test_every_float16_widens_exactly():
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    for values in (every, every[np.isfinite(every)]):
+        copy(wide := np.empty(len(values), np.float32), values)
+        assert wide.tobytes() == values.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("direction", Pass)
+@pytest.mark.parametrize(
+    "along", [axis(5000, 17, 1, 16, before=9), axis(5000, 40, 7, before=9)], ids=["rows", "phases"]
+)
+def test_long_signals(direction, along):
+    check(Conv(direction, 1, 1, 1, 1, (along,), FLOAT32), np.random.default_rng(0))

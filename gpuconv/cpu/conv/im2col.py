@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +51,18 @@ def _worthwhile(extents: Shape, real: Sequence[range], block: Shape) -> list[Box
     return list(product(*map(chunks, (range(extents[0]), *real), block)))
 
 
+def _gaps(window: Window, in_place: bool) -> float:
+    """A tile that is only a view of x may keep gaps of any size."""
+    return inf if in_place and not any(axis.leaves_input for axis in window) else gap_allowance(len(window))
+
+
+def _is_in_place(x: Operand) -> bool:
+    return x.array.dtype == x.dtype and x.array.flags.aligned and not x.conjugate
+
+
 def _columns(x: Operand, window: Window, groups: range, rows: Box, columns: Box) -> np.ndarray | None:
     """The matrices (groups, rows, columns), or None if they hold only padding."""
-    gaps = gap_allowance(len(window))
+    gaps = _gaps(window, _is_in_place(x))
     axes = [tile_axis(*each, None, gaps) for each in zip(window, columns[1:], rows[1:])]
     if is_empty(axes):
         return None
@@ -86,7 +95,7 @@ def _products(
 
 
 @lru_cache(maxsize=256)
-def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[TileAxis] | None:
+def _whole(weight: Shape, window: Window, batch: int, itemsize: int, in_place: bool) -> list[TileAxis] | None:
     """The axes of the one tile, if a single block covers a problem with one image."""
     outputs = (batch, *positions(window))
     real = [real_taps(axis, range(axis.positions)) for axis in window]
@@ -94,9 +103,7 @@ def _whole(weight: Shape, window: Window, batch: int, itemsize: int) -> list[Til
     one_block = block.groups >= weight[0] and block[1:] == (weight[1], weight[2:], outputs)
     if not one_block or 2 * prod(map(len, real)) <= prod(weight[3:]):
         return None
-    return [
-        tile_axis(axis, range(axis.positions), range(axis.taps), None, gap_allowance(len(window))) for axis in window
-    ]
+    return [tile_axis(axis, range(axis.positions), range(axis.taps), None, _gaps(window, in_place)) for axis in window]
 
 
 def _correlate_whole(x: Operand, w: Operand, y: Output, axes: Sequence[TileAxis]) -> None:
@@ -111,7 +118,7 @@ def _correlate_whole(x: Operand, w: Operand, y: Output, axes: Sequence[TileAxis]
 
 
 def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
-    if len(y.array) == 1 and (axes := _whole(w.array.shape, window, 1, y.dtype.itemsize)):
+    if len(y.array) == 1 and (axes := _whole(w.array.shape, window, 1, y.dtype.itemsize, _is_in_place(x))):
         _correlate_whole(x, w, y, axes)
         return
     shape, outputs = w.array.shape, (len(y.array), *positions(window))

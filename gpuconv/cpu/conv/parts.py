@@ -96,4 +96,4 @@ def weight_gradient(gradient: Fill, y: Operand, x: Operand, w: Output, window: W
         if cells.array.size:
             gradient(y.part(whole, whole, *at(box[0])), cells, target, local)
         else:
-            target.array[...] = 0
+            scratch.filled(target.array)

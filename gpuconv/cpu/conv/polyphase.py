@@ -22,13 +22,13 @@ from gpuconv.cpu.copying import copy
 from gpuconv.cpu.pooling.lines import reduce_run
 from gpuconv.cpu.replay import do, holds
 from gpuconv.cpu.tiles.padded import restrided
-from gpuconv.geometry.boxes import Box, pieces
+from gpuconv.geometry.boxes import Box, even_length, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Conv, Pass, Resampling
 from gpuconv.geometry.window import Window, ceil_div, round_up
 
 _WIDTH, _WIDEST, _VECTOR_BYTES = 32, 128, 64  # positions in a band: usually, and when many share each cell
-_FEW_OVERLAPS, _LONG_ROW = 3, 48  # so few windows over a cell, with so many taps, are quicker as dot products
+_FEW_OVERLAPS, _LONG_ROW = 6, 48  # so few windows over a cell, with so many taps, are quicker as dot products
 _MANY_LINES = 8  # from which the lines are a matrix's rows; with fewer, one line's periods are
 _ROWS = 64  # that repay a call to BLAS
 _MOST_WEIGHTS, _FEW_WEIGHTS = 1 << 21, 1 << 15  # in all the matrices: at most, and for their taps to be remembered
@@ -149,7 +149,7 @@ def _boxes(p: Resampling, across: bool, interior: range) -> Iterator[Box]:
         bands.cells + bands.positions,
         (p.batch, p.channels, periods := ceil_div(p.positions, bands.positions)),
     )
-    room = max(blocks.CACHE_BYTES // 2 // p.dtype.itemsize, _ROWS * (size + bands.depth))
+    room = max(blocks.CACHE_BYTES // 2 // p.dtype.itemsize, _ROWS * size * (bands.turns + 1))
     room = min(room, blocks.MAX_BYTES // p.dtype.itemsize)
     if across:
         channels = max(min(p.channels, room // (size + 4 * bands.depth)), 1)
@@ -159,9 +159,14 @@ def _boxes(p: Resampling, across: bool, interior: range) -> Iterator[Box]:
         return cover(extents, (lines, 1, periods))
     interior = interior[: len(interior) // bands.turns * bands.turns]
     runs = [range(periods)]
-    if len(interior) * size >= 4 * _LONG_LINE:
+    if len(interior) * size >= 4 * _LONG_LINE and bands.depth <= MAX_SERIAL_K * (1 if bands.width > 1 else 8):
         runs = [range(interior.start), interior, range(interior.stop, periods)]
-    parts = [part for run in runs for part in chunks(run, round_up(max(room // size, 1), bands.turns))]
+    parts = [
+        part
+        for run in runs
+        if run
+        for part in chunks(run, round_up(even_length(len(run), max(room // size, 1)), bands.turns))
+    ]
     return ((*line, part) for line in cover(extents[:2], (1, 1)) for part in parts)
 
 

@@ -36,7 +36,7 @@ MAX_TAPS = {
 }  # a gradient's scratch is square
 _MAX_STRIDE, _SHORT_STRIDE = 256, 8  # the matrix has this many rows for each result, nearly all zeros
 _MIN_OVERLAP = 2  # windows over each cell, that repay a stride which is not short
-_LONG_STRIDE, _FEW_OVERLAPS = 48, 3
+_LONG_STRIDE, _FEW_OVERLAPS = 48, 4
 _MIN_TAPS = 4  # with fewer, im2col copies little
 _MIN_GROUP_WORK, _MIN_WORK = 1 << 13, 1 << 18  # multiplications that repay one filter's matrix, and the whole set-up
 _WIDTH = 32  # results from each run of cells

@@ -12,11 +12,11 @@ from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import Blocks, at, chunks, has_channels_last, widened
 from gpuconv.cpu.conv.bands.blocking import Blocking, blocking
 from gpuconv.cpu.conv.bands.lowering import Lowered
-from gpuconv.cpu.conv.guard import guarded
+from gpuconv.cpu.conv.guard import is_finite
 from gpuconv.cpu.conv.matrices import SMALL_RESULT
 from gpuconv.cpu.conv.operands import Operand, Output
 from gpuconv.cpu.copying import reader
-from gpuconv.cpu.replay import constant, do
+from gpuconv.cpu.replay import constant, do, holds
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.window import Window
@@ -58,13 +58,16 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, block: Blocking, a
         lowered.rows[..., false] = 0
         return multiply()
 
-    true = lowered.true(grads)
+    true, has_holes = lowered.true(grads), False
     for cells, places in alike.places:
         lower, read = lowered.lowerer(x.part(*cells)), reader(true, y.array[places])
         for planes in alike.planes:
             lower(planes)
             read(planes)
-            sums = guarded(multiply, lowered.rows, without_false_windows) if block.flat else multiply()
+            # A false window's zero gradient would spread a NaN. Where one block has any, the next is likely to.
+            sums = without_false_windows() if has_holes else multiply()
+            if block.flat and not has_holes and (has_holes := not holds(is_finite, sums)):
+                sums = without_false_windows()
             do(np.add, total[planes[1]], sums, total[planes[1]])
 
 
