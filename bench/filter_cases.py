@@ -152,5 +152,60 @@ def _ndimage_cases(device: str) -> Iterator[FilterCase]:
                 )
 
 
+_RATE = 48_000
+_SECONDS = {"cpu": (1, 120), "gpu": (20, 600)}  # of small and large audio
+
+
+def _with_filter(shape: Shape, dtype: str, taps: Shape, weights: str) -> tuple[np.ndarray, ...]:
+    """A picture, or noise for audio, which has one axis or two channels. An integer filter has small weights."""
+    rng = np.random.default_rng(1)
+    is_audio = shape[1:] in ((), (2,))
+    data = (1000 * rng.standard_normal(shape, np.float32)).astype(dtype) if is_audio else picture(shape, dtype)
+    return (data, rng.uniform(-3, 3, taps).astype(weights)) if taps else (data,)
+
+
+def _audio_filters(rank: int) -> Iterator[tuple[str, _Filter]]:
+    def resampler(up: int, down: int) -> _Filter:
+        return _Filter(lambda signal, x: signal.resample_poly(x, up, down))
+
+    for up, down in ((147, 160), (160, 441), (1, 3), (2, 1)):
+        yield f"resample_poly {up}/{down}", resampler(up, down)
+    yield "upfirdn 3/2, 96", _Filter(lambda signal, x, h: signal.upfirdn(h, x, 3, 2, 0), taps=(96,))
+    reverb = (4096, *[1] * (rank - 1))
+    yield "oaconvolve 4096", _Filter(lambda signal, x, h: signal.oaconvolve(x, h, axes=0), taps=reverb)
+    if rank == 1:
+        for n in (7, 63):
+            yield (
+                f"convolve {n}, direct",
+                _Filter(lambda signal, x, h: signal.convolve(x, h, "same", "direct"), taps=(n,)),
+            )
+        yield "convolve 255", _Filter(lambda signal, x, h: signal.convolve(x, h, "same"), taps=(255,))
+        yield "correlate 24000", _Filter(lambda signal, x, h: signal.correlate(x, h, "valid"), taps=(24_000,))
+
+
+def _image_filters() -> Iterator[tuple[str, _Filter]]:
+    yield "convolve2d 3", _Filter(lambda signal, x, w: signal.convolve2d(x, w), taps=(3, 3))
+    yield "correlate2d 9", _Filter(lambda signal, x, w: signal.correlate2d(x, w, "same", "symm"), taps=(9, 9))
+    for n in (7, 31):
+        yield f"fftconvolve {n}", _Filter(lambda signal, x, w: signal.fftconvolve(x, w, "same"), taps=(n, n))
+    yield "resample_poly 3/2", _Filter(lambda signal, x: signal.resample_poly(x, 3, 2))
+
+
+def _signal_cases(device: str) -> Iterator[FilterCase]:
+    for size, seconds, image in zip(("small", "large"), _SECONDS[device], _SIZES[device]["image"]):
+        mono, stereo = (seconds * _RATE,), (seconds * _RATE, 2)
+        for kind, shape, dtype, weights, filters in (
+            ("audio", mono, "float32", "float32", _audio_filters(1)),
+            ("audio", mono, "float64", "float64", _audio_filters(1)),
+            ("stereo", stereo, "int16", "float32", _audio_filters(2)),
+            ("image", image, "float32", "float32", _image_filters()),
+            ("image", image, "float64", "float64", _image_filters()),
+            ("image", image, "uint8", "int16", _image_filters()),
+        ):
+            for name, (call, _, _, taps) in filters:
+                arrays = partial(_with_filter, shape, dtype, taps, weights)
+                yield FilterCase("signal", f"{size} {dtype} {kind}", name, arrays, call)
+
+
 def filter_cases(device: str) -> list[FilterCase]:
-    return [*_ndimage_cases(device)]
+    return [*_ndimage_cases(device), *_signal_cases(device)]

@@ -73,6 +73,8 @@ def _copy_many(target: np.ndarray, source: np.ndarray) -> None:
         _every_other(target, source)
     else:
         assign(target, source)
+
+
 def _has_long_rows(array: np.ndarray) -> bool:
     return array.size >= _FEW_ROWS * CACHE_LINE and array.shape[-1] >= _FEW_ROWS and array.strides[-1] == array.itemsize
 

@@ -9,7 +9,6 @@ import pytest
 import gpuconv
 from gpuconv import cpu
 from gpuconv.cpu import methods
-from gpuconv.cpu.copying import copy
 from gpuconv.cpu.conv import polyphase
 from gpuconv.cpu.copying import copy
 from gpuconv.geometry.problems import Activation, Conv, Pass
@@ -148,6 +147,8 @@ def test_large_copies_of_strided_rows(view, dtype):
     source = view(np.random.default_rng(0).integers(0, 200, (500, 50, 60)).astype(dtype))
     copy(target := np.zeros(source.shape, dtype), source)
     np.testing.assert_array_equal(target, source)
+
+
 def test_replays_are_exact(draw, replays):  # noqa: F811
     for seed in range(2):
         rng = np.random.default_rng(seed)

@@ -25,7 +25,7 @@ from gpuconv.geometry.window import Axis, Window, ceil_div, round_up, sizes, tap
 
 _MAX_CHANNELS, _MAX_FILTERS = 4, 8  # with more, one phase fills the registers by itself
 _MIN_CELLS = 1 << 15  # that repay rearranging the weight
-_STORE_NS = 15_000  # for each further phase, which needs no pass of its own
+_STORE_NS = 3_000  # for each further phase, which needs no pass of its own
 _LONG_PHASE = 8  # taps, from which a Toeplitz matrix for each phase is quicker
 
 
