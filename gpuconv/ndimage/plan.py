@@ -50,7 +50,7 @@ class Plan:
 
     @cached_property
     def _merged(self) -> list[Chain]:
-        return [stages.merged(self.filter, chain) for chain in self.filter.chains]
+        return stages.merged(self.filter, self._dtype)
 
     def _stage(self, stage: Stage, x: Array, y: Array) -> None:
         if type(x) is not np.ndarray or len(self.filter.stages) == 1:

@@ -73,12 +73,15 @@ def _largest_sum(chain: Chain, low: float, high: float, result: DType) -> float:
 def _for_integers(general: Filter, dtype: DType) -> Filter:
     """Where it can, something quicker than float64 sums that are converted after every stage."""
     stages, fill = general.stages, general.fill.real
+    if type(stages[0].weights) is not np.ndarray and not stages[0].reduction:  # on a GPU, so only their type is known
+        is_narrow = dtype.itemsize == 1 and general.result_dtype.itemsize <= 2 and stages[0].weights.dtype == FLOAT32
+        return replace(general, dtype=FLOAT32) if is_narrow and abs(fill) < _ROUGH_SINGLE else general
     if dtype.kind == "f" or not np.isfinite([fill, *[stage.gain for stage in stages]]).all():
         return general
     (low, high), (least, most) = _limits(dtype), _limits(general.result_dtype)
     low, high, weights = min(low, fill), max(high, fill), [stage.weights for stage in stages if not stage.reduction]
     if len(weights) == len(stages) and fill == int(fill) and all((each == each.round()).all() for each in weights):
-        largest = max(_largest_sum(chain, low, high, general.result_dtype) for chain in general.chains)
+        largest = sum(_largest_sum(chain, low, high, general.result_dtype) for chain in general.chains)
         if largest >= _EXACT_CAST:
             return general
         # Wrapping around commutes with sums and products of integers.

@@ -18,6 +18,7 @@ from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.ndimage.uploads import uploaded
 
 _TUNED_RANK = 3
+_COLOURS = 4  # a last axis that is not filtered, and is no longer than this, goes as channels
 _FEW_TAPS = 27  # a kernel of no more is quicker in one pass over memory than in one pass for each axis
 
 
@@ -26,52 +27,73 @@ def empty_like(array: Array, dtype: DType) -> Array:
     return (np.empty if type(array) is np.ndarray else runtime().transient)(array.shape, dtype)
 
 
-def _joined(first: Stage, second: Stage) -> Stage:
-    window = tuple(a if a.taps > 1 else b for a, b in zip(first.window, second.window))
-    return Stage(window, None if first.reduction else first.weights * second.weights, first.reduction)
+def _common_window(stages: Sequence[Stage]) -> tuple[Reach, ...]:
+    """Of stages that move along different axes."""
+    return tuple(max(reaches) for reaches in zip(*[stage.window for stage in stages]))
 
 
-def merged(image_filter: Filter, chain: Chain) -> Chain:
-    """The chain in fewer stages, if that gives the same results."""
+def _merged_chain(image_filter: Filter, chain: Chain) -> Chain:
     if not 1 < len(chain) <= _TUNED_RANK or not image_filter.pads_once or image_filter.rounding is not Rounding.none:
         return chain
-    is_small = prod(prod(stage.taps) for stage in chain) <= _FEW_TAPS
-    return (reduce(_joined, chain),) if chain[0].reduction or is_small else chain
+    if chain[0].reduction:
+        return (Stage(_common_window(chain), None, chain[0].reduction),)
+    if prod(prod(stage.taps) for stage in chain) > _FEW_TAPS:
+        return chain
+    return (Stage(_common_window(chain), reduce(np.multiply, [stage.weights for stage in chain])),)
+
+
+def merged(image_filter: Filter, dtype: DType) -> list[Chain]:
+    """The chains in fewer stages, wherever that gives the same results from an input of this dtype."""
+    chains, stages = image_filter.chains, image_filter.stages
+    is_sum = len(chains) > 1 and not image_filter.magnitude and all(len(chain) == 1 for chain in chains)
+    # A sum of lines is one kernel in the shape of a cross, but its zeros would carry a NaN from the corners.
+    if is_sum and dtype.kind in "iu" and np.isfinite(image_filter.fill) and image_filter.rounding is Rounding.none:
+        window = _common_window(stages)
+        taps = [reach.taps for reach in window]
+        if prod(taps) == prod(prod(stage.taps) for stage in stages) <= _FEW_TAPS:
+            cross = np.zeros(taps)
+            for stage in stages:
+                middle = [slice(a.before - b.before, a.before + b.after + 1) for a, b in zip(window, stage.window)]
+                cross[tuple(middle)] += stage.weights
+            return [(Stage(window, cross),)]
+    return [_merged_chain(image_filter, chain) for chain in chains]
 
 
 def _weights(stage: Stage, shape: Shape, dtype: DType, x: Array) -> Array:
+    """The same kernel for each channel."""
     if type(stage.weights) is not np.ndarray:
-        return stage.weights.reshape(shape)
-    weights = stage.weights.astype(dtype).reshape(shape)
+        return np.broadcast_to(stage.weights.reshape(shape[1:]), shape)
+    weights = np.broadcast_to(stage.weights.reshape(shape[1:]), shape).astype(dtype, "C")
     return weights if type(x) is np.ndarray else uploaded(weights)
 
 
 def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, list[Reach]]:
-    """The shape (N, 1, *spatial), and the spatial axes' windows. `joining` makes one axis of unfiltered neighbours."""
+    """The shape (N, *spatial, C), and the spatial axes' windows. `joining` makes one axis of unfiltered neighbours."""
     axes: list[tuple[int, Reach]] = []
-    for moves, run in groupby(
-        [axis for axis in zip(shape, window) if axis[0] * axis[1].taps > 1], lambda a: a[1].taps > 1
-    ):
+    kept = [(size, reach) for size, reach in zip(shape, window) if size * reach.taps > 1]
+    for moves, run in groupby(kept, lambda axis: axis[1].taps > 1):
         alike = list(run)
         axes += alike if moves or not joining else [(prod(size for size, _ in alike), Reach())]
     batch = axes.pop(0)[0] if len(axes) > 1 and axes[0][1].taps == 1 else 1
+    channels = axes.pop()[0] if len(axes) > 1 and axes[-1][1].taps == 1 and axes[-1][0] <= _COLOURS else 1
     sizes, reaches = zip(*axes or [(1, Reach())])
-    return (batch, 1, *sizes), list(reaches)
+    return (batch, *sizes, channels), list(reaches)
 
 
 def _call(image_filter: Filter, stage: Stage, x: Array, y: Array) -> None:
-    shape, window = _axes(x.shape, stage.window, x.flags.c_contiguous and y.flags.c_contiguous)
+    shape, window = _axes(x.shape, stage.window, is_dense := x.flags.c_contiguous and y.flags.c_contiguous)
     if len(window) > MAX_RANK:
-        if x.flags.c_contiguous and y.flags.c_contiguous:
+        if is_dense:
             raise NotImplementedError(f"weights of shape {stage.taps} need more than {MAX_RANK} spatial axes")
         _call(image_filter, stage, x.copy(), dense := empty_like(y, y.dtype))
         y[...] = dense
         return
-    taps, dtype = tuple(reach.taps for reach in window), image_filter.dtype
+    taps, dtype, channels = tuple(reach.taps for reach in window), image_filter.dtype, shape[-1]
     options: dict[str, Any] = {
         "padding": [(reach.before, reach.after) for reach in window],
         "padding_mode": [str(reach.mode) for reach in window],
         "fill": image_filter.fill,
+        "channels_last": True,
         "out": y.reshape(shape),
         "backend": "auto",
     }
@@ -80,7 +102,7 @@ def _call(image_filter: Filter, stage: Stage, x: Array, y: Array) -> None:
     if stage.reduction:
         extended_pool(x.reshape(shape), str(stage.reduction), taps, 1, **options)
     else:
-        extended_conv(x.reshape(shape), _weights(stage, (1, 1, *taps), dtype, x), **options)
+        extended_conv(x.reshape(shape), _weights(stage, (channels, 1, *taps), dtype, x), groups=channels, **options)
 
 
 def convert(x: Array, y: Array) -> None:

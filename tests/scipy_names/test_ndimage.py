@@ -228,6 +228,15 @@ def test_the_result_is_on_the_inputs_side(gpu):
         ndimage.sobel(x, output=gpu.put(x))
 
 
+@pytest.mark.sweep
+def test_a_colour_photograph_on_the_gpu(gpu):
+    x, weights = image(RNG(0), (9, 20, 3), "u1"), RNG(0).random((3, 2), np.float32) / 6
+    options = {"mode": ["wrap", "constant"], "cval": 9, "axes": (0, 1)}
+    assert_array_equal(gpu.call(ndimage.laplace, x, **options), scipy.ndimage.laplace(x, **options), strict=True)
+    expected = scipy.ndimage.convolve(x, weights, axes=(0, 1))
+    assert_agrees(gpu.call(ndimage.convolve, x, weights, axes=(0, 1)), expected, x, 1)
+
+
 def test_a_graph_captures_a_filter(gpu):
     x = image(RNG(0), (6, 20), "f4")
     on_gpu = gpu.put(x)

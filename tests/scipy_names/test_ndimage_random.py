@@ -1,5 +1,6 @@
 """Random calls of every filter, beside SciPy's."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import dask.array as da
@@ -8,7 +9,8 @@ import pytest
 import scipy.ndimage
 
 from gpuconv import ndimage
-from gpuconv.ndimage import calling
+from gpuconv.ndimage import calling, stages
+from gpuconv.ndimage.plan import Plan
 from tests.scipy_names.filter_draws import assert_agrees, draw
 
 every_filter = pytest.mark.parametrize("name", ndimage.__all__)
@@ -51,6 +53,16 @@ def test_in_many_blocks(name, fresh_plans):
 def test_stage_by_stage(name, fresh_plans):
     with patch("gpuconv.ndimage.plan.choose_blocking", return_value=None):
         for seed in range(60, 70):
+            check(name, seed)
+
+
+@every_filter
+def test_in_the_stages_that_a_gpu_takes(name, fresh_plans):
+    def merging(image_filter, shape, dtype):
+        return Plan(replace(image_filter, chains=tuple(stages.merged(image_filter, dtype))), shape, dtype)
+
+    with patch.object(calling, "Plan", merging), patch("gpuconv.ndimage.plan.choose_blocking", return_value=None):
+        for seed in range(80, 95):
             check(name, seed)
 
 
