@@ -43,8 +43,9 @@ def _convolution(p: Conv) -> float:
     x, y = images * p.channels * _cells(p.window), images * p.filters * places
     w = p.groups * p.filters * p.channels * prod(taps(p.window))
     if p.algorithm is Algorithm.fft:
-        tile = prod(min(axis.covered, 4 * axis.span) for axis in p.window)
-        padded = images * prod(axis.covered for axis in p.window)
+        lengths = [min(axis.covered, axis.size + axis.span) for axis in p.window]  # zeros wrap around
+        tile = prod(min(length, 4 * axis.span) for length, axis in zip(lengths, p.window))
+        padded = images * prod(lengths)
         transformed = padded * (p.channels + p.filters) + p.groups * p.filters * p.channels * tile
         return _TRANSFORM * transformed + _SPECTRAL_MULTIPLY * padded * p.channels * p.filters
     lowered = min(images * p.channels * prod(taps(p.window)) * places, _MOST_COPIES * x)

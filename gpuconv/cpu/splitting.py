@@ -16,7 +16,7 @@ from gpuconv.cpu.effort import is_tiny, nanoseconds
 from gpuconv.cpu.replay import assign, in_a_part, is_replayed, replayed, side_by_side
 from gpuconv.cpu.tiles.axes import reaching
 from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Resampling
+from gpuconv.geometry.problems import Algorithm, Columns, Conv, Pass, Pool, Problem, Resampling
 from gpuconv.geometry.window import Axis, Padding, ceil_div
 
 Chooser = Callable[[Problem], Method]
@@ -28,7 +28,8 @@ _THREAD_NS, _REPLAYED_THREAD_NS = 800_000, 180_000
 _SET_UP_NS = 30_000  # of a part, in Python
 _LONG_NS = 40_000_000  # an interrupt waits for the parts that have begun, and the last part for the slowest thread
 _MAX_PARTS = 1024
-_WORTH_HALVING = 0.53  # of a long part's time, that each of its halves may take
+# Of a problem's time, the most that each part may take. An FFT that stays whole spreads its transforms instead.
+_WORTH_SPLITTING, _WORTH_SPLITTING_FFT, _WORTH_HALVING = 0.85, 0.6, 0.53
 
 
 class Part(NamedTuple):
@@ -182,9 +183,11 @@ def _split(problem: Problem, directions: list[Direction], count: int) -> dict[Di
         split, changed = best, best is not split
         return changed
 
+    is_fft = isinstance(problem, Conv) and problem.algorithm is Algorithm.fft
+    worthwhile = _WORTH_SPLITTING_FFT if is_fft else _WORTH_SPLITTING
     count = min(count, int((time / _SET_UP_NS) ** 0.5))
     for factor in _prime_factors(count):
-        next((smaller for smaller in range(factor, 1, -1) if divide(smaller, 0.85)), None)
+        next((smaller for smaller in range(factor, 1, -1) if divide(smaller, worthwhile)), None)
     while split and time > _LONG_NS and prod(split.values()) < _MAX_PARTS and divide(2, _WORTH_HALVING):
         pass
     return split

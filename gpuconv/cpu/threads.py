@@ -19,6 +19,7 @@ T = TypeVar("T")
 Task = Callable[[], object]
 
 _IDLE_SECONDS = 5  # after which a helper ends, and frees its arena
+_DISMISSAL_SECONDS = 0.1  # the longest wait for one that is told to end; another caller may have reached it first
 _ALL_SCRATCH = 96 << 20  # of the threads of one call
 _TEMPORARIES = 4 << 20  # NumPy's own, in each thread; the arena does not see them
 _FIRST_ARENA = 1 << 24  # a helper's, until the tasks have shown what they need
@@ -109,15 +110,17 @@ class _Job:
 class _Helper:
     def __init__(self, number: int) -> None:
         self.number, self.busy = number, False
-        self.inbox: SimpleQueue[tuple[_Job, int]] = SimpleQueue()
+        self.inbox: SimpleQueue[tuple[_Job, int] | None] = SimpleQueue()  # a job and a seat, or None to end
+        self.thread = Thread(target=self.serve, name=f"gpuconv-{number}", daemon=True)
 
     def serve(self) -> None:
         if (library := blas.control()).per_thread:
             library.write(1)
         arena.current.arena = arena.Arena(0)  # until a job says what it needs
         with suppress(Empty):
-            while True:
-                self._help(*self.inbox.get(timeout=_IDLE_SECONDS))
+            while invitation := self.inbox.get(timeout=_IDLE_SECONDS):
+                self._help(*invitation)
+                del invitation
         if _helpers.get(self.number) is self:
             _helpers.pop(self.number, None)
 
@@ -142,7 +145,7 @@ _helpers: dict[int, _Helper] = {}
 def _start(number: int) -> _Helper | None:
     helper = _Helper(number)
     try:
-        Thread(target=helper.serve, name=f"gpuconv-{number}", daemon=True).start()
+        helper.thread.start()
     except RuntimeError:  # the system has no more threads, or the interpreter is shutting down
         return None
     return _helpers.setdefault(number, helper)
@@ -172,5 +175,12 @@ def spread(tasks: Iterable[Task], appetite: Appetite | None = None) -> None:
         raise job.errors.pop(0)
 
 
+def _dismiss() -> None:
+    """Ends the idle helpers, since Python warns of forking a process that has threads."""
+    for helper in [helper for helper in list(_helpers.values()) if not helper.busy]:
+        helper.inbox.put(None)
+        helper.thread.join(_DISMISSAL_SECONDS)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.clear)
+    os.register_at_fork(before=_dismiss, after_in_child=_helpers.clear)

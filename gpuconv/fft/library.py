@@ -1,17 +1,33 @@
 """What differs between NumPy and CuPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuconv.cpu import scratch
+from gpuconv.cpu import scratch, threads
 from gpuconv.cpu.conv.operands import Output
 from gpuconv.cpu.replay import do
 from gpuconv.geometry.dtypes import Array, DType
 
 _COMPLEX = {"f": np.dtype("c8"), "d": np.dtype("c16")}
 _REAL = {"F": np.dtype("f4"), "D": np.dtype("f8")}
+_THREAD_CELLS = 1 << 17  # the fewest that repay a thread
+_APPETITE = threads.Appetite()
+
+
+def _on_threads(
+    transform: Callable[..., Array], array: Array, length: int | None, axis: int, norm: str | None, out: Array
+) -> None:
+    """Shares out the lines, if the problem was not split among the threads already."""
+    if array.size < 2 * _THREAD_CELLS or threads.count() == 1 or array.size == array.shape[axis]:
+        transform(array, length, axis, norm, out)
+        return
+    across = max((i for i in range(array.ndim) if i != axis % array.ndim), key=array.shape.__getitem__)
+    count = min(threads.count(), array.size // _THREAD_CELLS, array.shape[across])
+    parts = zip(np.array_split(array, count, across), np.array_split(out, count, across))
+    threads.spread([partial(transform, some, length, axis, norm, results) for some, results in parts], _APPETITE)
 
 
 class Library(NamedTuple):
@@ -38,7 +54,7 @@ class Library(NamedTuple):
             out = self._like(array, axis, array.shape[axis] // 2 + 1, _COMPLEX[array.dtype.char])
         else:
             out = array if overwrite else self.empty(array.shape, array.dtype)
-        do(transform, array, None, axis, "forward", out)
+        do(_on_threads, transform, array, None, axis, "forward", out)
         return out
 
     def inverse(self, array: Array, axis: int, real_length: int | None = None) -> Array:
@@ -47,7 +63,7 @@ class Library(NamedTuple):
         if not self.on_host:
             return transform(array, real_length, axis)
         out = self._like(array, axis, real_length, _REAL[array.dtype.char]) if real_length else array
-        do(transform, array, real_length, axis, None, out)
+        do(_on_threads, transform, array, real_length, axis, None, out)
         return out
 
     def _like(self, array: Array, axis: int, length: int, dtype: DType) -> Array:

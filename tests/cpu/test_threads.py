@@ -88,7 +88,9 @@ def test_bits_do_not_depend_on_helpers_or_on_other_callers(eager_threads, patch)
             ]
 
     expected = passes()
-    with ThreadPoolExecutor(4) as callers:
+    with ThreadPoolExecutor(
+        4, initializer=partial(BLAS.set_num_threads, 6) if blas.control().per_thread else None
+    ) as callers:
         assert all(found == expected for found in callers.map(passes, range(12)))
     assert BLAS.num_threads == 6
     patch(threads._Job, "seats", lambda _: 0)
@@ -109,7 +111,7 @@ def test_helpers_stay_away_while_other_callers_fill_the_cores():
         other.submit(other_call)
         assert entered.wait(PATIENCE)
         copy_context().run(threads.with_threads, call)
-        assert BLAS.num_threads == 1  # the other call still relies on that
+        assert BLAS.num_threads == 1 or blas.control().per_thread  # the other call still relies on that
         leave.set()
         other.shutdown()
         assert BLAS.num_threads == 2
@@ -249,18 +251,23 @@ def test_scratch_is_bounded_on_many_threads(name, patch):
 
 FORK = """
 import os, threading, numpy as np, gpuconv
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 from gpuconv.cpu import threads
 
-threadpool_limits(2)
+blas = ThreadpoolController().select(user_api="blas").lib_controllers[0]
+blas.set_num_threads(2)
 x, w = np.ones((2, 64, 56, 56), np.float32), np.ones((64, 64, 3, 3), np.float32)
 gpuconv.conv2d(x, w)
+assert threading.active_count() == 2
+os.fork() or os._exit(0)
+assert threading.active_count() == 1 and os.wait()[1] == 0
+
 entered = threading.Event()
 never = lambda: (entered.set(), threading.Event().wait())
 threading.Thread(target=threads.with_threads, args=[never], daemon=True).start()
 entered.wait()
 if not os.fork():
-    right = threadpool_info()[0]["num_threads"] == 2 and (gpuconv.conv2d(x, w) == 576).all()
+    right = blas.num_threads == 2 and (gpuconv.conv2d(x, w) == 576).all()
     os._exit(0 if right and threading.active_count() == 2 else 1)
 assert os.wait()[1] == 0
 """
@@ -268,5 +275,6 @@ assert os.wait()[1] == 0
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 def test_a_child_forked_during_a_call_has_its_threads_back_and_the_parent_can_exit():
-    done = subprocess.run([sys.executable, "-c", FORK], capture_output=True, text=True, timeout=4 * PATIENCE)
+    two = os.environ | {"OMP_NUM_THREADS": "2"}  # OpenMP reads it again in the child
+    done = subprocess.run([sys.executable, "-c", FORK], env=two, capture_output=True, text=True, timeout=4 * PATIENCE)
     assert done.returncode == 0, done.stderr
