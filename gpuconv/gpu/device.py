@@ -71,7 +71,7 @@ class Device:
 
     def spilled(self, scratch_bytes: float) -> float:
         """The DRAM traffic of writing or reading so much scratch: none, if it stays in the L2 cache."""
-        return scratch_bytes if scratch_bytes > self._peaks.l2_mib * 2**20 / 2 else 0
+        return scratch_bytes if scratch_bytes > self._peaks.l2_mib * 2**20 * 0.45 else 0
 
     def occupancy(self, threads: int, shared_bytes: int, registers: int) -> int:
         """Blocks that one SM runs at a time."""

@@ -130,3 +130,16 @@ def test_the_most_taps_fit_in_a_kernels_parameters(taps):
     found = plans(gpuconv.conv3d, meta_array((4096, 8, 64, 64, 64), "float16"), meta_array((8, 8, *taps), "float16"))
     assert any(map(patch, found)) == (taps[-1] == 7)
     assert max(pack(x.kernel, x.params).nbytes for plan in found for x in plan.launches) + 6 * 8 <= 4096
+
+
+@pytest.mark.parametrize(
+    ("layer", "direction", "last"),
+    [
+        (Layer((2, 3, 3, 21, 18), (8, 3, 2, 5, 4), (1, 2, 2), 1, padding_mode="reflect"), "forward", ""),
+        (Layer((2, 3, 14, 16), (24, 3, 3, 3), padding=((2, 0), (1, 1))), "backward_input", "xy"),
+    ],
+)
+def test_few_columns_take_several_rows_at_once_and_keep_a_nan_in_its_windows(tensor_cores, layer, direction, last):
+    case = layer.case(direction, "float16", last=last, fused="relu")
+    case.arrays["x" if direction == "forward" else "y"][1, 2, ..., 5, 6] = np.nan
+    case.check_plans(tensor_cores, lambda plan: usual(plan) and plan.label.endswith("banded"))

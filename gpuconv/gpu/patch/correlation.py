@@ -10,6 +10,7 @@ from typing import Any
 from gpuconv.geometry.phases import all_phases, phases, phases_cover
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
+from gpuconv.gpu.common.band import banded, can_band
 from gpuconv.gpu.common.contraction import Contraction, contractions, phase_contraction
 from gpuconv.gpu.common.destination import accumulator_tile_bytes
 from gpuconv.gpu.common.split_k import longest_chain
@@ -26,6 +27,7 @@ _THREADS = 128
 _RING_REGISTERS, _ACCUMULATOR_AND_RING_REGISTERS = 48, 176
 _ROWS = {16: 256, 32: 256, 64: 256, 96: 192, 128: 128}  # of a tile with so many columns: what registers hold
 _CACHED_WEIGHTS = 80 << 10  # bytes that stay in the L1 cache from one tile to the next
+_MOST_BANDED_ROWS = 4
 _FRAGMENTS = "weight fragments"
 
 
@@ -224,7 +226,9 @@ class _Schedule:
         }
         k_params = k_order.params(patch, self._merged_count, self.merged.to.n.count)
         return Plan(
-            f"patch mma {self.m}x{self.n}x{patch.chunk_size}" + k_order.merged_label(self._merged_count),
+            f"patch mma {self.m}x{self.n}x{patch.chunk_size}"
+            + k_order.merged_label(self._merged_count)
+            + ", banded" * self.given.banded,
             (self._packing(shared, k_params), self._multiplying(shared, k_params)),
             {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
             Algorithm.implicit_gemm,
@@ -266,18 +270,30 @@ def _schedule(given: Contraction, merged: Contraction, device: Device, halved: b
     return tiled(best) if best else None
 
 
+def _arrangements(problem: Conv, tensors: Tensors) -> Iterator[tuple[list[Contraction], list[Contraction], bool]]:
+    """The contractions as given and with groups merged, and whether that way is a spare one."""
+    given = patch_contractions(problem, tensors)
+    for wider, merged in enumerate(dict.fromkeys(k_order.merge_groups(problem, width) for width in (16, 32))):
+        yield given, patch_contractions(merged, tensors), bool(wider)
+    # With few columns the time goes in reading windows, which neighbouring rows of the image can share.
+    width = min(_MOST_BANDED_ROWS, min(_ROWS) // max([1, *(c.to.n.size for c in given)]))
+    overlaps = len(problem.window) > 1 and all(c.k.extents[-2] > c.a.rows.cells[-2] for c in given)
+    if width > 1 and problem.groups == 1 and overlaps and all(can_band(c, -2) for c in given):
+        bands = [banded(c, width, -2) for c in given]
+        yield bands, bands, False
+
+
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if problem.direction is Pass.backward_input and not all(map(phases_cover, problem.window)):
         return
-    given = patch_contractions(problem, tensors)
-    for wider, merged_problem in enumerate(dict.fromkeys(k_order.merge_groups(problem, width) for width in (16, 32))):
-        parts = list(zip(given, patch_contractions(merged_problem, tensors)))
+    for given, merged, is_spare in _arrangements(problem, tensors):
+        parts = list(zip(given, merged))
         fills_device = True
         for halved in (False, True):
             found = [schedule for part in parts if (schedule := _schedule(*part, device, halved))]
             if len(found) == len(parts):
                 first, *others = (schedule.plan() for schedule in found)
                 # Wide layers would load each patch several times, and have many GEMM kernels to choose from already.
-                spare = bool(wider) or (halved and fills_device) or found[0].tiles_n > 1
+                spare = is_spare or (halved and fills_device) or found[0].tiles_n > 1
                 yield replace(first.then(*others), spare=spare)
                 fills_device = found[0].blocks >= device.sm_count
