@@ -1,9 +1,8 @@
 """The one way in for every filter. A warm call on NumPy arrays is one lookup, one allocation and its passes."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,33 +12,17 @@ from gpuconv.dispatch.run import deferred
 from gpuconv.dispatch.settings import Backend, choose_backend, settings
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.filters import Filter
-from gpuconv.geometry.window import Shape
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.interop.adoption import adopt
 from gpuconv.interop.kinds import gpu_of, is_dask_array, on_device
-from gpuconv.ndimage.arguments import Passes, fill_value, is_sequence, result_dtype
+from gpuconv.ndimage.arguments import result_dtype
 from gpuconv.ndimage.plan import Plan
-from gpuconv.ndimage.precision import typed
-from gpuconv.ndimage.uploads import SMALL_BYTES
-
-Describe = Callable[..., Passes]  # of the input's number of axes, and then a function's own arguments
+from gpuconv.ndimage.remembering import Describe, as_bytes, find_plan
 
 _BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
 _USUAL = {np.dtype(code) for code in "bBhHiIlLfd"}
-_GPU, _CPU = Backend.gpu, Backend.cpu
-
-
-class Weights(NamedTuple):
-    """Small host weights, in a form that can be part of a key."""
-
-    values: bytes
-    shape: Shape
-    dtype: DType
-
-
-_weights = partial(tuple.__new__, Weights)  # which is quicker than its constructor
 _NUMBERS = {int, float}
-_PLAIN = {int, float, str, bool, type(None), Weights}
+_GPU, _CPU = Backend.gpu, Backend.cpu
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -47,45 +30,6 @@ def as_array(name: str, value: Any) -> Array:
         return value
     is_plain = isinstance(value, int | float | complex) or (type(value) is list and set(map(type, value)) <= _NUMBERS)
     return np.asarray(value) if is_plain else adopt(name, value)
-
-
-def _as_bytes(dtype: DType) -> DType:
-    """SciPy filters booleans as bytes."""
-    return _BYTE if dtype.kind == "b" else np.dtype(dtype.type)
-
-
-def _new_filter(describe: Describe, ndim: int, dtype: DType, result: DType, cval: Any, *arguments: Any) -> Filter:
-    given = [np.frombuffer(a.values, a.dtype).reshape(a.shape) if type(a) is Weights else a for a in arguments]
-    dtype, fill = _as_bytes(dtype), fill_value(cval, dtype, result)
-    return typed(describe(ndim, *given), fill, dtype, _as_bytes(result))
-
-
-_remembered_filter = lru_cache(maxsize=128, typed=True)(_new_filter)
-
-
-@lru_cache(maxsize=128, typed=True)
-def _remembered_plan(describe: Describe, shape: Shape, dtype: DType, *others: Any) -> Plan:
-    return Plan(_remembered_filter(describe, len(shape), dtype, *others), shape, _as_bytes(dtype))
-
-
-def _hashable(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    is_listed = isinstance(value, list) or (type(value) not in _PLAIN and is_sequence(value))
-    return tuple(map(_hashable, value)) if is_listed else value
-
-
-def _plan(describe: Describe, x: Array, result: DType, cval: Any, weights: Array, arguments: tuple[Any, ...]) -> Plan:
-    if weights is not None:
-        if type(weights) is not np.ndarray or weights.nbytes > SMALL_BYTES or weights.dtype.hasobject:
-            found = _new_filter(describe, x.ndim, x.dtype, result, cval, weights, *arguments)
-            return Plan(found, x.shape, _as_bytes(x.dtype))
-        arguments = (_weights((weights.tobytes(), weights.shape, weights.dtype)), *arguments)
-    try:
-        hash((cval, arguments))
-    except TypeError:
-        return _remembered_plan(describe, x.shape, x.dtype, result, *map(_hashable, (cval, *arguments)))
-    return _remembered_plan(describe, x.shape, x.dtype, result, cval, *arguments)
 
 
 def _result(plan: Plan, x: Array, dtype: DType, out: Array) -> Array:
@@ -135,7 +79,7 @@ def _execute(plan: Plan, x: Array, dtype: DType, out: Array, on_gpu: bool) -> Ar
 
 def _block(image_filter: Filter, dtype: DType, backend: str, x: Array) -> Array:
     """The task for one of Dask's blocks."""
-    return _execute(Plan(image_filter, x.shape, _as_bytes(x.dtype)), x, dtype, None, _runs_on_gpu(x, backend))
+    return _execute(Plan(image_filter, x.shape, as_bytes(x.dtype)), x, dtype, None, _runs_on_gpu(x, backend))
 
 
 def _target(output: Any, x: Array) -> Array:
@@ -162,7 +106,7 @@ def apply(
         and (weights is None or (type(weights) is np.ndarray and weights.dtype in _USUAL))
         and choose_backend(backend, settings.get()) is not _GPU
     ):  # what follows comes to the same, and takes as long as filtering a small image
-        plan, y = _plan(describe, input, input.dtype, cval, weights, arguments), np.empty(input.shape, input.dtype)
+        plan, y = find_plan(describe, input, input.dtype, cval, weights, arguments), np.empty(input.shape, input.dtype)
         if y.size:
             _run_quietly(plan, input, y)
         return y
@@ -175,7 +119,7 @@ def apply(
             weights = gpu_status.runtime().download(weights)
     out = None if output is None or isinstance(output, type | np.dtype | str) else _target(output, x)
     dtype = result_dtype(x.dtype, output if out is None else out.dtype, out is not None, is_complex)
-    plan = _plan(describe, x, dtype, cval, weights, arguments)
+    plan = find_plan(describe, x, dtype, cval, weights, arguments)
     if is_lazy:
         from gpuconv.interop.dask.filters import filtered
 

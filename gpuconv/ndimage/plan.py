@@ -10,7 +10,8 @@ from gpuconv.cpu.separable.program import take_root
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.filters import Chain, Filter, Reach, Stage
 from gpuconv.geometry.window import Shape
-from gpuconv.ndimage import stages
+from gpuconv.ndimage.merging import merged
+from gpuconv.ndimage.stages import Stages, convert, empty_like
 
 
 def _real(dtype: DType) -> DType:
@@ -26,7 +27,7 @@ class Plan:
 
     def __init__(self, image_filter: Filter, shape: Shape, dtype: DType) -> None:
         self.filter, self._shape, self._dtype = image_filter, shape, dtype
-        self._singles: dict[Stage, Plan] = {}
+        self._stages, self._singles = Stages(image_filter), dict[Stage, Plan]()
 
     @cached_property
     def _fused(self) -> Fused | None:
@@ -37,12 +38,8 @@ class Plan:
     def _in_parts(self) -> "Plan | None":
         """Real weights treat a complex array as a real one, whose last axis holds the two parts."""
         whole = self.filter
-        if (
-            self._dtype.kind != "c"
-            or whole.magnitude
-            or whole.fill
-            or any(np.iscomplexobj(s.weights) for s in whole.stages)
-        ):
+        mixes_parts = whole.magnitude or whole.fill or any(np.iscomplexobj(stage.weights) for stage in whole.stages)
+        if self._dtype.kind != "c" or mixes_parts:
             return None
         chains = tuple(tuple(map(_with_last_axis, chain)) for chain in whole.chains)
         parts = replace(whole, chains=chains, fill=0, dtype=_real(whole.dtype), result_dtype=_real(whole.result_dtype))
@@ -50,11 +47,11 @@ class Plan:
 
     @cached_property
     def _merged(self) -> list[Chain]:
-        return stages.merged(self.filter, self._dtype)
+        return merged(self.filter, self._dtype)
 
     def _stage(self, stage: Stage, x: Array, y: Array) -> None:
         if type(x) is not np.ndarray or len(self.filter.stages) == 1:
-            stages.run(self.filter, stage, x, y)
+            self._stages.run(stage, x, y)
             return
         if stage not in self._singles:
             self._singles[stage] = Plan(replace(self.filter, chains=((stage,),), magnitude=False), x.shape, x.dtype)
@@ -63,8 +60,8 @@ class Plan:
     def _chain(self, chain: Chain, x: Array, y: Array) -> None:
         """The stages write to y and to one other array by turns."""
         if not chain:
-            stages.convert(x, y)
-        targets = y, stages.empty_like(y, y.dtype) if len(chain) > 1 else None
+            convert(x, y)
+        targets = y, empty_like(y, y.dtype) if len(chain) > 1 else None
         for left, stage in reversed(list(enumerate(reversed(chain)))):
             self._stage(stage, x, targets[left % 2])
             x = targets[left % 2]
@@ -81,7 +78,7 @@ class Plan:
         self._chain(first, x, y)
         if self.filter.magnitude:
             y *= y
-        term: Array = stages.empty_like(y, y.dtype) if others else None
+        term: Array = empty_like(y, y.dtype) if others else None
         for chain in others:
             self._chain(chain, x, term)
             y += np.multiply(term, term, out=term) if self.filter.magnitude else term

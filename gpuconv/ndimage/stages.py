@@ -1,7 +1,6 @@
 """Runs one stage of a filter as a convolution or a pool, on whichever side its arrays are."""
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -9,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from gpuconv.api.extended import extended_conv, extended_pool
+from gpuconv.arguments.call import Request
 from gpuconv.arguments.normalisation import MAX_RANK
+from gpuconv.dispatch.run import run
 from gpuconv.geometry.dtypes import FLOAT64, Array, DType
-from gpuconv.geometry.filters import Chain, Filter, Reach, Rounding, Stage
-from gpuconv.geometry.problems import Reduction
+from gpuconv.geometry.filters import Filter, Reach, Rounding, Stage
 from gpuconv.geometry.window import Shape
 from gpuconv.gpu.runtime.gpu_status import runtime
-from gpuconv.ndimage.uploads import uploaded
+from gpuconv.ndimage.uploads import Uploads
 
-_TUNED_RANK = 3
 _COLOURS = 4  # a last axis that is not filtered, and is no longer than this, goes as channels
-_FEW_TAPS = 27  # a kernel of no more is quicker in one pass over memory than in one pass for each axis
 
 
 def empty_like(array: Array, dtype: DType) -> Array:
@@ -27,52 +25,12 @@ def empty_like(array: Array, dtype: DType) -> Array:
     return (np.empty if type(array) is np.ndarray else runtime().transient)(array.shape, dtype)
 
 
-def _common_window(stages: Sequence[Stage]) -> tuple[Reach, ...]:
-    """Of stages that move along different axes."""
-    return tuple(max(reaches) for reaches in zip(*[stage.window for stage in stages]))
-
-
-def _merged_chain(image_filter: Filter, chain: Chain) -> Chain:
-    if not 1 < len(chain) <= _TUNED_RANK or not image_filter.pads_once or image_filter.rounding is not Rounding.none:
-        return chain
-    if chain[0].reduction:
-        return (Stage(_common_window(chain), None, chain[0].reduction),)
-    if prod(prod(stage.taps) for stage in chain) > _FEW_TAPS:
-        return chain
-    return (Stage(_common_window(chain), reduce(np.multiply, [stage.weights for stage in chain])),)
-
-
-def merged(image_filter: Filter, dtype: DType) -> list[Chain]:
-    """The chains in fewer stages, wherever that gives the same results from an input of this dtype."""
-    chains, stages = image_filter.chains, image_filter.stages
-    is_sum = len(chains) > 1 and not image_filter.magnitude and all(len(chain) == 1 for chain in chains)
-    # A sum of lines is one kernel in the shape of a cross, but its zeros would carry a NaN from the corners.
-    if is_sum and dtype.kind in "iu" and np.isfinite(image_filter.fill) and image_filter.rounding is Rounding.none:
-        window = _common_window(stages)
-        taps = [reach.taps for reach in window]
-        if prod(taps) == prod(prod(stage.taps) for stage in stages) <= _FEW_TAPS:
-            cross = np.zeros(taps)
-            for stage in stages:
-                middle = [slice(a.before - b.before, a.before + b.after + 1) for a, b in zip(window, stage.window)]
-                cross[tuple(middle)] += stage.weights
-            return [(Stage(window, cross),)]
-    return [_merged_chain(image_filter, chain) for chain in chains]
-
-
-def _weights(stage: Stage, shape: Shape, dtype: DType, x: Array) -> Array:
-    """The same kernel for each channel."""
-    if type(stage.weights) is not np.ndarray:
-        return np.broadcast_to(stage.weights.reshape(shape[1:]), shape)
-    weights = np.broadcast_to(stage.weights.reshape(shape[1:]), shape).astype(dtype, "C")
-    return weights if type(x) is np.ndarray else uploaded(weights)
-
-
 def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, list[Reach]]:
     """The shape (N, *spatial, C), and the spatial axes' windows. `joining` makes one axis of unfiltered neighbours."""
     axes: list[tuple[int, Reach]] = []
     kept = [(size, reach) for size, reach in zip(shape, window) if size * reach.taps > 1]
-    for moves, run in groupby(kept, lambda axis: axis[1].taps > 1):
-        alike = list(run)
+    for moves, neighbours in groupby(kept, lambda axis: axis[1].taps > 1):
+        alike = list(neighbours)
         axes += alike if moves or not joining else [(prod(size for size, _ in alike), Reach())]
     batch = axes.pop(0)[0] if len(axes) > 1 and axes[0][1].taps == 1 else 1
     channels = axes.pop()[0] if len(axes) > 1 and axes[-1][1].taps == 1 and axes[-1][0] <= _COLOURS else 1
@@ -80,49 +38,73 @@ def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, 
     return (batch, *sizes, channels), list(reaches)
 
 
-def _call(image_filter: Filter, stage: Stage, x: Array, y: Array) -> None:
-    shape, window = _axes(x.shape, stage.window, is_dense := x.flags.c_contiguous and y.flags.c_contiguous)
-    if len(window) > MAX_RANK:
-        if is_dense:
+class _Call:
+    """A stage's arguments, for arrays of one shape that are both dense, or not."""
+
+    def __init__(self, image_filter: Filter, stage: Stage, shape: Shape, is_dense: bool, result: DType) -> None:
+        self._shape, window = _axes(shape, stage.window, is_dense)
+        self.fits, taps, channels = len(window) <= MAX_RANK, tuple(reach.taps for reach in window), self._shape[-1]
+        options: dict[str, Any] = {
+            "padding": [(reach.before, reach.after) for reach in window],
+            "padding_mode": [str(reach.mode) for reach in window],
+            "fill": image_filter.fill,
+            "channels_last": True,
+        }
+        if not stage.selects:
+            options |= {"dtype": image_filter.dtype, "result_dtype": result}
+        self._weights: Array = None
+        if stage.reduction:
+            self._request = vars(extended_pool)["request"](None, str(stage.reduction), taps, 1, **options)
+            return
+        self._request = vars(extended_conv)["request"](None, None, groups=channels, **options)
+        self._weights = np.broadcast_to(stage.weights.reshape(1, *taps), (channels, 1, *taps))
+        if type(self._weights) is np.ndarray:
+            self._weights = self._weights.astype(image_filter.dtype, "C")
+            self._uploads = Uploads(self._weights)
+
+    def __call__(self, x: Array, y: Array) -> None:
+        arrays, weights = [x.reshape(self._shape)], self._weights
+        if weights is not None:
+            arrays.append(self._uploads.get() if type(weights) is np.ndarray and type(x) is not np.ndarray else weights)
+        run(Request(self._request.operation, arrays, self._request.options, y.reshape(self._shape), "auto"))
+
+
+class Stages:
+    """Runs a filter's stages on arrays of one shape."""
+
+    def __init__(self, image_filter: Filter) -> None:
+        self._filter, self._calls = image_filter, dict[tuple[Stage, bool, DType], _Call]()
+
+    def _call(self, stage: Stage, x: Array, y: Array) -> None:
+        is_dense = x.flags.c_contiguous and y.flags.c_contiguous
+        if (call := self._calls.get(key := (stage, is_dense, y.dtype))) is None:
+            call = self._calls[key] = _Call(self._filter, stage, x.shape, is_dense, np.dtype(y.dtype.type))
+        if call.fits:
+            call(x, y)
+        elif is_dense:
             raise NotImplementedError(f"weights of shape {stage.taps} need more than {MAX_RANK} spatial axes")
-        _call(image_filter, stage, x.copy(), dense := empty_like(y, y.dtype))
-        y[...] = dense
-        return
-    taps, dtype, channels = tuple(reach.taps for reach in window), image_filter.dtype, shape[-1]
-    options: dict[str, Any] = {
-        "padding": [(reach.before, reach.after) for reach in window],
-        "padding_mode": [str(reach.mode) for reach in window],
-        "fill": image_filter.fill,
-        "channels_last": True,
-        "out": y.reshape(shape),
-        "backend": "auto",
-    }
-    if not stage.selects:
-        options |= {"dtype": dtype, "result_dtype": y.dtype}
-    if stage.reduction:
-        extended_pool(x.reshape(shape), str(stage.reduction), taps, 1, **options)
-    else:
-        extended_conv(x.reshape(shape), _weights(stage, (channels, 1, *taps), dtype, x), groups=channels, **options)
+        else:
+            self._call(stage, x.copy(), dense := empty_like(y, y.dtype))
+            y[...] = dense
+
+    def run(self, stage: Stage, x: Array, y: Array) -> None:
+        if not stage.selects:
+            self._call(stage, x, y)
+            return
+        # A maximum keeps the dtype, so any conversion is a pass of its own.
+        dtype = self._filter.dtype
+        if x.dtype != dtype:
+            convert(x, widened := empty_like(x, dtype))
+            x = widened
+        self._call(stage, x, found := y if y.dtype == dtype else empty_like(x, dtype))
+        if found is not y:
+            convert(found, y)
 
 
 def convert(x: Array, y: Array) -> None:
     """As the end of a stage does."""
     if x.dtype.kind == "f" and y.dtype.kind in "iu":
         identity = Stage((Reach(),) * x.ndim, np.ones((1,) * x.ndim))
-        _call(Filter((), False, 0, FLOAT64, y.dtype, Rounding.wrap), identity, x, y)
+        Stages(Filter((), False, 0, FLOAT64, y.dtype, Rounding.wrap)).run(identity, x, y)
     else:
         y[...] = x
-
-
-def run(image_filter: Filter, stage: Stage, x: Array, y: Array) -> None:
-    if stage.reduction in (None, Reduction.avg):
-        _call(image_filter, stage, x, y)
-        return
-    # A maximum keeps the dtype, so any conversion is a pass of its own.
-    dtype = image_filter.dtype
-    if x.dtype != dtype:
-        convert(x, widened := empty_like(x, dtype))
-        x = widened
-    _call(image_filter, stage, x, found := y if y.dtype == dtype else empty_like(x, dtype))
-    if found is not y:
-        convert(found, y)

@@ -19,14 +19,19 @@ def _copies(values: bytes, dtype: DType, shape: Shape, gpu: int) -> dict[int, Ar
     return {}
 
 
-def uploaded(weights: np.ndarray) -> Array:
-    gpus = runtime()
-    if weights.nbytes > SMALL_BYTES:
-        return gpus.upload(weights)
-    copies, stream = _copies(weights.tobytes(), weights.dtype, weights.shape, gpus.current()), gpus.stream()
-    if copies and gpus.capturing():
-        found = copies.get(stream, next(iter(copies.values())))
-        return _captured.setdefault(id(found), found)
-    if stream not in copies:
-        copies[stream] = gpus.upload(weights)
-    return copies[stream]
+class Uploads:
+    def __init__(self, weights: np.ndarray) -> None:
+        self._weights, self._values = weights, weights.tobytes() if weights.nbytes <= SMALL_BYTES else None
+
+    def get(self) -> Array:
+        """For the current GPU and stream."""
+        gpus, weights = runtime(), self._weights
+        if self._values is None:
+            return gpus.upload(weights)
+        copies, stream = _copies(self._values, weights.dtype, weights.shape, gpus.current()), gpus.stream()
+        if copies and gpus.capturing():
+            found = copies.get(stream, next(iter(copies.values())))
+            return _captured.setdefault(id(found), found)
+        if stream not in copies:
+            copies[stream] = gpus.upload(weights)
+        return copies[stream]

@@ -174,12 +174,12 @@ def test_the_output_may_be_any_view():
     assert_allclose(output, scipy.ndimage.gaussian_filter(BYTES, 1, output=float))
 
 
-def test_changed_weights_are_noticed():
-    weights = np.array([1, 0, 0])
-    before = ndimage.correlate1d(BYTES, weights)
-    weights[:] = 0, 1, 0
-    assert_array_equal(ndimage.correlate1d(BYTES, weights), BYTES)
-    assert not np.array_equal(before, BYTES)
+@pytest.mark.parametrize("order", "CF")
+def test_changed_weights_are_noticed(order, target):
+    x, weights = target.put(BYTES), target.put(np.zeros((2, 3), order=order))
+    assert not target.get(ndimage.convolve(x, weights)).any()
+    weights[1, 1] = 1
+    assert_array_equal(target.get(ndimage.convolve(x, weights)), BYTES)
 
 
 def test_callers_threads_share_nothing():

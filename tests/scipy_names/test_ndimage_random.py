@@ -9,7 +9,8 @@ import pytest
 import scipy.ndimage
 
 from gpuconv import ndimage
-from gpuconv.ndimage import calling, stages
+from gpuconv.ndimage import remembering
+from gpuconv.ndimage.merging import merged
 from gpuconv.ndimage.plan import Plan
 from tests.scipy_names.filter_draws import assert_agrees, draw
 
@@ -28,9 +29,9 @@ def check(name, seed, call=lambda function, x, **options: function(x, **options)
 
 @pytest.fixture
 def fresh_plans():
-    calling._remembered_plan.cache_clear()
+    remembering._remembered_plan.cache_clear()
     yield
-    calling._remembered_plan.cache_clear()
+    remembering._remembered_plan.cache_clear()
 
 
 @every_filter
@@ -59,9 +60,9 @@ def test_stage_by_stage(name, fresh_plans):
 @every_filter
 def test_in_the_stages_that_a_gpu_takes(name, fresh_plans):
     def merging(image_filter, shape, dtype):
-        return Plan(replace(image_filter, chains=tuple(stages.merged(image_filter, dtype))), shape, dtype)
+        return Plan(replace(image_filter, chains=tuple(merged(image_filter, dtype))), shape, dtype)
 
-    with patch.object(calling, "Plan", merging), patch("gpuconv.ndimage.plan.choose_blocking", return_value=None):
+    with patch.object(remembering, "Plan", merging), patch("gpuconv.ndimage.plan.choose_blocking", return_value=None):
         for seed in range(80, 95):
             check(name, seed)
 
