@@ -21,10 +21,14 @@ _TINY_NS = 150_000
 _SERIAL_PRODUCT, _SERIAL_COMPLEX_PRODUCT = 1 << 18, 1 << 12  # multiplications that BLAS keeps on one thread
 
 # In nanoseconds, for float32.
-_MULTIPLY, _LOWER, _MOVE = 0.015, 0.1, 0.25  # each multiplication, each element of im2col, and each of an array
+_MULTIPLY, _LOWER, _MOVE = 0.011, 0.03, 0.2  # each multiplication, each element of im2col, and each of an array
+_BANDED = 1.5  # times as many multiplications, by zeros, for one or two filters
+_ROW = 2  # starting to copy each row
 _FLIP = 0.7  # each weight of an input gradient
-_TRANSFORM, _SPECTRAL_MULTIPLY = 4, 0.5  # each cell of an FFT, and of a product of spectra
+_TRANSFORM, _SPECTRAL_MULTIPLY = 2.5, 0.3  # each cell of an FFT, and of a product of spectra
 _POOL, _LOCATE = 0.3, 1.2  # each cell and position
+_GATHERED = 3  # times as long, for adaptive windows
+_SHORTEST_ROW = 8  # cells; shorter ones are copied along another axis
 _MOST_COPIES = 32  # of a cell; methods for larger kernels copy no more
 
 
@@ -48,9 +52,13 @@ def _convolution(p: Conv) -> float:
         padded = images * prod(lengths)
         transformed = padded * (p.channels + p.filters) + p.groups * p.filters * p.channels * tile
         return _TRANSFORM * transformed + _SPECTRAL_MULTIPLY * padded * p.channels * p.filters
-    lowered = min(images * p.channels * prod(taps(p.window)) * places, _MOST_COPIES * x)
-    flipped = _FLIP * w * (p.direction is Pass.backward_input)
-    return _MULTIPLY * _multiplications(p) + _LOWER * lowered + _MOVE * (x + y + w) + flipped
+    backward, copied = p.direction is Pass.backward_input, p.channels
+    if backward and all(axis.stride == 1 for axis in p.window):  # a forward pass over y, unless y is far the larger
+        copied = min(p.filters, 3 * p.channels)
+    lowered = images * copied * min(prod(taps(p.window)) * places, _MOST_COPIES * _cells(p.window))
+    multiplied = _multiplications(p) * (_BANDED if p.filters <= 2 else 1)
+    moving = _MOVE * (x + y + w) + _ROW * (x + y) / max(p.window[-1].positions, _SHORTEST_ROW) + _FLIP * w * backward
+    return _MULTIPLY * multiplied + _LOWER * lowered + moving
 
 
 def _elements(p: Pool | AdaptivePool | Unpool | Columns) -> int:
@@ -74,7 +82,9 @@ def nanoseconds(problem: Problem) -> float:
     ):
         return _MOVE / 2 * _elements(problem)
     locating = is_pool and problem.backward and problem.reduction is Reduction.max  # type: ignore[union-attr]
-    return (_LOCATE if locating else _POOL) * _elements(problem)
+    return (
+        (_LOCATE if locating else _POOL) * _elements(problem) * (_GATHERED if isinstance(problem, AdaptivePool) else 1)
+    )
 
 
 def is_tiny(problem: Problem) -> bool:

@@ -158,7 +158,7 @@ def choose(problem: Problem, integer_result: bool = False) -> Method:
         name, pool = "scatter to each window's maximum", maximum_gradient.backward
     else:
         name, pool = "separable maxima", maximum.forward
-    return Method(name, replayed(partial(pool, problem)) if isinstance(problem, Pool) else partial(pool, problem))
+    return Method(name, replayed(partial(pool, problem)))
 
 
 def method(problem: Problem) -> str:

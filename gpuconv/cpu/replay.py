@@ -68,7 +68,10 @@ class _Recording:
         self.length = 0  # in steps, those of all threads
 
     def play(self, arrays: Mapping[str, np.ndarray]) -> None:
-        spans = [kind.from_address(a.ctypes.data - first) for (kind, first), a in zip(self.spans, arrays.values())]
+        spans = [
+            array if array.flags.c_contiguous else kind.from_address(array.ctypes.data - first)
+            for (kind, first), array in zip(self.spans, arrays.values())
+        ]
         ndarray = np.ndarray
         known = self.fixed + [ndarray(shape, dtype, spans[i], at, steps) for shape, dtype, i, at, steps in self.views]
         _play(self.steps, known)

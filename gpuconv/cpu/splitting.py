@@ -29,7 +29,7 @@ _SET_UP_NS = 30_000  # of a part, in Python
 _LONG_NS = 40_000_000  # an interrupt waits for the parts that have begun, and the last part for the slowest thread
 _MAX_PARTS = 1024
 # Of a problem's time, the most that each part may take. An FFT that stays whole spreads its transforms instead.
-_WORTH_SPLITTING, _WORTH_SPLITTING_FFT, _WORTH_HALVING = 0.85, 0.6, 0.53
+_WORTH_SPLITTING, _WORTH_SPLITTING_FFT, _WORTH_HALVING = 0.75, 0.6, 0.53
 
 
 class Part(NamedTuple):

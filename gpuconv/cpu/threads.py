@@ -26,7 +26,6 @@ _FIRST_ARENA = 1 << 24  # a helper's, until the tasks have shown what they need
 
 _allowed: ContextVar[int] = ContextVar("gpuconv.threads", default=1)
 _sharers: ContextVar[int] = ContextVar("gpuconv.sharers", default=1)
-in_task: ContextVar[bool] = ContextVar("gpuconv.in_task", default=False)  # and so with half the room for scratch
 
 
 def count() -> int:
@@ -71,7 +70,6 @@ class _Job:
         self.waiting, self.appetite, self.threads = deque(tasks), appetite, threads
         self.context = copy_context()  # which holds `np.errstate`
         self.context.run(_allowed.set, 1)
-        self.context.run(in_task.set, True)
         self.errors: list[BaseException] = []
         self.at_work: list[Lock] = []  # each helper holds one for as long as it might touch the arrays
         self.invited: list[_Helper] = []

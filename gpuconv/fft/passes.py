@@ -5,11 +5,10 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from gpuconv.cpu import threads
 from gpuconv.cpu.blocks import Arrays, Cuts, Method, Slices, at, cover, cuts
 from gpuconv.cpu.conv import folding, phases, roles
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, operands, output
-from gpuconv.cpu.replay import replayed
+from gpuconv.cpu.replay import in_a_part, replayed
 from gpuconv.cpu.tiles.axes import commuted
 from gpuconv.fft import nans
 from gpuconv.fft.library import HOST, Library
@@ -40,7 +39,7 @@ class _Correlation:
         if in_x.infinite or in_w.infinite or (self._has_holes and not library.on_host):
             self._counting = FLOAT32 if prod(w.array.shape[2:]) <= _COUNTABLE else FLOAT64
             itemsize = max(itemsize, self._counting.itemsize)
-        room = Room(library.on_host, self._has_holes, threads.in_task.get())
+        room = Room(library.on_host, self._has_holes, in_a_part.get())
         self.plan = tiling((len(x.array), *w.array.shape[:3]), window, itemsize, room)
 
     def _sums(self, tiles: Tiles, x: Operand, w: Operand, in_x: Survey, in_w: Survey, space: Box) -> Any:
@@ -114,6 +113,4 @@ def convolve(library: Library, problem: Conv, arrays: Arrays) -> None:
 
 @lru_cache(maxsize=256)
 def on_host(problem: Conv) -> Method:
-    """A thread's task has other tiles, and so its own recordings."""
-    runs = [replayed(partial(convolve, HOST, problem)) for _ in (False, True)]
-    return Method("fft", lambda arrays: runs[threads.in_task.get()](arrays))
+    return Method("fft", replayed(partial(convolve, HOST, problem)))

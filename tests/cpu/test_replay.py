@@ -77,6 +77,8 @@ def test_pools_and_split_convolutions(threads, request, replays, patch):
             partial(g.max_pool, x, *window),
             partial(g.max_pool, x, *window, return_indices=True),
             partial(g.avg_pool, x, *window, count_include_pad=False),
+            partial(pick(rng, [g.adaptive_avg_pool, g.adaptive_max_pool]), x, (5, 11)),
+            partial(g.adaptive_avg_pool_backward, y, x.shape),
             partial(g.max_pool_backward, y, x, *window),
             partial(g.avg_pool_backward, y, x.shape, *window),
             partial(g.conv, x, w, padding=1, groups=len(w)),

@@ -138,7 +138,7 @@ class Output(NamedTuple):
             do(np.add, sums, scratch.as_type(self.residual, self.dtype), sums)
         if self.activation is not Activation.none:
             in_memory_order: Any = sums.transpose(slowest_first(sums.strides)[0])
-            for box in boxes(in_memory_order.shape, blocks.CACHE_BYTES // 4 // sums.itemsize):
+            for box in boxes(in_memory_order.shape, blocks.cache_bytes() // 4 // sums.itemsize):
                 do(activate, self.activation, in_memory_order[at(*box)])
         if not stored:
             copy(array, sums)

@@ -82,10 +82,10 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 def _tile_maxima(x: np.ndarray, plan: PoolPlan, positions: Box, steps: Shape | None) -> tuple[np.ndarray, Any]:
     """Given the steps between indices along each axis, also how far each maximum is from its first tap."""
     dtype, lowest = comparable(x.dtype)
-    if plan.by_axis or steps:
+    if steps:
         refuse()
     if plan.by_axis and not steps:
-        cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
+        cells = scratch.as_type(in_space(x, at(*cells_under(plan, positions))), dtype)
         return reduce_cells(np.maximum, cells, plan, positions), None
     best: Any = None
     offsets: Any = None

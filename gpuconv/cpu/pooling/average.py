@@ -14,7 +14,7 @@ from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
 from gpuconv.cpu.pooling.reduction import cells_under, is_one_run, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
-from gpuconv.cpu.replay import assign, constant, do, refuse
+from gpuconv.cpu.replay import assign, constant, do
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load
 from gpuconv.geometry.boxes import Box, boxes
@@ -77,8 +77,7 @@ def _plane_sums(x: np.ndarray) -> np.ndarray:
 
 def _tile_sums(x: np.ndarray, plan: PoolPlan, positions: Box, dtype: DType) -> np.ndarray | None:
     if plan.by_axis:
-        refuse()
-        cells = in_space(x, at(*cells_under(plan, positions))).astype(dtype, copy=False)
+        cells = scratch.as_type(in_space(x, at(*cells_under(plan, positions))), dtype)
         return reduce_cells(np.add, cells, plan, positions)
     return add_up(_window_sums(x, axes, dtype) for _, axes in plan.tile_axes(positions))
 

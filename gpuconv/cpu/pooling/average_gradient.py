@@ -114,6 +114,7 @@ def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
 
 
 def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
+    refuse()
     plan = plan_pool(problem, dx)
     dtype = sum_type(plan.axes, accumulator(native(dx.dtype)))
     divisors = lru_cache(1)(partial(divisors_at, problem, plan.axes, dtype=dtype))
@@ -131,8 +132,12 @@ def _gather_shares(problem: Pooling, plan: PoolPlan, dy: np.ndarray, dx: np.ndar
     axes, dtype = plan_pool(problem, dx).axes, accumulator(native(dx.dtype))
     for box in cover(dx.shape, plan.block):
         positions = cells_under(plan, box[2:])
-        shares = dy[at(*box[:2], *positions)].astype(dtype, copy=False) / divisors_at(problem, axes, positions, dtype)
-        dx[at(*box)] = reduce_cells(np.add, shares, plan, box[2:])
+        grads, divisors = (
+            scratch.as_type(dy[at(*box[:2], *positions)], dtype),
+            divisors_at(problem, axes, positions, dtype),
+        )
+        do(np.divide, grads, constant(divisors), shares := scratch.empty_like(grads, dtype))
+        assign(dx[at(*box)], reduce_cells(np.add, shares, plan, box[2:]))
 
 
 @lru_cache(maxsize=256)
@@ -156,9 +161,7 @@ def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
             return _sweep_shares(problem, plan, dy, dx)
         if by_lines:
             return _share_by_lines(problem, dy, dx)
-        refuse()
     else:
-        refuse()
         # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
         swapped = plan_pool(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
         if swapped.by_axis:

@@ -18,7 +18,7 @@ from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, si
 Pooling = Pool | AdaptivePool
 
 _WINDOWS_IN_CACHE = 8  # a sweep's block must be well larger than one window
-_MIN_SWEPT_CELLS, _MIN_PREFERRED_CELLS = 6 << 13, 1 << 13  # for each phase, to repay setting up a sweep
+_MIN_SWEPT_CELLS = 6 << 13  # for each phase, to repay setting up a sweep
 _MAX_SWEPT_WINDOWS = 4  # for each true one
 _MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
 _FEW_TAPS = 4  # with more, a sweep saves work by halving the window
@@ -92,7 +92,7 @@ def _sweep_pays(window: Window, planes: int, channels_last: bool, prefer_sweep: 
     last, true, phases = window[-1], prod(positions(window)), prod(min(a.stride, a.taps) for a in window[:-1])
     swept = prod(max(axis.positions, axis.size / axis.stride + axis.span // axis.stride / 2) for axis in window)
     mostly_false = swept > _MAX_SWEPT_WINDOWS * true or last.stride > 2 * last.taps
-    small = planes * prod(sizes(window)) < phases * (_MIN_PREFERRED_CELLS if prefer_sweep else _MIN_SWEPT_CELLS)
+    small = not prefer_sweep and planes * prod(sizes(window)) < phases * _MIN_SWEPT_CELLS
     trivial = true == 1 or all(axis.taps == 1 for axis in window)
     if mostly_false or small or trivial or (channels_last and last.stride > _MAX_CHANNELS_LAST_STRIDE):
         return False

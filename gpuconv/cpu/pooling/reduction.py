@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import setitem
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gpuconv.cpu import scratch
 from gpuconv.cpu.blocks import SHORT_SUM, sum_along
 from gpuconv.cpu.pooling.planning import PoolPlan
 from gpuconv.cpu.pooling.sweep import into
-from gpuconv.cpu.replay import do
+from gpuconv.cpu.replay import constant, do
 from gpuconv.cpu.tiles.axes import TileAxis, real_cells
 from gpuconv.cpu.tiles.padded import windows_along
 from gpuconv.geometry.boxes import Box
@@ -33,10 +34,21 @@ def reduce_cells(operation: np.ufunc, cells: np.ndarray, plan: PoolPlan, positio
     for i in shrinking + [i for i in reversed(range(len(positions))) if i not in shrinking]:
         first, count = real_cells(plan.axes[i], positions[i])
         taps = np.arange(plan.axes[i].taps)[:, None]
-        terms = cells.take(first - first[0] + np.minimum(taps, count - 1), lead + i)
+        picks, axis = constant(first - first[0] + np.minimum(taps, count - 1)), lead + i
+        before, after = cells.shape[:axis], cells.shape[axis + 1 :]
+        do(
+            np.ndarray.take,
+            cells,
+            picks,
+            axis,
+            terms := scratch.empty((*before, *picks.shape, *after), cells.dtype),
+            "clip",
+        )
         if operation is np.add:
-            terms[(slice(None),) * (lead + i) + np.nonzero(taps >= count)] = 0
-        cells = sum_along(terms, lead + i) if operation is np.add else operation.reduce(terms, lead + i)
+            do(setitem, terms, (slice(None),) * axis + np.nonzero(taps >= count), 0)
+            cells = sum_along(terms, axis)
+        else:
+            do(operation.reduce, terms, axis, None, cells := scratch.empty((*before, len(first), *after), cells.dtype))
     return np.moveaxis(cells, -1, 1) if plan.channels_last else cells
 
 
