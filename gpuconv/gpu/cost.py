@@ -87,7 +87,7 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
     alone = longest = issue = math = shared = l2 = 0.0
     for instructions, multiply_adds, wavefronts, l2_bytes, round_trips in work.phases:
         a, b = instructions * max(rates.instruction, lone_instruction), multiply_adds * multiply_add
-        c, d = wavefronts * rates.wavefront, l2_bytes * rates.l2_byte
+        c, d = wavefronts * rates.wavefront, l2_bytes * rates.l2_byte / device.l2_rate
         phase = _norm(p, a, b, c, d, round_trips * rates.round_trip)
         alone, longest = alone + phase, max(longest, phase)
         issue, math, shared, l2 = issue + instructions * rates.instruction, math + b, shared + c, l2 + d

@@ -22,15 +22,17 @@ class _Peaks(NamedTuple):
     multiply_adds: tuple[int, ...]  # per SM and clock, in Unit's order
     dram_bytes: float  # per SM and clock
     l2_mib: int
+    l2_rate: float = 1  # per SM and clock, as a share of Hopper's
 
 
 # From datasheets, but Hopper's wgmma is at what cuBLAS reaches, and its mma.sync at 62% of the peak.
 _PEAKS = {
-    75: _Peaks((64, 2, 512, 0, 0, 0), 5.0, 4),
-    80: _Peaks((64, 32, 1024, 512, 64, 0), 9.0, 40),
-    86: _Peaks((128, 2, 256, 128, 2, 0), 4.5, 6),
+    75: _Peaks((64, 2, 512, 0, 0, 0), 5.0, 4, 0.65),
+    80: _Peaks((64, 32, 1024, 512, 64, 0), 9.0, 40, 0.9),
+    86: _Peaks((128, 2, 256, 128, 2, 0), 4.5, 6, 0.5),
+    89: _Peaks((128, 2, 256, 128, 2, 0), 2.8, 32, 0.45),
     90: _Peaks((128, 64, 1270, 635, 128, 1780), 13.4, 50),
-    120: _Peaks((128, 2, 256, 128, 2, 0), 5.5, 32),
+    120: _Peaks((128, 2, 256, 128, 2, 0), 5.5, 32, 0.45),
 }
 
 
@@ -68,6 +70,10 @@ class Device:
     def bandwidth(self) -> float:
         """Bytes per second, for the whole device."""
         return self._peaks.dram_bytes * self.sm_count * CLOCK
+
+    @property
+    def l2_rate(self) -> float:
+        return self._peaks.l2_rate
 
     def spilled(self, scratch_bytes: float) -> float:
         """The DRAM traffic of writing or reading so much scratch: none, if it stays in the L2 cache."""
