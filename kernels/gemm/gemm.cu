@@ -51,17 +51,17 @@ using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, MATH_OP == 
                     WarpFma<TileA, TileB, WARP_M, WARP_N>>;
 using Accumulators = AccumulatorTile<TILE_M, WRITE_N, THREADS>;
 
-// Takes the WRITE_N columns from `first` of what a warp stores.
+// Takes the WRITE_N columns from `first` of what a warp stores. A warp that is no wider is checked as a whole instead.
 struct SomeColumns {
   Accumulators tile;
   unsigned first;
 
   INLINE void put(unsigned m, unsigned n, Acc value) const {
-    if (n - first < WRITE_N) tile.put(m, n % WRITE_N, value);
+    if (WARP_N <= WRITE_N || n - first < WRITE_N) tile.put(m, n % WRITE_N, value);
   }
 
   INLINE void put_pair(unsigned m, unsigned n, Acc left, Acc right) const {
-    if (n - first < WRITE_N) tile.put_pair(m, n % WRITE_N, left, right);
+    if (WARP_N <= WRITE_N || n - first < WRITE_N) tile.put_pair(m, n % WRITE_N, left, right);
   }
 };
 
@@ -164,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (column > 0 && n0 >= c.to.n.size) break;
     if (column > 0) __syncthreads();
     if constexpr (WRITE_N == TILE_N) warp.store_accumulators(acc.later(share));
-    else warp.store_accumulators(SomeColumns{acc, column});
+    else if (WARP_N > WRITE_N || warp.n0 - column < WRITE_N) warp.store_accumulators(SomeColumns{acc, column});
     if constexpr (WARPS_K > 1) acc.absorb<WARPS_K>();
     if constexpr (REDO_NON_FINITE)
       acc.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {

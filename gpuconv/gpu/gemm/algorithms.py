@@ -17,7 +17,7 @@ from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
 _MOST_SEPARATE_PHASES = 8
-_SPLITS_PAY_FROM = 40e-6  # seconds
+_BRIEF_SECONDS = 60e-6
 _TILES_PAY_FROM = 16  # channels times filters
 
 
@@ -69,9 +69,12 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
             for engine in tiles.engines(lowered(longest) if wanted is Algorithm.im2col else longest, device):
                 is_small = max(engine.m, engine.n) < 128
                 for plan in with_engine(start, parts, engine, algorithm, device):
-                    # A problem that repays copying both operands mostly fills large tiles. So does split-K, which is
-                    # seldom worth its second launch to a problem of a few microseconds.
+                    # A problem of a few microseconds seldom repays split-K's second launch, or two copies.
                     splits = plan.launches[-1].kernel.name != "gemm" and problem.direction is not Pass.backward_weight
-                    spare = start.spare or engine.n > 128 or (is_small and (len(start.scratch) > 1 or splits))
-                    spare |= splits and plan.seconds < _SPLITS_PAY_FROM
+                    is_brief = plan.seconds < _BRIEF_SECONDS
+                    spare = (
+                        start.spare
+                        or engine.n > 128
+                        or (is_brief and (splits or (is_small and len(start.scratch) > 1)))
+                    )
                     yield replace(plan, spare=spare)

@@ -65,14 +65,14 @@ def _fitted(c: Contraction, device: Device, math_op: MathOp, m: int, n: int) -> 
     asynchronous = all(loads_async(matrix, dtype, stored, device) for matrix in (c.a, c.b))
     # A deeper tile means more rows for each thread to keep offsets for, beside its accumulators.
     crowded = m * n // warps >= 2048 if math_op is MathOp.tf32x3 else m * n // warps == 4096 and warps <= 4
-    line = 64 if narrow or crowded or math_op is MathOp.fma else 128
-    depth = _depth(line, stored, math_op)
+    lines = (64,) if narrow or crowded or math_op is MathOp.fma else (128, 64)
     options = [
-        Gemm(device, dtype, math_op, m, n, depth, warps_m, warps_n, stages, write_n, 1, gathers)
+        Gemm(device, dtype, math_op, m, n, _depth(line, stored, math_op), warps_m, warps_n, stages, write_n, 1, gathers)
+        for line in lines
         for stages in ((4, 3, 2) if line == 64 and asynchronous else (3, 2) if asynchronous or gathers else (2,))
         for write_n in (n, max(n // 2, 16), max(n // 4, 16))
     ]
-    # Where shared memory is short, give up the fourth stage or write in several passes to keep enough warps on an SM.
+    # Where shared memory is short, take shorter or fewer stages, or write in passes, to keep enough warps on an SM.
     fitting_options = (gemm for gemm in options if gemm.shared_bytes <= device.shared_bytes)
     return max(fitting_options, key=lambda x: (x.stages > 2, min(x.occupancy * warps, _ENOUGH_WARPS)), default=None)
 
@@ -103,7 +103,8 @@ def engines(c: Contraction, device: Device) -> Iterator[Gemm]:
     weights = problem.direction is Pass.backward_weight
     for math_op in _math_ops(problem, c.k.size, device):
         found = {}
-        for most_m, most_n in ((128, 256), (128, 128), (64, 64)):
+        # The widest tile pays only on fast tensor cores. Slow ones have more to gain from filling the last wave.
+        for most_m, most_n in ((128, 256 if device.multiply_adds(Unit.mma16) > 256 else 64), (128, 128), (64, 64)):
             n = fitting(c.to.n.size, [n for n in (16, 32, 64, 128, 256) if n <= most_n])
             m = fitting(c.to.m.size, [m for m in (32, 64, 128) if m <= most_m]) if weights else most_m
             while not (gemm := _fitted(c, device, math_op, m, n)):

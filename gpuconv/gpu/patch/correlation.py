@@ -296,4 +296,4 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
                 # Wide layers would load each patch several times, and have many GEMM kernels to choose from already.
                 spare = is_spare or (halved and fills_device) or found[0].tiles_n > 1
                 yield replace(first.then(*others), spare=spare)
-                fills_device = found[0].blocks >= device.sm_count
+                fills_device = found[0].blocks >= device.sm_count and found[0].occupancy > 1
