@@ -55,6 +55,8 @@ class _Runner:
     def sample(self, machine: Machine) -> None:
         time.sleep(machine.pause)
         with self.contender.settings():
+            if machine.pause:  # after which its threads are asleep, and their caches cold
+                self.calls[0]()
             machine.synchronize()
             start = time.perf_counter()
             for _ in range(self.laps):
