@@ -39,20 +39,20 @@ def _check_dtypes(dtype: DType, result: DType, fill: Any, *inputs: Spec) -> None
         raise TypeError(f"dtype {dtype} cannot hold sums of complex arrays or of a complex fill")
 
 
-def _check_conv(request: Request, x: Spec, weight: Spec) -> Call:
-    call, extension = convolution_checks.conv(request, x, weight, None, None), request.options.extension
+def _check_conv(request: Request, x: Spec, weight: Spec, residual: Spec | None) -> Call:
+    call, extension = convolution_checks.conv(request, x, weight, None, residual), request.options.extension
     problem, (result,) = call.problem, call.results
     assert isinstance(problem, Conv)
     dtype = problem.dtype if extension.dtype is None else extension.dtype
     result = result if extension.result_dtype is None else replace(result, dtype=extension.result_dtype)
     _check_dtypes(dtype, result.dtype, extension.fill, x, weight)
     problem = replace(problem, dtype=dtype, fill=extension.fill if _reads_fill(problem.window) else 0)
-    if problem.algorithm is Algorithm.fft and (problem.fill or not is_inexact(result.dtype)):
-        raise ValueError('algorithm="fft" takes neither a fill nor an integer result_dtype')
-    return Call(problem, call.inputs[:2], (result,))
+    if (residual or problem.algorithm is Algorithm.fft) and (problem.fill or not is_inexact(result.dtype)):
+        raise ValueError('a residual or algorithm="fft" goes with neither a fill nor an integer result_dtype')
+    return Call(problem, (*call.inputs[:2], call.inputs[3]), (result,))
 
 
-@public(_check_conv, "x", "weight")
+@public(_check_conv, "x", "weight", "residual")
 def extended_conv(
     x: Array,
     weight: Array,
@@ -63,6 +63,7 @@ def extended_conv(
     *,
     padding_mode: str | Sequence[str] = "zeros",
     fill: complex = 0,
+    residual: Array | None = None,
     dtype: Any = None,
     result_dtype: Any = None,
     algorithm: str = "auto",
@@ -75,7 +76,7 @@ def extended_conv(
     options = ConvOptions(
         stride, padding, dilation, groups, "full", algorithm, channels_last, None, padding_mode, extension=extension
     )
-    return (x, weight), options, out, backend
+    return (x, weight, residual), options, out, backend
 
 
 def _check_pool(request: Request, x: Spec) -> Call:

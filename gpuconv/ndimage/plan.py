@@ -22,6 +22,12 @@ def _with_last_axis(stage: Stage) -> Stage:
     return Stage((*stage.window, Reach()), None if stage.reduction else stage.weights[..., None], stage.reduction)
 
 
+def _by_turns(y: Array, count: int) -> list[Array]:
+    """What so many stages write to: y and one other array by turns, and y last."""
+    other = empty_like(y, y.dtype) if count > 1 else None
+    return [other if left % 2 else y for left in reversed(range(count))]
+
+
 class Plan:
     """A filter for inputs of one shape and dtype, with what its first calls have worked out."""
 
@@ -58,13 +64,18 @@ class Plan:
         self._singles[stage].run(x, y)
 
     def _chain(self, chain: Chain, x: Array, y: Array) -> None:
-        """The stages write to y and to one other array by turns."""
         if not chain:
             convert(x, y)
-        targets = y, empty_like(y, y.dtype) if len(chain) > 1 else None
-        for left, stage in reversed(list(enumerate(reversed(chain)))):
-            self._stage(stage, x, targets[left % 2])
-            x = targets[left % 2]
+        for stage, target in zip(chain, _by_turns(y, len(chain))):
+            self._stage(stage, x, target)
+            x = target
+
+    def _accumulate(self, x: Array, y: Array) -> None:
+        """Each stage adds the last one's result to its own, which saves a pass over memory."""
+        total = None
+        for (stage,), target in zip(self._merged, _by_turns(y, len(self._merged))):
+            self._stages.run(stage, x, target, total)
+            total = target
 
     def run(self, x: Array, y: Array) -> None:
         """They are not empty, and do not overlap."""
@@ -74,7 +85,11 @@ class Plan:
         if on_host and self._in_parts:
             self._in_parts.run(*[array[..., None].view(array.real.dtype) for array in (x, y)])
             return
-        first, *others = self.filter.chains if on_host else self._merged
+        first, *others = chains = self.filter.chains if on_host else self._merged
+        is_plain_sum = others and not (on_host or self.filter.magnitude or self.filter.fill) and y.dtype.kind in "fc"
+        if is_plain_sum and all(len(chain) == 1 for chain in chains):
+            self._accumulate(x, y)
+            return
         self._chain(first, x, y)
         if self.filter.magnitude:
             y *= y

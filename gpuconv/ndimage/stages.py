@@ -62,10 +62,11 @@ class _Call:
             self._weights = self._weights.astype(image_filter.dtype, "C")
             self._uploads = Uploads(self._weights)
 
-    def __call__(self, x: Array, y: Array) -> None:
+    def __call__(self, x: Array, y: Array, residual: Array) -> None:
         arrays, weights = [x.reshape(self._shape)], self._weights
         if weights is not None:
             arrays.append(self._uploads.get() if type(weights) is np.ndarray and type(x) is not np.ndarray else weights)
+            arrays.append(None if residual is None else residual.reshape(self._shape))
         run(Request(self._request.operation, arrays, self._request.options, y.reshape(self._shape), "auto"))
 
 
@@ -75,21 +76,22 @@ class Stages:
     def __init__(self, image_filter: Filter) -> None:
         self._filter, self._calls = image_filter, dict[tuple[Stage, bool, DType], _Call]()
 
-    def _call(self, stage: Stage, x: Array, y: Array) -> None:
-        is_dense = x.flags.c_contiguous and y.flags.c_contiguous
+    def _call(self, stage: Stage, x: Array, y: Array, residual: Array = None) -> None:
+        is_dense = x.flags.c_contiguous and y.flags.c_contiguous and (residual is None or residual.flags.c_contiguous)
         if (call := self._calls.get(key := (stage, is_dense, y.dtype))) is None:
             call = self._calls[key] = _Call(self._filter, stage, x.shape, is_dense, np.dtype(y.dtype.type))
         if call.fits:
-            call(x, y)
+            call(x, y, residual)
         elif is_dense:
             raise NotImplementedError(f"weights of shape {stage.taps} need more than {MAX_RANK} spatial axes")
         else:
-            self._call(stage, x.copy(), dense := empty_like(y, y.dtype))
+            self._call(stage, x.copy(), dense := empty_like(y, y.dtype), None if residual is None else residual.copy())
             y[...] = dense
 
-    def run(self, stage: Stage, x: Array, y: Array) -> None:
+    def run(self, stage: Stage, x: Array, y: Array, residual: Array = None) -> None:
+        """A correlation adds the `residual` to its sums."""
         if not stage.selects:
-            self._call(stage, x, y)
+            self._call(stage, x, y, residual)
             return
         # A maximum keeps the dtype, so any conversion is a pass of its own.
         dtype = self._filter.dtype
