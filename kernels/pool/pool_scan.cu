@@ -16,7 +16,7 @@
 //   SHORT_TAPS           the window, if it is no longer than a chunk, or else 0
 //   MODE                 of the padding that is left once cells are clamped
 //   SPREAD, STRIDED      whether the source, and the result, has an element only at each stride-th place
-//   COUNTED              whether an average counts its taps, and does not divide by a constant
+//   DIVIDES, COUNTED     whether sums are divided, and if so whether by their own count and not by a constant
 //   INDEXED, Index       whether a maximum carries its flat index along, and the type that it is written in
 //   Source, Result       the arrays' element types
 //   Sum, Real            the accumulators' type, and that of its real part
@@ -29,7 +29,7 @@
 struct Side {
   FastDivmod interleaved, stride;
   Map coordinate, array;  // the array's `along` is for one cell or position
-  index_t low, high;      // the first and last coordinate that is needed
+  index_t low, high;      // the first and last coordinate that is read, or position that is written
 };
 
 struct Params {
@@ -39,6 +39,7 @@ struct Params {
   index_t size;
   FastDivmod lattice;  // clamping moves a cell by multiples of this
   Windows windows;
+  Windows owned_starts;  // as long as a tile, so that those on its last place are the ones that start in it
   index_t counted_low, counted_high;
   index_t gap;  // places that are left out after the owned ones
   int taps;     // of a window, without the gap
@@ -131,8 +132,8 @@ INLINE void stage(const Params& p, const Lane& lane, const Source* source, const
   }
   UNROLL for (int i = 0; i < CHUNK; i++) {
     Value value = convert<Value>(values[i]);
-    if constexpr (BACKWARD) value = averaged(p, value, cells[i]);
-    else value = is_real(i) ? value : fill_value<Value>(p);
+    if constexpr (BACKWARD && DIVIDES) value = averaged(p, value, cells[i]);
+    if constexpr (!BACKWARD) value = is_real(i) ? value : fill_value<Value>(p);
     row[lane.moved(i)] = item_of(value, stepped(inner[i], cells[i], p.plane.along));
   }
 }
@@ -199,22 +200,30 @@ template <class I>
 INLINE void write(const Params& p, const Lane& lane, const I* row, Result* result, Index* indices) {
   const Side& to = p.to;
   const index_t dilation = to.coordinate.along, tile_start = lane.at(to.coordinate, lane.tile * p.tiling.advance);
-  const index_t end = lane.exists ? least(tile_start + p.tiling.owned * dilation, to.high + 1) : 0;
   const index_t start = lane.at(to.array, 0), index_start = lane.at(p.indices, 0);
-  UNROLL for (int i = 0; i < CHUNK; i++) {
-    index_t position = tile_start + lane.moved(i) * dilation;
-    const bool owned = position < end, wanted = owned & !(STRIDED && pop_coordinate(position, to.stride));
-    const I window = row[lane.moved(i)];
+  const auto put = [&](I window, index_t position, bool wanted) {
     Result value;
     if constexpr (IS_EXTREME) value = Result(window.value);
-    else value = convert<Result>(BACKWARD ? window.value : averaged(p, window.value, position));
+    else value = convert<Result>(DIVIDES && !BACKWARD ? averaged(p, window.value, position) : window.value);
     if (wanted & (!INDEXED || result)) result[stepped(start, position, to.array.along)] = value;
     if constexpr (INDEXED)
       if (wanted) indices[stepped(index_start, position, p.indices.along)] = window.index;
+  };
+
+  const index_t end = lane.exists ? to.high + 1 : 0, last = tile_start + (p.tiling.owned - 1) * dilation;
+  if constexpr (STRIDED) {
+    const Range all = positions_over(p.owned_starts, last, 0, end);
+    _Pragma("unroll 2") for (index_t at = all.first + lane.chunk * all.step; at < all.end; at += lane.chunks * all.step)
+      put(row[divide(at * to.stride.value - tile_start, p.owned_starts.dilation)], at, true);
+  } else {
+    UNROLL for (int i = 0; i < CHUNK; i++) {
+      const index_t position = tile_start + lane.moved(i) * dilation;
+      put(row[lane.moved(i)], position, position < least(last + 1, end));
+    }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_scan(const Source* __restrict__ source, const index_t* __restrict__ source_indices, const Value* __restrict__ gaps,
           const index_t* __restrict__ gap_indices, Result* __restrict__ result, Index* __restrict__ indices, const Params p) {
   Item* tile = reinterpret_cast<Item*>(shared_memory) + (SHORT_TAPS ? 0 : 3 * blockDim.x);

@@ -10,6 +10,7 @@
 //
 // Given, beside the constants of lines.cuh:
 //   SCATTERS        whether a block owns windows
+//   MOVES           windows that a thread reads: CHUNK, or fewer if a stride leaves the last chunks without any
 //   DILATED         whether the dilation is above 1
 //   Source, Result  the element types of dy and dx
 //   Index           that of argmax, which holds cells of this axis
@@ -34,9 +35,9 @@ using Share = Indexed<Sum>;
 INLINE void stage(const Params& p, const Lane& lane, const Source* dy, const Index* argmax, const Range& windows,
                   index_t first, index_t span, Share* row) {
   const index_t dy_start = lane.at(p.dy, 0), argmax_start = lane.at(p.argmax, 0);
-  Source amounts[CHUNK] = {};
-  index_t cells[CHUNK];
-  UNROLL for (int i = 0; i < CHUNK; i++) {
+  Source amounts[MOVES] = {};
+  index_t cells[MOVES];
+  UNROLL for (int i = 0; i < MOVES; i++) {
     const index_t position = windows.first + lane.moved(i) * windows.step;
     cells[i] = -1;
     if (position < windows.end) {
@@ -44,7 +45,7 @@ INLINE void stage(const Params& p, const Lane& lane, const Source* dy, const Ind
       cells[i] = argmax[stepped(argmax_start, position, p.argmax.along)];
     }
   }
-  UNROLL for (int i = 0; i < CHUNK; i++) {
+  UNROLL for (int i = 0; i < MOVES; i++) {
     const index_t into = uindex_t(cells[i]) - first;
     const index_t target = SCATTERS ? cells[i] : DILATED ? divide(into, p.windows.dilation) : into;
     row[lane.moved(i)] = {convert<Sum>(amounts[i]), inside(into, span) ? target : -1};
@@ -52,13 +53,14 @@ INLINE void stage(const Params& p, const Lane& lane, const Source* dy, const Ind
   __syncthreads();
 }
 
-// Calls `write` once with the total of each run in `row` that has a target. Only the first `count` shares can.
+// Calls `write` once with the total of each run in `row` that has a target. Only chunks with some of the first
+// `count` shares are read.
 template <class Write>
 INLINE void each_run(const Params& p, const Lane& lane, const Share* row, index_t count, Write write) {
   const Share* own = row + lane.chunk * CHUNK;
   Share shares[CHUNK];
   const bool has_windows = lane.chunk * CHUNK < count;
-  Share last = shares[0] = own[0];
+  Share last = shares[0] = has_windows ? own[0] : Share(Sum{}, -1);
   if (has_windows) UNROLL for (int i = 1; i < CHUNK; i++) {
     shares[i] = own[i];
     last = shares[i] = {shares[i].index == last.index ? add(last.value, shares[i].value) : shares[i].value, shares[i].index};
@@ -78,7 +80,7 @@ INLINE void each_run(const Params& p, const Lane& lane, const Share* row, index_
   }
   if (!has_windows) return;
   const Share carried = lane.chunk ? lasts[-thread_step] : Share(Sum{}, -1);
-  const index_t following = lane.chunk + 1 < lane.chunks ? own[CHUNK].index : -1;
+  const index_t following = (lane.chunk + 1) * CHUNK < count ? own[CHUNK].index : -1;
   UNROLL for (int i = 0; i < CHUNK; i++) {
     const auto [amount, target] = shares[i];
     if (target >= 0 & target != (i + 1 < CHUNK ? shares[i + 1].index : following))
@@ -124,7 +126,7 @@ INLINE void gather(const Params& p, const Lane& lane, const Source* dy, const In
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_scan_backward(const Source* __restrict__ dy, const Index* __restrict__ argmax, Result* __restrict__ dx,
                    Sum* __restrict__ edges, index_t* __restrict__ edge_cells, const Params p) {
   Share* tile = reinterpret_cast<Share*>(shared_memory) + blockDim.x;

@@ -11,6 +11,7 @@ import numpy as np
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, ceil_div
+from gpuconv.gpu.cost import Work, seconds
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.shared_layout import Access, solve
@@ -94,7 +95,12 @@ def holding(plan: Plan, *tensors: Tensor | None) -> Plan:
 
 def chunk_length(item_bytes: int) -> int:
     """As many as a thread has registers for."""
-    return 17 if item_bytes <= 8 else 9 if item_bytes <= 16 else 5
+    return 17 if item_bytes <= 4 else 13 if item_bytes <= 8 else 7 if item_bytes <= 16 else 5
+
+
+def price(work: Work) -> float:
+    """For choosing a tiling. Large blocks save halos, but leave their SM idle while they wait for loads."""
+    return seconds(work) * (1 + 0.3 / work.occupancy)
 
 
 def block_shapes(lines: Lines) -> Iterator[tuple[int, int]]:

@@ -12,10 +12,10 @@ from gpuconv.geometry.boxes import Box, even_length
 from gpuconv.geometry.dtypes import FLOAT32, DType, is_inexact
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Axis, Padding, Shape, ceil_div
-from gpuconv.gpu.cost import Phase, Work, seconds
+from gpuconv.gpu.cost import Phase, Work
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
-from gpuconv.gpu.pool.axes import Windows, cells_under, padded_cells
+from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, cells_under, padded_cells
 from gpuconv.gpu.pool.lines import (
     MOST_THREADS,
     SHORTEST_PIECE,
@@ -30,6 +30,7 @@ from gpuconv.gpu.pool.lines import (
     lines_of,
     partials,
     partials_map,
+    price,
 )
 from gpuconv.gpu.tensor import Tensor
 
@@ -57,7 +58,7 @@ class Scan:
     divisor: int | range = 1  # or the cells that count toward it
 
     def plan(self, scratch: str = "gaps") -> Plan:
-        tiling, gap = min(self._tilings(), key=lambda option: self._seconds(*option))
+        tiling, gap = min(self._tilings(), key=lambda option: self._price(*option))
         if not gap:
             return Plan("", (self._launch(tiling, self.axis.taps),))
         # The gap of each tile is the owned places of the next few.
@@ -131,9 +132,9 @@ class Scan:
     def _room(self, tiling: Tiling) -> int:
         return tiling.room(self._item_bytes) + 3 * tiling.threads * self._item_bytes
 
-    def _seconds(self, tiling: Tiling, gap: int) -> float:
-        totals = seconds(self._work(_totals_tiling(tiling, gap), writes=False)) * (1 + 0.1 * (gap > 1)) if gap else 0
-        return seconds(self._work(tiling)) + totals
+    def _price(self, tiling: Tiling, gap: int) -> float:
+        totals = price(self._work(_totals_tiling(tiling, gap), writes=False)) * (1 + 0.1 * (gap > 1)) if gap else 0
+        return price(self._work(tiling)) + totals
 
     def _work(self, tiling: Tiling, writes: bool = True) -> Work:
         stride, warps, words = self.axis.stride, ceil_div(tiling.threads, 32), max(self._item_bytes / 4, 1)
@@ -154,7 +155,7 @@ class Scan:
         join = 1.5 if self.reduction is Reduction.avg else 5 + 2 * bool(self.indices)
         joins = tiling.chunk * (1 + 3 * share) + 6 * isqrt(tiling.chunks - tiling.owned)
         scanning = Phase(warps * (joins * join + 3 * tiling.chunk), 0, places * words * (1 + 2 * share) / 32)
-        occupancy = self.device.occupancy(32 * warps, self._room(tiling), 64 if words > 1 else 48)
+        occupancy = self.device.occupancy(32 * warps, self._room(tiling), 64)
         return Work(self.device, tiling.blocks, 32 * warps, occupancy, dram_bytes, (moves[0], scanning, moves[1]))
 
     def _partials(self, name: str, lines: Lines, count: int) -> tuple[Tensor, Tensor | None]:
@@ -198,6 +199,7 @@ class Scan:
             MODE=mode,
             SPREAD=self.backward and self.axis.stride > 1,
             STRIDED=strided,
+            DIVIDES=self.divisor != 1,
             COUNTED=isinstance(self.divisor, range),
             INDEXED=bool(self.indices),
             Index=self.indices.dtype if self.indices else self.index,
@@ -220,7 +222,7 @@ class Scan:
         axis, maps = self.axis, {name: each._asdict() for name, each in tiling.lines.maps.items()}
         mode, lattice, needed = self._reading()
         stride = every or (1 if self.backward else axis.stride)
-        written = range(tiling.tiles * every) if every else self._written
+        written = range(tiling.tiles) if every else self.box[self.along]
 
         def side(nth: int, stride: int, coordinate: str, array: str, bounds: range) -> dict[str, Any]:
             found = {"interleaved": tiling.interleaved[nth], "stride": stride}
@@ -231,6 +233,7 @@ class Scan:
                 "high": bounds.stop - 1,
             }
 
+        starts = {"taps": tiling.owned * tiling.chunk, "stride": stride, "dilation": maps["to"]["along"]}
         counted, count = (self.divisor, 1) if isinstance(self.divisor, range) else (range(0), self.divisor)
         middle, fill, pitch = taps // tiling.chunk, self.fill or 0, tiling.pitch(self._item_bytes)
         params = {
@@ -243,6 +246,7 @@ class Scan:
             "plane": maps["plane"],
             "lattice": lattice,
             "windows": Windows(axis).params,
+            "owned_starts": Windows(replace(UNIT_AXIS, **starts)).params,
             "counted_low": counted.start,
             "counted_high": counted.stop,
             "gap": axis.taps - taps if gaps[0] else 0,

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from gpuconv.geometry.boxes import Box, even_length
 from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.window import Axis, ceil_div
-from gpuconv.gpu.cost import Phase, Work, seconds
+from gpuconv.geometry.window import Axis, ceil_div, round_up
+from gpuconv.gpu.cost import Phase, Work
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows
@@ -25,6 +25,7 @@ from gpuconv.gpu.pool.lines import (
     lines_of,
     partials,
     partials_map,
+    price,
 )
 from gpuconv.gpu.tensor import Tensor
 
@@ -71,7 +72,7 @@ class ScanBackward:
 
     def _best(self, tilings: Iterator[Tiling], windows: int, scatters: bool = False) -> Tiling | None:
         fitting = (tiling for tiling in tilings if self._room(tiling, scatters) <= self.device.shared_bytes)
-        return min(fitting, key=lambda tiling: seconds(self._work(tiling, windows, scatters)), default=None)
+        return min(fitting, key=lambda tiling: price(self._work(tiling, windows, scatters)), default=None)
 
     def _best_gathering(self, windows: int) -> Tiling | None:
         """For lines with at most so many windows."""
@@ -113,6 +114,11 @@ class ScanBackward:
         """The places from one of a line's windows to the next."""
         return self.axis.stride * self._windows.period // self.axis.dilation
 
+    def _moves(self, tiling: Tiling, windows: int, scatters: bool) -> int:
+        most = min(ceil_div(tiling.owned * tiling.chunk + self.axis.taps - 1, self._apart), windows)
+        needed = tiling.chunk if scatters else ceil_div(round_up(most, tiling.chunk), tiling.chunks)
+        return min(moves for moves in (3, tiling.chunk // 2 + 2, tiling.chunk) if moves >= needed)
+
     def _room(self, tiling: Tiling, scatters: bool) -> int:
         sums = 0 if scatters else tiling.room(self.total.itemsize)
         return tiling.room(self._share_bytes) + tiling.threads * self._share_bytes + sums
@@ -124,7 +130,13 @@ class ScanBackward:
         written = tiling.tile_lines * owned * (not scatters)
         reads = [tiling.traffic(0, tensor.dtype.itemsize) for tensor in (self.dy, self.argmax)]
         l2_bytes, wavefronts = (read * sum(each) for each in zip(*reads))
-        reading = Phase(warps * (150 + tiling.chunk * 15), 0, wavefronts + places * 3 * words / 32, l2_bytes, 1)
+        reading = Phase(
+            warps * (200 + tiling.chunk * 2 + self._moves(tiling, windows, scatters) * 16),
+            0,
+            wavefronts + places * 3 * words / 32,
+            l2_bytes,
+            1,
+        )
         steps = min(ceil_div(self._windows.most_positions, tiling.chunk), tiling.chunks).bit_length()
         adding = Phase(read * 18 / 32 + warps * steps * 25, 0, read * 4 * words / 32)
         l2_bytes, wavefronts = (written * each for each in tiling.traffic(1, self.dx.dtype.itemsize))
@@ -152,9 +164,11 @@ class ScanBackward:
             "pitch": tiling.pitch(share),
             "sums_pitch": 0 if scatters else tiling.pitch(size),
         }
+        windows = ceil_div(len(positions), self._windows.period)
         kernel = Kernel.of(
             "pool_scan_backward",
             SCATTERS=scatters,
+            MOVES=self._moves(tiling, windows, scatters),
             DILATED=self.axis.dilation > 1 and not scatters,
             Source=self.dy.dtype,
             Result=self.dx.dtype,
@@ -167,6 +181,6 @@ class ScanBackward:
         )
         shared_bytes = (tiling.threads + tiling.tile_lines * tiling.pitch(share)) * share
         shared_bytes += 0 if scatters else tiling.tile_lines * tiling.pitch(size) * size
-        work = self._work(tiling, ceil_div(len(positions), self._windows.period), scatters)
+        work = self._work(tiling, windows, scatters)
         buffers = self.dy.buffer, self.argmax.buffer, self.dx.buffer, *edges
         return Launch(kernel, tiling.blocks, tiling.threads, buffers, params, work, shared_bytes)

@@ -75,7 +75,7 @@ class _Passes:
     def _index(self) -> DType:
         reaches = (max(tensor.reach, tensor.size) for tensor in self.tensors.values())
         axes = (2 * Windows(axis).magnitude + 64 * axis.dilation for axis in self.problem.window)
-        return index_type(*reaches, *axes, prod(max(axis.size, axis.positions) for axis in self.problem.window))
+        return index_type(*reaches, *axes, prod(map(max, *(t.shape for t in self.tensors.values()))))
 
     @cached_property
     def _total(self) -> DType:

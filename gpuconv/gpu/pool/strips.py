@@ -15,6 +15,7 @@ from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors
 
 _MOST_TAPS, _LONGEST_SPAN, _LONGEST_STRIDE = 16, 64, 4  # on one axis
+_MOST_CELLS = 100  # of a window; a scan is quicker for more
 _MOST_COLOURS = 16
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 
@@ -148,7 +149,9 @@ def as_sliding(problem: Pool, tensors: Tensors) -> SlidingPool | None:
     window = problem.window
     roles = ("dy", "x", "dx") if problem.backward else ("x", "indices", "y")
     dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
-    if any(each.kind in "cb" for each in (dtype, *others)) or len(window) > 3 or not all(map(_is_small, window)):
+    if any(each.kind in "cb" for each in (dtype, *others)):
+        return None
+    if len(window) > 3 or not all(map(_is_small, window)) or prod(taps(window)) > _MOST_CELLS:
         return None
     if problem.backward and (others or any(axis.dilation > 1 for axis in window)):
         return None
