@@ -128,13 +128,13 @@ INLINE void stage(const Params& p, const Lane& lane, const Source* source, const
   UNROLL for (int i = 0; i < CHUNK; i++) {
     const index_t offset = stepped(start, cells[i], from.array.along);
     if (is_real(i)) values[i] = source[offset];
-    inner[i] = INDEXED && indices && is_real(i) ? indices[offset] : lane.at(p.plane, 0);
+    inner[i] = INDEXED && indices && is_real(i) ? indices[offset] : 0;
   }
   UNROLL for (int i = 0; i < CHUNK; i++) {
     Value value = convert<Value>(values[i]);
     if constexpr (BACKWARD && DIVIDES) value = averaged(p, value, cells[i]);
     if constexpr (!BACKWARD) value = is_real(i) ? value : fill_value<Value>(p);
-    row[lane.moved(i)] = item_of(value, stepped(inner[i], cells[i], p.plane.along));
+    row[lane.moved(i)] = item_of(value, stepped(inner[i] + lane.at(p.plane, 0), cells[i], p.plane.along));
   }
 }
 

@@ -19,9 +19,9 @@ INLINE Vector<Result, CHANNELS> result_of(const Params& p, const Window& window,
 
 // `frame`, `row` and `column` are the cell under the window's first tap.
 template <class Window>
-INLINE Vector<i64, CHANNELS> indices_of(const Params& p, const Window& window, index_t frame, index_t row,
-                                        index_t column) {
-  Vector<i64, CHANNELS> cells;
+INLINE Vector<Index, CHANNELS> indices_of(const Params& p, const Window& window, index_t frame, index_t row,
+                                          index_t column) {
+  Vector<Index, CHANNELS> cells;
   UNROLL for (int c = 0; c < CHANNELS; c++) {
     const u32 tap = window.tap(c), line = tap / TAPS[COLUMN];
     const index_t d = line / TAPS[ROW] * DILATION[DEPTH], h = line % TAPS[ROW] * DILATION[ROW];
@@ -31,7 +31,7 @@ INLINE Vector<i64, CHANNELS> indices_of(const Params& p, const Window& window, i
   return cells;
 }
 
-INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& x, const PlaneView<Result>& y, i64* indices) {
+INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& x, const PlaneView<Result>& y, Index* indices) {
   const index_t frame = strip.frame * STRIDE[DEPTH] - p.before[DEPTH];
   index_t top = strip.row * STRIDE[ROW] - p.before[ROW];
   SlidingWindows<0, STRIP_WIDTH> sliding;
@@ -42,7 +42,7 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
     UNROLL for (int i = 0; i < STRIP_WIDTH; i++) results[i] = result_of(p, windows[i], strip.frame, row, strip.column + i);
     y.write(strip.frame, row, strip.column, results);
     if constexpr (INDICES) {
-      Vector<Vector<i64, CHANNELS>, STRIP_WIDTH> cells;
+      Vector<Vector<Index, CHANNELS>, STRIP_WIDTH> cells;
       UNROLL for (int i = 0; i < STRIP_WIDTH; i++)
         cells[i] = indices_of(p, windows[i], frame, top, (strip.column + i) * STRIDE[COLUMN] - LEFT_PADDING);
       global_view(indices, p.other, strip.plane, strip.channel).write(strip.frame, row, strip.column, cells);
@@ -51,7 +51,7 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-pool_sliding(const T* __restrict__ x, i64* __restrict__ indices, Result* __restrict__ y, const Params p) {
+pool_sliding(const T* __restrict__ x, Index* __restrict__ indices, Result* __restrict__ y, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {
     strip.tile(p.source).read(x);

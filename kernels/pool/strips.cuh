@@ -11,7 +11,7 @@
 //   MODE, FILLED        the padding mode of every axis, and whether "zeros" reads a fill; forward and not STAGED only
 //   PADDED              whether a tap may lie outside the input
 //   COUNTED             whether an average counts its real taps, and does not divide by a constant
-//   INDICES             whether a forward maximum also writes its argmax
+//   INDICES, Index      whether a forward maximum also writes its argmax, and in which type
 //   STRIP_WIDTH         in steps
 //   CHANNELS            adjacent NHWC channels in a strip, which one access takes
 //   ROW_VECTORS         whether NCHW rows are aligned, and accessed as vectors

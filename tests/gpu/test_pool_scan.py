@@ -6,7 +6,7 @@ import pytest
 import gpuconv
 from gpuconv.api.extended import extended_pool
 from gpuconv.gpu.plan import SCRATCH_BYTES
-from gpuconv.gpu.pool import scan, scan_backward, separable
+from gpuconv.gpu.pool import scan, scan_backward, slabs
 from tests.gpu.pool_oracle import assert_same_bits, channels_last, check, fixed, small_integers
 from tests.gpu.test_pool_general import random_pools, reversed_view
 from tests.gpu.test_pool_tuned import awkward
@@ -74,15 +74,23 @@ def test_gaps_and_edges_that_are_longer_than_a_tile_too(gpu, small_tiles):
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
 def test_slabs(gpu, monkeypatch, layout):
-    monkeypatch.setattr(separable, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(slabs, "MOST_BYTES", 20_000)
     for plan in check_all(gpu, fixed(2, 18, 1, 9), (1, 2, 50, 70), layout):
         assert len(plan.launches) > 2
         assert sum(plan.scratch.values()) <= 20_000
 
 
+def test_small_windows_of_a_volume_slide_over_its_planes(gpu, monkeypatch):
+    monkeypatch.setattr(slabs, "MOST_BYTES", 6000)
+    x, pool = small_integers((1, 1, 40, 7, 8), np.float32), fixed(3, [5, 3, 3], 1, 1, count_include_pad=False)
+    for reduction, passes in ("max", "ib"), ("avg", "fb"):
+        for plan in check(gpu, reduction, pool, x, passes=passes, where=lambda plan: "by planes" in plan.label):
+            assert [launch.kernel.name for launch in plan.launches].count("pool_scan") > 1
+
+
 @pytest.mark.parametrize("mode", ["reflect", "circular", "zeros"])
 def test_slabs_read_their_padding(gpu, monkeypatch, mode):
-    monkeypatch.setattr(separable, "MOST_BYTES", 1000)
+    monkeypatch.setattr(slabs, "MOST_BYTES", 1000)
     x = np.random.default_rng(0).integers(0, 255, (1, 1, 90, 8)).astype(np.uint8)
     options = {"padding_mode": mode, "fill": 7, "dtype": "f4", "result_dtype": "u1"}
     call = extended_pool, x, "avg", (18, 25), 1, [(17, 3), 12]

@@ -20,7 +20,7 @@ OVERLAPPING = fixed(2, 3, 2, 1)
 
 
 def is_tuned(plan):
-    return plan.label not in ("pool gather", "pool scan")
+    return not plan.label.startswith(("pool gather", "pool scan"))
 
 
 def labelled(text):

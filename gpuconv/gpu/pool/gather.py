@@ -184,6 +184,8 @@ class Gather:
             else count(outputs[:2]) * min(count(sources), prod(self.source.shape[2:])) * self.source.dtype.itemsize
         )
         term = _TERM_INSTRUCTIONS + _PADDING_INSTRUCTIONS * rank * any(w.padded for w in self.windows)
+        # Where windows hardly overlap, each row of one waits for a read of its own.
+        misses = each / ceil_div(terms[-1], workers[-1]) * min(count(sources) / count(outputs[2:]) / prod(terms), 1)
         partials = ("maxima" if self._selects else "sums") if merged_parts or first_part >= 0 else None
         return Launch(
             self._kernel(blocks * THREADS),
@@ -191,7 +193,9 @@ class Gather:
             THREADS,
             (*(tensor.buffer if tensor else None for tensor in tensors.values()), partials),
             params,
-            elementwise(device, blocks, THREADS, moved, _AXIS_INSTRUCTIONS * rank + term * each, 1 + each / 8),
+            elementwise(
+                device, blocks, THREADS, moved, _AXIS_INSTRUCTIONS * rank + term * each, 1 + max(each / 8, misses)
+            ),
             THREADS * _PARTIAL_BYTES if lanes > 1 else 0,
         )
 

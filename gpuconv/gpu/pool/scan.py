@@ -54,6 +54,7 @@ class Scan:
     source_indices: Tensor | None = None  # laid out as the source is
     indices: Tensor | None = None
     plane_steps: Shape = ()  # what each coordinate adds to an index, if anything
+    first_index: int = 0
     fill: complex | None = None
     divisor: int | range = 1  # or the cells that count toward it
 
@@ -103,7 +104,7 @@ class Scan:
             "source": array_map(self.source, *where),
             "result": array_map(self._ends[1], *where),
             "plane": array_map(
-                replace(self.source, strides=self.plane_steps or (0,) * len(self.box), offset=0), *where
+                replace(self.source, strides=self.plane_steps or (0,) * len(self.box), offset=self.first_index), *where
             ),
             "indices": array_map(self.indices or self._ends[1], *where),
         }

@@ -1,7 +1,7 @@
-"""The plan that takes a pool one axis at a time, so that its cost does not grow with the window.
+"""Plans that take a pool one axis at a time, so that its cost does not grow with the window.
 
-The last axis goes first, which leaves ties to the first element in C order, and a gradient goes the other way. What
-lies between two passes is kept in scratch, for one slab of the result at a time.
+The last axis goes first, which leaves ties to the first element in C order, and a gradient goes the other way. In a
+volume with a small window, one pass of a sliding-window kernel may take the last two axes.
 """
 
 from collections.abc import Iterator
@@ -12,47 +12,32 @@ from math import prod
 
 import numpy as np
 
-from gpuconv.geometry.boxes import Box, dense_strides, even_length, pieces, slowest_first
+from gpuconv.geometry.boxes import Box, dense_strides, pieces, slowest_first
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Pool, Reduction
-from gpuconv.geometry.window import Axis, Shape, ceil_div, sizes
+from gpuconv.geometry.window import Axis, Shape, sizes, taps
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
-from gpuconv.gpu.pool.axes import Windows, cells_under, counted_cells, is_identity, padded_cells, shared_divisor
+from gpuconv.gpu.pool import slabs, sliding
+from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, counted_cells, is_identity, shared_divisor
 from gpuconv.gpu.pool.lines import SHORTEST_PIECE, holding
 from gpuconv.gpu.pool.scan import Scan
 from gpuconv.gpu.pool.scan_backward import ScanBackward
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
-MOST_BYTES = SCRATCH_BYTES
-_MOST_PASSES = 1500  # of all slabs; more would take too long to plan
+_MOST_SCANS, _MOST_SLIDING_SLABS = 1500, 48  # more would take too long to plan
 _SPARSEST = 1 << 12  # places on an axis, for each of its cells and windows
 _SHORT = np.dtype(np.uint16)
 
 
 def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
-    if any(
-        max(axis.covered, axis.stride, axis.dilation) > _SPARSEST * (axis.size + axis.positions)
-        for axis in problem.window
-    ):
+    window = problem.window
+    if any(max(axis.covered, axis.stride, axis.dilation) > _SPARSEST * (axis.size + axis.positions) for axis in window):
         return
-    passes = _Passes(problem, tensors, device)
-    if slab := passes.slab():
-        slabs = product(*map(pieces, passes.result.shape, slab))
-        plan = Plan("pool scan", ()).then(*(step for box in slabs for step in passes.plans(box)))
-        if sum(plan.scratch.values()) <= SCRATCH_BYTES:
+    for slides in (False, True) if len(window) == 3 and min(taps(window)) > 1 else (False,):
+        plan = _Passes(problem, tensors, device, slides).plan()
+        if plan and sum(plan.scratch.values()) <= SCRATCH_BYTES:
             yield plan
-
-
-def _most_cells(axis: Axis, positions: int) -> int:
-    """Under so many adjacent windows."""
-    ends = (len(cells_under(axis, range(first, first + positions))) for first in (0, axis.positions - positions))
-    return min(max(len(padded_cells(axis, range(positions))), *ends), axis.size)
-
-
-def _shorter(extent: int, length: int) -> int:
-    """Cuts an axis into one more piece, or a third more."""
-    return even_length(extent, min(length - 1, ceil_div(extent, ceil_div(extent, length) * 4 // 3 or 1)))
 
 
 @dataclass(frozen=True)
@@ -60,94 +45,66 @@ class _Passes:
     problem: Pool
     tensors: Tensors
     device: Device
+    slides: bool  # whether the pass that meets x takes two axes
+
+    def plan(self) -> Plan | None:
+        passes = (3,) * self.slides + tuple(self._axes)
+        most = _MOST_SLIDING_SLABS if self.slides else _MOST_SCANS // (len(passes) * len(self.tensors))
+        cuttable = 3 if self.slides else len(self._result.shape)
+        shape = slabs.slab_shape(self.problem, self._result, passes, self._scratch_bytes, cuttable, most)
+        if not shape:
+            return None
+        steps = []
+        for step in (step for slab in product(*map(pieces, self._result.shape, shape)) for step in self._steps(slab)):
+            if not step:
+                return None
+            steps.append(step)
+        return Plan("pool scan" + ", by planes" * self.slides, ()).then(*steps)
 
     @property
-    def result(self) -> Tensor:
+    def _result(self) -> Tensor:
         return self.tensors["dx" if self.problem.backward else "y"]
 
     @cached_property
     def _axes(self) -> dict[int, Axis]:
-        """Those that need a pass, by their number in a tensor, last first."""
-        axes = list(enumerate(self.problem.window, 2))[::-1]
+        """Those that need a scan, by their number in a tensor, last first."""
+        axes = list(enumerate(self.problem.window[: 1 if self.slides else None], 2))[::-1]
         return {a: axis for a, axis in axes if not is_identity(axis)} or dict(axes[:1])
 
     @cached_property
     def _index(self) -> DType:
-        reaches = (max(tensor.reach, tensor.size) for tensor in self.tensors.values())
+        tensors = self.tensors.values()
         axes = (2 * Windows(axis).magnitude + 64 * axis.dilation for axis in self.problem.window)
-        return index_type(*reaches, *axes, prod(map(max, *(t.shape for t in self.tensors.values()))))
-
-    @cached_property
-    def _total(self) -> DType:
-        return accumulator(self.problem.dtype or self.result.dtype)
+        return index_type(*(tensor.reach for tensor in tensors), *axes, prod(map(max, *(t.shape for t in tensors))))
 
     @property
     def _is_average(self) -> bool:
         return self.problem.reduction is Reduction.avg
 
+    @cached_property
+    def _total(self) -> DType:
+        return accumulator(self.problem.dtype or self._result.dtype)
+
+    @property
+    def _value(self) -> DType:
+        """What a forward pass leaves for the next."""
+        return self._total if self._is_average else self.tensors["x"].dtype
+
     def _argmax_type(self, axis: Axis) -> DType:
         return _SHORT if axis.size <= 1 << 16 else self._index
 
-    def _positions(self, box: Box) -> Box:
-        """The windows that a box of the result needs."""
-        if not self.problem.backward:
-            return box
-        # Cells that no window covers still get their zeros from a pass, which needs something to go over.
-        found = (Windows(axis).positions_over(part) for axis, part in zip(self.problem.window, box[2:]))
-        return (*box[:2], *(part or range(max(part.stop, 1) - 1, max(part.stop, 1)) for part in found))
-
-    def _cells(self, box: Box, positions: Box) -> Box:
-        """Those of x that a box of the result needs."""
-        cells = (*box[:2], *map(cells_under, self.problem.window, positions[2:]))
-        if not self.problem.backward:
-            return cells
-        return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(cells, box))
-
-    def _measure(self, slab: Shape) -> tuple[float, float]:
-        """The most scratch that a slab of this shape needs, and the elements that all slabs move."""
-        problem, positions = self.problem, slab
-        if problem.backward:
-            lengths = (
-                min(ceil_div(n + axis.span - 1, axis.stride), axis.positions)
-                for axis, n in zip(problem.window, slab[2:])
+    def _scratch_bytes(self, counts: Shape) -> int:
+        """Passes take turns with two buffers, and a maximum's gradient keeps what each scan picked."""
+        size = self._value.itemsize + self._index.itemsize * ("indices" in self.tensors)
+        size, between = max(size, self._total.itemsize * self.problem.backward), counts[1:-1]
+        total = size * min(len(between), 2) * max(between, default=0)
+        if self.problem.backward and not self._is_average:
+            total += sum(
+                n * self._argmax_type(axis).itemsize for n, axis in zip(counts[1 + self.slides :], self._axes.values())
             )
-            positions = (*slab[:2], *lengths)
-        cells = (*slab[:2], *map(_most_cells, problem.window, positions[2:]))
-        if problem.backward:
-            wider = (min(n + 2 * axis.stride, axis.size) for axis, n in zip(problem.window, cells[2:]))
-            cells = slab if self._is_average else (*slab[:2], *wider)
-        counts = [prod(cells), *(prod(cells[:a]) * prod(positions[a:]) for a in self._axes)]
-        size = self._total.itemsize if self._is_average else self.tensors["x"].dtype.itemsize
-        size = (
-            max(size, self._total.itemsize)
-            if problem.backward
-            else size + self._index.itemsize * ("indices" in self.tensors)
-        )
-        between = counts[1:-1]
-        scratch = size * min(len(between), 2) * max(between, default=0)
-        if problem.backward and not self._is_average:
-            scratch += sum(n * self._argmax_type(axis).itemsize for n, axis in zip(counts[1:], self._axes.values()))
-        if any(axis.taps > SHORTEST_PIECE for axis in problem.window):
-            scratch += 4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE
-        return scratch, sum(counts) * prod(map(ceil_div, self.result.shape, slab))
-
-    def slab(self) -> Shape | None:
-        """Cuts whichever axis saves the most scratch for the work that it adds, until a slab fits."""
-        shape = slab = self.result.shape
-        inner = slowest_first(self.result.strides)[0][-1]
-
-        def merit(a: int, cut: Shape) -> float:
-            scratch, moved = self._measure(cut)
-            return scratch * moved * (1 + (64 if a == inner else 1) / cut[a])
-
-        while self._measure(slab)[0] > MOST_BYTES:
-            cuts = [(a, (*slab[:a], _shorter(shape[a], n), *slab[a + 1 :])) for a, n in enumerate(slab) if n > 1]
-            if not cuts:
-                return None
-            slab = min(cuts, key=lambda cut: merit(*cut))[1]
-            if prod(map(ceil_div, shape, slab)) * len(self._axes) * len(self.tensors) > _MOST_PASSES:
-                return None
-        return slab
+        if max(taps(self.problem.window)) > SHORTEST_PIECE:
+            total += 4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE
+        return total
 
     def _scratch(self, name: str, dtype: DType, box: Box) -> Tensor:
         """Laid out as the pooled array is, so that only the pass that meets x may have to transpose."""
@@ -155,59 +112,83 @@ class _Passes:
         held = dense(name, dtype, tuple(map(len, box)), order)
         return replace(held, offset=-held.cut(box).offset, is_scratch=True)
 
-    def plans(self, box: Box) -> Iterator[Plan]:
-        positions = self._positions(box)
-        if not self.problem.backward:
-            yield from self._forward(box, positions)
-            return
+    def _steps(self, slab: Box) -> Iterator[Plan | None]:
+        cells, positions = slabs.needed(self.problem, slab)
         argmax: dict[int, Tensor] = {}
-        if not self._is_average:
-            yield from self._forward(box, positions, argmax)
-        yield from self._backward(box, positions, argmax)
+        if not (self.problem.backward and self._is_average):
+            yield from self._forward(cells, positions, argmax)
+        if self.problem.backward:
+            yield from self._backward(slab, positions, argmax)
 
-    def _divisor(self, axis: Axis, is_last: bool) -> int | range:
+    def _divisor(self, is_last: bool) -> int | None:
         """Where every window has the same, it is used once, so that a mean of integers is exact."""
         divisor = shared_divisor(self.problem) if self._is_average else 1
-        return counted_cells(axis, self.problem.count_padding) if divisor is None else divisor if is_last else 1
+        return divisor if is_last or divisor is None else 1
 
-    def _plane_steps(self, along: int, is_first: bool) -> Shape:
-        """Each pass adds its own axis to the flat indices, and the first also those that have no pass."""
-        steps = (0, 0, *dense_strides(sizes(self.problem.window), range(len(self.problem.window))))
-        return tuple(step * (a == along or (is_first and a not in self._axes)) for a, step in enumerate(steps))
+    def _scan(self, a: int, box: Box, source: Tensor, result: Tensor | None, is_last: bool) -> Scan:
+        axis, problem = self._axes[a], self.problem
+        divisor = self._divisor(is_last) or counted_cells(axis, problem.count_padding)
+        return Scan(
+            self.device, problem.reduction, axis, a, box, source, result, self._value, self._index, divisor=divisor
+        )
 
-    def _forward(self, wanted: Box, positions: Box, argmax: dict[int, Tensor] | None = None) -> Iterator[Plan]:
-        """Given `argmax`, it gives no result, and leaves there the cell of its own axis that each pass picked."""
-        problem, box = self.problem, list(self._cells(wanted, positions))
-        source, carried, fill = self.tensors["x"], None, problem.fill
-        value = self._total if self._is_average else source.dtype
-        for nth, (a, axis) in enumerate(self._axes.items()):
-            box[a], is_last = positions[a], nth == len(self._axes) - 1
-            result = self.tensors.get("y") if is_last else self._scratch(f"pass {nth % 2}", value, tuple(box))
-            indices = self.tensors.get("indices")
-            if argmax is not None:
-                indices = argmax[a] = self._scratch(f"argmax {nth}", self._argmax_type(axis), tuple(box))
-            elif indices and not is_last:
-                indices = self._scratch(f"indices {nth % 2}", self._index, tuple(box))
-            scan = Scan(self.device, problem.reduction, axis, a, tuple(box), source, result, value, self._index)
-            scan = replace(scan, indices=indices, fill=fill, divisor=self._divisor(axis, is_last))
-            if argmax is not None:
+    def _slide(self, box: Box, **tensors: Tensor | None) -> Plan | None:
+        """The last two axes of the planes in `box`."""
+        planes, backward = box[:3], "dx" in tensors
+        batch, channels, frames = map(len, planes)
+        window = replace(UNIT_AXIS, size=frames, positions=frames), *self.problem.window[1:]
+        problem = replace(self.problem, backward=backward, batch=batch, channels=channels, window=window)
+        problem = replace(problem, divisor=self._divisor(backward))
+        found = sliding.plans(problem, {role: t.cut(planes) for role, t in tensors.items() if t}, self.device)
+        best = min(found, key=lambda plan: plan.seconds, default=None)
+        return best and holding(best, *tensors.values())
+
+    def _forward(self, cells: Box, positions: Box, argmax: dict[int, Tensor]) -> Iterator[Plan | None]:
+        """For a gradient it gives no result, and leaves in `argmax` the cell of its own axis that each scan picked."""
+        problem, final = self.problem, self.tensors.get("indices")
+        plane_steps = (0, 0, *dense_strides(sizes(problem.window), range(len(problem.window))))
+        source, carried = self.tensors["x"], None
+
+        def between(nth: int, box: Box) -> tuple[Tensor, Tensor | None]:
+            indices = self._scratch(f"indices {nth % 2}", self._index, box) if final else None
+            return self._scratch(f"pass {nth % 2}", self._value, box), indices
+
+        if self.slides:
+            source, carried = between(0, (*cells[:3], *positions[3:]))
+            yield self._slide(cells, x=self.tensors["x"], y=source, indices=carried)
+        for nth, (a, axis) in enumerate(self._axes.items(), self.slides):
+            box, is_last = (*cells[:a], *positions[a:]), a == min(self._axes)
+            result, indices = (self.tensors.get("y"), final) if is_last else between(nth, box)
+            scan = self._scan(a, box, source, result, is_last)
+            if problem.backward:
+                indices = argmax[a] = self._scratch(f"argmax {nth}", self._argmax_type(axis), box)
                 scan = replace(scan, plane_steps=tuple(int(b == a) for b in range(len(box))))
-            elif indices:
-                scan = replace(scan, source_indices=carried, plane_steps=self._plane_steps(a, is_first=not nth))
-            yield holding(scan.plan(), result, indices)
-            source, carried = result or source, indices
-            fill = fill * axis.taps if fill and self._is_average else fill
+            elif self.slides:  # its indices are whole, but start at the slab's first frame
+                scan = replace(scan, first_index=cells[2].start * plane_steps[2])
+            elif final:  # each pass adds its own axis, and the first also those that have no pass
+                steps = (step * (b == a or not (nth or b in self._axes)) for b, step in enumerate(plane_steps))
+                scan = replace(scan, plane_steps=tuple(steps))
+            # A sum of padding is that of all the fills in it.
+            fill = (
+                problem.fill * prod(taps(problem.window)[a - 1 :])
+                if problem.fill and self._is_average
+                else problem.fill
+            )
+            yield holding(replace(scan, source_indices=carried, indices=indices, fill=fill).plan(), result, indices)
+            source, carried = result or source, final and indices
 
-    def _backward(self, cells: Box, positions: Box, argmax: dict[int, Tensor]) -> Iterator[Plan]:
-        source, box = self.tensors["dy"], list(positions)
-        for nth, (a, axis) in reversed(list(enumerate(self._axes.items()))):
-            box[a] = cells[a]
-            result = self._scratch(f"pass {(nth - 1) % 2}", self._total, tuple(box)) if nth else self.result
-            ends = source, result, self._total, self._index
+    def _backward(self, cells: Box, positions: Box, argmax: dict[int, Tensor]) -> Iterator[Plan | None]:
+        source = self.tensors["dy"]
+        for nth, (a, axis) in reversed(list(enumerate(self._axes.items(), self.slides))):
+            box = (*cells[: a + 1], *positions[a + 1 :])
+            result = self._scratch(f"pass {(nth - 1) % 2}", self._total, box) if nth else self._result
             if self._is_average:
-                scan = Scan(self.device, Reduction.avg, axis, a, tuple(box), *ends, backward=True)
-                plan = replace(scan, divisor=self._divisor(axis, not nth)).plan()
+                plan = replace(self._scan(a, box, source, result, not nth), backward=True).plan()
             else:
-                plan = ScanBackward(self.device, axis, a, tuple(box), source, argmax[a], *ends[1:]).plan()
+                plan = ScanBackward(
+                    self.device, axis, a, box, source, argmax[a], result, self._total, self._index
+                ).plan()
             yield holding(plan, result)
             source = result
+        if self.slides:
+            yield self._slide(cells, dy=source, x=self.tensors.get("x"), dx=self._result)

@@ -6,7 +6,7 @@ from math import gcd, prod
 from typing import Any
 
 from gpuconv.geometry.boxes import even_length
-from gpuconv.geometry.dtypes import is_inexact
+from gpuconv.geometry.dtypes import INT64, is_inexact
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Shape, ceil_div, taps
 from gpuconv.gpu.cost import Phase, Work, seconds, with_refetches
@@ -68,8 +68,8 @@ def _direct_strips(work: SlidingPool) -> list[Strip]:
     """The two widest that fit."""
     if work.tensors[work.roles[2]].channels_innermost:
         most = min(tensor.vector(1) for tensor in work.values.values())
-        if "indices" in work.tensors and work.tensors["indices"].vector(1) < 2:
-            most = 1
+        if (indices := work.tensors.get("indices")) and indices.vector(1) * indices.dtype.itemsize < WIDEST_ACCESS:
+            most = min(most, indices.vector(1))
         overlap = work.window[2].taps > work.window[2].stride
         strips = [Strip(work, width, most >> i) for i in range(most.bit_length()) for width in (2, 1)[1 - overlap :]]
     else:
@@ -174,6 +174,7 @@ def _kernel(strip: Strip, threads: int) -> Kernel:
         FILLED=work.problem.fill is not None,
         REDUCTION=work.problem.reduction,
         INDICES="indices" in work.tensors,
+        Index=work.tensors["indices"].dtype if "indices" in work.tensors else INT64,
         COUNTED=strip.counts_taps,
         TAPS=taps(work.window),
         STRIDE=tuple(axis.stride for axis in work.window),
