@@ -12,7 +12,7 @@ from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.tensor import Tensor, Tensors, index_type
 
 THREADS = 128
-_WARP = 32
+_WARP, _CHAIN, _SHORT_ADVANCE = 32, 64, 1 << 12
 _FEW_CHANNELS = 2  # up to which the step between cells is compiled in
 
 
@@ -30,8 +30,12 @@ def _polyphase(p: Resampling, tensors: Tensors, device: Device, periods: int) ->
     cells = abs(first_cell) + stretches * periods * advance + period * p.down + p.up + p.taps
     index = index_type(x.reach, y.reach, w.reach, threads, cells, stretches * period * periods)
     step = x.strides[2] if 0 < x.strides[2] <= _FEW_CHANNELS else 0
+    terms = ceil_div(p.taps, p.up)
     kernel = Kernel.of(
-        "polyphase", index_t=index, THREADS=THREADS, X=x.dtype, W=w.dtype, Acc=p.dtype, PERIODS=periods, STEP=step
+        "polyphase",
+        **{"index_t": index, "THREADS": THREADS, "X": x.dtype, "W": w.dtype, "Acc": p.dtype, "PERIODS": periods},
+        **{"STEP": step, "ADVANCE": advance if advance <= _SHORT_ADVANCE else 0},
+        **{"CHAIN": _CHAIN, "IS_SHORT": terms <= _CHAIN},
     )
     params = {
         **{"x": _lines(x), "y": _lines(y), "w_offset": w.offset, "w_step": w.strides[0], "taps": p.taps},
@@ -39,7 +43,7 @@ def _polyphase(p: Resampling, tensors: Tensors, device: Device, periods: int) ->
         **{"size": p.size, "positions": p.positions, "up": p.up, "down": p.down},
         **{"first_cell": first_cell, "first_tap": first_tap},
     }
-    blocks, warps, terms = ceil_div(threads, THREADS), THREADS // _WARP, ceil_div(p.taps, p.up)
+    blocks, warps = ceil_div(threads, THREADS), THREADS // _WARP
     products = terms * periods * (4 if p.dtype.kind == "c" else 1)
     spread = max(p.down / p.up / p.channels, 1) * x.dtype.itemsize / 4  # cache lines under a warp's cells
     phase = Phase(
@@ -71,7 +75,7 @@ def _whole_stride(p: Resampling, tensors: Tensors) -> tuple[Conv, Tensors]:
 
 
 def plans(problem: Resampling, tensors: Tensors, device: Device) -> Iterator[Plan]:
-    for periods in (2, 8):
+    for periods in (2, 8 if problem.down <= 2 * problem.up else 4):  # or the cells in use would not fit the L1 cache
         yield _polyphase(problem, tensors, device, periods)
     if 1 in (problem.up, problem.down) and 0 <= problem.start < problem.taps:
         yield from convolution.plans(*_whole_stride(problem, tensors), device)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.checks import check_one_gpu
-from gpuconv.dispatch.isolation import quiet
 from gpuconv.dispatch.settings import Backend, choose_backend, settings
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.runtime import gpu_status
@@ -47,7 +46,6 @@ def _is_usual(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.char in _USUAL
 
 
-@quiet
 def run(function: Callable[..., Array], names: tuple[str, str], first: Any, second: Any, backend: str | None) -> Array:
     """`function(first, second)`, which computes wherever `first` is. A host `second` stays there, to be looked at."""
     chosen = choose_backend(backend, settings.get())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.promotion import inexact, promote
+from gpuconv.dispatch.isolation import quiet
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, is_inexact
 from gpuconv.geometry.window import Shape
 from gpuconv.signal import arrays
@@ -93,6 +94,7 @@ def correlate(in1: Array, in2: Array, mode: str = "full", method: str = "auto", 
     return arrays.run(partial(_convolve, True, mode, method), _NAMES, in1, in2, backend)
 
 
+@quiet
 def _fill(fillvalue: Any, dtype: DType) -> Any:
     """As a Python number that `dtype` holds."""
     value = np.asarray(fillvalue.get() if hasattr(fillvalue, "get") else fillvalue)

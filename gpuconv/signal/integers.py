@@ -20,14 +20,17 @@ _FLOAT32_BITS, _FLOAT64_BITS = 24, 53
 _FFT_ERROR = 64  # a bound, in units of roundoff times the product of the operands' norms
 
 
+@lru_cache(maxsize=32)
+def _limit(dtype: DType) -> int:
+    """The largest magnitude that it holds."""
+    return 1 if dtype.kind == "b" else max(np.iinfo(dtype).max, -np.iinfo(dtype).min)
+
+
 def _magnitude(array: Array) -> int:
     """Asking a GPU would make the host wait for it, so there an array may hold any value of its dtype."""
-    if array.dtype.kind == "b":
-        return 1
-    if type(array) is np.ndarray:
-        return max(int(array.max()), -int(array.min()))
-    limits = np.iinfo(array.dtype)
-    return max(limits.max, -limits.min)
+    if type(array) is not np.ndarray or array.itemsize == 1:
+        return _limit(array.dtype)
+    return max(int(array.max()), -int(array.min()) if array.dtype.kind == "i" else 0)
 
 
 @lru_cache(maxsize=256)
@@ -61,7 +64,7 @@ def exact_sums(convolve: Convolve, x: Array, w: Array, fill: int, dtype: DType, 
 
     if (bound := of_x * of_w * growth) < 1 << _FLOAT64_BITS:
         summed = FLOAT32 if bound < 1 << _FLOAT32_BITS else FLOAT64
-        wraps = not by_fft and dtype.kind != "b" and bound <= np.iinfo(truncation_type(dtype)).max
+        wraps = not by_fft and dtype.kind != "b" and bound < _limit(truncation_type(dtype))
         return exactly(x, w, fill, summed, dtype if wraps else INT64).astype(dtype, copy=False)
 
     result_bits = 8 * dtype.itemsize

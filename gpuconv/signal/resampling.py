@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuconv.api.resampling import resample, result_type
 from gpuconv.arguments.promotion import inexact
+from gpuconv.dispatch.isolation import quiet
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import ceil_div
 from gpuconv.signal import arrays
@@ -80,6 +81,7 @@ def _cval(cval: Any, dtype: DType) -> complex:
         raise TypeError(f"cval must be a number that {dtype} holds, not {cval!r}") from None
 
 
+@quiet
 def _upfirdn(up: Any, down: Any, axis: Any, mode: str, cval: Any, x: Array, h: Array) -> Array:
     if h.ndim != 1 or not h.size:
         raise ValueError(f"h must be 1-D and not empty, but has shape {h.shape}")
@@ -111,6 +113,7 @@ def upfirdn(
     return arrays.run(partial(_upfirdn, up, down, axis, mode, cval), ("x", "h"), x, h, backend)
 
 
+@quiet
 def _resample_poly(up: int, down: int, axis: Any, design: Any, padtype: str, cval: Any, x: Array, h: Array) -> Array:
     """The filter is h, unless there is a window to `design` one with."""
     if up == down:

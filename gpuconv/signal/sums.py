@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuconv.api.extended import extended_conv
 from gpuconv.arguments.normalisation import MAX_RANK
+from gpuconv.dispatch.isolation import quiet
 from gpuconv.geometry.dtypes import Array, DType, is_inexact
 from gpuconv.geometry.window import Axis, Shape
 from gpuconv.signal import integers
@@ -81,14 +82,18 @@ def _convolve(
     layout: _Layout, mode: str, algorithm: str, x: Array, w: Array, fill: Any, dtype: DType, result: DType
 ) -> Array:
     """Of arrays that have the core's axes. Sums are kept in `dtype`."""
-    options = {"padding_mode": mode, "fill": fill, "dtype": dtype, "result_dtype": result, "algorithm": algorithm}
-    convolve = partial(extended_conv, x, w, 1, layout.padding, 1, x.shape[1], backend="auto", **options)
-    if layout.order is None:
-        return convolve().reshape(layout.shape)
-    y = library(x).empty(layout.shape, result)
-    arranged = y.transpose(layout.order)
-    out = convolve(out=arranged.reshape(layout.y_shape))
+    y = out = None
+    if layout.order:
+        y = library(x).empty(layout.shape, result)
+        out = y.transpose(layout.order).reshape(layout.y_shape)
+    out = extended_conv(
+        x, w, 1, layout.padding, 1, x.shape[1],
+        padding_mode=mode, fill=fill, dtype=dtype, result_dtype=result, algorithm=algorithm, out=out, backend="auto"
+    )
+    if y is None:
+        return out.reshape(layout.shape)
     if not library(x).may_share_memory(out, y):  # the axes could be merged only in a copy
+        arranged = y.transpose(layout.order)
         arranged[...] = out.reshape(arranged.shape)
     return y
 
@@ -102,7 +107,7 @@ def sums(x: Array, w: Array, part: Part, dtype: DType, method: str, mode: str = 
     if part:
         x, w = x[layout.x_index], w[layout.w_index]
     if not layout.padding:
-        return library(x).multiply(x, moved(w, not on_host), dtype=dtype, casting="unsafe", order="C")
+        return quiet(library(x).multiply)(x, moved(w, not on_host), dtype=dtype, casting="unsafe", order="C")
     if layout.order:
         x, w = x.transpose(layout.order), w.transpose(layout.order)
     x, w, is_exact = x.reshape(layout.x_shape), w.reshape(layout.w_shape), not is_inexact(dtype)

@@ -7,6 +7,9 @@
 //   X, W, Acc  the element types of x, of w, and of the sums and y
 //   PERIODS    results of a thread
 //   STEP       elements from one cell of x to the next, or 0 if only Params knows
+//   ADVANCE    likewise cells from one period to the next
+//   CHAIN      terms that are added one by one before they join the total, for accuracy
+//   IS_SHORT   whether no sum has more than CHAIN terms
 #include "common/index.cuh"
 
 struct Lines {
@@ -20,19 +23,18 @@ struct Params {
   index_t threads, size, positions, taps, w_offset, w_step, down, first_cell, first_tap, advance;
 };
 
-constexpr int CHAIN = 64;  // terms that are added one by one before they join the total, for accuracy
-
 // Adds `count` terms to each sum, going forwards through w and backwards through x.
 template <bool AT_EDGE>
 INLINE void add_terms(Acc (&sums)[PERIODS], const X* line, index_t cell, const W* w, int count, const Params& p) {
-  const X* cells[PERIODS];
-  UNROLL for (int i = 0; i < PERIODS; i++) cells[i] = line + i64(cell + i * p.advance) * p.x.step;
-  const index_t step = STEP ? STEP : p.x.step;
-  _Pragma("unroll 4") for (int term = 0; term < count; term++) {
-    const Acc tap = convert<Acc>(w[term * p.up.value * p.w_step]);
+  // Constant steps become the loads' immediate offsets.
+  const i64 step = STEP ? STEP : p.x.step, apart = (ADVANCE ? ADVANCE : p.advance) * step;
+  const i64 between_taps = i64(p.up.value) * p.w_step;
+  const X* cells = line + cell * step;
+  _Pragma("unroll (AT_EDGE ? 1 : 4)") for (int term = 0; term < count; term++, cells -= step, w += between_taps) {
+    const Acc tap = convert<Acc>(*w);
     UNROLL for (int i = 0; i < PERIODS; i++) {
       if (!AT_EDGE || inside(cell + i * p.advance - term, p.size))
-        sums[i] = multiply_add(convert<Acc>(cells[i][-term * step]), tap, sums[i]);
+        sums[i] = multiply_add(convert<Acc>(cells[i * apart]), tap, sums[i]);
     }
   }
 }
@@ -60,7 +62,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       add_terms<false>(sums, line, cell, taps, count, p);
     else
       add_terms<true>(sums, line, cell, taps, count, p);
-    UNROLL for (int i = 0; i < PERIODS; i++) totals[i] = add(totals[i], sums[i]);
+    UNROLL for (int i = 0; i < PERIODS; i++) totals[i] = IS_SHORT ? sums[i] : add(totals[i], sums[i]);
+    if (IS_SHORT) break;
   }
   UNROLL for (int i = 0; i < PERIODS; i++) {
     const index_t position = slot + (first_period + i) * p.period.value;
