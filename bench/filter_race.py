@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from statistics import geometric_mean
@@ -72,9 +72,20 @@ def table(results: Sequence[tuple[FilterCase, Seconds]], peer: str) -> str:
     return "\n".join(lines + [_summary(*each, peer) for each in (rows | modules).items()]) + "\n"
 
 
+@cache
+def _can_import(module: str) -> bool:
+    try:
+        import_module(module)
+    except ImportError as error:
+        print(f"skipping the cases of {module}: {error}")
+        return False
+    return True
+
+
 def run(cases: Sequence[FilterCase], device: str) -> tuple[str, int]:
     """Prints each case as it ends. Gives the table, and the exit status: 1 if any result was wrong."""
     results, peer = [], PEERS[device]
+    cases = [case for case in cases if _can_import(f"{peer}.{case.module}")]
     with threadpool_limits(1):
         for case in cases:
             if (times := measure(case, device)) is None:

@@ -35,5 +35,5 @@ def test_a_wrong_result_fails_the_run(monkeypatch, capsys):
 @pytest.mark.usefixtures("_clock")
 def test_every_contender_agrees_with_scipy_on_small_images():
     for case in filter_cases("cpu"):
-        if case.module == "ndimage" and case.row.startswith("small"):
+        if case.row.startswith("small"):
             assert len(filter_race.measure(case, "cpu")) == 2 + bool(case.opencv), case.key

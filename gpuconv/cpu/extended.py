@@ -10,6 +10,7 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Arrays, Method, at, cover, halved, native
 from gpuconv.cpu.pooling.argmax import comparable
+from gpuconv.cpu.replay import assign
 from gpuconv.cpu.tiles.axes import tile_axis, tile_length
 from gpuconv.cpu.tiles.padded import load
 from gpuconv.geometry.boxes import Box
@@ -29,11 +30,11 @@ def is_needed(problem: Conv | Pool, integer_result: bool) -> bool:
 def store(y: np.ndarray, sums: np.ndarray) -> None:
     """Converts as `geometry.problems` says. NumPy's own cast of a negative number to an unsigned type may saturate."""
     if y.dtype.kind not in "iu" or sums.dtype.kind != "f":
-        y[...] = sums
+        assign(y, sums)
     elif y.dtype.kind == "u" and y.itemsize == 8:
         y[...] = np.where(sums >= 2**63, sums.astype(np.uint64), sums.astype(INT64).view(np.uint64))
     else:
-        y[...] = scratch.as_type(sums, truncation_type(y.dtype))
+        assign(y, scratch.as_type(sums, truncation_type(y.dtype)))
 
 
 @lru_cache(maxsize=256)

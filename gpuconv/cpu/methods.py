@@ -140,11 +140,14 @@ def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:
 @lru_cache(maxsize=256)
 def choose(problem: Problem, integer_result: bool = False) -> Method:
     if isinstance(problem, Conv | Pool) and extended.is_needed(problem, integer_result):
-        return Method("plain problems on padded tiles", partial(extended.forward, choose, problem))
+        tiled = partial(extended.forward, choose, problem)
+        return Method("plain problems on padded tiles", replayed(tiled) if isinstance(problem, Conv) else tiled)
     if isinstance(problem, Conv):
         chosen = _conv_method(problem)
-        convolve = partial(_convolve, problem, chosen.passes[problem.direction])
-        return Method(f"{chosen.name}, on BLAS", replayed(convolve) if chosen.name in _REPLAYABLE else convolve)
+        name, fill = f"{chosen.name}, on BLAS", chosen.passes[problem.direction]
+        if chosen.name in _REPLAYABLE:
+            return Method(name, replayed(partial(_convolve, problem, fill)))
+        return Method(name, partial(_convolve, problem, partial(_unrecorded, fill)))
     if isinstance(problem, Resampling):
         return Method("polyphase, on BLAS", replayed(partial(polyphase.resample, problem)))
     if isinstance(problem, Unpool):

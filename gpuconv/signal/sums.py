@@ -87,8 +87,19 @@ def _convolve(
         y = library(x).empty(layout.shape, result)
         out = y.transpose(layout.order).reshape(layout.y_shape)
     out = extended_conv(
-        x, w, 1, layout.padding, 1, x.shape[1],
-        padding_mode=mode, fill=fill, dtype=dtype, result_dtype=result, algorithm=algorithm, out=out, backend="auto"
+        x,
+        w,
+        1,
+        layout.padding,
+        1,
+        x.shape[1],
+        padding_mode=mode,
+        fill=fill,
+        dtype=dtype,
+        result_dtype=result,
+        algorithm=algorithm,
+        out=out,
+        backend="auto",
     )
     if y is None:
         return out.reshape(layout.shape)

@@ -69,9 +69,9 @@ def test_the_pytorch_table(theirs, ours):
 def test_the_scipy_table(theirs, ours):
     modules = {name: pytest.importorskip(f"scipy.{name}") for name in ("signal", "ndimage")}
     rng = np.random.default_rng(0)
-    for taps, imaginary in product([(3, 5), (4, 2), (1, 4)], (0, 1j)):
-        x, k = (rng.standard_normal(shape) + imaginary * rng.standard_normal(shape) for shape in ((9, 10), taps))
-        names = {"np": np, "x": x, "k": k, "v": x[0], "h": k[0], "centred": [(n // 2, (n - 1) // 2) for n in taps]}
+    for taps, imaginary in product((5, 2, 4), (0, 1j)):
+        v, h = (rng.standard_normal(size) + imaginary * rng.standard_normal(size) for size in (10, taps))
+        names = {"np": np, "v": v, "h": h}
         np.testing.assert_allclose(eval(ours, OURS | names), eval(theirs, modules | names), atol=1e-12, strict=True)
 
 

@@ -13,6 +13,7 @@ from gpuconv.gpu.runtime import gpu_status
 from gpuconv.signal import lowpass, resampling
 from gpuconv.signal.extension import MODES
 from tests.cpu.conftest import eager_threads, patch  # noqa: F401
+from tests.cpu.test_replay import replays  # noqa: F401
 from tests.support.targets import Host
 from tests.support.transforms import transforms  # noqa: F401
 
@@ -122,6 +123,13 @@ def test_on_several_threads():
     rng = np.random.default_rng(6)
     for check in [random_convolution, random_resampling] * 40:
         check(Host(), rng)
+
+
+def test_repeated_calls_are_replayed_rightly(replays):  # noqa: F811
+    rng = np.random.default_rng(7)
+    for check in [random_convolution, random_resampling] * 60:
+        check(Host(), rng)
+    assert len(replays) > 40
 
 
 def test_the_signatures_are_scipys():
