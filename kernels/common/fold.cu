@@ -8,10 +8,12 @@
 #include "common/index.cuh"
 
 // Axes are listed as x has them in memory. The box covers cells first <= p < end of each, and
-// shift = -first mod period. Threads cover `extent` cells of x from `corner`.
+// shift = -first mod period. Threads cover `extent` cells of x from `corner`. In memory, `gap` more cells lie between
+// the two halves of an axis. The padding reads only cells within `margin` of an end.
 struct Params {
   FastDivmod extent[AXES], period[AXES];
   index_t size[AXES], corner[AXES], first[AXES], end[AXES], shift[AXES], padded_stride[AXES], x_stride[AXES];
+  index_t gap[AXES], margin[AXES];
   index_t x_offset, cells, accumulate;
 };
 
@@ -28,7 +30,7 @@ struct Readers {
   INLINE Readers(index_t cell, const Params& p, int axis) : first{}, count{}, step(1) {
     const Padding mode = Padding(MODES[axis]);
     const index_t last = p.size[axis] - 1;
-    if (mode == Padding::zeros || mode == Padding::replicate) {
+    if (mode == Padding::replicate || least(cell, last - cell) >= p.margin[axis]) {
       const bool replicates = mode == Padding::replicate;
       first[0] = replicates && cell == 0 ? p.first[axis] : greatest(cell, p.first[axis]);
       const index_t end = replicates && cell == last ? p.end[axis] : least(cell + 1, p.end[axis]);
@@ -46,6 +48,10 @@ template <int AXIS>
 INLINE Acc gather(const Acc* padded, const index_t (&cell)[AXES], const Params& p) {
   if constexpr (AXIS == AXES) {
     return *padded;
+  } else if constexpr (Padding(MODES[AXIS]) == Padding::zeros) {
+    const index_t at = cell[AXIS] - p.first[AXIS];
+    return inside(at, p.end[AXIS] - p.first[AXIS]) ? gather<AXIS + 1>(padded + at * p.padded_stride[AXIS], cell, p)
+                                                   : Acc{};
   } else {
     const Readers readers(cell[AXIS], p, AXIS);
     // In blocks, since a wide padding repeats one cell any number of times.
@@ -67,7 +73,7 @@ fold(const Acc* __restrict__ padded, Out* __restrict__ x, const Params p) {
   index_t cell[AXES], offset = p.x_offset;
   UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
     cell[axis] = p.corner[axis] + pop_coordinate(number, p.extent[axis]);
-    offset += cell[axis] * p.x_stride[axis];
+    offset += (cell[axis] + (2 * cell[axis] >= p.size[axis]) * p.gap[axis]) * p.x_stride[axis];
   }
   Acc sum = gather<0>(padded, cell, p);
   if (p.accumulate) sum = add(sum, convert<Acc>(x[offset]));

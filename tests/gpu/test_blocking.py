@@ -53,6 +53,17 @@ def test_the_gradient_through_padding_in_boxes(gpu, monkeypatch, modes, cells):
         assert plan.scratch["padded"] <= 4 * cells
 
 
+@pytest.mark.parametrize("cells", [150, 10_000])
+@pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "reflect")])
+def test_only_the_borders_of_a_large_input_are_folded(gpu, monkeypatch, modes, cells):
+    monkeypatch.setattr(fold, "PADDED_BYTES", 4 * cells)
+    monkeypatch.setattr(fold, "BORDERS_FROM_BYTES", 0)
+    layer = Layer((1, 2, 53, 66), (2, 1, 3, 2), (5, 1), ((2, 0), (1, 3)), (1, 2), 2, modes)
+    case = layer.case("backward_input", algorithm="direct")
+    for plan in case.check_plans(gpu, lambda plan: plan.label == "direct"):
+        assert plan.scratch["padded"] < case.arrays["x"].nbytes / 4
+
+
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "replicate", "circular"])
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 50_000), (50_000, 2), (40, 50_000)])
 @pytest.mark.parametrize("before", [0, 3, 49_998, 50_001, 99_000])
