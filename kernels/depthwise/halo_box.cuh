@@ -99,9 +99,13 @@ INLINE void with_width(int width, Use use) {
 template <class T> constexpr int WIDEST = 16 / sizeof(T);
 template <class T, int INNER> constexpr bool CAN_REALIGN = INNER == COLUMN && sizeof(T) == 2;
 
+// Elements that are wider than an operand must be rounded as one is.
+template <class Element>
+using Rounded = Select<(sizeof(Element) > sizeof(OperandType)), OperandType, Element>;
+
 template <class Element, class From>
 INLINE Element as_cell(From x) {
-  return convert<Element>(convert<OperandType>(x));
+  return convert<Element>(convert<Rounded<Element>>(x));
 }
 
 // Elements from the last 16-byte boundary to `at`.
@@ -126,7 +130,7 @@ INLINE void load_through_registers(T* tile, int pitch, const From* array, const 
     UNROLL for (int i = 0; i < BATCH && run.in_box(); i++, run.next(box)) {
       const auto values = bit_cast<Vector<From, N>>(batch[i]);
       T* first = tile + (run.shared_offset - shift(run));
-      const Vector<T, N> cells = convert_each<T>(convert_each<OperandType>(values));
+      const Vector<T, N> cells = convert_each<T>(convert_each<Rounded<T>>(values));
       if constexpr (WHOLE) store(first, cells);
       else UNROLL for (int j = 0; j < N; j++) first[j * pitch] = cells[j];
     }
@@ -155,7 +159,7 @@ INLINE void load_realigned(T* tile, const T* array, const Box& box, index_t orig
 // ADJACENT says that neighbours along INNER are neighbours in the tile too. Follow with `await_tiles`.
 template <int INNER, bool ADJACENT, class T, class From>
 INLINE void load_box(T* tile, const From* array, const Box& box, const TileIndex& tile_index) {
-  constexpr bool CONVERTS = !same<From, T> || !same<From, OperandType>;
+  constexpr bool CONVERTS = !same<From, T> || !same<From, Rounded<T>>;
   for_each_run<INNER>(box, tile_index, [&](Run run) {
     if constexpr (CAN_REALIGN<T, INNER> && ADJACENT && !CONVERTS) {
       if (box.realigned) return load_realigned(tile, array, box, tile_index.origin(box, COLUMN), run);

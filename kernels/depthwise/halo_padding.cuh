@@ -3,6 +3,8 @@
 //
 // Given, beside the constants of common/fill.cuh:
 //   DEPTH_MODE, ROW_MODE, COLUMN_MODE  the source's padding modes
+//   INTERLEAVED                        the successive columns that are one pixel's colours, which padding keeps in
+//   order
 #include "common/fill.cuh"
 #include "depthwise/halo_box.cuh"
 
@@ -19,6 +21,12 @@ __device__ constexpr Padding mode_of(int axis) {
 
 __device__ constexpr bool is_padded(int axis) {
   return axis != CHANNEL && (HAS_FILL || mode_of(axis) != Padding::zeros);
+}
+
+INLINE index_t repeated_cell(int axis, index_t cell, index_t size) {
+  if (axis != COLUMN || INTERLEAVED == 1) return source_cell(mode_of(axis), cell, size);
+  const index_t colour = (cell % INTERLEAVED + INTERLEAVED) % INTERLEAVED;
+  return source_cell(COLUMN_MODE, (cell - colour) / INTERLEAVED, size / INTERLEAVED) * INTERLEAVED + colour;
 }
 
 // Writes the cells that are outside the array along SLAB, but along no earlier axis. Returns whether there are any.
@@ -51,7 +59,7 @@ INLINE bool pad_slab(Element* tile, const Source* array, const Box& box, const M
       } else {
         cell = origin + (i < 3 ? pop_coordinate(rest, margins.extent[axis]) : rest);
       }
-      from[axis] = axis < SLAB ? cell : source_cell(mode_of(axis), cell, box.size[axis]);
+      from[axis] = axis < SLAB ? cell : repeated_cell(axis, cell, box.size[axis]);
       if (axis < SLAB) wanted &= inside(cell, box.size[axis]);
       else if (mode_of(axis) == Padding::zeros) real &= inside(cell, box.size[axis]);
       if (axis >= SLAB) in_box &= inside(from[axis] - origin, box.extent[axis]);

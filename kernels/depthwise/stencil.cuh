@@ -14,13 +14,32 @@ __device__ constexpr int vector_size(int step) {
   return CELL_CHANNELS > 1 ? 1 : least(step & -step, WIDEST<Element>);
 }
 
+// Integers convert at a quarter of the rate of an addition, or less. So a narrow one is put in the low bits of a power
+// of two whose last place is worth 1, which is then subtracted.
+template <int N, class Cell>
+INLINE Vector<Acc, N> read_cells(const Cell* at) {
+  if constexpr ((same<Cell, u8> || same<Cell, u16>) && N * sizeof(Cell) >= 4 && !is_complex<Acc>) {
+    constexpr int PER_WORD = 4 / sizeof(Cell);
+    const auto words = load<N / PER_WORD>(reinterpret_cast<const u32*>(at));
+    Vector<Acc, N> cells;
+  UNROLL for (int i = 0; i < N; i++) {
+      const u32 word = words[i / PER_WORD], bytes = PER_WORD == 4 ? 0x7440 + i % 4 : 0x7410 + i % 2 * 0x22;
+      if constexpr (same<Acc, float>) cells[i] = subtract(bit_cast<float>(__byte_perm(word, 0x4b000000, bytes)), 0x1p23f);
+      else cells[i] = subtract(bit_cast<double>(0x433ull << 52 | __byte_perm(word, 0, bytes)), 0x1p52);
+    }
+    return cells;
+  } else {
+    return convert_each<Acc>(load<N>(at));
+  }
+}
+
 // Cells FIRST to LAST of a row, at their own indices.
 template <int FIRST, int LAST, int VECTOR>
 INLINE Vector<Acc, LAST + VECTOR> read_row(const T* row) {
   Vector<Acc, LAST + VECTOR> cells;
   UNROLL for (int i = FIRST / VECTOR * VECTOR; i <= LAST; i += VECTOR) {
-    const Vector<T, VECTOR> vector = load<VECTOR>(row + i * CELL_CHANNELS);
-    UNROLL for (int j = 0; j < VECTOR; j++) cells[i + j] = convert<Acc>(vector[j]);
+    const Vector<Acc, VECTOR> vector = read_cells<VECTOR>(row + i * CELL_CHANNELS);
+    UNROLL for (int j = 0; j < VECTOR; j++) cells[i + j] = vector[j];
   }
   return cells;
 }

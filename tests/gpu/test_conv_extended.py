@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuconv.api.extended import extended_conv
+from gpuconv.gpu.depthwise import search
 from tests.support.cards import H100
 
 
@@ -58,3 +59,20 @@ def test_stencils_convert_as_they_load(gpu, image, dtype, result, modes, fill):
     for shape in (1, 2, 1), (3, 40, 144), (2, 9, 139):
         x, w = halves((1, 1, *shape), image), halves((1, 1, 2, 3, 4), dtype)
         check_plans(gpu.on(replace(H100, sm_count=1)), x, w, is_stencil, dtype=dtype, **options)
+
+
+@pytest.mark.parametrize(("image", "dtype", "mode"), [("u1", "f4", "symmetric"), ("u2", "f8", "circular")])
+def test_a_photograph_keeps_its_colours_apart(gpu, monkeypatch, image, dtype, mode):
+    monkeypatch.setattr(search, "OFFERED", (1,) * 20)
+    monkeypatch.setattr(search, "MOST_BEHIND", np.inf)
+
+    def is_wide(plan):
+        return plan.label.startswith("stencil 4x8")
+
+    for shape in (2, 1, 3), (21, 96, 3), (5, 99, 3):
+        x, w = (
+            np.random.default_rng(0).integers(np.iinfo(image).max, size=(1, 1, *shape), dtype=image),
+            halves((1, 1, 2, 4, 1), dtype),
+        )
+        options = {"padding": ((1, 0), (5, 2), (0, 0)), "padding_mode": mode, "dtype": dtype, "result_dtype": "u1"}
+        check_plans(gpu, x, w, is_wide, **options)

@@ -159,6 +159,14 @@ def test_an_integer_operand(busy, direction, narrowed, label):
         case.check_plans(busy, labelled(label))
 
 
+@pytest.mark.parametrize("direction", PASSES)
+def test_a_short_unfiltered_axis_joins_the_rows(busy, direction):
+    layer = Layer((2, 1, 7, 21, 3), (2, 1, 2, 3, 1), (2, 1, 1), ((1, 1), (2, 0), (0, 0)))
+    case = layer.case(direction, fused=None if "weight" in direction else "relu")
+    (plan,) = case.check_plans(busy, labelled("stencil 4x4"))
+    assert plan.launches[0].kernel["INTERLEAVED"] == 3
+
+
 def test_float32_sums_behind_a_padded_input_gradient(busy):
     layer = sized(replace(LARGE, padding_mode="reflect"), 1, 12, 20)
     layer.case("backward_input", np.float16).check_plans(busy, lambda plan: "toeplitz 16x16" in plan.label)

@@ -13,7 +13,7 @@ from gpuconv.gpu.tensor import Tensor, Tensors
 CHANNEL, DEPTH, ROW, COLUMN = range(4)  # the axes of a tile, as in halo_box.cuh
 _MOST_PAIRS = 32  # of a channel and a filter, in one group
 _MOST_STEM_SOURCES, _FEWEST_STEM_FILTERS = 4, 8
-_LONGEST_STRIDE = 4
+_LONGEST_STRIDE, _MOST_COLOURS = 4, 4
 _MOST_TAPS = 8192  # a thread adds them all in one chain, which then loses about 27 roundings of the 33 allowed
 
 
@@ -56,6 +56,7 @@ class Layer:
     source: Tensor
     positions: Tensor
     residual: Tensor | None
+    interleaved: int  # INTERLEAVED in halo_padding.cuh
 
     @property
     def is_gradient(self) -> bool:
@@ -88,13 +89,16 @@ class Layer:
     def accumulator(self) -> DType:
         return accumulator(self.problem.dtype)
 
-    @property
+    @cached_property
     def cell(self) -> DType:
-        """What tiles of operands hold in shared memory. A fill value is not rounded to 16 bits."""
-        return self.accumulator if self.problem.fill else self.problem.dtype
+        """What tiles of operands hold in shared memory. A narrow source is quickest to widen as threads read it."""
+        if self.problem.fill:
+            return self.accumulator
+        is_narrower = self.source.dtype.itemsize < self.problem.dtype.itemsize == self.accumulator.itemsize
+        return self.source.dtype if is_narrower and not self.is_gradient else self.problem.dtype
 
     def converts(self, operand: Tensor) -> bool:
-        return not operand.dtype == self.problem.dtype == self.cell
+        return operand.dtype != self.cell or self.cell.itemsize > self.problem.dtype.itemsize
 
     @property
     def finishes_early(self) -> bool:
@@ -141,8 +145,36 @@ def _filter_axis(axis: Axis, transposed: bool) -> FilterAxis:
     return FilterAxis(axis.taps, axis.stride, axis.dilation, 1, axis.before, axis.mode)
 
 
+def _colours(problem: Conv, tensors: Tensors) -> int:
+    """The length of a last spatial axis that only holds the colours of a pixel, or 1."""
+    if len(problem.window) < 2:
+        return 1
+    *_, across, last = problem.window
+    is_unfiltered = last.taps == last.stride == across.stride == 1 and not last.leaves_input
+    images = [tensors[role] for role in ("x", "y", "residual") if role in tensors]
+    joins = all(image.strides[-2] == last.size * image.strides[-1] for image in images)
+    return last.size if is_unfiltered and joins and last.size <= _MOST_COLOURS else 1
+
+
+def _as_columns(problem: Conv, tensors: Tensors, colours: int) -> tuple[Conv, Tensors]:
+    """Joins the last two axes, so that rows are long. The filter's taps then lie a pixel apart."""
+    *outer, across, _ = problem.window
+    lengths = {name: colours * getattr(across, name) for name in ("size", "dilation", "before", "after", "positions")}
+
+    def joined(role: str, tensor: Tensor) -> Tensor:
+        if role == "bias":
+            return tensor
+        shape, strides = (*tensor.shape[:-2], prod(tensor.shape[-2:])), tensor.strides
+        return replace(tensor, shape=shape, strides=(*strides[:-2], strides[-2 if role == "w" else -1]))
+
+    window = (*outer, replace(across, **lengths))
+    return replace(problem, window=window), {role: joined(role, tensor) for role, tensor in tensors.items()}
+
+
 def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     """None where halo tiles do not suit the problem."""
+    if (colours := _colours(problem, tensors)) > 1:
+        problem, tensors = _as_columns(problem, tensors, colours)
     window, transposed = problem.window, problem.direction is Pass.backward_input
     if (
         len(window) > 3
@@ -154,6 +186,6 @@ def as_layer(problem: Conv, tensors: Tensors) -> Layer | None:
     source, positions = (_five_axes(tensors[role]) for role in ("yx" if transposed else "xy"))
     axes = (FilterAxis(), FilterAxis(), *(_filter_axis(axis, transposed) for axis in window))[-3:]
     residual = _five_axes(tensors["residual"]) if "residual" in tensors else None
-    layer = Layer(problem, tensors, axes, sources, filters, source, positions, residual)
+    layer = Layer(problem, tensors, axes, sources, filters, source, positions, residual, colours)
     additions = layer.filter_taps * (2 if problem.dtype.kind == "c" else 1)
     return layer if additions <= _MOST_TAPS and (layer.is_narrow or layer.is_stem) else None

@@ -1,6 +1,7 @@
 """The variants of kernels/depthwise/stencil.cu and kernels/depthwise/stencil_gradient.cu that suit a layer."""
 
 from collections.abc import Iterator
+from itertools import product
 from math import gcd, lcm
 
 from gpuconv.geometry.window import ceil_div, round_up, span
@@ -39,7 +40,7 @@ def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int
     depth, down, across = layer.axes
     itemsize, words = layer.cell.itemsize, layer.accumulator.itemsize // 4
     taps = filters * band * across.taps
-    real_products = 4 if layer.cell.kind == "c" else 1
+    real_products = 4 if layer.accumulator.kind == "c" else 1
     products = real_products * rows * columns * taps / (down.upsample * across.upsample)
     width = vector_size(columns * across.stride // across.upsample, itemsize, cell_channels)
     columns_read = round_up(across.cells(columns, column_multiple(layer)), width)
@@ -54,7 +55,7 @@ def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int
     cell_rows = min(rows * band, down._replace(taps=band).cells(rows))
     cells = min(columns * across.taps, across.cells(columns))
     loads = cell_rows * min(cells, columns_read // width)
-    conversions = cell_rows * cells if itemsize == 2 else 0
+    conversions = cell_rows * cells * (layer.cell != layer.accumulator) * (2 if layer.cell.kind in "biu" else 1)
     instructions = products + loads + conversions + cell_rows + 20
     wavefronts: float = loads * ceil_div(width * itemsize, 4)
     saved = wavefronts / 2 * (width * itemsize > 4)
@@ -80,9 +81,11 @@ def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int
         columns_read=columns_read,
         filter_bytes=(bands * tap_loads | 1) * tap_width * layer.accumulator.itemsize,
         registers=_registers(layer, filters * live_rows * columns + taps, cells, filters),
-        unit=Unit.fma64 if layer.cell.char in "dD" else Unit.fma32,
+        unit=Unit.fma64 if layer.accumulator.char in "dD" else Unit.fma32,
         multiply_adds=32 * products,
-        instructions=instructions + moves + outputs * (itemsize == 2),
+        instructions=instructions
+        + moves
+        + outputs * (4 if layer.staged.kind in "iu" else layer.staged != layer.accumulator),
         read_wavefronts=wavefronts,
         staging_wavefronts=max(moves, outputs * layer.staged.itemsize / 4),
         saved_by_pairs=saved,
@@ -110,11 +113,11 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
         for band in range(down.taps, 0, -1)
         if band == down.taps or (down.taps % band == 0 and band * down.dilation % down.upsample == 0)
     ]
-    widest = WIDEST_ACCESS // layer.cell.itemsize
+    widest = min(WIDEST_ACCESS // layer.cell.itemsize, 8)
     if layer.is_stem and (stem := _stem(layer, bands[-1])):
         yield stem
     for cell_channels in _cell_channels(layer) if layer.is_narrow else ():
-        # Subtiles that lie 16 bytes or an odd number of cells apart start in different banks.
+        # Subtiles that lie an odd number of vectors or of cells apart start in different banks.
         if cell_channels == 1:
             columns = lcm(widest // gcd(widest, across.stride), across.upsample)
         else:
@@ -124,7 +127,9 @@ def schemes(layer: Layer) -> Iterator[Scheme]:
         heights = (7, 4, 1) if down.taps == 1 else (7, 4) if roomy and down.upsample <= 2 else (3, 2)
         if heights == (7, 4) and layer.taps[0] > 1 and layer.problem.groups == 1:
             heights = (8, 4)  # networks' maps are mostly multiples of 7, but lone volumes are not
-        for rows in dict.fromkeys(round_up(height, down.upsample) for height in heights):
-            fitting = filter(None, (_scheme(layer, rows, columns, cell_channels, band) for band in bands))
+        # A lone image has the long rows that wide subtiles need, and those read fewer cells twice.
+        widths = (columns, 3 * columns) if layer.problem.groups == 1 else (columns,)
+        for rows, width in product(dict.fromkeys(round_up(height, down.upsample) for height in heights), widths):
+            fitting = filter(None, (_scheme(layer, rows, width, cell_channels, band) for band in bands))
             if scheme := next(fitting, None):
                 yield scheme

@@ -40,7 +40,7 @@ def schemes(layer: Layer, device: Device) -> Iterator[Scheme]:
     if (
         not device.has_tensor_cores
         or not layer.is_narrow
-        or layer.cell.itemsize != 2
+        or (layer.problem.dtype.itemsize, layer.cell.itemsize) != (2, 2)
         or taps not in _TAP_COLUMNS
         or any(along.stride * along.dilation * along.upsample > 1 for along in layer.axes)
     ):
