@@ -80,8 +80,8 @@ def test_narrowed_loads_cost_about_what_whole_vectors_do(name):
 def test_without_padding_the_counts_show_conflicts(key, monkeypatch):
     solve = shared_layout.solve
 
-    def unpadded(shape, itemsize, pad_bytes, access):
-        return solve(shape, itemsize, shared_layout.WAVEFRONT_BYTES, access)._replace(conflicts=(1.0,))
+    def unpadded(shape, itemsize, pad_bytes, *accesses):
+        return solve(shape, itemsize, shared_layout.WAVEFRONT_BYTES, *accesses)._replace(conflicts=(1.0,))
 
     monkeypatch.setattr(shared_layout, "solve", unpadded)
     main = main_loop(count(CASES[key], edit=WHOLE_VECTORS)[0])

@@ -20,7 +20,7 @@ def is_fir(plan):
 
 @pytest.fixture(autouse=True)
 def always_offered(monkeypatch):
-    monkeypatch.setattr(fir, "WORTH_A_SEARCH", 0)
+    monkeypatch.setattr(fir, "least_seconds", lambda sliding: 0)
 
 
 def poison(case):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import inf
 
 from gpuconv.geometry.problems import Conv
+from gpuconv.gpu.cost import RATES
 from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.fir.correlation import as_correlation
 from gpuconv.gpu.fir.launch import plan_for
@@ -13,19 +14,26 @@ from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
 _MOST_FILTERS, _LONG_FILTER = 8, 32  # with more filters of fewer taps, a GEMM has the reuse that it needs
-WORTH_A_SEARCH = 1.5  # times the roofline, which the other plans must take
-_LEAST_SECONDS = 3e-6
+_CELL_INSTRUCTIONS = 22  # to move one in or out
+_LEAST_SECONDS = 4e-6
+
+
+def least_seconds(sliding: Sliding) -> float:
+    """What the best tiling could hope for."""
+    correlation, device = sliding.correlation, sliding.device
+    source, _, out = (array.tensor for array in correlation.arrays)
+    products = correlation.products * sliding.real_products / device.multiply_adds(sliding.unit)
+    moving = (min(source.size, correlation.products) + out.size) * _CELL_INSTRUCTIONS * RATES.instruction / 32
+    on_dram = 1.3 * (min(source.size, correlation.products) * source.dtype.itemsize + out.nbytes) / device.bandwidth
+    return _LEAST_SECONDS + max((1.1 * products + moving) / device.sm_count / CLOCK, on_dram)
 
 
 def plans(problem: Conv, tensors: Tensors, device: Device, to_beat: float) -> Iterator[Plan]:
-    """Searching takes some time, so there is no plan where a rival of `to_beat` seconds is close to the roofline."""
+    """Searching takes some time, so there is no plan where it could not beat a rival that takes `to_beat` seconds."""
     is_narrow = min(problem.filters, problem.channels) <= _MOST_FILTERS
     suits = is_narrow or any(axis.taps >= _LONG_FILTER for axis in problem.window)
     if not problem.batch * problem.channels * problem.filters or not (suits or to_beat == inf):
         return
-    correlation = as_correlation(problem, tensors)
-    sliding = Sliding(correlation, device)
-    clocks = correlation.products * sliding.real_products / device.multiply_adds(sliding.unit) / device.sm_count
-    roofline = max(clocks / CLOCK, sum(array.tensor.nbytes for array in correlation.arrays) / device.bandwidth)
-    if to_beat > WORTH_A_SEARCH * (roofline + _LEAST_SECONDS):
+    sliding = Sliding(as_correlation(problem, tensors), device)
+    if least_seconds(sliding) < to_beat:
         yield plan_for(best_tiling(sliding))

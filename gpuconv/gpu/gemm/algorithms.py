@@ -77,4 +77,4 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
                         or engine.n > 128
                         or (is_brief and (splits or (is_small and len(start.scratch) > 1)))
                     )
-                    yield replace(plan, spare=spare)
+                    yield replace(plan, spare=spare or problem.channels * problem.filters < _TILES_PAY_FROM)
