@@ -11,8 +11,8 @@ from gpuconv.cpu.conv.operands import Output
 from gpuconv.cpu.replay import do
 from gpuconv.geometry.dtypes import Array, DType
 
-_COMPLEX = {"f": np.dtype("c8"), "d": np.dtype("c16")}
-_REAL = {"F": np.dtype("f4"), "D": np.dtype("f8")}
+_COMPLEX: dict[str, DType] = {"f": np.dtype("c8"), "d": np.dtype("c16")}
+_REAL: dict[str, DType] = {"F": np.dtype("f4"), "D": np.dtype("f8")}
 _THREAD_CELLS = 1 << 17  # the fewest that repay a thread
 _APPETITE = threads.Appetite()
 

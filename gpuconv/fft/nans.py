@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuconv.cpu.blocks import at
+from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.fft.pieces import Piece, copy_cells, pieces_of
 from gpuconv.fft.tiling import Cut
 from gpuconv.geometry.boxes import Box, pieces
@@ -52,7 +53,7 @@ def _any_on_cells(marks: np.ndarray, axis: Axis, positions: range, taps: range) 
 def _from_kernel(w: np.ndarray, piece: Piece, window: Window, positions: Box) -> np.ndarray:
     marks = np.zeros((1, *w.shape[:2], *map(len, piece.taps)), bool)
     for channel in range(w.shape[2]):
-        marks |= ~np.isfinite(w[:, :, channel, *at(*piece.taps)])
+        marks |= ~np.isfinite(in_space(w[:, :, channel], at(*piece.taps)))
     for axis, along in enumerate(zip(window, positions, piece.taps), 3):
         marks = _any_on_cells(marks.swapaxes(0, axis), *along).swapaxes(0, axis)
     return marks

@@ -33,9 +33,16 @@ def _polyphase(p: Resampling, tensors: Tensors, device: Device, periods: int) ->
     terms = ceil_div(p.taps, p.up)
     kernel = Kernel.of(
         "polyphase",
-        **{"index_t": index, "THREADS": THREADS, "X": x.dtype, "W": w.dtype, "Acc": p.dtype, "PERIODS": periods},
-        **{"STEP": step, "ADVANCE": advance if advance <= _SHORT_ADVANCE else 0},
-        **{"CHAIN": _CHAIN, "IS_SHORT": terms <= _CHAIN},
+        index_t=index,
+        THREADS=THREADS,
+        X=x.dtype,
+        W=w.dtype,
+        Acc=p.dtype,
+        PERIODS=periods,
+        STEP=step,
+        ADVANCE=advance if advance <= _SHORT_ADVANCE else 0,
+        CHAIN=_CHAIN,
+        IS_SHORT=terms <= _CHAIN,
     )
     params = {
         **{"x": _lines(x), "y": _lines(y), "w_offset": w.offset, "w_step": w.strides[0], "taps": p.taps},
