@@ -102,6 +102,13 @@ def test_a_nan_or_infinity_stays_in_its_windows(name, argument, window, shape, v
     assert_array_equal(getattr(ndimage, name)(x, argument, mode="wrap"), clean)  # none is left in the scratch
 
 
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_infinities_of_both_signs_meet_as_in_plain_arithmetic(order):
+    x = image(RNG(0), (50, 90), "f4")
+    x[10, 10], x[12, 15], x[40, 80], x[30, 3] = np.inf, -np.inf, -np.inf, np.nan
+    assert_allclose(*both("gaussian_filter", x, 1, order), atol=1e-3)
+
+
 @pytest.mark.parametrize("name", ["laplace", "sobel"])
 def test_differences_spread_a_nan_as_scipys_do(name, target):
     x = image(RNG(0), (40, 9), "f4")

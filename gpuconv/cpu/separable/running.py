@@ -24,7 +24,7 @@ from gpuconv.geometry.window import ceil_div, sizes
 
 _KEPT, _KEPT_BYTES = 12, 1 << 19  # tiles whose scratch waits for their next call, and the largest of them
 _TINY_CELLS = 1 << 14
-_THREAD_CELLS, _TASK_CELLS = 1 << 19, 1 << 24  # results that repay a thread, and that an interrupt may wait for
+_THREAD_BYTES, _TASK_BYTES = 1 << 22, 1 << 26  # of sums that repay a thread, and that an interrupt may wait for
 _WHOLE = TileAxis(0, 0, 0, 0, 0, [(slice(None), slice(None))], False)
 
 
@@ -66,7 +66,8 @@ class Fused:
         self._workspace = partial(Workspace, image_filter, blocking, lines, guarded, empty)
         self._blocking, self._fill, self._appetite = blocking, image_filter.fill, threads.Appetite()
         self._is_tiny = blocking.block == shape and blocking.cells <= _TINY_CELLS
-        is_medium = not self._is_tiny and prod(shape) < 2 * _THREAD_CELLS
+        self._nbytes = prod(shape) * image_filter.dtype.itemsize
+        is_medium = not self._is_tiny and self._nbytes < 2 * _THREAD_BYTES
         self._places = [_place(blocking, box) for box in blocks.cover(shape, blocking.block)] if is_medium else None
 
     def _keep(self, workspace: Workspace) -> None:
@@ -95,7 +96,7 @@ class Fused:
     def _on_threads(self, x: np.ndarray, y: np.ndarray, failures: list[_Place]) -> None:
         """A task is a run of blocks. Their bits do not depend on which thread has them."""
         boxes = list(blocks.cover(x.shape, self._blocking.block))
-        count = max(min(threads.count(), x.size // _THREAD_CELLS), ceil_div(x.size, _TASK_CELLS))
+        count = max(min(threads.count(), self._nbytes // _THREAD_BYTES), ceil_div(self._nbytes, _TASK_BYTES))
         shares = blocks.at(*pieces(len(boxes), ceil_div(len(boxes), count)))
         places = [map(partial(_place, self._blocking), boxes[share]) for share in shares]
         threads.spread([partial(self._blocks, x, y, some, failures) for some in places], self._appetite)

@@ -58,26 +58,40 @@ class Workspace:
         means = Filter(tuple(chains), False, 0, self._filter.dtype, self._filter.dtype, Rounding.none)
         return Program(means, self._blocking, products(means, self._blocking), self._empty)
 
-    def _around_nans(self) -> np.ndarray | None:
-        """A product would spread a NaN beyond its windows, so it is taken out, and put into those afterwards."""
-        cells, program = self._cells, self._program
-        nans, bits = np.isnan(cells), cells.view(f"u{cells.itemsize}")
-        bits *= ~nans  # far quicker than a masked copy, if there are many
-        if not isfinite(cells.dot(cells)) or self._filter.result_dtype.kind != "f":
-            return None
-        self._means.memory[: len(nans)] = nans
-        for call in program.calls + self._means.calls:
+    def _shares(self, marks: np.ndarray) -> np.ndarray:
+        """Above 0 for each result that has a marked cell in its windows."""
+        self._means.memory[: len(marks)] = marks
+        for call in self._means.calls:
             call()
-        shares = self._means.run
-        program.run += np.sqrt(np.negative(shares, shares), shares)  # NaN wherever the share of NaNs is not 0
+        return self._means.run
+
+    def _around_non_finite(self) -> np.ndarray | None:
+        """A product would spread such values beyond their windows, so they are taken out, and added to those later."""
+        cells, program, image_filter = self._cells, self._program, self._filter
+        finite, bits = np.isfinite(cells), cells.view(f"u{cells.itemsize}")
+        infinities = [(value, marks) for value in (np.inf, -np.inf) if (marks := cells == value).any()]
+        nans = np.isnan(cells)
+        bits *= finite  # far quicker than a masked copy, if there are many
+        if not isfinite(cells.dot(cells)) or image_filter.result_dtype.kind != "f":
+            return None
+        keeps_signs = all(stage.reduction or (stage.weights > 0).all() for stage in image_filter.stages)
+        if infinities and (image_filter.magnitude or not keeps_signs):
+            return None
+        for call in program.calls:
+            call()
+        for value, marks in infinities:
+            np.add(program.run, value, program.run, where=self._shares(marks) > 0)
+        if nans.any():
+            shares = self._shares(nans)
+            program.run += np.sqrt(np.negative(shares, shares), shares)  # NaN, or else -0.0
         return program.results
 
     def results(self) -> np.ndarray | None:
-        """None if the tile has an infinity or a huge value, or a NaN that would become an integer."""
+        """None for a huge value, an infinity that meets other than positive weights, or NaN in an integer result."""
         for call in self._padding:
             call()
         if self._guarded and not isfinite(self._cells.dot(self._cells)):
-            return self._around_nans()
+            return self._around_non_finite()
         for call in self._program.calls:
             call()
         return self._program.results
