@@ -8,6 +8,7 @@ way, or passes on an array that it computed by itself, is found out, and is then
 
 import ctypes
 import mmap
+import sys
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
@@ -54,6 +55,20 @@ def _span(array: np.ndarray) -> tuple[int, int]:
     return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + array.itemsize
 
 
+def _bytes_of(array: np.ndarray, kind: Any, first: int) -> Any:
+    """A buffer over its span, which NumPy exports only for an array without gaps."""
+    buffer = kind.from_address(array.ctypes.data - first)
+    buffer.owner = array
+    return buffer
+
+
+def _blank(size: int) -> mmap.mmap:
+    """Read-only zeros. Private ones take no memory even if they are read."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size, access=mmap.ACCESS_READ)
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+
+
 class _Recording:
     """Steps whose arguments are numbered: the fixed ones from the start, and views of a call's arrays from the end."""
 
@@ -68,10 +83,7 @@ class _Recording:
         self.length = 0  # in steps, those of all threads
 
     def play(self, arrays: Mapping[str, np.ndarray]) -> None:
-        spans = [
-            array if array.flags.c_contiguous else kind.from_address(array.ctypes.data - first)
-            for (kind, first), array in zip(self.spans, arrays.values())
-        ]
+        spans = [a if a.flags.c_contiguous else _bytes_of(a, *span) for a, span in zip(arrays.values(), self.spans)]
         ndarray = np.ndarray
         known = self.fixed + [ndarray(shape, dtype, spans[i], at, steps) for shape, dtype, i, at, steps in self.views]
         _play(self.steps, known)
@@ -105,7 +117,7 @@ class _Recorder:
             raise _Unrecordable
         self.recording.spans = [(ctypes.c_char * size, first) for first, size in spans]
         self._length = self._starts[-1] + ARENA_BYTES
-        self.memory = mmap.mmap(-1, self._length, access=mmap.ACCESS_READ)  # never touched, so it costs nothing
+        self.memory = _blank(self._length)
         self._address = np.frombuffer(self.memory, np.uint8).ctypes.data
 
     def record(self, run: _Run, arrays: Mapping[str, np.ndarray]) -> None:

@@ -27,6 +27,7 @@ Direction = str | int  # a count among the problem's fields, or a spatial axis
 _THREAD_NS, _REPLAYED_THREAD_NS = 800_000, 180_000
 _SET_UP_NS = 30_000  # of a part, in Python
 _LONG_NS = 40_000_000  # an interrupt waits for the parts that have begun, and the last part for the slowest thread
+_VERY_LONG_NS, _THICK = 1_000_000_000, 8  # only a part so long is cut down to fewer than so many windows
 _MAX_PARTS = 1024
 # Of a problem's time, the most that each part may take. An FFT that stays whole spreads its transforms instead.
 _WORTH_SPLITTING, _WORTH_SPLITTING_FFT, _WORTH_HALVING = 0.75, 0.6, 0.53
@@ -79,6 +80,14 @@ def _can_split(problem: Problem, direction: Direction, parts: int) -> bool:
     if _is(problem, Pass.backward_input):
         return shortest > max(-overhang, -axis.before)
     return (shortest - 1) * axis.stride + axis.span > max(axis.before, overhang)
+
+
+def _is_thin(problem: Problem, direction: Direction, parts: int) -> bool:
+    """Whether the parts would share so many cells that methods lose their speed."""
+    if isinstance(direction, str):
+        return False
+    assert isinstance(problem, Conv | Pool)
+    return problem.window[direction].covered < _THICK * problem.window[direction].span * parts
 
 
 def _at_positions(axis: Axis, positions: range) -> tuple[range, range, Axis]:
@@ -172,7 +181,7 @@ def _split(problem: Problem, directions: list[Direction], count: int) -> dict[Di
     split: dict[Direction, int] = {}
     time = nanoseconds(problem)
 
-    def divide(factor: int, gain: float) -> bool:
+    def divide(factor: int, gain: float, directions: list[Direction] = directions) -> bool:
         """A later direction must be clearly quicker than an earlier one."""
         nonlocal split, time
         best, limit = split, time * gain
@@ -188,8 +197,10 @@ def _split(problem: Problem, directions: list[Direction], count: int) -> dict[Di
     count = min(count, int((time / _SET_UP_NS) ** 0.5))
     for factor in _prime_factors(count):
         next((smaller for smaller in range(factor, 1, -1) if divide(smaller, worthwhile)), None)
-    while split and time > _LONG_NS and prod(split.values()) < _MAX_PARTS and divide(2, _WORTH_HALVING):
-        pass
+    while split and time > _LONG_NS and prod(split.values()) < _MAX_PARTS:
+        thick = [d for d in directions if time > _VERY_LONG_NS or not _is_thin(problem, d, 2 * split.get(d, 1))]
+        if not divide(2, _WORTH_HALVING, thick):
+            break
     return split
 
 
