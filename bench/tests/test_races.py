@@ -168,7 +168,7 @@ def test_a_wrong_plan_fails_a_rehearsal_even_if_no_call_would_choose_it(
     candidates = planner.candidates
 
     def with_a_wrong_one(*problem):
-        best = candidates(*problem)[0]
+        best = next(candidates(*problem))
         return [best, replace(best, label="idle", launches=())]
 
     monkeypatch.setattr(planner, "candidates", with_a_wrong_one)

@@ -35,10 +35,10 @@ probation = Probation(on_drop=remembered.cache_clear)
 def choose_plan(prepared: Prepared, *, checking: bool) -> Plan:
     """The best estimate, or under `autotune` the fastest. Without `checking`, probation runs no kernel."""
     runtime, call, tensors = gpu_status.runtime(), prepared.call, prepared.tensors
-    if not prepared.plans:
+    if not tensors:
         return Plan("nothing to compute", ())
     key = call.problem, *tensors.values()
-    plans = (plan for plan in prepared.plans if probation.admits(runtime, key, plan, checking=checking))
+    plans = (plan for plan in prepared.candidates() if probation.admits(runtime, key, plan, checking=checking))
     written = [result.operand.role for result in call.results]
     return tuner.fastest(runtime, call.problem, tensors, written, plans) if settings.get().tuning else next(plans)
 
@@ -95,5 +95,4 @@ def load(prepared: Prepared) -> Launcher:
         prepared.launch = partial(_by_fft_on_gpu, call.problem, call.operands)
     else:
         prepared.launch = load_plan(call, choose_plan(prepared, checking=True))
-        vars(prepared).pop("plans", None)  # the cache need not hold every candidate
     return prepared.launch

@@ -1,6 +1,6 @@
 """Checks and plans a call from its arrays' specs alone. Nothing here reads data, compiles or needs a GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
@@ -36,10 +36,13 @@ class Prepared:
         """The bytes from its pointer that each array spans, if kernels take it where it lies."""
         return [_extent(spec) if spec and i not in self.staged else None for i, spec in enumerate(self.specs)]
 
+    def candidates(self) -> Iterable[Plan]:
+        """The device's, best estimate first. An empty result has none."""
+        return planner.candidates(self.call.problem, self.tensors, self.device) if self.device and self.tensors else []
+
     @cached_property
     def plans(self) -> list[Plan]:
-        """The device's candidates, best estimate first. An empty result has none."""
-        return planner.candidates(self.call.problem, self.tensors, self.device) if self.device and self.tensors else []
+        return list(self.candidates())
 
 
 def _steps(spec: Spec) -> tuple[int, ...]:

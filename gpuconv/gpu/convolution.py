@@ -1,6 +1,6 @@
 """Gathers the plans of every convolution schedule."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -11,20 +11,27 @@ from gpuconv.gpu.common import fold
 from gpuconv.gpu.common.repack import within_scratch_bound
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import algorithms, banded
+from gpuconv.gpu.offers import Offer, as_offered, cheapest_first, revised
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
 # Each yields plans for the problems it is good at, and nothing for the rest.
-_TUNED = (depthwise.plans, patch.plans, banded.plans, hopper.plans)
+_TUNED: Sequence[Callable[[Conv, Tensors, Device], Iterable[Offer]]] = (
+    depthwise.plans,
+    patch.plans,
+    banded.plans,
+    hopper.plans,
+)
 
 
-def _allowed(problem: Conv, found: Iterable[Plan]) -> list[Plan]:
-    return [
-        plan for plan in found if problem.algorithm in (Algorithm.auto, plan.algorithm) and within_scratch_bound(plan)
-    ]
+def _allowed(problem: Conv, found: Iterable[Offer]) -> list[Offer]:
+    def check(plan: Plan) -> Plan | None:
+        return plan if problem.algorithm in (Algorithm.auto, plan.algorithm) and within_scratch_bound(plan) else None
+
+    return list(revised(found, check))
 
 
-def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
+def offers(problem: Conv, tensors: Tensors, device: Device) -> list[Offer]:
     if problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window):
         return _allowed(problem, fold.plans(problem, tensors, device, plans))
     tuned = list(_TUNED) if problem.batch else []
@@ -34,12 +41,14 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterable[Plan]:
     found = _allowed(
         problem, (x for schedule in (algorithms.plans, *tuned) for x in schedule(problem, tensors, device))
     )
+    best = next(cheapest_first(found), None)
     if problem.algorithm in (Algorithm.auto, Algorithm.direct):
-        to_beat = min((plan.seconds for plan in found), default=inf)
-        found += _allowed(problem, fir.plans(problem, tensors, device, to_beat))
-    if not found and problem.algorithm is not Algorithm.auto:  # it would take too many launches
-        found = [
-            replace(plan, algorithm=problem.algorithm)
-            for plan in plans(replace(problem, algorithm=Algorithm.auto), tensors, device)
-        ]
-    return found
+        return found + _allowed(problem, fir.plans(problem, tensors, device, best.seconds if best else inf))
+    if best:
+        return found
+    others = offers(replace(problem, algorithm=Algorithm.auto), tensors, device)  # it would take too many launches
+    return list(revised(others, lambda plan: replace(plan, algorithm=problem.algorithm)))
+
+
+def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
+    return list(as_offered(offers(problem, tensors, device)))

@@ -107,6 +107,12 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
     return (rates.launch + _norm(rates.dram_overlap, on_sm, on_dram)) / CLOCK
 
 
+def least_seconds(device: Device, multiply_adds: float, unit: Unit, dram_bytes: float) -> float:
+    """No launch that does so much has a lower estimate."""
+    on_sm = RATES.math * multiply_adds / device.multiply_adds(unit) / device.sm_count
+    return (RATES.launch + _norm(RATES.dram_overlap, on_sm, RATES.dram * dram_bytes / device.bandwidth * CLOCK)) / CLOCK
+
+
 def price(device_seconds: float, launches: int, spare: bool) -> float:
     """What plans are ranked by. The host queues the next call while the device runs this one, so the slower counts."""
     return _norm(6, device_seconds, _HOST_SECONDS * launches) * (_SPARE_HANDICAP if spare else 1)

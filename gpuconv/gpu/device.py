@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every device
@@ -36,6 +37,11 @@ _PEAKS = {
 }
 
 
+@cache
+def _peaks_of(arch: int) -> _Peaks:
+    return _PEAKS[max((known for known in _PEAKS if known <= arch), default=75)]
+
+
 @dataclass(frozen=True, slots=True)
 class Device:
     name: str
@@ -60,7 +66,7 @@ class Device:
 
     @property
     def _peaks(self) -> _Peaks:
-        return _PEAKS[max((arch for arch in _PEAKS if arch <= self.arch), default=75)]
+        return _peaks_of(self.arch)
 
     def multiply_adds(self, unit: Unit) -> float:
         """Per clock, on one SM."""

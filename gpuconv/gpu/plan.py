@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from gpuconv.geometry.dtypes import DType
@@ -43,7 +44,7 @@ class Kernel:
         return dict(self.constants)[name]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Launch:
     """The kernel gets its `maps`, a pointer for each buffer (None is null), then its `Params`, filled by field name."""
 
@@ -56,7 +57,7 @@ class Launch:
     shared_bytes: int = 0
     maps: tuple[TensorMap, ...] = ()  # TMA descriptors; each describes one of the `buffers`
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         assert self.work
         return cost.seconds(self.work)
@@ -73,6 +74,10 @@ class Plan:
     @property
     def seconds(self) -> float:
         return sum(launch.seconds for launch in self.launches)
+
+    @property
+    def price(self) -> float:
+        return cost.price(self.seconds, len(self.launches), self.spare)
 
     def then(self, *others: "Plan") -> "Plan":
         """This plan followed by others. Scratch buffers of one name are shared."""

@@ -11,6 +11,7 @@ from ml_dtypes import bfloat16
 import gpuconv
 from gpuconv.gpu import planner
 from gpuconv.gpu.device import Device
+from gpuconv.gpu.offers import as_offered
 from tests.support.cards import CARDS, GTX1080, H100
 from tests.support.planning import meta_array, plans
 
@@ -23,7 +24,7 @@ CALLS = 50
 @pytest.fixture
 def offered(monkeypatch):
     """`plans` gives all that the schedules offer, so that the planner's own check cannot hide a fault of theirs."""
-    monkeypatch.setattr(planner, "candidates", lambda *problem: list(planner._offered(*problem)))
+    monkeypatch.setattr(planner, "candidates", lambda *problem: as_offered(planner._offered(*problem)))
 
 
 def assert_launchable(found, card, call=""):

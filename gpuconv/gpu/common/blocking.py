@@ -23,6 +23,10 @@ _MOST_COLUMN_PIECES, _MOST_PARTIAL_PIECES, _MANY_SLICES = 256, 32, 8
 _SMALLEST_TILE = 16  # rows or columns that a block takes
 
 
+class Unaddressable(Exception):
+    """An engine cannot read the matrix, as when no tensor map describes it."""
+
+
 class Engine(Protocol):
     """A kernel that computes contractions, with its choices made."""
 

@@ -11,7 +11,7 @@ from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.algorithms import with_engine
-from gpuconv.gpu.plan import Plan
+from gpuconv.gpu.offers import Offer
 from gpuconv.gpu.tensor import Tensors
 
 _FEWEST_TAPS, _MOST_COLUMNS = 32, 8
@@ -26,7 +26,7 @@ def _suits(c: Contraction) -> bool:
     )
 
 
-def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Offer]:
     # Without the speed of tensor cores, gpu/fir is as quick, and NaNs do not slow it down.
     has_mma64 = problem.dtype == FLOAT64 and device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64)
     if not (tiles.has_narrow_operands(problem) or has_mma64) or problem.window[-1].taps < _FEWEST_TAPS:

@@ -18,6 +18,7 @@ _THREADS = 128
 # The kernel adds up this many products, and then adds that to its total. A slice has at most as many such steps, so no
 # chain of additions is longer than this.
 _STEP = 128
+INSTRUCTIONS_PER_PRODUCT = 9
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,12 @@ class Direct:
         varying = c.b if c.to.along_n else c.a
         sectors = varying.overfetch(False) * varying.dtype.itemsize
         # Each product costs two loads and an FMA, and each run one update of the coordinates.
-        loop = Phase(warps * (9 + 55 / run), _THREADS, warps * (2 + sectors / 4), round_trips=0.05 + 0.15 / run)
+        loop = Phase(
+            warps * (INSTRUCTIONS_PER_PRODUCT + 55 / run),
+            _THREADS,
+            warps * (2 + sectors / 4),
+            round_trips=0.05 + 0.15 / run,
+        )
         phases = Phase(warps * 150, round_trips=1), loop.times(k)
         unit = Unit.fma64 if c.to.accumulator_type.char in "dD" else Unit.fma32
         blocks, occupancy = ceil_div(c.to.out.size * slices, _THREADS), self.device.occupancy(_THREADS, 0, 48)

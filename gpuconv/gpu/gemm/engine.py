@@ -79,6 +79,10 @@ class Gemm:
         return f"gemm {math} {self.m}x{self.n}x{self.k}"
 
     @property
+    def unit(self) -> Unit:
+        return _unit(self.dtype, self.math_op)
+
+    @property
     def threads(self) -> int:
         return 32 * self.warps_m * self.warps_n * self.warps_k
 
@@ -208,7 +212,7 @@ class Gemm:
         """By the number of split-K slices."""
         step, (tiles_m, tiles_n), occupancy = self._step(c), self._tiles(c), self.occupancy
         prologue = Phase(self.threads // 32 * (350 + 200 * self._gathers(c)), round_trips=1)
-        unit = _unit(self.dtype, self.math_op)
+        unit = self.unit
 
         def work(slices: int) -> Work:
             steps = ceil_div(c.k.size, self.k * slices)

@@ -9,16 +9,18 @@ from dataclasses import replace
 
 from gpuconv.geometry.dtypes import FLOAT32
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.gpu.common.blocking import Unaddressable
 from gpuconv.gpu.common.contraction import contractions
 from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.common.repack import layouts
-from gpuconv.gpu.device import Device
-from gpuconv.gpu.gemm.algorithms import with_engine
+from gpuconv.gpu.device import Device, Unit
+from gpuconv.gpu.gemm.algorithms import least_seconds, with_engine
 from gpuconv.gpu.gemm.tiles import TF32X3_FROM_K
 from gpuconv.gpu.hopper import gradient, patches
-from gpuconv.gpu.hopper.operand import Unaddressable, require
+from gpuconv.gpu.hopper.operand import require
 from gpuconv.gpu.hopper.pipeline import LEAST_NVRTC, engines, uses_tf32x3
 from gpuconv.gpu.hopper.prepared import prepared
+from gpuconv.gpu.offers import Deferred, Offer
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
@@ -38,7 +40,7 @@ def _applies(problem: Conv, device: Device) -> bool:
     )
 
 
-def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device, has_rival: bool) -> Iterator[Plan]:
+def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device, has_rival: bool) -> Iterator[Deferred]:
     require(all(tensors[role].dtype == problem.dtype for role in problem.operands))
     parts = contractions(problem, tensors, merge_phases=False)
     longest = max(parts, key=lambda c: c.k.size, default=None)
@@ -52,10 +54,10 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device, has
     found = list(engines(longest, device))
     # Beside the patch kernel, one tile is enough. That of three warpgroups differs most from the patch's.
     usual = max(found, key=lambda engine: engine.m == 192, default=None)
+    least = least_seconds(parts, Unit.wgmma16, device, problem.dtype.itemsize // 2 * (3 if uses_tf32x3(problem) else 1))
     for engine in found:
-        with suppress(Unaddressable):
-            first = replace(start, spare=has_rival and engine is not usual)
-            yield from with_engine(first, parts, engine, Algorithm.implicit_gemm, device)
+        first = replace(start, spare=has_rival and engine is not usual)
+        yield from with_engine(first, parts, engine, Algorithm.implicit_gemm, device, least)
 
 
 def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[Plan, Tensors]]:
@@ -71,7 +73,7 @@ def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[
                 yield replace(first.then(copies), label=first.label + copies.label), repacked
 
 
-def _gemm_plans(problem: Conv, tensors: Tensors, device: Device, has_rival: bool) -> list[Plan]:
+def _gemm_plans(problem: Conv, tensors: Tensors, device: Device, has_rival: bool) -> list[Deferred]:
     """On the first layout of the operands that TMA can read."""
     if min(problem.channels, problem.filters) < _FEWEST_CHANNELS:
         return []
@@ -79,12 +81,13 @@ def _gemm_plans(problem: Conv, tensors: Tensors, device: Device, has_rival: bool
     for copies, repacked in _layouts(problem, tensors, device):
         with suppress(Unaddressable):
             first = replace(start.then(copies), label=copies.label)
-            if found := list(_on_layout(problem, first, repacked, device, has_rival)):
+            found = list(_on_layout(problem, first, repacked, device, has_rival))
+            if any(deferred.offers for deferred in found):
                 return found
     return []
 
 
-def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Plan]:
+def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Offer]:
     if not _applies(problem, device):
         return []
     schedule = gradient if problem.direction is Pass.backward_weight else patches

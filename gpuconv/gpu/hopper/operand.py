@@ -4,16 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuconv.geometry.window import Padding, Shape, round_up
+from gpuconv.gpu.common.blocking import Unaddressable
 from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Steps
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 from gpuconv.gpu.tensor_map import Element, Positions, TensorMap
 
 LINE_BYTES = (128, 64)
 _LONGEST_STEP = 8
-
-
-class Unaddressable(Exception):
-    """No tensor map describes the matrix."""
 
 
 def require(condition: object) -> None:
