@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
+from gpuconv.cpu import blocks, scratch
+from gpuconv.cpu.blocks import at, cover, fit
 from gpuconv.cpu.separable import Fused, choose_blocking
 from gpuconv.cpu.separable.program import take_root
 from gpuconv.geometry.dtypes import Array, DType
@@ -33,7 +36,7 @@ class Plan:
 
     def __init__(self, image_filter: Filter, shape: Shape, dtype: DType) -> None:
         self.filter, self._shape, self._dtype = image_filter, shape, dtype
-        self._stages, self._singles = Stages(image_filter), dict[Stage, Plan]()
+        self._stages, self._singles = Stages(image_filter), dict[tuple[Stage, Shape], Plan]()
 
     @cached_property
     def _fused(self) -> Fused | None:
@@ -59,16 +62,29 @@ class Plan:
         if type(x) is not np.ndarray or len(self.filter.stages) == 1:
             self._stages.run(stage, x, y)
             return
-        if stage not in self._singles:
-            self._singles[stage] = Plan(replace(self.filter, chains=((stage,),), magnitude=False), x.shape, x.dtype)
-        self._singles[stage].run(x, y)
+        if (key := (stage, x.shape)) not in self._singles:
+            self._singles[key] = Plan(replace(self.filter, chains=((stage,),), magnitude=False), x.shape, x.dtype)
+        self._singles[key].run(x, y)
+
+    def _in_place(self, stage: Stage, y: np.ndarray) -> None:
+        """Whole lines at a time, from a copy of them."""
+        others = [1 if taps > 1 else size for size, taps in zip(y.shape, stage.taps)]
+        block = fit(others, prod, 2 * blocks.MAX_BYTES * prod(others) // y.nbytes)
+        for box in cover(y.shape, [size if taps > 1 else n for size, taps, n in zip(y.shape, stage.taps, block)]):
+            lines = y[at(*box)]
+            self._stage(stage, scratch.copy_of(lines), lines)
 
     def _chain(self, chain: Chain, x: Array, y: Array) -> None:
         if not chain:
             convert(x, y)
-        for stage, target in zip(chain, _by_turns(y, len(chain))):
-            self._stage(stage, x, target)
-            x = target
+        elif type(y) is np.ndarray and y.nbytes > 2 * blocks.MAX_BYTES:  # a second array would be too much scratch
+            self._stage(chain[0], x, y)
+            for stage in chain[1:]:
+                self._in_place(stage, y)
+        else:
+            for stage, target in zip(chain, _by_turns(y, len(chain))):
+                self._stage(stage, x, target)
+                x = target
 
     def _accumulate(self, x: Array, y: Array) -> None:
         """Each stage adds the last one's result to its own, which saves a pass over memory."""

@@ -209,6 +209,17 @@ def test_a_large_image_has_the_same_bits_on_two_threads_and_needs_no_second_arra
     assert_agrees(found[:40], scipy.ndimage.gaussian_gradient_magnitude(x[:50], 1)[:40], x, 0)
 
 
+@pytest.mark.sweep
+def test_long_windows_need_no_second_array():
+    x, y = np.ones((2, 200, 300, 300), np.float32)
+    tracemalloc.start()
+    ndimage.uniform_filter(x, 71, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (y == 1).all()
+    assert peak < x.nbytes * 3 / 4  # the arena alone is nearly half
+
+
 def test_dask_stays_lazy_and_keeps_its_chunks():
     def never(block):
         raise AssertionError

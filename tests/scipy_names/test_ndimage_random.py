@@ -57,6 +57,13 @@ def test_stage_by_stage(name, fresh_plans):
             check(name, seed)
 
 
+@pytest.mark.parametrize("name", ["gaussian_filter", "gaussian_laplace", "minimum_filter", "sobel"])
+def test_later_stages_in_place(name, fresh_plans):
+    with patch("gpuconv.cpu.blocks.MAX_BYTES", 2048):
+        for seed in range(10):
+            check(name, seed)
+
+
 @every_filter
 def test_in_the_stages_that_a_gpu_takes(name, fresh_plans):
     def merging(image_filter, shape, dtype):
