@@ -30,10 +30,19 @@ def _on_threads(
     threads.spread([partial(transform, some, length, axis, norm, results) for some, results in parts], _APPETITE)
 
 
+class Kernels(NamedTuple):
+    """Each saves the GPU several launches and passes; see `values`."""
+
+    expression: Callable[[str], Callable[[Array, Array], object]]  # of x, stored in the second array
+    peaks: Callable[[Array], Array]  # each plane's largest finite magnitude
+    restore: Callable[[Array, Any, Any, Array], object]  # of the count, the balance, a NaN and the sums
+
+
 class Library(NamedTuple):
     xp: Any  # numpy or cupy
     output: type[Output]  # adds the bias and residual, and applies the activation
     on_host: bool  # so a branch on the data waits for nothing, and a transform can overwrite its input
+    kernels: Kernels | None = None
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Array:
         return scratch.empty(shape, dtype) if self.on_host else self.xp.empty(shape, dtype)
@@ -41,15 +50,19 @@ class Library(NamedTuple):
     def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
         return scratch.zeros(shape, dtype) if self.on_host else self.xp.zeros(shape, dtype)
 
+    def gain(self, cells: float) -> float:
+        """What two transforms of so many cells and the inverse of their product must be multiplied by."""
+        return cells**2 if self.on_host else 1 / cells
+
     def forward(self, array: Array, axis: int, overwrite: bool = True) -> Array:
-        """Divided by the length: with no factor, NumPy takes float32 in double precision, slowly.
+        """On the host it is divided by the length: with no factor, NumPy takes float32 in double precision, slowly.
 
         A real array gives the first half of its spectrum, and cannot be overwritten.
         """
         is_real = array.dtype.kind != "c"
         transform = self.xp.fft.rfft if is_real else self.xp.fft.fft
         if not self.on_host:
-            return transform(array, None, axis, "forward")
+            return transform(array, None, axis)
         if is_real:
             out = self._like(array, axis, array.shape[axis] // 2 + 1, _COMPLEX[array.dtype.char])
         else:
@@ -58,10 +71,10 @@ class Library(NamedTuple):
         return out
 
     def inverse(self, array: Array, axis: int, real_length: int | None = None) -> Array:
-        """Divided by the length too. It may overwrite `array`, which is half a spectrum if there is a `real_length`."""
+        """Divided like `forward`. It may overwrite `array`, which is half a spectrum if there is a `real_length`."""
         transform = self.xp.fft.irfft if real_length else self.xp.fft.ifft
         if not self.on_host:
-            return transform(array, real_length, axis)
+            return transform(array, real_length, axis, "forward")  # which spares it a pass to divide
         out = self._like(array, axis, real_length, _REAL[array.dtype.char]) if real_length else array
         do(_on_threads, transform, array, real_length, axis, None, out)
         return out

@@ -1,9 +1,13 @@
 """CuPy as a `Library`."""
 
+from functools import cache, reduce
+from math import prod
+from typing import Any
+
 import cupy
 
 from gpuconv.cpu.conv.operands import Output
-from gpuconv.fft.library import Library
+from gpuconv.fft.library import Kernels, Library
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Activation
 from gpuconv.geometry.window import Shape
@@ -36,4 +40,33 @@ class _Output(Output):
         self.array[...] = sums
 
 
-GPU = Library(cupy, _Output, on_host=False)
+@cache
+def _expression(formula: str) -> Any:
+    return cupy.ElementwiseKernel("T x", "U y", f"y = U({formula})", "gpuconv_encode")
+
+
+_RESTORE = cupy.ElementwiseKernel(
+    "C count, C balance, T nan",
+    "T sum",
+    "if (count > 0.5f) sum = count - fabs(balance) < 0.5f ? T(balance * (1.0f / 0.0f)) : nan",
+    "gpuconv_restore",
+)
+_FINITE_PEAK = cupy.ReductionKernel(
+    "T x", "T y", "isfinite(x) ? fabs(x) : T(0)", "max(a, b)", "y = a", "0", "gpuconv_peak"
+)
+_STRETCHES = 1024
+
+
+def _peaks(array: Array) -> Array:
+    """CuPy gives each result of a reduction to one block, so the longest axis is first reduced in many stretches."""
+    array = array.swapaxes(2, max(range(2, array.ndim), key=array.shape.__getitem__))
+    (*planes, length), others = array.shape[:3], array.shape[3:]
+    count = min(length, max(_STRETCHES // prod(planes), 1))
+    parts = [array[:, :, : length // count * count]] + [array[:, :, -count:]] * (length % count > 0)
+    found = [
+        _FINITE_PEAK(part.reshape(*planes, count, -1, *others), axis=tuple(range(3, array.ndim + 1))) for part in parts
+    ]
+    return _FINITE_PEAK(reduce(cupy.maximum, found), axis=2)
+
+
+GPU = Library(cupy, _Output, on_host=False, kernels=Kernels(_expression, _peaks, _RESTORE))

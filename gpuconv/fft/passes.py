@@ -14,7 +14,7 @@ from gpuconv.fft import nans
 from gpuconv.fft.library import HOST, Library
 from gpuconv.fft.tiles import Tiles
 from gpuconv.fft.tiling import Room, Tiling, tiling
-from gpuconv.fft.values import Survey, counting_codes, finite, restore, scale, survey
+from gpuconv.fft.values import Code, Survey, counting_codes, restore, scale, survey
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.dtypes import FLOAT32, FLOAT64
 from gpuconv.geometry.problems import Algorithm, Conv, Pass, Problem
@@ -43,14 +43,16 @@ class _Correlation:
         self.plan = tiling((len(x.array), *w.array.shape[:3]), window, itemsize, room)
 
     def _sums(self, tiles: Tiles, x: Operand, w: Operand, in_x: Survey, in_w: Survey, space: Box) -> Any:
-        xp, codes = self._library.xp, [(finite if in_x.non_finite else None, finite if in_w.non_finite else None)]
+        library = self._library
+        codes = [(Code.finite if in_x.non_finite else None, Code.finite if in_w.non_finite else None)]
         if (sums := tiles.sums(x, space, codes, in_x.shifts)) is None:
             return None
         if in_x.shifts is not None or in_w.shifts is not None:
             of_images = 0 if in_x.shifts is None else in_x.shifts[:, :, None]
-            scale(xp, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]))
+            scale(library.xp, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]))
         if self._counting is not None:
-            restore(xp, sums, *[tiles.sums(x, space, c, counting=self._counting) for c in counting_codes(in_x, in_w)])
+            counts = (tiles.sums(x, space, pairs, counting=self._counting) for pairs in counting_codes(in_x, in_w))
+            restore(library, sums, *counts)
         elif self._has_holes:
             holed = x.array if in_x.non_finite else None, w.array if in_w.non_finite else None
             nans.restore(sums, *holed, self._window, self.plan.cuts, space)
@@ -83,10 +85,8 @@ def _boxes(planes: Shape, window: Window, plan: Tiling) -> tuple[list[Slices], S
 def _correlate(library: Library, x: Operand, w: Operand, y: Output, window: Window) -> None:
     """The smaller operand serves as the kernel, if that is quicker."""
     in_x, in_w = survey(library, x.array, x.dtype), survey(library, w.array, w.dtype)
-    plain, is_larger = (
-        _Correlation(library, x, w, window, in_x, in_w),
-        prod(w.array.shape[3:]) > prod(x.array.shape[3:]),
-    )
+    plain = _Correlation(library, x, w, window, in_x, in_w)
+    is_larger = prod(w.array.shape[3:]) > prod(x.array.shape[3:])
     if is_larger and all(a.mode is Padding.zeros and a.span == a.taps for a in window):
         reverse: Any = (..., *[slice(None, None, -1)] * len(window))
         image, kernel = (each._replace(array=each.array[reverse].swapaxes(0, 1)) for each in (w, x))

@@ -17,7 +17,7 @@ from gpuconv.fft import folded
 from gpuconv.fft.library import Library
 from gpuconv.fft.pieces import Piece, copy_cells, pieces_of
 from gpuconv.fft.tiling import TILE_BYTES, Cut, Tiling
-from gpuconv.fft.values import Code, scale
+from gpuconv.fft.values import Code, encode, scale
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.window import Window, ceil_div
@@ -43,8 +43,15 @@ class Tiles:
         self._is_cramped = whole and self._cells * w.dtype.itemsize > TILE_BYTES  # so spectra are not kept
         self._kept: dict[tuple[Code | None, int, Box], Array] = {}
 
-    def _coded(self, code: Code, cells: Array) -> Array:
-        return code(self._library.xp, cells.astype(self._w.dtype, copy=False))
+    def _load(self, code: Code | None, cells: Array, out: Array) -> None:
+        if code is None:
+            assign(out, cells)
+        else:
+            encode(self._library, code, self._w.dtype, cells, out)
+
+    def _coded(self, code: Code, dtype: DType, cells: Array) -> Array:
+        self._load(code, cells, coded := self._library.xp.empty(cells.shape, dtype))
+        return coded
 
     def _forward(self, array: Array, axis: int, overwrite: bool = True) -> Array:
         if self._tiling.columns:
@@ -65,12 +72,12 @@ class Tiles:
     def _kernel(self, code: Code | None, cells: Array, dtype: DType, scaled: bool) -> Array:
         """The inverse transform, since that correlates. An axis is padded only when its turn comes."""
         library, xp, is_folded = self._library, self._library.xp, bool(self._tiling.columns)
-        assign(array := library.empty(cells.shape, dtype), cells if code is None else self._coded(code, cells))
+        self._load(code, cells, array := library.empty(cells.shape, dtype))
         if scaled and self._shifts is not None:
             scale(xp, array, -self._shifts)
         if dtype.kind == "c" and self._w.conjugate != is_folded:
             do(xp.conjugate, array, array)
-        do(xp.multiply, array, self._cells**2, array)  # undoes this transform's factor, and the input's
+        do(xp.multiply, array, library.gain(self._cells), array)
         array = array[None, ..., None, :]
         for axis, cut in self._axes:
             array = self._padded(array, axis, cut.length, slice(0, array.shape[axis] * cut.dilation, cut.dilation))
@@ -85,10 +92,10 @@ class Tiles:
         library, last = self._library, self._tiling.cuts[-1]
         tile = (library.empty if piece.is_full else library.zeros)((*x.array.shape[:3], *piece.shape), x.dtype)
         for move in piece.moves:
-            if code is None and np.ndarray not in map(type, move[1]):
-                assign(tile[..., *move[0]], x.array[..., *move[1]])
+            if np.ndarray not in map(type, move[1]):
+                self._load(code, x.array[..., *move[1]], tile[..., *move[0]])
             else:
-                do(copy_cells, tile, x.array, move, code and partial(self._coded, code))
+                do(copy_cells, tile, x.array, move, code and partial(self._coded, code, x.dtype))
         if shifts is not None:
             scale(library.xp, tile, -shifts)
         if x.conjugate:

@@ -6,6 +6,7 @@ many those that are +inf outnumber those that are -inf. It is infinite if the tw
 """
 
 from collections.abc import Callable
+from enum import Enum
 from math import prod
 from typing import Any, NamedTuple
 
@@ -18,39 +19,45 @@ from gpuconv.fft.library import Library
 from gpuconv.geometry.boxes import boxes
 from gpuconv.geometry.dtypes import Array, DType, is_inexact
 
-Code = Callable[[Any, Array], Array]  # from NumPy or CuPy and some cells, what is transformed in their place
-
 _SMALL_BYTES = 1 << 19  # that may be copied to test them
 _LONG_ROW = 16
 _SAFE_EXPONENT = 30  # two such factors, and a sum over any tile and kernel, stay well within float32's range
 
 
-def finite(xp: Any, cells: Array) -> Array:
-    return xp.where(xp.isfinite(cells), cells, cells.dtype.type(0))
+class Code(Enum):
+    """What is transformed in place of a cell x. The values are CUDA's expressions, for the GPU's one kernel each."""
+
+    finite = "isfinite(x) ? x : T(0)"
+    one = "true"
+    is_finite = "isfinite(x)"
+    is_not_finite = "!isfinite(x)"
+    sign = "(x > 0) - (x < 0)"
+    finite_sign = "isfinite(x) ? (x > 0) - (x < 0) : 0"
+    infinite_sign = "isinf(x) ? (x > 0) - (x < 0) : 0"
 
 
-def _one(xp: Any, cells: Array) -> Array:
-    return xp.ones((1,) * cells.ndim, bool)
+def _sign(x: np.ndarray) -> np.ndarray:
+    return (x > 0).astype("i1") - (x < 0)
 
 
-def _is_finite(xp: Any, cells: Array) -> Array:
-    return xp.isfinite(cells)
+_ON_HOST: dict[Code, Callable[[np.ndarray], Any]] = {
+    Code.finite: lambda x: np.where(np.isfinite(x), x, x.dtype.type(0)),
+    Code.one: lambda x: 1,
+    Code.is_finite: np.isfinite,
+    Code.is_not_finite: lambda x: ~np.isfinite(x),
+    Code.sign: _sign,
+    Code.finite_sign: lambda x: _sign(x) * np.isfinite(x),
+    Code.infinite_sign: lambda x: _sign(x) * np.isinf(x),
+}
 
 
-def _is_not_finite(xp: Any, cells: Array) -> Array:
-    return ~xp.isfinite(cells)
-
-
-def _sign(xp: Any, cells: Array) -> Array:
-    return (cells > 0).astype("i1") - (cells < 0)
-
-
-def _finite_sign(xp: Any, cells: Array) -> Array:
-    return _sign(xp, cells) * xp.isfinite(cells)
-
-
-def _infinite_sign(xp: Any, cells: Array) -> Array:
-    return _sign(xp, cells) * xp.isinf(cells)
+def encode(library: Library, code: Code, dtype: DType, cells: Array, out: Array) -> None:
+    """The cells are first converted to `dtype`, in which they may overflow."""
+    cells = cells.astype(dtype, copy=False)
+    if library.kernels:
+        library.kernels.expression(code.value)(cells, out)
+    else:
+        out[...] = _ON_HOST[code](cells)
 
 
 def parts(array: Array) -> list[Array]:
@@ -98,18 +105,18 @@ def _peaks_on_host(part: np.ndarray) -> tuple[np.ndarray, bool, bool]:
     peaks = np.fmax(np.fmax.reduce(part, others, initial=0), -np.fmin.reduce(part, others, initial=0))
     if np.isfinite(peaks).all():
         return peaks, bool(np.isnan(part).any()), False
-    return abs(finite(np, part)).max(others), True, True
+    return abs(_ON_HOST[Code.finite](part)).max(others), True, True
 
 
 def survey(library: Library, array: Array, dtype: DType) -> Survey:
     is_moderate = not is_inexact(array.dtype) and (array.itemsize < 4 or dtype.char in "dD")
     if is_moderate or (library.on_host and holds(_is_ordinary, array, dtype)):
         return _ORDINARY
-    xp, others, on_host = library.xp, tuple(range(2, array.ndim)), library.on_host
+    xp, on_host = library.xp, library.on_host
     peaks, non_finite, infinite = xp.zeros(array.shape[:2], dtype.char.lower()), False, False
-    for box in boxes(array.shape, max(tiling.TILE_BYTES // (32 if on_host else 1) // dtype.itemsize, 1)):
+    for box in boxes(array.shape, max(int(tiling.TILE_BYTES * (1 / 32 if on_host else 8)) // dtype.itemsize, 1)):
         for part in parts(array[at(*box)].astype(dtype, "C" if on_host else "K", copy=False)):
-            peak, *found = _peaks_on_host(part) if on_host else (abs(finite(xp, part)).max(others), True, True)
+            peak, *found = (library.kernels.peaks(part), True, True) if library.kernels else _peaks_on_host(part)
             non_finite, infinite = non_finite or found[0], infinite or found[1]
             xp.maximum(peaks[at(*box[:2])], peak, out=peaks[at(*box[:2])])
     exponents = xp.frexp(peaks)[1]
@@ -125,16 +132,18 @@ def scale(xp: Any, array: Array, shifts: Array) -> None:
 
 def counting_codes(x: Survey, w: Survey) -> list[list[tuple[Code, Code]]]:
     """The pairs whose convolutions add up to the count of terms that are not finite, and those for their balance."""
-    counts = [(_is_not_finite, _one, x.non_finite), (_is_finite, _is_not_finite, w.non_finite)]
-    balances = [(_infinite_sign, _sign, x.infinite), (_finite_sign, _infinite_sign, w.infinite)]
+    counts = [(Code.is_not_finite, Code.one, x.non_finite), (Code.is_finite, Code.is_not_finite, w.non_finite)]
+    balances = [(Code.infinite_sign, Code.sign, x.infinite), (Code.finite_sign, Code.infinite_sign, w.infinite)]
     return [[(of_x, of_w) for of_x, of_w, needed in pairs if needed] for pairs in (counts, balances)]
 
 
-def restore(xp: Any, sums: Array, count: Array, balance: Array | None) -> None:
+def restore(library: Library, sums: Array, count: Array, balance: Array | None) -> None:
     """Both are integers but for their rounding errors."""
-    nan = complex("nan+nanj") if sums.dtype.kind == "c" else float("nan")
-    reached = count > 0.5
-    xp.copyto(sums, nan, where=reached)
+    nan = sums.dtype.type(complex("nan+nanj") if sums.dtype.kind == "c" else float("nan"))
+    if library.kernels:
+        library.kernels.restore(count, count.dtype.type(0) if balance is None else balance, nan, sums)
+        return
+    np.copyto(sums, nan, where=(reached := count > 0.5))
     if balance is not None:
-        xp.copyto(sums, float("inf"), where=reached & (count - balance < 0.5))
-        xp.copyto(sums, -float("inf"), where=reached & (count + balance < 0.5))
+        np.copyto(sums, float("inf"), where=reached & (count - balance < 0.5))
+        np.copyto(sums, -float("inf"), where=reached & (count + balance < 0.5))

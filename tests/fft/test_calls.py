@@ -75,6 +75,12 @@ def test_non_finite_values_in_either_operand(target, padding):
     check(target, g.conv_backward_weight, x[..., 3:, :4], np.tile(x, 2), (1, 1, 4, 23))
 
 
+def test_the_peak_of_a_long_line_is_found_wherever_it_is(target):
+    x = np.ones((3, 1, 2500), np.float32)
+    x[0, 0, 0] = x[1, 0, 1300] = x[2, 0, -1] = 3e38
+    check(target, g.conv, x, np.float32([[[0.25, -0.25, 0.5]]]))
+
+
 def test_a_small_input_keeps_its_nan_out_of_a_large_kernels_padding():
     x, w = normal((2, 1, 4, 5), (3, 1, 200, 150))
     x[1, 0, 1, 2], x[0, 0, 0, 0] = np.nan, np.inf
