@@ -6,7 +6,6 @@ enum { DEPTH, ROW, COLUMN };
 
 // What a read outside the plane gives: the padding of x, or a gradient's zeros.
 enum class Outside { padding, zero };
-constexpr bool DILATED = DILATION[DEPTH] * DILATION[ROW] * DILATION[COLUMN] > 1;
 
 // Whether the cells of a row are adjacent, so that constant offsets from one pointer reach them.
 constexpr bool DENSE_ROWS = STAGED || ROW_VECTORS;
@@ -21,6 +20,11 @@ struct PlaneView {
 
   INLINE bool has(int axis, index_t at) const { return inside(at, sizes[axis]); }
   INLINE index_t nearest(int axis, index_t at) const { return greatest<index_t>(least(at, sizes[axis] - 1), 0); }
+  INLINE index_t tap_inside(int axis, index_t at) const {
+    const uindex_t step = DILATION[axis], before = greatest<index_t>(-at, 0),
+                   past = greatest<index_t>(at + 1 - sizes[axis], 0);
+    return step == 1 ? at : at + ((before + step - 1) / step - (past + step - 1) / step) * step;
+  }
   INLINE uindex_t offset(int axis, index_t at) const { return uindex_t(at) * steps[axis]; }
 
   // With DENSE_ROWS it points to `column`, and otherwise to the row's start.
@@ -31,13 +35,12 @@ struct PlaneView {
   // Cells column + FROM to column + FROM + COUNT - 1. Those outside the row may be anything, unless they are USED.
   template <int CORE, int FROM, int COUNT, Outside OUTSIDE, bool USED = true>
   INLINE auto read(index_t frame, index_t row, index_t column) const {
-    // An extreme that ignores its padding may as well read the nearest cell, which needs no branch, unless a dilated
-    // window skips that cell.
+    // An extreme that ignores its padding may as well read its window's nearest real tap, which needs no branch.
     constexpr bool IGNORES = OUTSIDE == Outside::padding && IS_EXTREME && MODE == Padding::zeros && !FILLED;
-    constexpr Padding READ = IGNORES && !DILATED ? Padding::replicate : MODE;
-    constexpr bool MOVES = READ != Padding::zeros, CLAMPS = READ == Padding::replicate || STAGED;
+    constexpr bool MOVES = IGNORES || MODE != Padding::zeros;
     const auto moved = [&](int axis, index_t at) {
-      return CLAMPS ? nearest(axis, at) : TAPS[axis] > 1 || axis == COLUMN ? source_cell(READ, at, sizes[axis]) : at;
+      if (IGNORES || STAGED || MODE == Padding::replicate) return nearest(axis, IGNORES ? tap_inside(axis, at) : at);
+      return TAPS[axis] > 1 || axis == COLUMN ? source_cell(MODE, at, sizes[axis]) : at;
     };
     const T filler = IGNORES ? neutral() : FILLED ? fill : T{};
     const bool real = MOVES || (has(DEPTH, frame) & has(ROW, row));
@@ -54,8 +57,8 @@ struct PlaneView {
         cells[i][0] = real & (!USED || has(COLUMN, wanted)) ? cell : filler;
       } else if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
       else {
-        const index_t from = ROW_VECTORS ? at - column : offset(COLUMN, at);
-        cells[i] = load_or<CHANNELS>(filler, line, from, MOVES || (real & has(COLUMN, at)));
+        const index_t from = ROW_VECTORS ? at - column : origin + offset(DEPTH, frame) + offset(ROW, row) + offset(COLUMN, at);
+        cells[i] = load_or<CHANNELS>(filler, ROW_VECTORS ? line : array, from, MOVES || (real & has(COLUMN, at)));
       }
     }
     return cells;

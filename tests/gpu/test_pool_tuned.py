@@ -237,9 +237,7 @@ def test_a_tiny_pool_needs_no_kernel_of_its_own():
 @pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: case.key)
 def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts(case):
     counts, share = count(case)
-    # A block of this gradient writes only a cell or two of 2048 channels, and reads dy for each of them.
-    rereads_dy = case.key.startswith("pool_backward/global_avg") and case.layout == "nhwc"
-    assert 0.95 <= moved_bytes(counts) / (share * case.bytes) <= (2 if rereads_dy else 1.3)
+    assert 0.95 <= moved_bytes(counts) / (share * case.bytes) <= 1.3
     assert counts.wavefronts <= 1.02 * counts.ideal_wavefronts
     if counts.wavefronts:
         in_walk = in_files(counts, "plane_view.cuh")

@@ -18,6 +18,7 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, dense, index_type
 
 _THREADS = 128
 _IN_FLIGHT = 4  # accesses that a thread has under way
+_WRITTEN_CELLS = 16  # by one thread of a channels-last gradient
 _FEWEST_TERMS, _MOST_TERMS = 8, 64  # vectors that one thread takes from a part; more would add to rounding errors
 
 
@@ -83,11 +84,11 @@ class _Image:
         return self.problem.reduction is not Reduction.avg
 
     def backward(self, dy: Tensor) -> Launch:
-        vectors = self.tensor.size // _vector(self.tensor)
+        parts = ceil_div(self._cells, _WRITTEN_CELLS)
+        vectors = self.tensor.size // _vector(self.tensor) if self._nchw else self._outputs * parts
+        threads = ceil_div(vectors, _IN_FLIGHT) if self._nchw else vectors
         buffers = (dy.buffer, "argmax" if self._is_extreme else None, self.tensor.buffer)
-        return self._launch(
-            "pool_global_backward", ceil_div(vectors, _IN_FLIGHT), 1, 200, buffers, {"vectors": vectors}
-        )
+        return self._launch("pool_global_backward", threads, 1, 200, buffers, {"vectors": vectors, "parts": parts})
 
     def reductions(self, y: Tensor | None, indices: Tensor | None) -> Iterator[tuple[str, list[Launch]]]:
         """With their labels. Planes are cut into as few parts as may be, or into enough to fill the device."""

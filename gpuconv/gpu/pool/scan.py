@@ -150,10 +150,13 @@ class Scan:
             dram_bytes += tiling.dram_bytes(
                 self.device, counts[side] * (1 if side else tiling.advance / tiling.chunks), *tensors
             )
-            each_place = 9 + 3 * bool(self.indices) + 3 * (stride > 1) + 15 * isinstance(self.divisor, range)
-            instructions = warps * (70 + tiling.chunk * each_place)
+            each_place = 6 + 3 * bool(self.indices) + 4 * (stride > 1) * (side != self.backward)
+            each_place += 15 * isinstance(self.divisor, range) * (side != self.backward)
+            instructions = warps * (
+                40 + 60 * (1 - side) + each_place * (counts[1] / tiling.threads if side else tiling.chunk)
+            )
             moves.append(Phase(instructions, 0, wavefronts + places * words / 32, l2_bytes, 1 - side))
-        join = 1.5 if self.reduction is Reduction.avg else 5 + 2 * bool(self.indices)
+        join = 1 if self.reduction is Reduction.avg else 4 + 1.5 * bool(self.indices)
         joins = tiling.chunk * (1 + 3 * share) + 6 * isqrt(tiling.chunks - tiling.owned)
         scanning = Phase(warps * (joins * join + 3 * tiling.chunk), 0, places * words * (1 + 2 * share) / 32)
         occupancy = self.device.occupancy(32 * warps, self._room(tiling), 64)

@@ -131,16 +131,16 @@ class ScanBackward:
         reads = [tiling.traffic(0, tensor.dtype.itemsize) for tensor in (self.dy, self.argmax)]
         l2_bytes, wavefronts = (read * sum(each) for each in zip(*reads))
         reading = Phase(
-            warps * (200 + tiling.chunk * 2 + self._moves(tiling, windows, scatters) * 16),
+            warps * (150 + tiling.chunk + self._moves(tiling, windows, scatters) * 14),
             0,
             wavefronts + places * 3 * words / 32,
             l2_bytes,
             1,
         )
         steps = min(ceil_div(self._windows.most_positions, tiling.chunk), tiling.chunks).bit_length()
-        adding = Phase(read * 18 / 32 + warps * steps * 25, 0, read * 4 * words / 32)
+        adding = Phase(read * 14 / 32 + warps * steps * 25, 0, read * 4 * words / 32)
         l2_bytes, wavefronts = (written * each for each in tiling.traffic(1, self.dx.dtype.itemsize))
-        writing = Phase(warps * (50 + tiling.chunk * 8), 0, wavefronts + places * words / 32, l2_bytes)
+        writing = Phase(warps * (40 + tiling.chunk * 7), 0, wavefronts + places * words / 32, l2_bytes)
         dram_bytes = tiling.dram_bytes(self.device, min(read, tiling.tile_lines * owned / apart), self.dy, self.argmax)
         dram_bytes += tiling.dram_bytes(self.device, written, self.dx)
         occupancy = self.device.occupancy(32 * warps, self._room(tiling, scatters), 64)

@@ -245,7 +245,7 @@ class Strip:
             total += (
                 joins
                 * self._words
-                * ((3.5 if is_inexact(work.dtype) else 2) + 1.5 * self._tracks_taps if work.is_extreme else 1)
+                * ((5 if is_inexact(work.dtype) else 2.5) + 1.5 * self._tracks_taps if work.is_extreme else 1)
             )
         if work.problem.backward:
             total += (
