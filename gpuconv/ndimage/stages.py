@@ -17,8 +17,6 @@ from gpuconv.geometry.window import Shape
 from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.ndimage.uploads import Uploads
 
-_COLOURS = 4  # a last axis that is not filtered, and is no longer than this, goes as channels
-
 
 def empty_like(array: Array, dtype: DType) -> Array:
     """For an intermediate result."""
@@ -26,16 +24,15 @@ def empty_like(array: Array, dtype: DType) -> Array:
 
 
 def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, list[Reach]]:
-    """The shape (N, *spatial, C), and the spatial axes' windows. `joining` makes one axis of unfiltered neighbours."""
+    """The shape (N, 1, *spatial), and the spatial axes' windows. `joining` makes one axis of unfiltered neighbours."""
     axes: list[tuple[int, Reach]] = []
     kept = [(size, reach) for size, reach in zip(shape, window) if size * reach.taps > 1]
     for moves, neighbours in groupby(kept, lambda axis: axis[1].taps > 1):
         alike = list(neighbours)
         axes += alike if moves or not joining else [(prod(size for size, _ in alike), Reach())]
     batch = axes.pop(0)[0] if len(axes) > 1 and axes[0][1].taps == 1 else 1
-    channels = axes.pop()[0] if len(axes) > 1 and axes[-1][1].taps == 1 and axes[-1][0] <= _COLOURS else 1
     sizes, reaches = zip(*axes or [(1, Reach())])
-    return (batch, *sizes, channels), list(reaches)
+    return (batch, 1, *sizes), list(reaches)
 
 
 class _Call:
@@ -43,12 +40,11 @@ class _Call:
 
     def __init__(self, image_filter: Filter, stage: Stage, shape: Shape, is_dense: bool, result: DType) -> None:
         self._shape, window = _axes(shape, stage.window, is_dense)
-        self.fits, taps, channels = len(window) <= MAX_RANK, tuple(reach.taps for reach in window), self._shape[-1]
+        self.fits, taps = len(window) <= MAX_RANK, tuple(reach.taps for reach in window)
         options: dict[str, Any] = {
             "padding": [(reach.before, reach.after) for reach in window],
             "padding_mode": [str(reach.mode) for reach in window],
             "fill": image_filter.fill,
-            "channels_last": True,
         }
         if not stage.selects:
             options |= {"dtype": image_filter.dtype, "result_dtype": result}
@@ -56,8 +52,8 @@ class _Call:
         if stage.reduction:
             self._request = vars(extended_pool)["request"](None, str(stage.reduction), taps, 1, **options)
             return
-        self._request = vars(extended_conv)["request"](None, None, groups=channels, **options)
-        self._weights = np.broadcast_to(stage.weights.reshape(1, *taps), (channels, 1, *taps))
+        self._request = vars(extended_conv)["request"](None, None, **options)
+        self._weights = stage.weights.reshape(1, 1, *taps)
         if type(self._weights) is np.ndarray:
             self._weights = self._weights.astype(image_filter.dtype, "C")
             self._uploads = Uploads(self._weights)
