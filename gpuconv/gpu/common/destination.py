@@ -1,6 +1,7 @@
 """Where a GEMM's result goes: the planning side of kernels/common/destination.cuh."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from gpuconv.geometry.boxes import Box
@@ -42,26 +43,26 @@ class Destination:
     def along_n(self) -> bool:
         return self.out.along_columns
 
-    @property
+    @cached_property
     def _matrices(self) -> dict[str, Matrix]:
         found = {self.problem.result: self.out, "bias": self.bias, "residual": self.residual}
         return {role: matrix for role, matrix in found.items() if matrix}
 
-    @property
+    @cached_property
     def _tensors(self) -> dict[str, Tensor]:
         return {role: matrix.tensor for role, matrix in self._matrices.items()}
 
-    @property
+    @cached_property
     def reach(self) -> int:
         return max(self.out.size, *(matrix.reach for matrix in self._matrices.values()))
 
-    @property
+    @cached_property
     def whole_vectors(self) -> bool:
         """Whether the result can be written, and the residual read, in the result's 16-byte runs."""
         run = WIDEST_ACCESS // self.out.dtype.itemsize
         return all(matrix.vector(self.along_n, run) == run for matrix in (self.out, self.residual) if matrix)
 
-    @property
+    @cached_property
     def traffic(self) -> float:
         """Bytes that writing the result moves."""
         # Sectors written in parts are mostly completed in the cache, unless other launches have the other phases.
