@@ -3,6 +3,9 @@
 
 template <int M, int N, int WRITERS>
 struct TileWriter {
+  // A warp that writes alone still holds its other accumulators, and has few registers for a residual.
+  static constexpr bool IS_CROWDED = WRITERS == 32 && HAS_RESIDUAL;
+
   AccumulatorTile<M, N, WRITERS> tile;
   Writer writer;
 
@@ -24,7 +27,7 @@ struct TileWriter {
   // `locate(line, wanted)` gives the next line's run. Lines go in batches, so that their loads are under way together.
   template <int RUN, class Locate>
   INLINE void write_lines(unsigned minor, unsigned first, unsigned step, unsigned lines, Locate locate) const {
-    constexpr int BATCH = RUN == 1 && HAS_RESIDUAL ? (WRITERS > 32 ? 16 : 8) : 4;
+    constexpr int BATCH = (RUN == 1 && HAS_RESIDUAL ? 16 : 4) / (1 + IS_CROWDED);
     ROLLED for (; first < lines; first += BATCH * step) {
       Writer::Run<RUN> runs[BATCH];
       UNROLL for (int i = 0; i < BATCH; i++) runs[i] = locate(first + i * step, first + i * step < lines);
@@ -34,7 +37,7 @@ struct TileWriter {
   }
 
   // For lines that differ only in their channel, by `channels` each time.
-  template <int RUN, int BATCH = (RUN > 1 ? 4 : HAS_RESIDUAL && WRITERS == 32 ? 8 : 16)>
+  template <int RUN, int BATCH = (RUN > 1 ? 4 : 16) / (1 + IS_CROWDED)>
   INLINE void write_channels(Writer::Offsets offsets, index_t channels, unsigned minor, unsigned first, unsigned step,
                              unsigned lines) const {
     // Whole batches need no checks, and their addresses are one instruction each.

@@ -5,7 +5,8 @@
 //   - the first warps load the patch of each chunk of channels (patch/patch.cuh) into one ring;
 //   - the next warp streams the weights that warpgroup_weights.cu packed into another, with TMA;
 //   - two consumer warpgroups take windows from the patch with ldmatrix, and multiply them from registers.
-// All count the same jobs, and meet only at the rings' mbarriers.
+// All count the same jobs, and meet only at the rings' mbarriers. If the last round would leave half the SMs idle, its
+// jobs come in pairs, each for one of the two warpgroups, which then has the tensor cores to itself.
 //
 // Given, beside the constants of patch/patch.cuh and common/contraction.cuh:
 //   THREADS          that load patches
@@ -13,6 +14,7 @@
 //   TILE_M, TILE_N   a job's most positions, and its columns
 //   STAGES, STEPS    of the weights' ring, and the wgmmas along K in each. One step takes two K vectors.
 //   DEPTH            the steps that a consumer has under way
+//   LANE_COLUMNS     see warpgroup_accumulators.cuh. Above 2, they fill 16 bytes of an NHWC result.
 //   K_VECTORS        the most in a chunk
 //   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into
 //                    NaN, so non-finite accumulators are then recomputed without them.
@@ -26,17 +28,14 @@ struct Params {
   Tiling tiling;
   Patch patch;
   FastDivmod tiles_n, groups;
-  index_t jobs;
+  index_t jobs, whole_jobs;
   int chunks, chunk_stages, patch_bytes, whole_vectors, on_trial, k_offset[K_VECTORS];
 };
 
 constexpr int LOADER_WARPS = THREADS / 32, CONSUMER_WARPS = 8, BLOCK_THREADS = THREADS + 32 + 32 * CONSUMER_WARPS;
 constexpr int WARP_M = TILE_M / CONSUMER_WARPS, MMAS_M = WARP_M / 16, PATCHES = 2;
-constexpr int PRODUCER_REGISTERS = MMAS_M * TILE_N <= 192     ? 80
-                                   : LOADING == Loading::copy ? 48
-                                   : RANK < 3                 ? 56
-                                                              : 64,
-              CONSUMER_REGISTERS = 256 - PRODUCER_REGISTERS;                   // on average, what a block starts with
+constexpr int PRODUCER_REGISTERS = LOADING == Loading::copy ? 48 : MMAS_M * TILE_N <= 192 ? 80 : 64;
+constexpr int CONSUMER_REGISTERS = 256 - PRODUCER_REGISTERS;                   // on average, what a block starts with
 constexpr int LINE_BYTES = TILE_N * 16, STAGE_BYTES = 2 * STEPS * LINE_BYTES;  // a line is one K vector of the weights
 static_assert(BLOCK_THREADS == 512 && STEPS % DEPTH == 0);
 
@@ -50,7 +49,7 @@ using Accumulators = AccumulatorTile<PART_M, PART_N, 32>;
 struct Job {
   index_t tile, tile_n, group;
 
-  INLINE Job(const Params& p, index_t number) : tile(number) {
+  INLINE Job(const Params& p, index_t number) : tile(number < p.whole_jobs ? number : (number + p.whole_jobs) / 2) {
     tile_n = pop_coordinate(tile, p.tiles_n), group = pop_coordinate(tile, p.groups);
   }
 };
@@ -99,7 +98,7 @@ INLINE u64 descriptor(const u8* lines) {
   return (ptx::shared_address(lines) & 0x3ffff) / 16 | u64(LINE_BYTES / 16) << 16 | u64(8) << 32;
 }
 
-struct Consumer : WarpgroupAccumulators<MMAS_M> {
+struct Consumer : WarpgroupAccumulators<MMAS_M, LANE_COLUMNS> {
   int windows[MMAS_M];  // this lane's rows, as offsets in a patch
 
   // Rows past the tile repeat the first ones; their accumulators are never written.
@@ -137,26 +136,37 @@ struct Consumer : WarpgroupAccumulators<MMAS_M> {
     pin_each(acc);
     const int half = threadIdx.x / 16 % 2;  // of a warp, each of which names the rows of one K vector
     int in_chunk = 0;
-    ROLLED for (int stage = 0; stage < p.chunks * p.chunk_stages; stage++) {
+    const auto run_stage = [&](bool is_first) {
       const int* const k_offsets = p.k_offset + in_chunk * 2 * STEPS + half;
       const u64 weights = descriptor(ring.data());
       if (in_chunk == 0) patches.await();
       ring.await();
       UNROLL for (int step = 0; step < STEPS; step++) {
         const u8* const k_vector = patches.data() + k_offsets[2 * step];
-        ptx::wgmma_wait<DEPTH - 1>();
-        start(parts[step % DEPTH], k_vector, weights + step * 2 * LINE_BYTES / 16, stage > 0 || step > 0);
-        if (step == DEPTH - 1 && stage > 0) previous.release();
+        if (!is_first || step >= DEPTH) ptx::wgmma_wait<DEPTH - 1>();
+        start(parts[step % DEPTH], k_vector, weights + step * 2 * LINE_BYTES / 16, !is_first || step > 0);
+        if (step == DEPTH - 1 && !is_first) previous.release();
       }
       if (++in_chunk == p.chunk_stages) __syncwarp(), patches.release(), patches.next(), in_chunk = 0;
       previous = ring;
       ring.next();
-    }
+    };
+    // Without a first stage apart, ptxas keeps the registers of `parts` from job to job, and the writing spills.
+    run_stage(true);
+    ROLLED for (int stage = 1; stage < p.chunks * p.chunk_stages; stage++) run_stage(false);
     ptx::wgmma_wait<0>();
     pin_each(acc);
     previous.release();
   }
 };
+
+// For the warpgroup that has no part in a job.
+INLINE void pass_over(PatchRing& patches, WeightRing& ring, const Params& p) {
+  ROLLED for (int chunk = 0; chunk < p.chunks; chunk++) {
+    patches.await(), patches.release(), patches.next();
+    ROLLED for (int stage = 0; stage < p.chunk_stages; stage++) ring.await(), ring.release(), ring.next();
+  }
+}
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Element* __restrict__ a,
@@ -181,14 +191,21 @@ warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Ele
     ptx::grow_registers<CONSUMER_REGISTERS>();
     const unsigned share = warp - LOADER_WARPS - 1;
     const Accumulators acc = first_tile.later(share);
+    // A pair's job is a block's last, and its blocks are neighbours.
+    const bool idles = blockIdx.x < p.jobs - p.whole_jobs && blockIdx.x % 2 != share / 4;
     Consumer consumer;
-    ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+    ROLLED for (index_t number = blockIdx.x; number < (idles ? p.whole_jobs : p.jobs); number += gridDim.x) {
       consumer.find_windows(p.tiling, share * WARP_M);
       consumer.multiply(patches, weights, p);
 
       const Job job(p, number);
       const TileRows tile(p.tiling, job.tile);
       const bool redo = PADDED && !consumer.all_finite();
+      const Writer writer{out, bias, residual, p.c.to, job.group};
+      if (LANE_COLUMNS > 2 && p.whole_vectors && !redo) {
+        consumer.write_directly(writer, LaterRows{tile, index_t(share * WARP_M)}, job.tile_n * TILE_N);
+        continue;
+      }
       constexpr int ACROSS = TILE_N / PART_N;
       ROLLED for (int part = 0; part < WARP_M / PART_M * ACROSS; part++) {
         const LaterRows rows{tile, index_t(share * WARP_M + part / ACROSS * PART_M)};
@@ -202,9 +219,10 @@ warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Ele
           });
           __syncwarp();
         }
-        TileWriter(acc, Writer{out, bias, residual, p.c.to, job.group}).write_result(rows, n0, p.whole_vectors);
+        TileWriter(acc, writer).write_result(rows, n0, p.whole_vectors);
         __syncwarp();
       }
     }
+    if (idles) pass_over(patches, weights, p);
   }
 }

@@ -12,14 +12,20 @@ struct Weights {
   KOrder k_order;
 };
 
-// Of column `n` and one element of a K vector. Padding, and weights that would join different groups, are zero.
-INLINE OperandType packed_weight(const B::Element* w, const Weights& p, index_t merged_group, index_t n, index_t chunk,
-                                 index_t k_vector, int element) {
+// Of column `n` and one element of a K vector. Padding, and weights that would join different groups, are null.
+INLINE const B::Element* weight_at(const B::Element* w, const Weights& p, index_t merged_group, index_t n,
+                                   index_t chunk, index_t k_vector, int element) {
   Index column = coordinates<N_ORDER>(n, p.n), k;
   const bool is_real = find_k(p.k_order, chunk, k_vector, element, k);
   const index_t group = unmerge(p.k_order, merged_group, column.plain, p.k_order.group_filters);
   const bool joined = group == unmerge(p.k_order, merged_group, k.plain, p.k_order.group_channels);
   Place place = place_of(p.w, group, column, k);
   const bool wanted = n < p.n.size && is_real && joined && B::resolve(place, p.w);
-  return rounded_for_mma(wanted ? convert<OperandType>(w[place.offset]) : OperandType{});
+  return wanted ? w + place.offset : nullptr;
+}
+
+template <class... Where>
+INLINE OperandType packed_weight(const B::Element* w, const Weights& p, Where... where) {
+  const B::Element* const at = weight_at(w, p, where...);
+  return rounded_for_mma(at ? convert<OperandType>(*at) : OperandType{});
 }

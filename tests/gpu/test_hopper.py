@@ -11,7 +11,7 @@ import pytest
 import gpuconv
 from tests.support.cards import A100, H100
 from tests.support.convolutions import PASSES, Layer, channels_last
-from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper
+from tests.support.hopper_checks import CHECKS, few_blocks, is_hopper, is_hopper_patch
 from tests.support.nvrtc import compile_kernel
 from tests.support.planning import meta_array, planning_with, plans
 from tests.virtual_gpu.executor import total
@@ -83,6 +83,14 @@ EDGES = {
 @pytest.mark.parametrize("edge", EDGES)
 def test_the_edges_of_what_a_map_can_describe(gpu, edge, direction):
     best_plan(gpu, EDGES[edge].case(direction, np.float16, last="xwy"))
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_the_jobs_of_a_short_last_round_are_shared_by_pairs_of_blocks(gpu, batch):
+    case = Layer((batch, 128, 15, 15), (64, 128, 3, 2), padding=1).case("forward", np.float16, last="xwy")
+    with few_blocks(gpu):
+        (plan,) = case.check_plans(gpu, is_hopper_patch)
+    assert [plan.launches[-1].params[name] for name in ("whole_jobs", "jobs")] == [batch - 1, batch + 1]
 
 
 def test_the_gaps_of_a_view_are_not_read(gpu):

@@ -155,13 +155,14 @@ CHECKS = {
     "gradient_flushes": _flushes,
     "gradient_non_finite": partial(_non_finite_values_stay_local, NARROW, WEIGHT, np.float16, where=is_hopper_gradient),
     "patch_planar": partial(_exact, PLANES, FORWARD, np.float16, last="", where=_on_tile("256x128")),
+    "patch_channels_last": partial(_exact, WIDE, FORWARD, np.float16, where=_on_tile("256x96")),
     "patch_strided": partial(_exact, STRIDED, INPUT, "bfloat16", where=_on_tile("256x96")),
     "patch_volume": partial(
         _exact, VOLUME, FORWARD, np.float32, last="", fused="relu", where=_on_tile("512x32"), **_TF32
     ),
-    "patch_non_finite": partial(_non_finite_values_stay_local, STEM, FORWARD, np.float16, where=_on_tile("512x64")),
+    "patch_non_finite": partial(_non_finite_values_stay_local, STEM, FORWARD, np.float16, where=_on_tile("256x64")),
     **{
-        f"patch_tf32_rounding_{name}": partial(_tf32_rounds_to_nearest, FORWARD, last=last, where=_on_tile("256x32"))
+        f"patch_tf32_rounding_{name}": partial(_tf32_rounds_to_nearest, FORWARD, last=last, where=_on_tile("512x32"))
         for name, last in (("copied", "xwy"), ("gathered", ""))
     },
 }

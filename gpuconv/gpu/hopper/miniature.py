@@ -155,7 +155,9 @@ def _on_patches(kernel: Kernel, device: Device) -> Miniature:
     tensors = _tensors(kernel, problem, {role: 1 if is_last else rank + 1 for role, is_last in adjacent.items()})
     c = _written_as(kernel, *contractions(problem, tensors))
     patch = Patch(c.a, dtype, (*[1] * rank, m), vectors, pixels)
-    return Miniature(problem, tensors, Schedule(c, patch, m, n, steps, device).plan())
+    plan = Schedule(c, patch, m, n, steps, kernel["STAGES"], device).plan()
+    packing = replace(plan.launches[0], params={**plan.launches[0].params, "lane_columns": kernel["LANE_COLUMNS"]})
+    return Miniature(problem, tensors, replace(plan, launches=(packing, *plan.launches[1:])))
 
 
 def _on_gradient_patches(kernel: Kernel, device: Device) -> Miniature:

@@ -6,16 +6,17 @@ from functools import cached_property
 from math import prod
 
 from gpuconv.geometry.dtypes import FLOAT32
-from gpuconv.geometry.problems import Algorithm, Conv, Pass
+from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import accumulator_tile_bytes
+from gpuconv.gpu.common.matrix import IndexOrder
 from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.common.split_k import longest_chain
 from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm.tiles import has_narrow_operands
-from gpuconv.gpu.hopper.pipeline import OPTIONS, persistent
+from gpuconv.gpu.hopper.pipeline import OPTIONS
 from gpuconv.gpu.patch import k_order
 from gpuconv.gpu.patch.correlation import patch_contractions
 from gpuconv.gpu.patch.layout import VECTOR_BYTES, Loading, Patch, best_tiled
@@ -26,7 +27,7 @@ from gpuconv.gpu.tensor_map import Element, TensorMap
 _LOADERS, _CONSUMERS, _THREADS, _PACKERS = 224, 256, 512, 128  # threads
 _WIDTHS, _MOST_ACCUMULATORS = (32, 64, 96, 128), 32768  # of a tile
 _FEWEST_COLUMNS = 24  # narrower groups are merged by the patch kernel for mma.sync
-_MAP_ROW_BYTES = 512
+_MOST_STAGES, _MAP_ROW_BYTES = 16, 512
 _PACKED = "packed weights"
 
 
@@ -36,6 +37,11 @@ def _depth(m: int, n: int, steps: int) -> int:
     return max(depth for depth in range(1, 6) if steps % depth == 0 and depth * m * 8 <= most)
 
 
+def _stages(m: int, n: int, steps: int, clocks: int) -> int:
+    """A ring that loads so far ahead. It needs a trip to the L2 cache, and is best with two to DRAM."""
+    return min(_MOST_STAGES, 2 + ceil_div(clocks, steps * m * n // 128))
+
+
 @dataclass(frozen=True)
 class Schedule:
     c: Contraction
@@ -43,16 +49,12 @@ class Schedule:
     m: int
     n: int
     steps: int  # of a stage
+    stages: int
     device: Device
 
     @property
     def _stage_bytes(self) -> int:
         return 2 * self.steps * self.n * VECTOR_BYTES
-
-    @property
-    def _stages(self) -> int:
-        """Enough to last the consumers through a trip to memory."""
-        return min(16, 2 + ceil_div(1000, self.steps * self.m * self.n // 128))
 
     @property
     def _chunks(self) -> int:
@@ -75,14 +77,28 @@ class Schedule:
         return prod(self.patch.tiles) * self.c.groups * self._tiles_n
 
     @property
+    def _paired_jobs(self) -> int:
+        last = self._jobs % self.device.sm_count
+        return last if 2 * last <= self.device.sm_count else 0
+
+    @property
     def _packed_bytes(self) -> int:
         return self.c.groups * self._tiles_n * self._chunks * self._chunk_stages * self._stage_bytes
 
     @property
+    def _lane_columns(self) -> int:
+        """The epilogue is then unrolled, so not with a long activation, nor with a residual to wait for."""
+        to = self.c.to
+        is_short = to.problem.activation not in (Activation.gelu, Activation.silu) and not to.residual
+        return (
+            VECTOR_BYTES // to.out.dtype.itemsize if to.along_n and to.n.order is IndexOrder.plain and is_short else 2
+        )
+
+    @property
     def shared_bytes(self) -> int:
         """The weights' ring, each warp's accumulators, the barriers and the patches."""
-        accumulators = _CONSUMERS // 32 * accumulator_tile_bytes(16, 64, FLOAT32)
-        return self._stages * self._stage_bytes + accumulators + 384 + 2 * self.patch.nbytes
+        accumulators = _CONSUMERS // 32 * accumulator_tile_bytes(*((16, 64) if self.n % 64 == 0 else (32, 32)), FLOAT32)
+        return self.stages * self._stage_bytes + accumulators + 384 + 2 * self.patch.nbytes
 
     @cached_property
     def work(self) -> Work:
@@ -100,17 +116,31 @@ class Schedule:
         # The tensor cores stand idle while the consumers write.
         outputs = self.m * self.n
         writing = Phase(outputs / 32 * (6 if patch.writes_vectors(to) else 10), 0, outputs / 12, written)
+        if self._lane_columns > 2 and to.whole_vectors:
+            writing = Phase(outputs / 32, 0, outputs / 64, written)
         writing = writing._replace(
             round_trips=bool(to.residual) * outputs / 8192 * (1 if patch.writes_vectors(to) else 4)
         )
         moved = (loading.l2_bytes / self._tiles_n + written) * self._jobs
         dram_bytes = with_refetches(self.c.operand_bytes + to.traffic, moved)
-        jobs = Work(self.device, self._jobs, _CONSUMERS, 1, dram_bytes, (multiplying, writing), Unit.wgmma16)
-        return persistent(jobs)
+        rounds, is_paired = self._jobs // self.device.sm_count, self._paired_jobs > 0
+        rounds += self._jobs % self.device.sm_count > 0 and not is_paired
+        phases = [Phase(round_trips=2), multiplying.times(rounds), writing.times(rounds + is_paired * 0.7)]
+        if is_paired:
+            wavefronts = (multiplying.wavefronts + loading.wavefronts) / 2
+            phases.append(multiplying._replace(multiply_adds=multiplying.multiply_adds / 2, wavefronts=wavefronts))
+        blocks = min(self._jobs + self._paired_jobs, self.device.sm_count)
+        return Work(self.device, blocks, _CONSUMERS, 1, dram_bytes, tuple(filter(any, phases)), Unit.wgmma16)
 
     def _packing(self, shared: dict[str, Constant]) -> Launch:
         c, threads = self.c, self._packed_bytes // VECTOR_BYTES
         constants = shared | {"THREADS": _PACKERS, "RANK": len(self.patch.taps), "OperandType": self.patch.dtype}
+        vector = self.patch.vector_size
+        is_plain = (
+            c.b.dtype == self.patch.dtype
+            and c.b.columns.plain == self.patch.pixels == 1
+            and c.k.order is not IndexOrder.plain_first
+        )
         order = k_order.params(self.patch, 1, c.to.n.count)
         return Launch(
             Kernel.of("warpgroup_weights", **constants, B=c.b.type, N_ORDER=c.to.n.order),
@@ -121,7 +151,11 @@ class Schedule:
                 "weights": {"w": c.b.params(), "n": c.to.n.params(), "k_order": order},
                 "k_vectors": self._k_vectors,
                 "chunks": self._chunks,
-                "pairs": self.n // 2,
+                "side": (side := 32 if c.b.rows.plain == 1 else 2),
+                "sides": self.n // side,
+                "turns": 1 if c.b.columns.plain == 1 else prod(self.patch.taps),
+                "lane_columns": self._lane_columns,
+                "whole_vectors": is_plain and c.k.count % vector == 0 and c.b.vector(True) == vector,
                 "tiles_n": self._tiles_n,
                 "threads": threads,
             },
@@ -139,9 +173,10 @@ class Schedule:
             LOADING=patch.loading,
             TILE_M=self.m,
             TILE_N=self.n,
-            STAGES=self._stages,
+            STAGES=self.stages,
             STEPS=self.steps,
             DEPTH=_depth(self.m, self.n, self.steps),
+            LANE_COLUMNS=self._lane_columns,
             K_VECTORS=k_order.MOST_K_VECTORS,
             PADDED=patch.pixels > 1 or self._k_vectors > prod(patch.taps) * patch.vectors or c.b.leaves_tensor,
         )
@@ -151,7 +186,8 @@ class Schedule:
             "patch": patch.params(_LOADERS),
             "tiles_n": self._tiles_n,
             "groups": c.groups,
-            "jobs": self._jobs,
+            "jobs": self._jobs + self._paired_jobs,
+            "whole_jobs": self._jobs - self._paired_jobs,
             "chunks": self._chunks,
             "chunk_stages": self._chunk_stages,
             "patch_bytes": patch.nbytes,
@@ -180,6 +216,14 @@ class Schedule:
         )
 
 
+def _tiled(untiled: Schedule) -> Schedule | None:
+    def fits(patch: Patch) -> bool:
+        return replace(untiled, patch=patch).shared_bytes <= untiled.device.shared_bytes
+
+    best = best_tiled(untiled.patch, untiled.m, fits, lambda patch: replace(untiled, patch=patch).work)
+    return best and replace(untiled, patch=best)
+
+
 def _schedule(c: Contraction, m: int, n: int, device: Device) -> Schedule | None:
     """With the longest chunk whose patch leaves room for a second, and the best shape for the tile."""
     dtype = c.to.problem.dtype
@@ -187,21 +231,17 @@ def _schedule(c: Contraction, m: int, n: int, device: Device) -> Schedule | None
         return None
     # A tile's patch is at least this much larger than the tile.
     spacing = prod(c.a.rows.cells)
-    for patch in dict.fromkeys(k_order.untiled_patch(c.a, dtype, most) for most in (8, 4, 2, 1)):
+    untiled = k_order.untiled_patches(c.a, dtype)
+    for patch in sorted(untiled, key=lambda x: ceil_div(c.k.count, x.chunk_size) * (x.vectors + 0.5)):
         k_vectors = prod(patch.taps) * patch.vectors
         if k_vectors > k_order.MOST_K_VECTORS or (patch.vectors > 1 and m * spacing * patch.vectors > 3072):
             continue
         lengths = [steps for steps in (4, 6, 5, 3, 2) if _depth(m, n, steps) > 1]
         steps = min(lengths, key=lambda steps: round_up(k_vectors, 2 * steps) * (1 + 0.05 * (steps < 4)))
 
-        def tiled(patch: Patch, steps: int = steps) -> Schedule:
-            return Schedule(c, patch, m, n, steps, device)
-
-        def fits(patch: Patch) -> bool:
-            return tiled(patch).shared_bytes <= device.shared_bytes
-
-        if best := best_tiled(patch, m, fits, lambda patch: tiled(patch).work):
-            return tiled(best)
+        if found := _tiled(Schedule(c, patch, m, n, steps, _stages(m, n, steps, 600), device)):
+            longer = replace(found, stages=_stages(m, n, steps, 2000))
+            return longer if longer.shared_bytes <= device.shared_bytes else found
     return None
 
 
@@ -216,13 +256,10 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     if columns < _FEWEST_COLUMNS or not all(c.to.m.size for c in parts):
         return
     start = unreached(problem, tensors, device)
-    # A residual's loads need the registers of half the accumulators.
-    most = _MOST_ACCUMULATORS // (2 if "residual" in tensors else 1)
-    widths = sorted((n for n in _WIDTHS if 256 * n <= most), key=lambda n: round_up(columns, n) * (1 + 32 / n))
-    n = widths[0]
-    # The second tile makes twice as many jobs, which may fill the last wave better.
-    tiles = [(512, n), (256, n)] if 512 * n <= most else [(256, n), (256, 64)] if n == 128 else [(256, n)]
-    for m, n in tiles:
+    widths = sorted(_WIDTHS, key=lambda n: round_up(columns, n) * (1 + 32 / n))
+    # Half the widest tile makes twice as many jobs, which may fill the device better.
+    for n in (128, 64) if widths[0] == 128 else widths[:1]:
+        m = 512 if n == 32 else 256
         found = [schedule.plan() for c in parts if (schedule := _schedule(c, m, n, device))]
         if len(found) == len(parts):
             # Where TMA's im2col mode can read the input in place, the other kernel has small tiles enough.

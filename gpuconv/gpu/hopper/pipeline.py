@@ -149,7 +149,7 @@ class Pipeline:
             128 * (1 + self._consumers),
             c.buffers(partials),
             params,
-            persistent(self._jobs(c, slices)),
+            _persistent(self._jobs(c, slices)),
             self._shared_bytes(self.stages),
             maps,
         )
@@ -174,7 +174,7 @@ class Pipeline:
         return Work(self.device, self._tiles(c) * slices, 32 * warps, 1, dram_bytes, phases, Unit.wgmma16)
 
 
-def persistent(jobs: Work) -> Work:
+def _persistent(jobs: Work) -> Work:
     """One block for each SM, which fetches its tensor maps and its first stage and then takes job after job."""
     blocks = min(jobs.blocks, jobs.device.sm_count)
     phases = (phase.times(ceil_div(jobs.blocks, blocks)) for phase in jobs.phases)
