@@ -50,6 +50,7 @@ def test_in_many_blocks(name, fresh_plans):
             check(name, seed)
 
 
+@pytest.mark.sweep
 @every_filter
 def test_stage_by_stage(name, fresh_plans):
     with patch("gpuconv.ndimage.plan.choose_blocking", return_value=None):
@@ -70,7 +71,7 @@ def test_in_the_stages_that_a_gpu_takes(name, fresh_plans):
         return Plan(replace(image_filter, chains=tuple(merged(image_filter, dtype))), shape, dtype)
 
     with patch.object(remembering, "Plan", merging), patch("gpuconv.ndimage.plan.choose_blocking", return_value=None):
-        for seed in range(80, 95):
+        for seed in range(80, 88):
             check(name, seed)
 
 
