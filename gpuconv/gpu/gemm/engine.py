@@ -6,6 +6,7 @@ from enum import Enum, auto
 from math import prod
 
 from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator
+from gpuconv.geometry.problems import Pass
 from gpuconv.geometry.window import Padding, ceil_div
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import Partials, accumulator_tile_bytes
@@ -124,6 +125,9 @@ class Gemm:
     def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch:
         tiles_m, tiles_n = self._tiles(c)
         blocks = tiles_m * tiles_n * c.groups * c.slices(slice_k)
+        constants = c.constants()
+        if c.to.problem.direction is not Pass.backward_weight and c.to.m.order is IndexOrder.plain:
+            constants["M_ORDER"] = IndexOrder.plain_first  # an image of one position needs no kernel of its own
         kernel = Kernel.of(
             "gemm",
             index_t=index_type(c.reach(partials)),
@@ -142,7 +146,7 @@ class Gemm:
             B_ALONG_K=c.b.along_columns,
             A_VECTOR=load_vector(c.a, self.stored),
             B_VECTOR=load_vector(c.b, self.stored),
-            **c.constants(),
+            **constants,
         )
         params = {
             "c": c.params(slice_k, partials),

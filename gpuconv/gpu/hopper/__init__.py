@@ -52,7 +52,7 @@ def _on_layout(problem: Conv, start: Plan, tensors: Tensors, device: Device, has
     if problem.direction is Pass.backward_weight and (narrow or problem.dtype == FLOAT32):
         parts = [longest := longest.swapped]
     found = list(engines(longest, device))
-    # Beside the patch kernel, one tile is enough. That of three warpgroups differs most from the patch's.
+    # Beside a rival kernel, one tile is enough. That of three warpgroups differs most from the rivals' tiles.
     usual = max(found, key=lambda engine: engine.m == 192, default=None)
     least = least_seconds(parts, Unit.wgmma16, device, problem.dtype.itemsize // 2 * (3 if uses_tf32x3(problem) else 1))
     for engine in found:
@@ -92,5 +92,7 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> list[Offer]:
         return []
     schedule = gradient if problem.direction is Pass.backward_weight else patches
     on_patches = list(schedule.plans(problem, tensors, device))
-    has_rival = schedule is patches and not all(plan.spare for plan in on_patches)
+    # With one tap, the kernel for mma.sync reads NCHW in place.
+    is_planar = not tensors[problem.operands[0]].channels_innermost
+    has_rival = schedule is patches and (bool(on_patches) or is_planar)
     return [*_gemm_plans(problem, tensors, device, has_rival), *on_patches]

@@ -25,7 +25,7 @@ from gpuconv.gpu.tensor import Tensors, index_type
 from gpuconv.gpu.tensor_map import Element, TensorMap
 
 _LOADERS, _CONSUMERS, _THREADS, _PACKERS = 224, 256, 512, 128  # threads
-_WIDTHS, _MOST_ACCUMULATORS = (32, 64, 96, 128), 32768  # of a tile
+_ROWS = {32: 512, 64: 256, 96: 256, 128: 256}  # of a tile with so many columns
 _FEWEST_COLUMNS = 24  # narrower groups are merged by the patch kernel for mma.sync
 _MOST_STAGES, _MAP_ROW_BYTES = 16, 512
 _PACKED = "packed weights"
@@ -33,7 +33,7 @@ _PACKED = "packed weights"
 
 def _depth(m: int, n: int, steps: int) -> int:
     """As many steps as have room in the registers beside the accumulators."""
-    most = (144 if m * n < _MOST_ACCUMULATORS else 160) * _CONSUMERS - m * n
+    most = (160 if n == 128 else 144) * _CONSUMERS - m * n
     return max(depth for depth in range(1, 6) if steps % depth == 0 and depth * m * 8 <= most)
 
 
@@ -255,13 +255,8 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     columns = max(c.to.n.size for c in parts)
     if columns < _FEWEST_COLUMNS or not all(c.to.m.size for c in parts):
         return
-    start = unreached(problem, tensors, device)
-    widths = sorted(_WIDTHS, key=lambda n: round_up(columns, n) * (1 + 32 / n))
-    # Half the widest tile makes twice as many jobs, which may fill the device better.
-    for n in (128, 64) if widths[0] == 128 else widths[:1]:
-        m = 512 if n == 32 else 256
-        found = [schedule.plan() for c in parts if (schedule := _schedule(c, m, n, device))]
-        if len(found) == len(parts):
-            # Where TMA's im2col mode can read the input in place, the other kernel has small tiles enough.
-            spare = n < widths[0] and tensors[problem.operands[0]].channels_innermost
-            yield replace(start.then(*found), label=found[0].label, algorithm=found[0].algorithm, spare=spare)
+    n = min(_ROWS, key=lambda n: round_up(columns, n) * (1 + 32 / n))
+    found = [schedule.plan() for c in parts if (schedule := _schedule(c, _ROWS[n], n, device))]
+    if len(found) == len(parts):
+        plan = unreached(problem, tensors, device).then(*found)
+        yield replace(plan, label=found[0].label, algorithm=found[0].algorithm)
