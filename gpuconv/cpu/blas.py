@@ -56,6 +56,17 @@ def control() -> Control:
     return Control(lambda: 1, lambda _: None)
 
 
+@cache
+def has_small_kernels() -> bool:
+    """Whether it is an OpenBLAS that runs on AVX-512, where it multiplies small matrices without packing them."""
+    for library in _libraries():
+        for name in _OPENBLAS:
+            if core := getattr(library, name.format("get_corename"), None):
+                core.restype = ctypes.c_char_p
+                return core().lower() in (b"skylakex", b"cooperlake", b"sapphirerapids")
+    return False
+
+
 class _Holds:
     def __init__(self) -> None:
         self.lock = RLock()  # a signal handler may make a call of its own

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gpuconv.cpu import scratch
-from gpuconv.cpu.blocks import SHORT_SUM, at
+from gpuconv.cpu import blocks, scratch
+from gpuconv.cpu.blocks import SHORT_SUM, at, sum_along
+from gpuconv.cpu.conv import panels
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.replay import do
 from gpuconv.geometry.boxes import pieces
@@ -13,7 +14,7 @@ from gpuconv.geometry.window import Shape, ceil_div
 MAX_K = 4608  # terms in one BLAS sum; longer ones are split, for accuracy
 WIDE_N = 512  # columns that repay BLAS for packing the other matrix
 # OpenBLAS has quicker kernels, which pack nothing, for up to this many multiplications; for `a @ b.T`, also results.
-SMALL_PRODUCT, SMALL_RESULT = 10**6, 1200
+SMALL_PRODUCT, SMALL_RESULT = panels.SMALL_PRODUCT, 1200
 MAX_SERIAL_K = 128  # those kernels add their terms one by one, which is accurate only for so many
 FEW_COPIES = 1 << 17  # im2col copies this many elements in the time that another method takes to set up
 
@@ -58,13 +59,31 @@ def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.n
     return out
 
 
+def _multiply_in_many_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.ndarray) -> np.ndarray:
+    """The same for a small result, whose parts are all kept, and added up in float64."""
+    length = ceil_div(left.shape[-1], parts)
+    count = (left.shape[-1] - 1) // length  # and one more, for what is left
+    terms, whole = scratch.empty((*out.shape[:-2], count + 1, *out.shape[-2:]), out.dtype), count * length
+    lefts = left[..., :whole].reshape(*left.shape[:-1], count, length).swapaxes(-2, -3)
+    rights = right[..., :whole, :].reshape(*right.shape[:-2], count, length, right.shape[-1])
+    do(np.matmul, lefts, rights, terms[..., :count, :, :])
+    do(np.matmul, left[..., whole:], right[..., whole:, :], terms[..., count, :, :])
+    copy(out, sum_along(terms, terms.ndim - 3))
+    return out
+
+
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None, parts: int = 1) -> np.ndarray:
     """`left @ right`, summed in at least this many parts."""
     rows, terms, columns = *left.shape[-2:], right.shape[-1]
     out = scratch.empty((*right.shape[:-2], rows, columns), right.dtype) if out is None else out
     if min(rows, columns) > 1 and rows * terms * columns <= SMALL_PRODUCT * parts:
         parts = max(parts, ceil_div(terms, MAX_SERIAL_K))
-    parts = min(parts, terms // SHORT_SUM)
+    parts = min(max(parts, ceil_div(terms, MAX_K)), terms // SHORT_SUM)
+    if panels.pay(left, right):
+        panels.multiply(left, right, out, max(parts, 1))
+        return out
+    if parts > SHORT_SUM and parts * out.nbytes <= blocks.CACHE_BYTES:
+        return _multiply_in_many_parts(left, right, parts, out)
     if parts > 1:
         return multiply_in_parts(left, right, parts, out)
     do(np.multiply if terms == 1 else np.matmul, left, right, out)  # for one term `matmul` does not use BLAS

@@ -14,12 +14,13 @@ from gpuconv.cpu.scratch import CACHE_LINE
 from gpuconv.cpu.tiles.axes import tile_axis
 from gpuconv.cpu.tiles.flat import FlatAxis, flat_axis, flat_axis_of, interleave, interleaved_cuts, phase_stride
 from gpuconv.geometry.boxes import dense_strides, pieces
-from gpuconv.geometry.dtypes import DType
-from gpuconv.geometry.problems import Conv
+from gpuconv.geometry.dtypes import FLOAT64, DType
+from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, positions, round_up
 
 MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _WIDE_FILTERS = 64  # likewise with so many filters and channels
+_LONG_FILTER = 256  # weights
 _MIN_COLUMNS = 7  # fewer leave most of a vector empty
 _TRANSPOSE_COST = 8  # of an element, in plain copies. With one axis the columns are the batch, so x and y need it.
 
@@ -70,6 +71,9 @@ def pays(p: Conv) -> bool:
     saves_copies = len(p.window) > 1 or p.channels * p.window[0].taps >= _TRANSPOSE_COST * (p.channels + p.filters)
     if p.filters >= _WIDE_FILTERS and p.channels >= _WIDE_FILTERS:
         return False
+    is_double_gradient = p.direction is Pass.backward_weight and p.dtype == FLOAT64
+    if is_double_gradient and p.filters >= _WIDE_FILTERS // 2 and prod(weight_shape(p)[2:]) >= _LONG_FILTER:
+        return False  # im2col's products go by `panels`
     return saves_copies and p.batch * prod(positions(p.window[1:])) >= _MIN_COLUMNS and im2col_size(p) >= FEW_COPIES
 
 
