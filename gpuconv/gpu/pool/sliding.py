@@ -80,7 +80,8 @@ def _direct_strips(work: SlidingPool) -> list[Strip]:
             (least, 2 * least) if is_inexact(work.dtype) else (least >> i for i in range(min(least.bit_length(), 3)))
         )
         strips = [Strip(work, width, row_vectors=True) for width in widths if _has_row_vectors(work, width)]
-        strips = [strip for strip in strips if strip.fits] or [Strip(work, 1)]
+        strips = [strip for strip in strips if strip.fits]
+        strips = strips or [Strip(work, width) for width in ((1,) if _can_stage(work) else (4, 2, 1))]
     return [strip for strip in strips if strip.fits][:2]
 
 

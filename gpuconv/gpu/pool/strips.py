@@ -222,7 +222,8 @@ class Strip:
     def counts_taps(self) -> bool:
         """A scalar strip always does, so that one kernel serves every size."""
         is_scalar = self.channels == 1 and not self.staged and not self.row_vectors
-        return self.work.divisor is None or (is_scalar and not self.work.is_extreme and not self.work.problem.divisor)
+        is_constant = self.work.is_extreme or self.work.problem.divisor or self.work.problem.reads_padding
+        return self.work.divisor is None or (is_scalar and not is_constant)
 
     @property
     def _words(self) -> int:
