@@ -6,7 +6,7 @@ import pytest
 import gpuconv
 from gpuconv.api.extended import extended_pool
 from gpuconv.gpu.plan import SCRATCH_BYTES
-from gpuconv.gpu.pool import scan, scan_backward, slabs
+from gpuconv.gpu.pool import lines, scan, scan_backward, slabs
 from tests.gpu.pool_oracle import assert_same_bits, channels_last, check, fixed, small_integers
 from tests.gpu.test_pool_general import random_pools, reversed_view
 from tests.gpu.test_pool_tuned import awkward
@@ -55,7 +55,7 @@ def test_short_windows_strides_and_axes_that_need_no_pass(gpu, pool):
 def small_tiles(monkeypatch):
     for module in scan, scan_backward:
         monkeypatch.setattr(module, "SHORTEST_PIECE", 18)
-        monkeypatch.setattr(module, "block_shapes", lambda lines: [(2, 7)])
+    monkeypatch.setattr(lines, "block_shapes", lambda _: [(2, 7)])
 
 
 def test_windows_longer_than_a_tile(gpu, small_tiles):

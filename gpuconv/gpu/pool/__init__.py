@@ -12,6 +12,7 @@ from gpuconv.gpu.pool import general, global_pool, separable, sliding, unpool
 from gpuconv.gpu.tensor import Tensors
 
 _BYTE = np.dtype(np.uint8)
+_NEAR_BANDWIDTH = 1.2  # times what moving the arrays takes; against such a plan a scan is not worth planning
 _WORTH_COMPILING = 1 << 15  # elements; below this the launch is all the time, and one kernel serves every window
 
 
@@ -24,9 +25,11 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Devic
     yield general.pool(problem, tensors, device)
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
-        for family in sliding, global_pool, separable:
-            for plan in family.plans(problem, tensors, device):
-                yield replace(plan, spare=True) if tiny else plan
+        tuned = [*sliding.plans(problem, tensors, device), *global_pool.plans(problem, tensors, device)]
+        least = sum(tensor.nbytes for tensor in tensors.values()) / device.bandwidth
+        if all(plan.seconds > _NEAR_BANDWIDTH * least for plan in tuned):
+            tuned += separable.plans(problem, tensors, device)
+        yield from (replace(plan, spare=True) if tiny else plan for plan in tuned)
 
 
 def col2im_plans(problem: Columns, tensors: Tensors, device: Device) -> Iterator[Plan]:

@@ -80,7 +80,9 @@ def _chunks(windows: Sequence[Windows], cells: Box) -> Iterator[tuple[Box, list[
     elif count(cells[:2]) == 1 and count(cells) * len(groups := _groups(needed)) <= MOST_PARTIALS:
         yield cells, groups
     else:
-        a = next(a for a, part in enumerate(cells) if len(part) > 1)
+        # Whole planes part best. Otherwise it is the axis on which the fewest windows would serve both halves.
+        shared = [0, 0, *(w.most_positions * w.period * w.axis.stride for w in windows)]
+        a = min((a for a, part in enumerate(cells) if len(part) > 1), key=lambda a: shared[a] / len(cells[a]))
         middle = len(cells[a]) // 2
         for half in cells[a][:middle], cells[a][middle:]:
             yield from _chunks(windows, (*cells[:a], half, *cells[a + 1 :]))

@@ -1,10 +1,10 @@
 """A pool along one axis as the scan kernels see it: many lines, and the tiles that blocks take of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,10 @@ SHORTEST_PIECE = 128  # places that one partial result stands for, so that those
 _COMPILED_AXES = (2, 4, 8)
 _SECTOR_BYTES = 32
 _FEW = 16  # adjacent lines, of which a tile then takes whole sets
+
+
+BlockShape = tuple[int, int]
+Option = TypeVar("Option")
 
 
 class Map(NamedTuple):
@@ -103,12 +107,31 @@ def price(work: Work) -> float:
     return seconds(work) * (1 + 0.3 / work.occupancy)
 
 
-def block_shapes(lines: Lines) -> Iterator[tuple[int, int]]:
+def block_shapes(lines: Lines) -> Iterator[BlockShape]:
     """How many lines a tile might have, and at most how many chunks of each."""
     few = next((count for count in lines.adjacent if 1 < count < _FEW), 1)
     for tile_lines in sorted({min(unit << i, lines.count) for unit in (1, few) for i in range(8)}):
         if tile_lines < few or tile_lines % few == 0:
             yield from ((tile_lines, most) for threads in (128, 256, 512, 1024) if (most := threads // tile_lines))
+
+
+class Chooser:
+    """Finds the best tiling of a pass. It remembers the block shape, as a plan's slabs have the same few passes."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[Hashable, list[BlockShape]] = {}
+
+    def best(
+        self, key: Hashable, lines: Lines, tile: Callable[[int, int], Option | None], cost: Callable[[Option], float]
+    ) -> Option | None:
+        """`key` and the sizes of `lines` must decide what `tile` accepts."""
+        key = key, lines.sizes
+        shapes = self._shapes[key] if key in self._shapes else block_shapes(lines)
+        options = [(shape, option) for shape in shapes if (option := tile(*shape))]
+        if len(options) > 1:
+            options = [min(options, key=lambda pair: cost(pair[1]))]
+        self._shapes[key] = [shape for shape, _ in options]
+        return options[0][1] if options else None
 
 
 @dataclass(frozen=True, slots=True)

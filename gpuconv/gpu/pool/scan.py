@@ -1,6 +1,5 @@
 """Launches of pool_scan.cu: a pool along one axis, or an average's gradient."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isqrt
@@ -19,11 +18,11 @@ from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, cells_under, padded_cells
 from gpuconv.gpu.pool.lines import (
     MOST_THREADS,
     SHORTEST_PIECE,
+    Chooser,
     Lines,
     Map,
     Tiling,
     array_map,
-    block_shapes,
     chunk_length,
     coordinate_map,
     holding,
@@ -42,6 +41,7 @@ class Scan:
     """Gives a `box` of the result. Tensors have the problem's coordinates, and `along` counts their axes."""
 
     device: Device
+    chooser: Chooser
     reduction: Reduction
     axis: Axis
     along: int
@@ -59,7 +59,10 @@ class Scan:
     divisor: int | range = 1  # or the cells that count toward it
 
     def plan(self, scratch: str = "gaps") -> Plan:
-        tiling, gap = min(self._tilings(), key=lambda option: self._price(*option))
+        key = self.axis, self.along, self.backward, len(self._written), self._item_bytes
+        best = self.chooser.best(key, self._lines, self._tiling, lambda option: self._price(*option))
+        assert best
+        tiling, gap = best
         if not gap:
             return Plan("", (self._launch(tiling, self.axis.taps),))
         # The gap of each tile is the owned places of the next few.
@@ -71,7 +74,9 @@ class Scan:
         plan = holding(Plan("", (self._totals(tiling, gap, *totals),)), *totals)
         if gap > 1:
             axis = Axis(count, gap, 1, 1, 0, 0, tiling.tiles)
-            joining = Scan(self.device, self.reduction, axis, 2, whole, totals[0], gaps[0], self.value, self.index)
+            joining = Scan(
+                self.device, self.chooser, self.reduction, axis, 2, whole, totals[0], gaps[0], self.value, self.index
+            )
             joining = replace(joining, source_indices=totals[1], indices=gaps[1])
             plan = plan.then(holding(joining.plan(f"{scratch} of gaps"), *gaps))
         return plan.then(Plan("", (self._launch(tiling, self.axis.taps - gap * owned, gaps if gap > 1 else totals),)))
@@ -110,25 +115,21 @@ class Scan:
         }
         return lines_of(*where, min(axis.dilation, len(self._written)), maps, self._ends)
 
-    def _tilings(self) -> Iterator[tuple[Tiling, int]]:
-        """Each with its gap, as a multiple of the owned places."""
+    def _tiling(self, tile_lines: int, most: int) -> tuple[Tiling, int] | None:
+        """With its gap, as a multiple of the owned places."""
         chunk, reach = chunk_length(self._item_bytes), self.axis.taps - 1
-        needed = ceil_div(len(self._written), self.axis.dilation * chunk)
-        for tile_lines, most in block_shapes(self._lines):
-            owned, gap = most - ceil_div(reach, chunk), 0
-            if 4 * owned < most and reach >= 2 * SHORTEST_PIECE:
-                owned = next(
-                    (n for n in range(most // 2, 0, -1) if 2 * n + ceil_div(reach % (n * chunk), chunk) <= most), 0
-                )
-                if owned * chunk < SHORTEST_PIECE:
-                    continue
-                gap = max(reach // (owned * chunk) - 1, 0)
-            if owned > 0:
-                owned = owned if gap else even_length(needed, owned)
-                chunks = ceil_div(reach, chunk) + owned * (1 - gap)
-                tiling = Tiling(self._lines, chunk, tile_lines, chunks, owned, owned, ceil_div(needed, owned))
-                if self._room(tiling) <= self.device.shared_bytes:
-                    yield tiling, gap
+        needed, halo = ceil_div(len(self._written), self.axis.dilation * chunk), ceil_div(reach, chunk)
+        owned, gap = most - halo, 0
+        if 4 * owned < most and reach >= 2 * SHORTEST_PIECE:
+            fitting = (n for n in range(most // 2, 0, -1) if 2 * n + ceil_div(reach % (n * chunk), chunk) <= most)
+            if (owned := next(fitting, 0)) * chunk < SHORTEST_PIECE:
+                return None
+            gap = max(reach // (owned * chunk) - 1, 0)
+        if owned < 1:
+            return None
+        owned = owned if gap else even_length(needed, owned)
+        tiling = Tiling(self._lines, chunk, tile_lines, halo + owned * (1 - gap), owned, owned, ceil_div(needed, owned))
+        return (tiling, gap) if self._room(tiling) <= self.device.shared_bytes else None
 
     def _room(self, tiling: Tiling) -> int:
         return tiling.room(self._item_bytes) + 3 * tiling.threads * self._item_bytes

@@ -1,6 +1,6 @@
 """Launches of pool_scan_backward.cu: a maximum's gradient along one axis."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,11 +14,11 @@ from gpuconv.gpu.pool.axes import Windows
 from gpuconv.gpu.pool.lines import (
     MOST_THREADS,
     SHORTEST_PIECE,
+    Chooser,
     Lines,
     Map,
     Tiling,
     array_map,
-    block_shapes,
     chunk_length,
     coordinate_map,
     holding,
@@ -35,6 +35,7 @@ class ScanBackward:
     """Gives a `box` of dx. Tensors have the problem's coordinates, and `along` counts their axes."""
 
     device: Device
+    chooser: Chooser
     axis: Axis
     along: int
     box: Box
@@ -70,9 +71,15 @@ class ScanBackward:
         maps["owned"] = coordinate_map(owned.start, step, *where)
         return lines_of(*where, min(step, len(owned)), maps, (self.dy, self.dx))
 
-    def _best(self, tilings: Iterator[Tiling], windows: int, scatters: bool = False) -> Tiling | None:
-        fitting = (tiling for tiling in tilings if self._room(tiling, scatters) <= self.device.shared_bytes)
-        return min(fitting, key=lambda tiling: price(self._work(tiling, windows, scatters)), default=None)
+    def _best(
+        self, lines: Lines, tile: Callable[[int, int], Tiling | None], windows: int, scatters: bool
+    ) -> Tiling | None:
+        def fitting(tile_lines: int, most: int) -> Tiling | None:
+            tiling = tile(tile_lines, most)
+            return tiling if tiling and self._room(tiling, scatters) <= self.device.shared_bytes else None
+
+        key = self.along, len(self.box[self.along]), windows, scatters
+        return self.chooser.best(key, lines, fitting, lambda tiling: price(self._work(tiling, windows, scatters)))
 
     def _best_gathering(self, windows: int) -> Tiling | None:
         """For lines with at most so many windows."""
@@ -80,25 +87,26 @@ class ScanBackward:
         lines, apart = self._lines(cells, self.axis.dilation), self._apart
         needed, halo = ceil_div(len(cells), self.axis.dilation * chunk), ceil_div(self.axis.taps - 1, chunk)
 
-        def tilings() -> Iterator[Tiling]:
-            for tile_lines, most in block_shapes(lines):
-                longest = most if windows <= most * chunk else min(most, most * apart - halo)
-                if longest > 0:
-                    owned = even_length(needed, longest)
-                    chunks = max(min(ceil_div(owned + halo, apart), ceil_div(windows, chunk)), owned)
-                    yield Tiling(lines, chunk, tile_lines, chunks, owned, owned, ceil_div(needed, owned))
+        def tile(tile_lines: int, most: int) -> Tiling | None:
+            longest = most if windows <= most * chunk else min(most, most * apart - halo)
+            if longest < 1:
+                return None
+            owned = even_length(needed, longest)
+            chunks = max(min(ceil_div(owned + halo, apart), ceil_div(windows, chunk)), owned)
+            return Tiling(lines, chunk, tile_lines, chunks, owned, owned, ceil_div(needed, owned))
 
-        return self._best(tilings(), windows)
+        return self._best(lines, tile, windows, scatters=False)
 
     def _scattering(self, lines: Lines, positions: range, level: int = 0) -> Plan:
         windows, chunk = ceil_div(len(positions), lines.maps["owned"].along), chunk_length(self._share_bytes)
         needed = max(ceil_div(windows, chunk), 1)
-        shapes = (
-            (rows, even_length(needed, most)) for rows, most in block_shapes(lines) if most * chunk >= SHORTEST_PIECE
-        )
-        tiling = self._best(
-            (Tiling(lines, chunk, rows, n, n, n, ceil_div(needed, n)) for rows, n in shapes), windows, True
-        )
+
+        def tile(tile_lines: int, most: int) -> Tiling | None:
+            owned = even_length(needed, most)
+            is_long = most * chunk >= SHORTEST_PIECE
+            return Tiling(lines, chunk, tile_lines, owned, owned, owned, ceil_div(needed, owned)) if is_long else None
+
+        tiling = self._best(lines, tile, windows, scatters=True)
         assert tiling
         if tiling.tiles == 1:
             return Plan("", (self._launch(tiling, positions, scatters=True),))

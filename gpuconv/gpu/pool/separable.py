@@ -5,7 +5,7 @@ volume with a small window, one pass of a sliding-window kernel may take the las
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -20,12 +20,12 @@ from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
 from gpuconv.gpu.pool import slabs, sliding
 from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, counted_cells, is_identity, shared_divisor
-from gpuconv.gpu.pool.lines import SHORTEST_PIECE, holding
+from gpuconv.gpu.pool.lines import SHORTEST_PIECE, Chooser, holding
 from gpuconv.gpu.pool.scan import Scan
 from gpuconv.gpu.pool.scan_backward import ScanBackward
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
-_MOST_SCANS, _MOST_SLIDING_SLABS = 1500, 48  # more would take too long to plan
+_MOST_SCANS, _MOST_SLIDING_SLABS = 3000, 48  # more would take too long to plan
 _SPARSEST = 1 << 12  # places on an axis, for each of its cells and windows
 _SHORT = np.dtype(np.uint16)
 
@@ -46,6 +46,7 @@ class _Passes:
     tensors: Tensors
     device: Device
     slides: bool  # whether the pass that meets x takes two axes
+    chooser: Chooser = field(default_factory=Chooser)
 
     def plan(self) -> Plan | None:
         passes = (3,) * self.slides + tuple(self._axes)
@@ -129,7 +130,17 @@ class _Passes:
         axis, problem = self._axes[a], self.problem
         divisor = self._divisor(is_last) or counted_cells(axis, problem.count_padding)
         return Scan(
-            self.device, problem.reduction, axis, a, box, source, result, self._value, self._index, divisor=divisor
+            self.device,
+            self.chooser,
+            problem.reduction,
+            axis,
+            a,
+            box,
+            source,
+            result,
+            self._value,
+            self._index,
+            divisor=divisor,
         )
 
     def _slide(self, box: Box, **tensors: Tensor | None) -> Plan | None:
@@ -186,7 +197,7 @@ class _Passes:
                 plan = replace(self._scan(a, box, source, result, not nth), backward=True).plan()
             else:
                 plan = ScanBackward(
-                    self.device, axis, a, box, source, argmax[a], result, self._total, self._index
+                    self.device, self.chooser, axis, a, box, source, argmax[a], result, self._total, self._index
                 ).plan()
             yield holding(plan, result)
             source = result

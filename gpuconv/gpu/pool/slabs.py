@@ -1,7 +1,7 @@
 """Cuts a pool that goes in several passes into slabs of its result, so that what lies between them fits in scratch."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import log, prod
 
 from gpuconv.geometry.boxes import Box, even_length, slowest_first
 from gpuconv.geometry.problems import Pool, Reduction
@@ -63,16 +63,21 @@ def slab_shape(
         cells, positions = _most_needed(problem, slab)
         return prod(cells), *(prod(cells[:a]) * prod(positions[a:]) for a in passes)
 
-    def cost(a: int, cut: Shape) -> float:
-        counts = elements(cut)
-        moved = sum(counts) * prod(map(ceil_div, shape, cut)) * (1 + (_SHORT_ROW if a == inner else 1) / cut[a])
-        return scratch(counts) * moved
+    def measure(slab: Shape) -> tuple[float, float]:
+        """The logarithms of the scratch, and of the elements that are moved for each of the result's."""
+        counts = elements(slab)
+        ends = prod(1 + (_SHORT_ROW if a == inner else 0.1) / n for a, n in enumerate(slab))
+        return log(scratch(counts)), log(sum(counts) * ends / prod(slab))
+
+    def cost(cut: Shape) -> float:
+        (room, work), (less_room, more_work) = measure(slab), measure(cut)
+        return (more_work - work) / max(room - less_room, 1e-3)
 
     while scratch(elements(slab)) > MOST_BYTES:
-        cuts = [(a, (*slab[:a], _shorter(shape[a], n), *slab[a + 1 :])) for a, n in enumerate(slab[:cuttable]) if n > 1]
+        cuts = [(*slab[:a], _shorter(shape[a], n), *slab[a + 1 :]) for a, n in enumerate(slab[:cuttable]) if n > 1]
         if not cuts:
             return None
-        slab = min(cuts, key=lambda cut: cost(*cut))[1]
+        slab = min(cuts, key=cost)
         if prod(map(ceil_div, shape, slab)) > most:
             return None
     return slab
