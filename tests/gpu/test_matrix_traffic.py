@@ -39,10 +39,8 @@ def assert_no_conflicts(counters):
 def test_groups_and_stems_get_patches_without_conflicts_or_much_traffic(case):
     assert plan_case(case).plans[0].label.startswith("patch")
     counters, share = count(case)
-    # Its rows have odd lengths, so every tile cuts sectors of x and of y.
-    most = 1.6 if (case.layer.name, case.layout) == ("alexnet_conv1", "nchw") else 1.3
     moved = moved_bytes(in_files(counters, "patch.cuh", "destination.cuh"))
-    assert 1 <= moved / (share * 2 * (prod(case.layer.x) + prod(case.layer.y))) <= most
+    assert 1 <= moved / (share * 2 * (prod(case.layer.x) + prod(case.layer.y))) <= 1.3
     assert_no_conflicts(counters)
 
 

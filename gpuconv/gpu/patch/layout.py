@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import islice, product
-from math import gcd, prod
+from math import gcd, inf, prod
 from operator import ge
 from typing import Any
 
@@ -306,4 +306,9 @@ def best_tiled(
     def pad(patch: Patch) -> Patch | None:
         return padded if fits(padded := replace(patch, padded=True)) else None
 
-    return next(iter(best_padded(islice(fitting, _PRICED_TILES), lambda patch: seconds(work(patch)), pad)), None)
+    priced = list(islice(fitting, _PRICED_TILES))
+    if cut_cells and limits[-1] * patch.dtype.itemsize < 4 * SECTOR:
+        # Parts of rows this short are mostly cut sectors, so rows are cut only to save tiles.
+        whole = min((prod(x.tiles) for x in priced if x.tiles[-1] == 1), default=inf)
+        priced = [x for x in priced if x.tiles[-1] == 1 or prod(x.tiles) < whole]
+    return next(iter(best_padded(priced, lambda patch: seconds(work(patch)), pad)), None)
