@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuconv.cpu import blas
-from gpuconv.cpu.conv import matrices, panels
+from gpuconv.cpu.conv import im2col, matrices, panels
 from gpuconv.geometry.problems import Conv, Pass
 from tests.cpu.convolutions import check
 from tests.cpu.problems import axis, pick, small_integers
@@ -41,3 +41,11 @@ def test_a_long_sum_with_few_results_is_as_accurate_as_its_parts(terms):
     left, right = np.random.default_rng(0).random((2, 1, 3, terms), np.float32)
     exact = left.astype(float) @ right.astype(float).swapaxes(1, 2)
     np.testing.assert_allclose(matrices.multiply(left, right.swapaxes(1, 2), parts=4), exact, rtol=2e-7)
+
+
+@pytest.mark.parametrize("direction", Pass)
+def test_a_large_weight_goes_in_shorter_and_wider_blocks(direction, steer):
+    steer("phases")
+    problem = Conv(direction, 1, 1, 250, 250, (axis(12, 3, before=1),) * 2, np.dtype(np.float64))
+    assert im2col.blocking((1, 250, 250, 3, 3), (1, 12, 12), 8).rows == (128, 3, 3)
+    check(problem, np.random.default_rng(0))

@@ -27,6 +27,7 @@ from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions, taps
 
 _MAX_ROW_GROWTH, _MAX_PLANE_GROWTH = 1.5, 3  # by the margins of zeros, which are multiplied too
+_MIN_RUNS = 1024  # rows of a product, that repay BLAS for packing y
 _SLACK = 48  # about the cells that `unaliased_pitch` adds to a run
 _FEW_PHASE_TAPS = 9 / 4  # as in 3x3 at stride 2: too little work for a forward pass of its own
 _FILTERS_PER_CHANNEL, _MIN_FILTERS = 2.5, 16  # at stride 1, `phases` is quicker below either
@@ -141,8 +142,10 @@ def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
     (batch, groups, channels), count, cells = shape[:3], prod(taps(window)), _cells(window)
     room, most = (size // itemsize // (cells + _SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MAX_BYTES))  # in runs
     weights = max(blocks.MAX_BYTES // itemsize // (filters * count), 1)
-    members = min(max(min(max(room, 8 * filters), most) // count, 1), channels, weights)
-    runs, wanted = members * count + filters, ceil_div(min(2 * WIDE_N, 16 * filters), cells)
+    wanted = ceil_div(min(2 * WIDE_N, 16 * filters), cells)  # images
+    beside = max(most // min(wanted, batch) - filters, _MIN_RUNS)  # the runs that leave room for those
+    members = min(max(min(max(room, 8 * filters), most, beside) // count, 1), channels, weights)
+    runs = members * count + filters
     images = min(max(min(wanted, most // runs), room // (groups * runs), 1), batch)
     return images, max(min(room // (images * runs), weights // members), 1), members
 

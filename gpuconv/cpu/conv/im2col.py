@@ -21,6 +21,7 @@ from gpuconv.geometry.window import Shape, Window, ceil_div, positions
 _COLUMNS_PER_FILTER = 8  # with few filters there is little to pack, and narrower blocks stay in cache
 _MAX_SIGNAL_PARTS = 9
 _SMALL_GRADIENT = 1 << 16  # weights, up to which adding partial sums costs little
+_LARGE_WEIGHT_BYTES, _FEW_COLUMNS = 1 << 22, 128
 _FEW_FILTERS = 128  # up to which BLAS does better with the taller matrix on the left
 
 
@@ -35,9 +36,12 @@ class Blocking(NamedTuple):
 def blocking(weight: Shape, outputs: Shape, itemsize: int) -> Blocking:
     """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
     room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MAX_BYTES // itemsize
-    rows = fit(weight[2:], prod, MAX_K)
+    # BLAS packs a large weight anew for each block of columns, so those are made wider, and shorter to fit.
+    is_large = weight[1] > _FEW_FILTERS and prod(weight[1:]) * itemsize > _LARGE_WEIGHT_BYTES
+    is_large = is_large and len(outputs) > 2 and prod(outputs) > _FEW_COLUMNS
+    rows, wide = fit(weight[2:], prod, MAX_K // 4 if is_large else MAX_K), 3 * WIDE_N if is_large else WIDE_N
     height, filters = prod(rows), weight[1]
-    wanted = max(room // (height + filters), min(WIDE_N, _COLUMNS_PER_FILTER * filters))
+    wanted = max(room // (height + filters), min(wide, _COLUMNS_PER_FILTER * filters))
     columns = fit(outputs, prod, min(wanted, most // max(height, 2)))
     width = prod(columns)
     filters = max(min(filters, most // max(height, width)), 1)
