@@ -13,7 +13,8 @@
 //   SOURCES, FILTERS               a group's channels, in the source and in the positions
 //   TAPS[3], STRIDE[3], DILATION[3]  the filter, along depth, row and column
 //   UPSAMPLE[3]                    the stride of a transposed convolution, else 1
-//   LEAD[3]                        how far the first tap lies into the tile, whose start is rounded down for alignment
+//   LEAD[3]                        how far the first tap lies into the tile, whose start is rounded down for alignment;
+//                                  but see toeplitz.cuh
 //   SOURCE_INNER, POSITIONS_INNER  the axis whose neighbours are closest in each array: CHANNEL (NHWC) or COLUMN (NCHW)
 //   CELL_CHANNELS                  adjacent channels in shared memory: 1 keeps tiles NCHW, and more makes them NHWC
 //   SUBTILE_FILTERS, SUBTILE_ROWS, SUBTILE_COLUMNS  a subtile's channels, rows and columns; it has one frame

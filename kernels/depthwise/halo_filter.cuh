@@ -24,39 +24,24 @@ INLINE uindex_t array_channel(const Tiling& tiling, const TileIndex& tile_index,
   return least(channel, tiling.positions.size[CHANNEL] - 1);
 }
 
-// The tile's filters in shared memory, as (subtile channel, band, tap, filter), to be read VECTOR elements at a time.
-template <class Element, int BAND_TAPS, int VECTOR>
-struct FilterTile {
-  static constexpr int BAND_VECTORS = (BAND_TAPS * SUBTILE_FILTERS + VECTOR - 1) / VECTOR;
-  // Odd, so that neighbouring channels use different banks.
-  static constexpr int VECTORS = FILTER_TAPS / BAND_TAPS * BAND_VECTORS | 1;
+INLINE index_t tap_offset(const Filters& filters, uindex_t channel, u32 row, u32 column) {
+  const index_t* step = filters.step;
+  const index_t group = channel / FILTERS, filter = channel % FILTERS;
+  return filters.offset + group * step[0] + filter * step[1] + int(row / (TAP_DEPTH * TAP_ROWS)) * step[2] +
+         int(row / TAP_ROWS % TAP_DEPTH) * step[3] + int(row % TAP_ROWS) * step[4] + int(column) * step[5];
+}
 
-  static INLINE Element* band(const Params& p, int subtile_channel, int number = 0) {
-    return reinterpret_cast<Element*>(shared_memory + p.filters_byte) +
-           (subtile_channel * VECTORS + number * BAND_VECTORS) * VECTOR;
+// Calls `put(i, weights[offset(i)])` for each i below `count`, with several loads in flight before the first is needed.
+template <class Offset, class Put>
+INLINE void load_taps(const Weight* weights, u32 count, Offset offset, Put put) {
+  constexpr int BATCH = FILTER_TAPS > 256 ? 8 : FILTER_TAPS > 64 ? 4 : FILTER_TAPS > 16 ? 2 : 1;
+  ROLLED for (u32 first = threadIdx.x; first < count; first += BATCH * blockDim.x) {
+    Weight batch[BATCH];
+    UNROLL for (int i = 0; i < BATCH; i++) batch[i] = weights[offset(least(first + i * blockDim.x, count - 1))];
+    UNROLL for (int i = 0; i < BATCH; i++)
+      if (first + i * blockDim.x < count) put(first + i * blockDim.x, batch[i]);
   }
-
-  // Follow with `await_tiles`. A band is padded to whole vectors with copies of its last tap.
-  static INLINE void load(const Weight* weights, const Params& p, const TileIndex& tile_index) {
-    constexpr u32 BAND_SIZE = BAND_VECTORS * VECTOR, SIZE = FILTER_TAPS / BAND_TAPS * BAND_SIZE;
-    const index_t* step = p.filters.step;
-    _Pragma("unroll 2") for (u32 i = threadIdx.x; i < u32(p.tiling.subtiles[CHANNEL].value) * SIZE; i += blockDim.x) {
-      const u32 local = i / SIZE, rest = i % SIZE;
-      const u32 tap = rest / BAND_SIZE * BAND_TAPS + least<u32>(rest % BAND_SIZE / SUBTILE_FILTERS, BAND_TAPS - 1);
-      const int row = tap / TAP_COLUMNS, column = tap % TAP_COLUMNS;
-      const uindex_t channel = array_channel(p.tiling, tile_index, local, rest % SUBTILE_FILTERS);
-      const index_t group = channel / FILTERS, filter = channel % FILTERS;
-      const index_t at = p.filters.offset + group * step[0] + filter * step[1] + column * step[5] +
-                         row / (TAP_DEPTH * TAP_ROWS) * step[2] + row / TAP_ROWS % TAP_DEPTH * step[3] +
-                         row % TAP_ROWS * step[4];
-      Element* shared_offset = band(p, local) + rest;
-      if constexpr (same<Weight, OperandType> && same<Element, OperandType> && !CONJUGATE)
-        start_copy<1>(shared_offset, weights + at, true);
-      else
-        *shared_offset = conjugate_if<CONJUGATE>(as_cell<Element>(weights[at]));
-    }
-  }
-};
+}
 
 // The bias that `stage` needs.
 INLINE Bias early_bias(const Bias* bias, const Params& p, const TileIndex& tile_index, const Subtile& subtile,

@@ -13,7 +13,37 @@ struct Accumulators {
 };
 
 constexpr int TAP_VECTOR = SUBTILE_FILTERS > 1 ? vector_size<Acc>(SUBTILE_FILTERS) : WIDEST<Acc>;
-using Taps = FilterTile<Acc, BAND_TAPS, TAP_VECTOR>;
+
+// The tile's filters in shared memory, as (subtile channel, band, tap, filter).
+struct Taps {
+  static constexpr int BAND_VECTORS = (BAND_TAPS * SUBTILE_FILTERS + TAP_VECTOR - 1) / TAP_VECTOR;
+  static constexpr u32 BAND_SIZE = BAND_VECTORS * TAP_VECTOR, SIZE = BANDS * BAND_SIZE;
+  static constexpr int VECTORS = BANDS * BAND_VECTORS | 1;  // odd, so that neighbouring channels use different banks
+
+  static INLINE Acc* band(const Params& p, int subtile_channel, int number = 0) {
+    return reinterpret_cast<Acc*>(shared_memory + p.filters_byte) +
+           (subtile_channel * VECTORS + number * BAND_VECTORS) * TAP_VECTOR;
+  }
+
+  // Follow with `await_tiles`. A band is padded to whole vectors with copies of its last tap.
+  static INLINE void load(const Weight* weights, const Params& p, const TileIndex& tile_index) {
+    const u32 count = u32(p.tiling.subtiles[CHANNEL].value) * SIZE;
+    const auto offset = [&](u32 i) {
+      const u32 rest = i % SIZE;
+      const u32 tap = rest / BAND_SIZE * BAND_TAPS + least<u32>(rest % BAND_SIZE / SUBTILE_FILTERS, BAND_TAPS - 1);
+      const uindex_t channel = array_channel(p.tiling, tile_index, i / SIZE, rest % SUBTILE_FILTERS);
+      return tap_offset(p.filters, channel, tap / TAP_COLUMNS, tap % TAP_COLUMNS);
+    };
+    const auto place = [&](u32 i) { return band(p, i / SIZE) + i % SIZE; };
+    if constexpr (HAS_ASYNC_COPY && same<Weight, Acc> && same<OperandType, Acc> && !CONJUGATE) {
+      _Pragma("unroll 2") for (u32 i = threadIdx.x; i < count; i += blockDim.x)
+          start_copy<1>(reinterpret_cast<Weight*>(place(i)), weights + offset(i), true);
+    } else {
+      load_taps(weights, count, offset,
+                [&](u32 i, Weight tap) { *place(i) = conjugate_if<CONJUGATE>(as_cell<Acc>(tap)); });
+    }
+  }
+};
 
 INLINE void add_band(Accumulators& acc, const Params& p, const Subtile& subtile, int band) {
   Vector<Acc, TAP_VECTOR> taps[Taps::BAND_VECTORS];

@@ -29,14 +29,17 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM)
       UNROLL for (int m = 0; m < M; m++) rows[m] = under(Product::pointed_row(m)) + Product::pointed_column();
       Product product;
       ROLLED for (int row = 0; row < real_rows; row++) {
-        product.add(rows, own_y + row * y_pitch);
+        const T* sequence = own_y + row * y_pitch;
+        product.add(rows, [&](int i, bool first, bool second) {
+          return bit_cast<u32>(Vector<T, 2>{first ? sequence[i] : T{}, second ? sequence[i + 1] : T{}});
+        });
         UNROLL for (int m = 0; m < M; m++) rows[m] += x_pitch;
       }
       product.redo_non_finite([&](int filter_row, int tap) {
         const int real_columns = tap < TAP_COLUMNS ? subtile.real(COLUMN, tiling.positions, tile_index) : 0;
         float sum = 0;
-        ROLLED for (int row = 0; row < real_rows; row++)
-          sum = add_plainly(sum, under(filter_row) + row * x_pitch + tap, own_y + row * y_pitch, real_columns);
+        ROLLED for (int row = 0; row < real_rows && !is_nan(sum); row++)
+          sum = add_plainly(sum, under(filter_row) + row * x_pitch, tap, own_y + row * y_pitch, 1, real_columns);
         return sum;
       });
       UNROLL for (int i = 0; i < Product::COUNT; i++) totals[i] = add(totals[i], product.acc[i]);

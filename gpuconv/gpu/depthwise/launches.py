@@ -8,7 +8,7 @@ from gpuconv.gpu.common.split_k import sum_partials
 from gpuconv.gpu.cost import Work
 from gpuconv.gpu.depthwise.box_copy import strides_params
 from gpuconv.gpu.depthwise.layer import CHANNEL, inner_axis
-from gpuconv.gpu.depthwise.scheme import MOST_THREADS, column_multiple
+from gpuconv.gpu.depthwise.scheme import MOST_THREADS
 from gpuconv.gpu.depthwise.tiling import Tiling
 from gpuconv.gpu.depthwise.work import count_work
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
@@ -42,7 +42,7 @@ def _launch(
         STRIDE=(depth.stride, down.stride, across.stride),
         DILATION=(depth.dilation, down.dilation, across.dilation),
         UPSAMPLE=(depth.upsample, down.upsample, across.upsample),
-        LEAD=(depth.lead(1), down.lead(1), across.lead(column_multiple(layer))),
+        LEAD=(depth.lead(1), down.lead(1), scheme.lead(layer)),
         DEPTH_MODE=depth.mode,
         ROW_MODE=down.mode,
         COLUMN_MODE=across.mode,

@@ -29,11 +29,17 @@ class Scheme:
     band: int  # filter rows that a thread or warp takes at once
     filter_bytes: int  # in shared memory, for the filters of one subtile
     filters: int = 1  # of a subtile
+    whole_rows: bool = False  # WHOLE_ROWS in toeplitz.cuh
     saved_by_pairs: float = 0  # of the read wavefronts, if neighbouring threads read the same cells
 
     def bands_at_once(self, layer: Layer) -> int:
         """In a stencil's gradient, each band of a subtile has a thread of its own."""
         return layer.filter_rows // self.band if layer.is_gradient else 1
+
+    def lead(self, layer: Layer) -> int:
+        """LEAD along the columns."""
+        across = layer.axes[2]
+        return -across.before if self.whole_rows else across.lead(column_multiple(layer))
 
     @property
     def on_tensor_cores(self) -> bool:

@@ -82,6 +82,8 @@ class Tiling:
         advance = (channels, *(n * along.stride // along.upsample for n, along in zip(self.shape[1:], axes)))
         start = (0, *(along.start(multiple) for along, multiple in zip(axes, multiples)))
         needed = (channels, *(along.cells(n, m) for along, n, m in zip(axes, self.shape[1:], multiples)))
+        if scheme.whole_rows:
+            start, needed = (*start[:COLUMN], 0), (*needed[:COLUMN], scheme.columns_read)
         last_subtile = advance[COLUMN] - advance[COLUMN] // self.counts[COLUMN]
         self.cells = (*needed[:COLUMN], round_up(last_subtile + scheme.columns_read, multiples[2]))
         source = self._box(
@@ -97,7 +99,7 @@ class Tiling:
         narrow = not source.adjacent or source.width * layer.cell.itemsize < WIDEST_ACCESS
         self.clears = (narrow and scheme.filters == 1) or layer.is_gradient
         if self.clears:
-            first = (0, 0, 0, axes[2].lead(multiples[2]) // axes[2].upsample)
+            first = (0, 0, 0, max(scheme.lead(layer), 0) // axes[2].upsample)
             zeros = (True, *(along.mode is Padding.zeros and not layer.problem.fill for along in axes))
             source = self._trim(source, first, needed, zeros)
             positions = self._trim(positions, (0,) * 4, self.shape, (True,) * 4)

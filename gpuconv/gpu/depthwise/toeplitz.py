@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuconv.geometry.window import ceil_div
+from gpuconv.geometry.window import Padding, ceil_div
 from gpuconv.gpu.depthwise.layer import Layer
 from gpuconv.gpu.depthwise.scheme import Scheme, column_multiple
 from gpuconv.gpu.device import Device, Unit
@@ -15,9 +15,15 @@ _MOST_GRADIENT_BLOCKS = 12  # of 16 x 8 accumulators
 
 def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, products: int) -> Scheme:
     """A subtile takes `products` calls of `Toeplitz<m, n, length>::add`."""
-    diagonals = (length + 6 + layer.axes[2].lead(column_multiple(layer))) // 8 + 1
-    steps = (n + diagonals) // 2
-    mmas = m * sum(min(n, 2 * step + 2) - max(0, 2 * step + 1 - diagonals) for step in range(steps))
+    across = layer.axes[2]
+    is_covered = max(layer.source.shape[-1], layer.positions.shape[-1]) <= columns
+    whole_rows = is_covered and across.before > 0 and across.mode is Padding.zeros
+    lead = -across.before if whole_rows else across.lead(column_multiple(layer))
+    first, last = lead // 8, (length + 6 + lead) // 8
+    steps = ceil_div(columns, 16) if whole_rows else (n + last + 1) // 2
+    bands = [d for step in range(steps) for d in range(2 * step - n + 1, 2 * step + 1) if first - 1 <= d <= last]
+    mmas, halves = m * len(bands), m * sum(d in (first - 1, last) for d in bands) * (layer.cell == "float16")
+    reads = (last - first + 1) * (1 + layer.is_gradient)  # of the sequence
     accumulators = 4 * m * n
     return Scheme(
         name="toeplitz",
@@ -25,13 +31,14 @@ def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, 
         columns=columns,
         band=layer.filter_rows,
         columns_read=16 * steps,
-        filter_bytes=(layer.filter_taps | 1) * 2,
-        registers=accumulators * (1 + layer.is_gradient) + 4 * diagonals + 48,
+        filter_bytes=layer.filter_rows * (across.taps + 2) * 4,
+        registers=accumulators * (1 + layer.is_gradient) + 4 * (last - first + 1) + 48,
         unit=Unit.mma16,
-        multiply_adds=products * mmas * 16 * 8 * 16,
-        instructions=products * (1.7 * mmas + m * steps + 5 * diagonals + 12) + 3 * accumulators + 80,
-        read_wavefronts=products * (4 * m * steps + 3 * diagonals),
+        multiply_adds=products * (mmas - halves / 2) * 16 * 8 * 16,
+        instructions=products * (1.7 * mmas + m * steps + 2.5 * reads + 12) + 3 * accumulators + 80,
+        read_wavefronts=products * (4 * m * steps + 1.5 * reads),
         staging_wavefronts=accumulators / 2,
+        whole_rows=whole_rows,
     )
 
 
