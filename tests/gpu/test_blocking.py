@@ -4,6 +4,7 @@ import pytest
 
 import gpuconv
 from gpuconv.gpu.common import blocking, fold
+from tests.support.cards import A100
 from tests.support.convolutions import PASSES, Layer
 from tests.support.planning import meta_array, plans
 
@@ -72,6 +73,12 @@ def test_padding_that_no_window_reads_costs_nothing(gpu, mode, stride, dilation,
     layer = Layer((1, 1, 4), (1, 1, 3), stride, ((before, after),), dilation, 1, mode)
     for plan in layer.case("backward_input", "float64", algorithm="direct").check_plans(gpu):
         assert plan.scratch["padded"] < 10_000
+
+
+def test_a_wide_layer_keeps_its_gemm_however_many_pieces_it_takes():
+    x = meta_array((256, 512, 128, 128), "float32", channels_last=True)
+    best = plans(gpuconv.conv_backward_weight, x, x, (512, 512, 3, 3), padding=1, card=A100)[0]
+    assert launches(best, "gemm") > 32
 
 
 def test_im2col_launches_grow_no_faster_than_the_batch():

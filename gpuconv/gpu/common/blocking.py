@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from gpuconv.geometry.boxes import Box, boxes
-from gpuconv.geometry.problems import Pass
+from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.copy import copy
@@ -18,8 +18,9 @@ from gpuconv.gpu.plan import Launch, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 COLUMN_BYTES = 96 << 20
-# Each piece takes launches of its own, and time to plan. Very long sums would need thousands, and have a better kernel.
+# Each piece takes launches of its own, and time to plan. Huge filters would need thousands, and have gpu/fir.
 _MOST_COLUMN_PIECES, _MOST_PARTIAL_PIECES, _MANY_SLICES = 256, 32, 8
+_FEW_CHANNELS = 8
 _SMALLEST_TILE = 16  # rows or columns that a block takes
 
 
@@ -37,6 +38,11 @@ class Engine(Protocol):
         """The K of one split-K slice: as long as stays accurate, or with `split_k` as finishes soonest."""
 
     def launch(self, c: Contraction, slice_k: int, partials: Partials | None) -> Launch: ...
+
+
+def is_narrow(problem: Conv) -> bool:
+    """Whether a group has too few filters or channels to fill a GEMM's tiles."""
+    return min(problem.filters, problem.channels) <= _FEW_CHANNELS
 
 
 def _all(shape: Shape) -> Box:
@@ -97,7 +103,7 @@ def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, 
             and Partials.of(to.cut(*next(_result_boxes(c, most_elements))), slices).nbytes > PARTIAL_BYTES
         ):
             most_elements //= 2
-        if slices > _MANY_SLICES and to.out.size > _MOST_PARTIAL_PIECES * most_elements:
+        if is_narrow(to.problem) and slices > _MANY_SLICES and to.out.size > _MOST_PARTIAL_PIECES * most_elements:
             return None
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
         most_elements = min(most_elements, MOST_BLOCKS)

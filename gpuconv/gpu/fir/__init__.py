@@ -1,9 +1,9 @@
 """Convolutions with few filters or long ones, at any size, stride, dilation and rank, on the FMA units."""
 
 from collections.abc import Iterator
-from math import inf
 
 from gpuconv.geometry.problems import Conv
+from gpuconv.gpu.common.blocking import is_narrow
 from gpuconv.gpu.cost import RATES
 from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.fir.correlation import as_correlation
@@ -13,7 +13,7 @@ from gpuconv.gpu.fir.tiling import Sliding
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
-_MOST_FILTERS, _LONG_FILTER = 8, 32  # with more filters of fewer taps, a GEMM has the reuse that it needs
+_LONG_FILTER = 32  # taps along an axis
 _CELL_INSTRUCTIONS = 22  # to move one in or out
 _LEAST_SECONDS = 4e-6
 
@@ -30,9 +30,8 @@ def least_seconds(sliding: Sliding) -> float:
 
 def plans(problem: Conv, tensors: Tensors, device: Device, to_beat: float) -> Iterator[Plan]:
     """Searching takes some time, so there is no plan where it could not beat a rival that takes `to_beat` seconds."""
-    is_narrow = min(problem.filters, problem.channels) <= _MOST_FILTERS
-    suits = is_narrow or any(axis.taps >= _LONG_FILTER for axis in problem.window)
-    if not problem.batch * problem.channels * problem.filters or not (suits or to_beat == inf):
+    suits = is_narrow(problem) or any(axis.taps >= _LONG_FILTER for axis in problem.window)
+    if not problem.batch * problem.channels * problem.filters or not suits:
         return
     sliding = Sliding(as_correlation(problem, tensors), device)
     if least_seconds(sliding) < to_beat:

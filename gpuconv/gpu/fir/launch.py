@@ -15,7 +15,7 @@ from gpuconv.gpu import shared_layout
 from gpuconv.gpu.common import epilogue
 from gpuconv.gpu.common.contraction import whole_result
 from gpuconv.gpu.common.matrix import whole
-from gpuconv.gpu.common.split_k import slice_count, split_k_reduce, sum_partials
+from gpuconv.gpu.common.split_k import PARTIAL_BYTES, slice_count, split_k_reduce, sum_partials
 from gpuconv.gpu.cost import Work
 from gpuconv.gpu.fir.correlation import OUT, SOURCE, WEIGHTS, Array
 from gpuconv.gpu.fir.tiling import LONGEST_CHAIN, MOST_THREADS, Tiling
@@ -183,7 +183,9 @@ def _launch(tiling: Tiling, written: Tensors, slices: int, slice_step: int, work
 def plan_for(tiling: Tiling) -> Plan:
     sliding, stages, work = tiling.sliding, tiling.stage_count, partial(tiling.work, tiling.phases())
     problem, tensors = sliding.correlation.problem, sliding.correlation.tensors
-    wanted = slice_count(work, steps=stages, chain=LONGEST_CHAIN, slice_bytes=sliding.slice_bytes)
+    # Millions of taps over a large result leave no room for the slices that would keep the chain short.
+    chain = max(LONGEST_CHAIN, ceil_div(stages, max(1, PARTIAL_BYTES // sliding.slice_bytes)))
+    wanted = slice_count(work, steps=stages, chain=chain, slice_bytes=sliding.slice_bytes)
     slices = ceil_div(stages, ceil_div(stages, wanted))
     label = f"fir {tiling.run}x{sliding.line_taps}" + ", commuted" * sliding.correlation.is_commuted
     if slices == 1:

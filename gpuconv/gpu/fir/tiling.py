@@ -110,11 +110,14 @@ class Tiling:
         each = 9 + 3 * (self.team - 1) if which == OUT else 9 if is_async else 15
         # Lines start on whole vectors, so threads on different lines share a quarter of the banks.
         conflicts = 1 if next((i for i in sliding.orders[which] if extent[i] > 1), 0) == 0 else 4
+        round_trips = 1 if is_async else ceil(requests / warps / 8)
+        if which == OUT:
+            round_trips = ceil(requests / warps) * ("residual" in sliding.correlation.tensors)
         return Phase(
             instructions=min(requests, warps) * (40 + 20 * len(extent)) + requests * each,
             wavefronts=(1 + conflicts) * requests + pieces * (1 + piece / WAVEFRONT_BYTES),
             l2_bytes=pieces * (piece + SECTOR - tensor.dtype.itemsize),
-            round_trips=0 if which == OUT else 1 if is_async else ceil(requests / warps / 8),
+            round_trips=round_trips,
         )
 
     def _sliding(self) -> Phase:
@@ -148,7 +151,11 @@ class Tiling:
         if device.spilled(read):
             read = cost.with_refetches(read, self.tile_count * self.stage_count * each[0].l2_bytes)
         read = min(read, self.tile_count * self.stage_count * each[0].l2_bytes)
-        written = device.spilled(slices * sliding.slice_bytes) if slices > 1 else out
+        written = (
+            device.spilled(slices * sliding.slice_bytes)
+            if slices > 1
+            else out * (1 + ("residual" in sliding.correlation.tensors))
+        )
         starting = Phase(self.threads // 32 * (30 + 20 * len(self.tiles)))
         all_phases = starting, *(phase.times(stages) for phase in each), storing
         return Work(
