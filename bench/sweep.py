@@ -34,7 +34,7 @@ def cpu_seconds(call: Callable[[], object]) -> float:
 def gpu_seconds(call: Callable[[], object]) -> float:
     from cupyx.profiler import benchmark
 
-    return float(benchmark(call, n_repeat=10, n_warmup=1, max_duration=_SECONDS).gpu_times.min())
+    return float(benchmark(call, name="call", n_repeat=10, n_warmup=1, max_duration=_SECONDS).gpu_times.min())
 
 
 def _call(point: Point, device: str) -> Callable[[], object]:
