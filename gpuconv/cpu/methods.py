@@ -101,19 +101,10 @@ CONV_METHODS = (
 )
 
 
-_REPLAYABLE = {
-    "polyphase",
-    "dilation as rows",
-    "Toeplitz",
-    "kernel in parts",
-    "padding folded",
-    "flat im2col",
-    "bands",
-    "im2col",
-    "flat col2im",
-    "phases",
-    "merged phases",
-}  # see `replay`
+_REPLAYABLE = {  # see `replay`
+    *("input as kernel", "positions as taps", "polyphase", "dilation as rows", "Toeplitz", "kernel in parts"),
+    *("flat im2col", "bands", "im2col", "flat col2im", "phases", "merged phases", "padding folded"),
+}
 
 
 def _conv_method(problem: Conv) -> ConvMethod:

@@ -12,6 +12,7 @@ from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding
 from tests.cpu.convolutions import check, check_non_finite, random_conv
 from tests.cpu.problems import axis
+from tests.cpu.test_replay import replays  # noqa: F401
 
 FORWARD, INPUT, WEIGHT = Pass
 SEEDS = [range(12), pytest.param(range(12, 100), marks=pytest.mark.sweep)]
@@ -58,6 +59,15 @@ def test_random_problems(draw, seeds):
         rng = np.random.default_rng(seed)
         check(draw(rng), rng)
         check_non_finite(draw(rng), (np.float32, np.complex64)[seed % 2], rng)
+
+
+@pytest.mark.parametrize("block_size", [None], indirect=True)
+def test_replays_are_exact(draw, replays):  # noqa: F811
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        check(draw(rng), rng)
+        check_non_finite(draw(rng), np.float32, rng)
+    assert replays
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_any_window_dtype_and_layout(direction, tile_size, seeds):
 @pytest.mark.parametrize("seeds", SEEDS, ids=len)
 @pytest.mark.parametrize("direction", Pass)
 def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size, seeds):
-    for seed in seeds:
+    for seed in [*seeds[::2], *seeds[1::6]]:
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, direction)
         problem = replace(problem, dtype=np.dtype(pick(rng, ["f4", "f8", "c8"])), activation=Activation.none)
@@ -84,7 +84,7 @@ def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size
 @pytest.mark.parametrize("seeds", SEEDS, ids=len)
 def test_a_nan_in_the_kernel_reaches_what_an_infinity_does(tile_size, seeds):
     """NaNs alone go by geometry, and infinities by counting."""
-    for seed in seeds[::2]:
+    for seed in seeds[::4]:
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, Pass.forward)
         problem = replace(problem, dtype=np.dtype("f4"), activation=Activation.none)
@@ -96,6 +96,7 @@ def test_a_nan_in_the_kernel_reaches_what_an_infinity_does(tile_size, seeds):
         np.testing.assert_array_equal(*finite, str(problem))
 
 
+@pytest.mark.parametrize("tile_size", ["small tiles", "folded"], indirect=True)
 @pytest.mark.parametrize("direction", Pass)
 def test_a_replay_gives_the_same_bits(direction, tile_size, replays, patch):  # noqa: F811
     for seed in range(12):

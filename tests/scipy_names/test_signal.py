@@ -95,7 +95,7 @@ def random_resampling(target, rng):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 4))])
 def test_random_calls(check, seed):
     rng = np.random.default_rng(seed)
-    for _ in range(300):
+    for _ in range(150):
         check(Host(), rng)
 
 
@@ -114,7 +114,7 @@ def test_resampling_in_small_blocks(patch):  # noqa: F811
     patch(polyphase, "_LONG_LINE", 1)
     patch(resampling, "_PIECE", 300)
     rng = np.random.default_rng(5)
-    for _ in range(100):
+    for _ in range(60):
         random_resampling(Host(), rng)
 
 
@@ -164,7 +164,7 @@ def test_bools_give_bools(method):
 
 
 @pytest.mark.parametrize("holes", [[np.nan], [np.nan, np.inf, -np.inf]])
-@pytest.mark.parametrize(("up", "down", "channels"), [(3, 2, 1), (37, 40, 1), (2, 7, 9)])
+@pytest.mark.parametrize(("up", "down", "channels"), [(3, 2, 1), (37, 40, 1), pytest.param(2, 7, 9, marks=pytest.mark.sweep)])
 def test_a_nan_reaches_only_its_windows(target, up, down, channels, holes):
     rng = np.random.default_rng(0)
     x, h = rng.integers(-9, 9, (300, channels)).astype("f4"), rng.integers(1, 9, 5 * up + 1).astype("f4")

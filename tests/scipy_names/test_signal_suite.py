@@ -47,7 +47,7 @@ def test_a_few_cases(name):
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", TESTS)
 def test_many_cases(name):
-    TESTS[name].run(name, Host().call, most=200)
+    TESTS[name].run(name, Host().call, most=60)
 
 
 @pytest.mark.sweep

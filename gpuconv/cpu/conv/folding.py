@@ -14,7 +14,7 @@ from gpuconv.cpu.conv.operands import Fill, Operand, Output, has_zero_padding
 from gpuconv.cpu.replay import do, refuse
 from gpuconv.cpu.scatter import scatter, sum_type
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
-from gpuconv.geometry.boxes import Box
+from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, sizes
 
@@ -55,30 +55,50 @@ def _borders(axis: Axis) -> list[tuple[slice, slice]] | None:
     return found if is_even and whole.positions > whole.before else None
 
 
-def _whole_planes(zero_padded: Fill, y: Operand, w: Operand, x: Output, window: Window, extents: Shape) -> None:
-    """Folds each axis's borders inwards, in place."""
-    local = tuple(map(_over, window, map(range, extents)))
-    for box in cover(
-        x.array.shape[:3], fit(x.array.shape[:3], prod, blocks.MAX_BYTES // x.dtype.itemsize // prod(extents))
-    ):
-        lead, sums = at(*box), x.blank((*map(len, box), *extents), x.dtype)
-        zero_padded(y.part(*lead[:2]), w.part(lead[1], slice(None), lead[2]), sums, local)
+def _fold(lines: np.ndarray, axis: Axis) -> np.ndarray:
+    """Adds the borders of the first axis to the cells that they copy, in place, and gives those."""
+    inside = lines[_padded(axis).before :][: axis.size]
+    for border, cells in _borders(axis) or ():
+        do(np.add, inside[cells], lines[border], inside[cells])
+    return inside
+
+
+def _in_place(zero_padded: Fill, y: Operand, w: Operand, x: Output, window: Window, extents: Shape) -> None:
+    """In slabs of the first axis. If there are several, its borders are slabs of their own."""
+    most, (first, *later) = blocks.MAX_BYTES // x.dtype.itemsize, window
+
+    def slab(lead: Slices, rows: range) -> np.ndarray:
+        """Its first axis is those rows of `_padded(first)`, and its other borders are folded."""
+        box = (rows, *map(range, extents[1:]))
+        sums = x.blank((*x.array[lead].shape[:3], *map(len, box)), x.dtype)
+        zero_padded(y.part(*lead[:2]), w.part(lead[1], slice(None), lead[2]), sums, tuple(map(_over, window, box)))
         total = sums.array
-        for i, axis in enumerate(window, 3):
-            lines, start = total.swapaxes(0, i), _padded(axis).before
-            inside = lines[start : start + axis.size]
-            for border, cells in _borders(axis) or ():
-                do(np.add, inside[cells], lines[border], inside[cells])
-            total = inside.swapaxes(0, i)
-        x.part(*lead).finish(total)
+        for i, axis in enumerate(later, 4):
+            total = _fold(total.swapaxes(0, i), axis).swapaxes(0, i)
+        return total.swapaxes(0, 3)
+
+    for box in cover(x.array.shape[:3], fit(x.array.shape[:3], prod, most // prod(extents))):
+        lead, start = at(*box), _padded(first).before
+        if prod(extents) <= most:
+            x.part(*lead).finish(_fold(slab(lead, range(extents[0])), first).swapaxes(0, 3))
+            continue
+        for rows in pieces(first.size, most // prod(extents[1:])):
+            total = slab(lead, range(start + rows.start, start + rows.stop))
+            for border, cells in _borders(first) or ():
+                copies = [pair for pair in zip(range(extents[0])[border], range(first.size)[cells]) if pair[1] in rows]
+                if copies:
+                    (low, one), (high, other) = copies[0], copies[-1]
+                    target = total[min(one, other) - rows.start :][: len(copies)][:: 1 if one <= other else -1]
+                    do(np.add, target, slab(lead, range(low, high + 1)), target)
+            x.part(*lead, *at(rows)).finish(total.swapaxes(0, 3))
 
 
 def input_gradient(zero_padded: Fill, y: Operand, w: Operand, x: Output, window: Window) -> None:
     padded = tuple(map(_padded, window))
     dtype = sum_type(padded, x.dtype)
     most, extents = blocks.MAX_BYTES // dtype.itemsize, tuple(max(a.positions, a.before + a.size) for a in padded)
-    if prod(extents) <= most and None not in map(_borders, window):
-        _whole_planes(zero_padded, y, w, x, window, extents)
+    if prod(extents[1:]) <= most and None not in map(_borders, window):
+        _in_place(zero_padded, y, w, x, window, extents)
         return
     refuse()
     cells, block = (fit(extents, prod, most) for extents in (sizes(window), [axis.positions for axis in padded]))

@@ -10,8 +10,10 @@ import numpy as np
 
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import around, at
+from gpuconv.cpu.conv.guard import is_finite
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, has_zero_padding, im2col_size
 from gpuconv.cpu.conv.parts import result_blocks
+from gpuconv.cpu.replay import do, holds
 from gpuconv.cpu.tiles.axes import commuted, exchanged, real_taps, trimmed
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
@@ -50,16 +52,19 @@ def commute(forward: Fill, x: Operand, w: Operand, y: Output, window: Window) ->
     """The input slides over the weight, both reversed. Its NaNs and infinities would meet the weight's padding, and so
     reach too far; their terms are added apart."""
     space, data = tuple(range(3, 3 + len(window))), x.converted(x.array)
-    non_finite = ~np.isfinite(data)
-    kernel = Operand(np.flip(np.nan_to_num(data, posinf=1, neginf=-1), space).swapaxes(0, 1), y.dtype)
     image, turned = w._replace(array=np.flip(w.array, space).swapaxes(0, 1)), tuple(map(commuted, window))
+    finite, non_finite = scratch.copy_of(data), None
+    if not holds(is_finite, finite):
+        non_finite = ~np.isfinite(data)
+        np.nan_to_num(finite, copy=False, posinf=1, neginf=-1)
+    kernel = Operand(np.flip(finite, space).swapaxes(0, 1), y.dtype)
     for box in result_blocks(y, w.array.shape[1]):
         (batch, groups, filters), (cells, local) = at(*box[:3]), zip(*map(around, turned, box[3:]))
-        sums = scratch.zeros(tuple(map(len, box)), y.dtype)
+        sums = (scratch.empty if all(cells) else scratch.zeros)(tuple(map(len, box)), y.dtype)
         if all(cells):
             inputs = image.part(filters, groups, slice(None), *at(*cells))
             forward(inputs, kernel.part(groups, batch), Output(sums.swapaxes(0, 2), y.dtype), local)
-        for flat in np.flatnonzero(non_finite[batch, groups]):
+        for flat in () if non_finite is None else np.flatnonzero(non_finite[batch, groups]):
             i, group, channel, *cell = index = [*map(int, np.unravel_index(flat, data[batch, groups].shape))]
             weight = w._replace(array=w.array[groups, filters][group, :, channel])
             _add_cell(sums[i, group], data[batch, groups][*index], weight, window, box[3:], cell)
@@ -97,7 +102,9 @@ def correlate_as_gradient(gradient: Fill, x: Operand, w: Operand, y: Output, win
         grads = Operand(w.array[planes[1]].transpose(2, 0, 1, *range(3, len(shape))), y.dtype)
         inputs = Operand(x.array[planes].swapaxes(0, 2), y.dtype, x.conjugate != w.conjugate)
         gradient(grads, inputs, Output(np.moveaxis(sums, 0, 2), y.dtype), tuple(map(exchanged, window)))
-        target.finish(np.conjugate(sums, out=sums) if w.conjugate else sums)
+        if w.conjugate:
+            do(np.conjugate, sums, sums)
+        target.finish(sums)
 
 
 def gradient_as_correlation(forward: Fill, y: Operand, x: Operand, w: Output, window: Window) -> None:
