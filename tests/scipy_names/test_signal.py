@@ -164,7 +164,9 @@ def test_bools_give_bools(method):
 
 
 @pytest.mark.parametrize("holes", [[np.nan], [np.nan, np.inf, -np.inf]])
-@pytest.mark.parametrize(("up", "down", "channels"), [(3, 2, 1), (37, 40, 1), pytest.param(2, 7, 9, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    ("up", "down", "channels"), [(3, 2, 1), (37, 40, 1), pytest.param(2, 7, 9, marks=pytest.mark.sweep)]
+)
 def test_a_nan_reaches_only_its_windows(target, up, down, channels, holes):
     rng = np.random.default_rng(0)
     x, h = rng.integers(-9, 9, (300, channels)).astype("f4"), rng.integers(1, 9, 5 * up + 1).astype("f4")
