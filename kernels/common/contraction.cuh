@@ -7,6 +7,7 @@
 //   CONJUGATE    whether B is conjugated, as in complex gradients
 //   K_ORDER      the order of the coordinates in k
 #include "common/destination.cuh"
+#include "common/non_finite.cuh"
 
 // Split-K slice s takes `slice_k` values of k from s * slice_k. With `to_partials` it skips the epilogue.
 struct Contraction {
@@ -42,10 +43,10 @@ INLINE Acc direct_sum(const A::Element* a, const B::Element* b, const Contractio
   constexpr index_t BLOCK = 128;
   const Place a_row = advance(origin(c.a, group), row, c.a.row), b_row = advance(origin(c.b, group), column, c.b.row);
   Acc total = {};
-  while (k < end) {
+  while (k < end && !is_nan(total)) {
     const index_t block_end = least(end, k + BLOCK);
     Acc sum = {};
-    while (k < block_end) {
+    while (k < block_end && !is_nan(sum)) {
       const Index term = coordinates<K_ORDER>(k, c.k);
       // Values of k that differ only in their channel share one bounds check.
       const index_t run = K_ORDER == IndexOrder::plain_first ? 1 : least(block_end - k, c.k.count.value - term.plain);

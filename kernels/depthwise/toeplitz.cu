@@ -12,12 +12,12 @@ constexpr int M = SUBTILE_ROWS / 16;
 using Product = Toeplitz<M, SUBTILE_COLUMNS / 8, TAP_COLUMNS>;
 
 // The tile's filters in shared memory. Word i of a filter row holds taps i - 1 and i, so that a lane gets any pair of
-// neighbours in one read. Taps outside the row are zero, and so is its last word.
-constexpr int ROW_PAIRS = TAP_COLUMNS + 2;
+// neighbours in one read. Taps outside the row are zero, and so is a word on either side of it.
+constexpr int ROW_PAIRS = TAP_COLUMNS + 3;
 constexpr int UNROLLED_ROWS = Product::COUNT <= 8 ? 16 : Product::COUNT <= 32 ? 4 : 1;
 
 INLINE u32* pairs_of(const Params& p, int filter_row) {
-  return reinterpret_cast<u32*>(shared_memory + p.filters_byte) + filter_row * ROW_PAIRS;
+  return reinterpret_cast<u32*>(shared_memory + p.filters_byte) + filter_row * ROW_PAIRS + 1;
 }
 
 INLINE void load_pairs(const Weight* weights, const Params& p, const TileIndex& tile_index) {
@@ -29,7 +29,7 @@ INLINE void load_pairs(const Weight* weights, const Params& p, const TileIndex& 
     const int column = i % TAP_COLUMNS;
     T* halves = reinterpret_cast<T*>(pairs_of(p, i / TAP_COLUMNS) + column);
     halves[1] = halves[2] = as_cell<T>(tap);
-    if (column == 0) halves[0] = {};
+    if (column == 0) halves[-2] = halves[-1] = halves[0] = {};
     if (column == TAP_COLUMNS - 1) halves[3] = halves[4] = halves[5] = {};
   });
 }
@@ -43,7 +43,7 @@ INLINE Product correlate(const u32* filter, const Tiling& tiling, const Subtile&
     UNROLL for (int m = 0; m < M; m++) rows[m] = corner + Product::pointed_row(m) * pitch;
     const u32* pairs = filter + first * ROW_PAIRS;
     _Pragma("unroll UNROLLED_ROWS") for (int row = 0; row < TAP_ROWS; row++, pairs += ROW_PAIRS) {
-      product.add(rows, [&](int i, bool first, bool second) { return pairs[first || second ? i + 1 : ROW_PAIRS - 1]; });
+      product.add(rows, [&](int i, bool first, bool second) { return pairs[first || second ? i + 1 : i < 0 ? -1 : TAP_COLUMNS + 1]; });
       UNROLL for (int m = 0; m < M; m++) rows[m] += pitch;
     }
   }

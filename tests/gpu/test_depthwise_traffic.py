@@ -32,20 +32,15 @@ def main_loop(counters):
 _MORE_TRAFFIC = {
     "depthwise/x3d_3x3x3/float16/nhwc": 2.8,
     "depthwise/x3d_3x3x3/float32/nhwc": 2,
-    "depthwise/x3d_3x3x3/float32/nchw/backward_weight": 1.41,
     "few_channels/volume_5x5x5": 1.95,
-    "few_channels/gray_4k_15x15": 1.48,
-    "few_channels/rgb_4k_5x5/float32/nchw": 1.33,
     "large_depthwise/replknet_13/float16/nhwc/backward_weight": 2,
-    "large_depthwise/replknet_27/float16/nhwc": 2,
+    "large_depthwise/replknet_27/float16/nhwc/backward_weight": 2,
     "large_depthwise/replknet_31/float16/nhwc": 2.01,
 }
-# No pitch separates threads that lie an even number of rows apart, or on several rows of the filter.
+# Two of a subtile's fifteen rows of x take half as many passes again as the others.
 _MORE_CONFLICTS = {
-    "depthwise/convnext_7x7_96/float16/nchw/backward_weight": 1.4,
-    "depthwise/mobilenet_3x3_s2/float16/nchw/backward": 1.25,
-    "depthwise/mobilenet_3x3_s2/float32/nchw/backward": 1.15,
-    "depthwise/x3d_3x3x3/float32/nchw/backward_weight": 1.1,
+    "depthwise/mobilenet_3x3_s2/float16/nchw/backward_weight": 1.07,
+    "depthwise/mobilenet_3x3_s2/float32/nchw/backward_weight": 1.07,
 }
 
 

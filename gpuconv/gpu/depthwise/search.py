@@ -19,6 +19,7 @@ from gpuconv.gpu.shared_layout import best_padded
 
 _MOST_WARP_SUBTILES = 32
 _SHAPES_PER_SIZE = 2  # that are priced, of the tiles whose subtiles number about the same
+_NEAR, _LEAN_TRAFFIC = 1.04, 1.3  # times the best estimate, and times the arrays' bytes
 OFFERED = (2, 1, 1)  # tilings of the best scheme, of the second best, and so on
 MOST_BEHIND = 1.5  # a scheme whose estimate is this many times the best is not offered
 
@@ -83,10 +84,25 @@ def _seconds(tiling: Tiling) -> float:
     return cost.seconds(count_work(tiling))
 
 
-def _tilings(layer: Layer, scheme: Scheme, device: Device) -> list[Tiling]:
+def _tilings(layer: Layer, scheme: Scheme, device: Device, per_size: int = _SHAPES_PER_SIZE) -> list[Tiling]:
     by_size = ((Tiling(layer, scheme, device, counts) for counts in shapes) for shapes in _shapes(layer, scheme))
     fitting = ((tiling for tiling in tilings if tiling.fits) for tilings in by_size)
-    return [tiling for tilings in fitting for tiling in islice(tilings, _SHAPES_PER_SIZE)]
+    return [tiling for tilings in fitting for tiling in islice(tilings, per_size)]
+
+
+def _is_lean(tiling: Tiling) -> bool:
+    layer = tiling.layer
+    reads = tiling.conflicts[: 1 + layer.is_gradient]
+    return max(reads) == 1 and sum(tiling.traffic) <= _LEAN_TRAFFIC * (layer.source.nbytes + layer.positions.nbytes)
+
+
+def _lean_rival(best: Tiling) -> Tiling | None:
+    """Estimates cannot tell near rivals apart, so one that wastes neither traffic nor bank cycles is the safer."""
+    if _is_lean(best):
+        return None
+    limit, rivals = _NEAR * _seconds(best), _tilings(best.layer, best.scheme, best.device, 3 * _SHAPES_PER_SIZE)
+    padded = map(Tiling.padded, sorted((x for x in rivals if _is_lean(x) and _seconds(x) <= limit), key=_seconds))
+    return next((tiling for tiling in padded if tiling and _is_lean(tiling) and _seconds(tiling) <= limit), None)
 
 
 def best_tilings(layer: Layer, schemes: Iterable[Scheme], device: Device) -> Iterator[Tiling]:
@@ -96,4 +112,6 @@ def best_tilings(layer: Layer, schemes: Iterable[Scheme], device: Device) -> Ite
     )
     for tilings, count in zip(ranked, OFFERED):
         if min(map(seconds, tilings)) <= MOST_BEHIND * min(map(seconds, ranked[0])):
-            yield from best_padded(tilings, seconds, Tiling.padded, count)
+            found = best_padded(tilings, seconds, Tiling.padded, count)
+            lean = _lean_rival(found[0]) if found and tilings is ranked[0] else None
+            yield from [lean] if lean else found
