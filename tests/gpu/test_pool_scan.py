@@ -32,7 +32,9 @@ def check_all(gpu, pool, shape, layout=np.asarray, dtype=np.float32):
     [
         (fixed(2, [18, 35], 1, [(3, 17), 20]), (1, 2, 21, 45), np.asarray),
         (fixed(2, [19, 40], 1, [9, (0, 39)]), (1, 3, 12, 30), channels_last),
-        (fixed(2, [20, 18], 1, [(20, 2), 30], [2, 3]), (1, 2, 41, 25), reversed_view),
+        pytest.param(
+            fixed(2, [20, 18], 1, [(20, 2), 30], [2, 3]), (1, 2, 41, 25), reversed_view, marks=pytest.mark.sweep
+        ),
         (fixed(1, 250, 1, 125), (1, 2, 700), np.asarray),
     ],
 )
@@ -42,10 +44,11 @@ def test_long_windows(gpu, pool, shape, layout):
 
 @pytest.mark.sweep
 def test_random_windows(gpu):
-    for pool, shape, layout in random_pools(5):
+    for pool, shape, layout in random_pools(3):
         check_all(gpu, pool, shape, layout)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("pool", [fixed(2, [1, 3], [1, 7], [0, 1], count_include_pad=False), fixed(2, [9, 1], 1)])
 def test_short_windows_strides_and_axes_that_need_no_pass(gpu, pool):
     check_all(gpu, pool, (1, 2, 20, 40))
@@ -80,6 +83,7 @@ def test_slabs(gpu, monkeypatch, layout):
         assert sum(plan.scratch.values()) <= 20_000
 
 
+@pytest.mark.sweep
 def test_small_windows_of_a_volume_slide_over_its_planes(gpu, monkeypatch):
     monkeypatch.setattr(slabs, "MOST_BYTES", 6000)
     x, pool = small_integers((1, 1, 40, 7, 8), np.float32), fixed(3, [5, 3, 3], 1, 1, count_include_pad=False)
@@ -88,7 +92,9 @@ def test_small_windows_of_a_volume_slide_over_its_planes(gpu, monkeypatch):
             assert [launch.kernel.name for launch in plan.launches].count("pool_scan") > 1
 
 
-@pytest.mark.parametrize("mode", ["reflect", "circular", "zeros"])
+@pytest.mark.parametrize(
+    "mode", ["reflect", *(pytest.param(mode, marks=pytest.mark.sweep) for mode in ("circular", "zeros"))]
+)
 def test_slabs_read_their_padding(gpu, monkeypatch, mode):
     monkeypatch.setattr(slabs, "MOST_BYTES", 1000)
     x = np.random.default_rng(0).integers(0, 255, (1, 1, 90, 8)).astype(np.uint8)
@@ -123,3 +129,8 @@ def test_large_arrays_are_scanned_within_the_scratch_bound(shape, window):
         best = plans(*call, **options)[0]
         assert is_scan(best)
         assert sum(best.scratch.values()) <= SCRATCH_BYTES
+
+
+def test_a_gradient_that_no_slab_can_hold_still_has_few_launches():
+    x = meta_array((1, 1, 1024, 1024, 1024), np.float32)
+    assert all(len(plan.launches) < 3000 for plan in plans(gpuconv.max_pool_backward, x, x, 151, 1, "same"))

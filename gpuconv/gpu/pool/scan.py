@@ -158,8 +158,9 @@ class Scan:
             )
             moves.append(Phase(instructions, 0, wavefronts + places * words / 32, l2_bytes, 1 - side))
         join = 1 if self.reduction is Reduction.avg else 4 + 1.5 * bool(self.indices)
-        joins = tiling.chunk * (1 + 3 * share) + 6 * isqrt(tiling.chunks - tiling.owned)
-        scanning = Phase(warps * (joins * join + 3 * tiling.chunk), 0, places * words * (1 + 2 * share) / 32)
+        joins = tiling.chunk * (1 + 3 * share)
+        middle = 3 * isqrt(tiling.chunks - tiling.owned) * (8 + join)
+        scanning = Phase(warps * (joins * join + 3 * tiling.chunk + middle), 0, places * words * (1 + 2 * share) / 32)
         occupancy = self.device.occupancy(32 * warps, self._room(tiling), 64)
         return Work(self.device, tiling.blocks, 32 * warps, occupancy, dram_bytes, (moves[0], scanning, moves[1]))
 

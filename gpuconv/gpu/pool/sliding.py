@@ -81,7 +81,9 @@ def _direct_strips(work: SlidingPool) -> list[Strip]:
         )
         strips = [Strip(work, width, row_vectors=True) for width in widths if _has_row_vectors(work, width)]
         strips = [strip for strip in strips if strip.fits]
-        strips = strips or [Strip(work, width) for width in ((1,) if _can_stage(work) else (4, 2, 1))]
+        # On unaligned rows staging mostly wins, unless a gradient would find each maximum several times.
+        is_narrow = _can_stage(work) and not (work.problem.backward and work.is_extreme and work.window[2].taps > 4)
+        strips = strips or [Strip(work, width) for width in ((1,) if is_narrow else (4, 2, 1))]
     return [strip for strip in strips if strip.fits][:2]
 
 

@@ -252,7 +252,7 @@ class Strip:
             total += (
                 self.width
                 * self.channels
-                * (2.5 * prod(taps(work.window)) if work.is_extreme else sum(taps(work.window)))
+                * (3.25 * prod(taps(work.window)) if work.is_extreme else sum(taps(work.window)))
             )
         converted = sum(map(self.cells, work.tensors)) - (self.cells("x") if work.is_extreme else 0)
         return total + converted * self.channels * (4 if "indices" in work.tensors else 1)
