@@ -189,11 +189,14 @@ INLINE void long_windows(Item (&windows)[CHUNK], const Params& p, const Lane& la
   }
   if (lane.chunk * CHUNK >= p.tiling.owned) return;
 
-  Item middle = cells[CHUNK - 1];
+  Item middle = IS_EXTREME ? cells[CHUNK - 1] : Item{};
   int next = 1;
   ROLLED for (; p.group && next + p.group <= further; next += p.group) middle = joined(middle, groups[next * apart]);
   ROLLED for (; next < further; next++) middle = joined(middle, totals[next * apart]);
-  scan<CHUNK>(windows, cells, joined(middle, starts[further * apart]), own + p.taps);
+  middle = joined(middle, starts[further * apart]);
+  // A sum takes its middle last, so that the few cells at its ends are not each rounded at the scale of the whole.
+  scan<CHUNK>(windows, cells, IS_EXTREME ? middle : cells[CHUNK - 1], own + p.taps);
+  if constexpr (!IS_EXTREME) UNROLL for (int i = 0; i < CHUNK; i++) windows[i] = joined(windows[i], middle);
 }
 
 template <class I>
