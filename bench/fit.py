@@ -18,7 +18,7 @@ from gpuconv.gpu.cost import RATES, Phase, Rates, Work, price, seconds
 from gpuconv.gpu.device import Device, Unit
 
 _NEAR_BEST = 1.1
-_PULL = 0.2  # toward today's rates, which holds those that the times say little about
+_PULL = 0.1  # toward today's rates, which holds those that the times say little about
 _OUTLIERS_FROM = 0.1  # errors beyond this share weigh less
 _FORGIVEN = 0.6  # of an error that all of a case's plans share, which cannot change the choice
 

@@ -51,26 +51,31 @@ def with_refetches(array_bytes: float, l2_bytes: float) -> float:
 
 
 class Rates(NamedTuple):
-    """Clocks of one SM for one of each thing, unless said otherwise. `python -m bench.fit` fits them to timings."""
+    """Clocks of one SM for one of each thing, unless said otherwise.
 
-    launch: float = 2300
-    instruction: float = 0.25
-    lone_instruction: float = 2.5  # in one warp, which waits for its own results
-    wavefront: float = 0.9
-    l2_byte: float = 0.022
-    round_trip: float = 1000
-    math: float = 0.98  # times what the unit's peak rate allows
-    dram: float = 1.05  # times what the peak bandwidth allows
-    lockstep: float = 0.8  # how much blocks that share an SM tend to be in the same phase; 0 is not at all
+    They were fitted to modelled times of an H100, and to no real GPU. `python -m bench.fit` refits them to timings.
+    """
+
+    launch: float = 2810
+    instruction: float = 0.235
+    lone_instruction: float = 2.82  # in one warp, which waits for its own results
+    wavefront: float = 1.11
+    l2_byte: float = 0.0272  # while all SMs are at work
+    lone_l2_byte: float = 0.0156  # while so few are that their own ports are the limit
+    round_trip: float = 978
+    math: float = 1  # times what the unit's peak rate allows
+    dram: float = 1.08  # times what the peak bandwidth allows
+    lockstep: float = 0.56  # how much blocks that share an SM tend to be in the same phase; 0 is not at all
     # Work that overlaps takes the p-norm of its parts. These are p: 1 adds the parts, and infinity takes the largest.
-    unit_overlap: float = 5  # among an SM's units
-    block_overlap: float = 2.5  # among the blocks on an SM
-    dram_overlap: float = 3.5  # between the SMs and DRAM
+    unit_overlap: float = 4.21  # among an SM's units
+    block_overlap: float = 4.2  # among the blocks on an SM
+    dram_overlap: float = 7.65  # between the SMs and DRAM
 
 
 RATES = Rates()
-_SPARE_HANDICAP = 1.5  # keeps a layer on the same few kernels as its batch and image size vary
-_HOST_SECONDS = 7e-6  # a guess at the host's time for one launch through CuPy, with its scratch
+# The share that a spare variant must save to repay its compile: much in a brief call, and little in a long one.
+_BRIEF_HANDICAP, _LONG_HANDICAP, _BRIEF_SECONDS = 0.6, 0.01, 25e-6
+_HOST_SECONDS = 5e-6  # a guess at the host's time for one launch through CuPy, with its scratch
 
 
 def _norm(p: float, *parts: float) -> float:
@@ -82,12 +87,15 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
     device, p = work.device, rates.unit_overlap
     multiply_add = rates.math / device.multiply_adds(work.unit)
     lone_instruction = rates.lone_instruction * 32 / work.threads
+    blocks_per_sm = ceil_div(work.blocks, device.sm_count)
+    at_work = work.blocks / max(1, blocks_per_sm * device.sm_count)
+    l2_byte = max(rates.lone_l2_byte, at_work * rates.l2_byte / device.l2_rate)
 
     # One block takes `alone` clocks by itself, and keeps each of the SM's units busy for a part of them.
     alone = longest = issue = math = shared = l2 = 0.0
     for instructions, multiply_adds, wavefronts, l2_bytes, round_trips in work.phases:
         a, b = instructions * max(rates.instruction, lone_instruction), multiply_adds * multiply_add
-        c, d = wavefronts * rates.wavefront, l2_bytes * rates.l2_byte / device.l2_rate
+        c, d = wavefronts * rates.wavefront, l2_bytes * l2_byte
         phase = _norm(p, a, b, c, d, round_trips * rates.round_trip)
         alone, longest = alone + phase, max(longest, phase)
         issue, math, shared, l2 = issue + instructions * rates.instruction, math + b, shared + c, l2 + d
@@ -101,7 +109,7 @@ def seconds(work: Work, rates: Rates = RATES) -> float:
         uneven = 1 + rates.lockstep * (1 - longest / alone) / blocks
         return (alone**q + (blocks**q - 1) * busy**q) ** (1 / q) * uneven
 
-    waves, rest = divmod(ceil_div(work.blocks, device.sm_count), work.occupancy)
+    waves, rest = divmod(blocks_per_sm, work.occupancy)
     on_sm = waves * wave(work.occupancy) + wave(rest)
     on_dram = rates.dram * work.dram_bytes / device.bandwidth * CLOCK
     return (rates.launch + _norm(rates.dram_overlap, on_sm, on_dram)) / CLOCK
@@ -115,4 +123,5 @@ def least_seconds(device: Device, multiply_adds: float, unit: Unit, dram_bytes: 
 
 def price(device_seconds: float, launches: int, spare: bool) -> float:
     """What plans are ranked by. The host queues the next call while the device runs this one, so the slower counts."""
-    return _norm(6, device_seconds, _HOST_SECONDS * launches) * (_SPARE_HANDICAP if spare else 1)
+    slower = _norm(6, device_seconds, _HOST_SECONDS * launches)
+    return slower * (1 + spare * (_LONG_HANDICAP + _BRIEF_HANDICAP / (1 + (slower / _BRIEF_SECONDS) ** 4)))

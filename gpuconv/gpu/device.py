@@ -6,6 +6,8 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
+from gpuconv.geometry.window import ceil_div, round_up
+
 MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every device
 CLOCK = 1.7e9  # taken to be every device's, since it hardly changes how plans rank
 
@@ -90,4 +92,6 @@ class Device:
         reserved = 1024 if self.arch >= 80 else 0  # by CUDA, for each block
         by_memory = (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
         most_threads = 1024 if self.arch == 75 else 1536 if self.arch in (86, 87, 89) or self.arch >= 120 else 2048
-        return max(1, min(by_memory, 65536 // (threads * registers), most_threads // threads, 16))
+        # Each quarter of an SM has its own registers, and gives a thread eight at a time.
+        by_registers = 4 * (512 // round_up(registers, 8)) // ceil_div(threads, 32)
+        return max(1, min(by_memory, by_registers, most_threads // threads, 16))

@@ -1,6 +1,7 @@
 """Convolutions with few filters or long ones, at any size, stride, dilation and rank, on the FMA units."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuconv.geometry.problems import Conv
 from gpuconv.gpu.common.blocking import is_narrow
@@ -30,9 +31,11 @@ def least_seconds(sliding: Sliding) -> float:
 
 def plans(problem: Conv, tensors: Tensors, device: Device, to_beat: float) -> Iterator[Plan]:
     """Searching takes some time, so there is no plan where it could not beat a rival that takes `to_beat` seconds."""
-    suits = is_narrow(problem) or any(axis.taps >= _LONG_FILTER for axis in problem.window)
-    if not problem.batch * problem.channels * problem.filters or not suits:
+    is_long = any(axis.taps >= _LONG_FILTER for axis in problem.window)
+    if not problem.batch * problem.channels * problem.filters or not (is_narrow(problem) or is_long):
         return
     sliding = Sliding(as_correlation(problem, tensors), device)
     if least_seconds(sliding) < to_beat:
-        yield plan_for(best_tiling(sliding))
+        # Its kernel changes with the image size, and tensor cores take short 16-bit filters well enough.
+        spare = problem.dtype.itemsize == 2 and device.has_tensor_cores and not is_long
+        yield replace(plan_for(best_tiling(sliding)), spare=spare)

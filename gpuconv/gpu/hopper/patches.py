@@ -13,7 +13,7 @@ from gpuconv.gpu.common.destination import accumulator_tile_bytes
 from gpuconv.gpu.common.matrix import IndexOrder
 from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.common.split_k import longest_chain
-from gpuconv.gpu.cost import Phase, Work, elementwise, with_refetches
+from gpuconv.gpu.cost import Phase, Work, elementwise, seconds, with_refetches
 from gpuconv.gpu.device import Device, Unit
 from gpuconv.gpu.gemm.tiles import has_narrow_operands
 from gpuconv.gpu.hopper.pipeline import OPTIONS
@@ -111,7 +111,7 @@ class Schedule:
             multiply_adds=steps * self.m * self.n * 16,  # TF32 runs at half the rate
             wavefronts=steps * mmas * (16 * patch.read_conflicts + self.n / 4) + loading.wavefronts,
             l2_bytes=steps * self.n * 2 * VECTOR_BYTES + loading.l2_bytes,
-            round_trips=loading.round_trips * (1 if patch.loading is Loading.copy else 1.5),
+            round_trips=loading.round_trips,
         )
         # The tensor cores stand idle while the consumers write.
         outputs = self.m * self.n
@@ -159,7 +159,7 @@ class Schedule:
                 "tiles_n": self._tiles_n,
                 "threads": threads,
             },
-            elementwise(self.device, blocks, _PACKERS, self._packed_bytes, 150),
+            elementwise(self.device, blocks, _PACKERS, self._packed_bytes, 270),
         )
 
     def _multiplying(self, shared: dict[str, Constant]) -> Launch:
@@ -241,7 +241,11 @@ def _schedule(c: Contraction, m: int, n: int, device: Device) -> Schedule | None
 
         if found := _tiled(Schedule(c, patch, m, n, steps, _stages(m, n, steps, 600), device)):
             longer = replace(found, stages=_stages(m, n, steps, 2000))
-            return longer if longer.shared_bytes <= device.shared_bytes else found
+            if longer.shared_bytes <= device.shared_bytes:
+                return longer
+            # The ring's length is compiled in, so a tile that is nearly as good saves a kernel.
+            other = _tiled(replace(longer, patch=patch))
+            return other if other and seconds(other.work) < 1.1 * seconds(found.work) else found
     return None
 
 
