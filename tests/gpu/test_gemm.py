@@ -160,7 +160,8 @@ def test_warps_that_share_out_the_terms(gpu, direction, dtype, last):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "taps", "gathered"), [("float16", 29, True), ("float16", 30, False), ("int8", 3, True)]
+    ("dtype", "taps", "gathered"),
+    [("float16", 29, True), pytest.param("float16", 30, False, marks=pytest.mark.sweep), ("int8", 3, True)],
 )
 def test_single_elements_are_gathered_while_each_tap_has_a_bit(gpu, dtype, taps, gathered):
     case = Layer((2, 5, 6, 37), (40, 5, 2, taps), (2, 1), ((1, 1), (taps, 3)), (3, 1)).case("forward", "float16")
@@ -170,7 +171,8 @@ def test_single_elements_are_gathered_while_each_tap_has_a_bit(gpu, dtype, taps,
 
 
 @pytest.mark.parametrize(
-    ("dtype", "direction", "last"), [("complex64", "backward_input", "xwy"), ("complex128", "forward", "")]
+    ("dtype", "direction", "last"),
+    [("complex64", "backward_input", "xwy"), pytest.param("complex128", "forward", "", marks=pytest.mark.sweep)],
 )
 @pytest.mark.on_card(H100)
 def test_complex_layers_run_on_the_tensor_cores(gpu, dtype, direction, last):

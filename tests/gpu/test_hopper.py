@@ -26,7 +26,12 @@ def gpu(gpu):
     return gpu if gpu.runtime.device().arch == 90 else pytest.skip("needs a Hopper card")
 
 
-@pytest.mark.parametrize("name", CHECKS)
+SLOW_CHECKS = ("patch_channels_last", "patch_volume", "patch_tf32_rounding_copied")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.sweep] * (name in SLOW_CHECKS)) for name in CHECKS]
+)
 def test_a_check_passes(gpu, name):
     CHECKS[name](gpu)
 

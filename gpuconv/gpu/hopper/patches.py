@@ -134,7 +134,11 @@ class Schedule:
 
     def _packing(self, shared: dict[str, Constant]) -> Launch:
         c, threads = self.c, self._packed_bytes // VECTOR_BYTES
-        constants = shared | {"THREADS": _PACKERS, "RANK": len(self.patch.taps), "OperandType": self.patch.dtype}
+        constants: dict[str, Constant] = shared | {
+            "THREADS": _PACKERS,
+            "RANK": len(self.patch.taps),
+            "OperandType": self.patch.dtype,
+        }
         vector = self.patch.vector_size
         is_plain = (
             c.b.dtype == self.patch.dtype
@@ -221,7 +225,7 @@ def _tiled(untiled: Schedule) -> Schedule | None:
         return replace(untiled, patch=patch).shared_bytes <= untiled.device.shared_bytes
 
     best = best_tiled(untiled.patch, untiled.m, fits, lambda patch: replace(untiled, patch=patch).work)
-    return best and replace(untiled, patch=best)
+    return replace(untiled, patch=best) if best else None
 
 
 def _schedule(c: Contraction, m: int, n: int, device: Device) -> Schedule | None:
