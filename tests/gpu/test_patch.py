@@ -20,8 +20,6 @@ LAYERS = {
     "volume": Layer((2, 12, 5, 6, 7), (6, 4, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), groups=3),
     "pairs": Layer((2, 32, 5, 150), (64, 32, 3, 3), padding=1),  # and an odd number of K vectors for each warp
     "phases by row": Layer((2, 64, 9, 12), (16, 64, 3, 3), 2, 1),
-    "unaligned": Layer((2, 22, 9, 10), (44, 22, 3, 3), padding=1),  # three vectors, copied in pieces
-    "many taps": Layer((1, 8, 19, 20), (16, 8, 11, 11), padding=2),  # which the weight gradient's blocks share out
     "signal": Layer((2, 8, 700), (16, 8, 5), 3, 4, 2),
 }
 FEW_SMS = replace(H100_WITHOUT_WGMMA, sm_count=2)  # so that blocks take several tiles, as at full size
@@ -143,3 +141,15 @@ def test_few_columns_take_several_rows_at_once_and_keep_a_nan_in_its_windows(ten
     case = layer.case(direction, "float16", last=last, fused="relu")
     case.arrays["x" if direction == "forward" else "y"][1, 2, ..., 5, 6] = np.nan
     case.check_plans(tensor_cores, lambda plan: usual(plan) and plan.label.endswith("banded"))
+
+
+@pytest.mark.parametrize(("direction", "last"), [("forward", "xy"), ("backward_weight", "xy"), ("backward_weight", "")])
+def test_channels_that_end_inside_a_vector(tensor_cores, direction, last):
+    layer = Layer((2, 22, 9, 10), (44, 22, 3, 3), padding=1)
+    layer.case(direction, "float16", last=last).check_plans(tensor_cores, usual)
+
+
+def test_blocks_share_out_the_taps_of_a_large_filters_gradient(tensor_cores):
+    case = Layer((1, 8, 19, 20), (16, 8, 11, 11), padding=2).case("backward_weight", "float16")
+    (plan,) = case.check_plans(tensor_cores, usual)
+    assert plan.launches[0].kernel["CHUNK_K_VECTORS"] > plan.launches[0].kernel["K_VECTORS"]
