@@ -19,7 +19,8 @@ from gpuconv.cpu import blas, scratch, splitting, threads
 from tests.api.test_error_state import _interrupted
 from tests.cpu.test_limits import LARGE, LONG_WINDOWS, ones, scratch_of
 
-BLAS = ThreadpoolController().select(user_api="blas").lib_controllers[0]  # NumPy's, which was loaded first
+# NumPy's. SciPy's wheel brings another.
+BLAS = max(ThreadpoolController().select(user_api="blas").lib_controllers, key=lambda x: "numpy" in x.filepath)
 PATIENCE = 30  # seconds; only a failing test waits for so long
 X, W = np.ones((4, 2, 12, 12), np.float32), np.ones((2, 2, 3, 3), np.float32)
 
