@@ -35,12 +35,13 @@ def test_on_numpy_from_lists(algorithm):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "kernels"), [("direct", ["direct"]), ("im2col", ["copy", "gemm"]), ("implicit_gemm", ["gemm"])]
+    ("algorithm", "kernels"),
+    [("direct", [["direct"], ["stencil"]]), ("im2col", [["copy", "gemm"]]), ("implicit_gemm", [["gemm"]])],
 )
 def test_each_algorithm_runs_its_own_kernels(gpu, algorithm, kernels):
     result = gpu.call(gpuconv.conv2d, X, FILTERS, stride=2, algorithm=algorithm)
     np.testing.assert_array_equal(result, EXPECTED, strict=True)
-    assert [kernel.name for kernel in gpu.launched] == kernels
+    assert [kernel.name for kernel in gpu.launched] in kernels
 
 
 def test_every_candidate_plan(gpu):

@@ -37,7 +37,7 @@ def test_partial_sums_in_boxes(gpu, monkeypatch, direction):
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.parametrize(("direction", "stride"), [("forward", 1), ("backward_input", 2)])
 def test_slices_are_added_up_and_unreached_cells_filled_in_whole_vectors(gpu, direction, stride, dtype, last):
-    case = Layer((2, 200, 6, 6), (12, 200, 1, 1), stride).case(
+    case = Layer((2, 200, 4, 6), (12, 200, 1, 1), stride).case(
         direction, dtype, last=last, fused="relu", algorithm="direct"
     )
     assert case.check_plans(gpu, lambda plan: any(launch.params.get("whole_vectors") for launch in plan.launches))
