@@ -19,7 +19,7 @@ from gpuconv.ndimage.arguments import result_dtype
 from gpuconv.ndimage.plan import Plan
 from gpuconv.ndimage.remembering import Describe, as_bytes, find_plan
 
-_BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
+_BYTE = np.dtype(np.uint8)
 _USUAL = {np.dtype(code) for code in "bBhHiIlLfd"}
 _NUMBERS = {int, float}
 _GPU, _CPU = Backend.gpu, Backend.cpu
@@ -37,11 +37,15 @@ def _result(plan: Plan, x: Array, dtype: DType, out: Array) -> Array:
     on_host = type(x) is np.ndarray
     if out is not None and (may_overlap(out, [x]) if on_host else np.may_share_memory(out, x)):
         out = None
-    empty = np.empty if on_host else gpu_status.runtime().empty
-    y = empty(x.shape, plan.filter.result_dtype) if out is None or dtype.kind == "b" else out
+    result = (np.empty if on_host else gpu_status.runtime().empty)(x.shape, dtype) if out is None else out
+    y = result if result.dtype == plan.filter.result_dtype else result.view(plan.filter.result_dtype)
     if y.size:
         plan.run(x.view(_BYTE) if x.dtype.kind == "b" else x, y)
-    return np.not_equal(y, 0, out=y.view(_BOOL)) if dtype.kind == "b" else y
+    if dtype.kind == "b":
+        np.minimum(y, 1, out=y)
+    elif y is not result:
+        y.byteswap(inplace=True)
+    return result
 
 
 _run_quietly = quiet(Plan.run)

@@ -1,7 +1,7 @@
 """Runs one stage of a filter as a convolution or a pool, on whichever side its arrays are."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby, repeat
 from math import prod
 from typing import Any
 
@@ -18,9 +18,16 @@ from gpuconv.gpu.runtime.gpu_status import runtime
 from gpuconv.ndimage.uploads import Uploads
 
 
-def empty_like(array: Array, dtype: DType) -> Array:
+def empty_like(array: Array, dtype: DType, shape: Shape | None = None) -> Array:
     """For an intermediate result."""
-    return (np.empty if type(array) is np.ndarray else runtime().transient)(array.shape, dtype)
+    return (np.empty if type(array) is np.ndarray else runtime().transient)(shape or array.shape, dtype)
+
+
+def _padding(stage: Stage, shape: Shape, result: Shape, margins: Shape | None) -> Iterator[tuple[int, int]]:
+    """For each axis that the stage moves along."""
+    for reach, size, count, margin in zip(stage.window, shape, result, margins or repeat(0)):
+        if reach.taps > 1:
+            yield reach.before - margin, reach.after - (size - count - margin)
 
 
 def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, list[Reach]]:
@@ -36,18 +43,21 @@ def _axes(shape: Shape, window: Sequence[Reach], joining: bool) -> tuple[Shape, 
 
 
 class _Call:
-    """A stage's arguments, for arrays of one shape that are both dense, or not."""
+    """A stage's arguments, for arrays of one shape each that are both dense, or not."""
 
-    def __init__(self, image_filter: Filter, stage: Stage, shape: Shape, is_dense: bool, result: DType) -> None:
-        self._shape, window = _axes(shape, stage.window, is_dense)
+    def __init__(
+        self, image_filter: Filter, stage: Stage, x: Array, y: Array, is_dense: bool, margins: Shape | None
+    ) -> None:
+        (self._x_shape, window), (self._y_shape, _) = (_axes(each.shape, stage.window, is_dense) for each in (x, y))
         self.fits, taps = len(window) <= MAX_RANK, tuple(reach.taps for reach in window)
+        padding = _padding(stage, x.shape, y.shape, margins)
         options: dict[str, Any] = {
-            "padding": [(reach.before, reach.after) for reach in window],
+            "padding": [next(padding) if count > 1 else (0, 0) for count in taps],
             "padding_mode": [str(reach.mode) for reach in window],
             "fill": image_filter.fill,
         }
         if not stage.selects:
-            options |= {"dtype": image_filter.dtype, "result_dtype": result}
+            options |= {"dtype": image_filter.dtype, "result_dtype": np.dtype(y.dtype.type)}
         self._weights: Array = None
         if stage.reduction:
             self._request = vars(extended_pool)["request"](None, str(stage.reduction), taps, 1, **options)
@@ -59,42 +69,43 @@ class _Call:
             self._uploads = Uploads(self._weights)
 
     def __call__(self, x: Array, y: Array, residual: Array) -> None:
-        arrays, weights = [x.reshape(self._shape)], self._weights
+        arrays, weights = [x.reshape(self._x_shape)], self._weights
         if weights is not None:
             arrays.append(self._uploads.get() if type(weights) is np.ndarray and type(x) is not np.ndarray else weights)
-            arrays.append(None if residual is None else residual.reshape(self._shape))
-        run(Request(self._request.operation, arrays, self._request.options, y.reshape(self._shape), "auto"))
+            arrays.append(None if residual is None else residual.reshape(self._y_shape))
+        run(Request(self._request.operation, arrays, self._request.options, y.reshape(self._y_shape), "auto"))
 
 
 class Stages:
-    """Runs a filter's stages on arrays of one shape."""
+    """Runs a filter's stages."""
 
     def __init__(self, image_filter: Filter) -> None:
-        self._filter, self._calls = image_filter, dict[tuple[Stage, bool, DType], _Call]()
+        self._filter, self._calls = image_filter, dict[Hashable, _Call]()
 
-    def _call(self, stage: Stage, x: Array, y: Array, residual: Array = None) -> None:
+    def _call(self, stage: Stage, x: Array, y: Array, margins: Shape | None, residual: Array = None) -> None:
         is_dense = x.flags.c_contiguous and y.flags.c_contiguous and (residual is None or residual.flags.c_contiguous)
-        if (call := self._calls.get(key := (stage, is_dense, y.dtype))) is None:
-            call = self._calls[key] = _Call(self._filter, stage, x.shape, is_dense, np.dtype(y.dtype.type))
+        if (call := self._calls.get(key := (stage, x.shape, y.shape, y.dtype, is_dense, margins))) is None:
+            call = self._calls[key] = _Call(self._filter, stage, x, y, is_dense, margins)
         if call.fits:
             call(x, y, residual)
         elif is_dense:
             raise NotImplementedError(f"weights of shape {stage.taps} need more than {MAX_RANK} spatial axes")
         else:
-            self._call(stage, x.copy(), dense := empty_like(y, y.dtype), None if residual is None else residual.copy())
+            dense = empty_like(y, y.dtype)
+            self._call(stage, x.copy(), dense, margins, None if residual is None else residual.copy())
             y[...] = dense
 
-    def run(self, stage: Stage, x: Array, y: Array, residual: Array = None) -> None:
-        """A correlation adds the `residual` to its sums."""
+    def run(self, stage: Stage, x: Array, y: Array, margins: Shape | None = None, residual: Array = None) -> None:
+        """With `margins`, y is only the part of the result from there on. A correlation adds the `residual`."""
         if not stage.selects:
-            self._call(stage, x, y, residual)
+            self._call(stage, x, y, margins, residual)
             return
         # A maximum keeps the dtype, so any conversion is a pass of its own.
         dtype = self._filter.dtype
         if x.dtype != dtype:
             convert(x, widened := empty_like(x, dtype))
             x = widened
-        self._call(stage, x, found := y if y.dtype == dtype else empty_like(x, dtype))
+        self._call(stage, x, found := y if y.dtype == dtype else empty_like(y, dtype), margins)
         if found is not y:
             convert(found, y)
 

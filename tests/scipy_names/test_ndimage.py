@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from gpuconv import ndimage
+from gpuconv.ndimage import plan
 from tests.scipy_names.filter_draws import MODES, assert_agrees, image
 
 RNG = np.random.default_rng
@@ -175,10 +176,13 @@ def test_the_output_may_overlap_the_input(name, target):
     assert_allclose(memory[:-1], expected, atol=1e-3)
 
 
-def test_the_output_may_be_any_view():
-    output = np.zeros((11, 18), ">f8")[:, ::2].T
-    assert ndimage.gaussian_filter(BYTES, 1, output=output) is output
-    assert_allclose(output, scipy.ndimage.gaussian_filter(BYTES, 1, output=float))
+@pytest.mark.parametrize("dtype", ["f8", "u8", "i2"])
+@pytest.mark.parametrize(("name", "argument"), [("gaussian_filter", 1), ("maximum_filter", 3), ("uniform_filter", 1)])
+def test_the_output_may_be_any_view(name, argument, dtype):
+    output = np.zeros((11, 18), np.dtype(dtype).newbyteorder())[:, ::2].T
+    assert getattr(ndimage, name)(BYTES, argument, output=output, mode="constant", cval=2.5) is output
+    expected = getattr(scipy.ndimage, name)(BYTES, argument, output=dtype, mode="constant", cval=2.5)
+    assert_agrees(output.astype(dtype), expected, BYTES, 2 * (name == "gaussian_filter"))
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -218,6 +222,43 @@ def test_long_windows_need_no_second_array():
     tracemalloc.stop()
     assert (y == 1).all()
     assert peak < x.nbytes * 3 / 4  # the arena alone is nearly half
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    monkeypatch.setattr(plan, "_HOST_ROOM", 5000)
+    monkeypatch.setattr(plan, "_GPU_ROOM", 2000)
+    monkeypatch.setattr(plan.Plan, "_fused", None)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("shape", [(60, 17), (3, 450), (10, 19, 12)])
+def test_slabs_give_the_whole_result(shape, mode, little_room):
+    x, options = image(RNG(0), shape, "f4"), {"mode": [mode, "wrap", "mirror"][: len(shape)], "cval": 2.5}
+    for name, *arguments in [("laplace",), ("gaussian_laplace", 0.5), ("gaussian_gradient_magnitude", 0.5)]:
+        assert_agrees(*both(name, x, *arguments, **options), x, 0)
+    assert_array_equal(*both("minimum_filter", x, 4, output="i2", origin=-2, **options), strict=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("mode", ["wrap", "nearest", "constant"])
+def test_slabs_on_the_gpu(mode, gpu, little_room):
+    x = image(RNG(0), (30, 20), "f4")
+    for name, *arguments in [("laplace",), ("gaussian_gradient_magnitude", 1)]:
+        found = gpu.call(getattr(ndimage, name), x, *arguments, mode=mode)
+        assert_agrees(found, getattr(scipy.ndimage, name)(x, *arguments, mode=mode), x, 0)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("name", "argument"), [("gaussian_laplace", 0.3), ("maximum_filter", 2)])
+def test_a_fill_needs_no_second_array(name, argument):
+    x, y = np.zeros((2, 8000, 9000), np.int16)
+    tracemalloc.start()
+    getattr(ndimage, name)(x, argument, output=y, mode="constant", cval=0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not y[2:-2, 2:-2].any()
+    assert peak < 128 << 20 < y.nbytes
 
 
 def test_dask_stays_lazy_and_keeps_its_chunks():
