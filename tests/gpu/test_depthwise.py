@@ -150,7 +150,7 @@ def test_complex_data(busy, direction):
 
 
 @pytest.mark.parametrize(
-    ("direction", "narrowed", "label"), [("forward", "x", "toeplitz 16x16"), ("backward_weight", "y", "stencil 4x")]
+    ("direction", "narrowed", "label"), [("forward", "x", "toeplitz 16x56"), ("backward_weight", "y", "stencil 4x")]
 )
 def test_an_integer_operand(busy, direction, narrowed, label):
     for shape in (2, 10, 24), (1, 9, 131):
@@ -169,7 +169,7 @@ def test_a_short_unfiltered_axis_joins_the_rows(busy, direction):
 
 def test_float32_sums_behind_a_padded_input_gradient(busy):
     layer = sized(replace(LARGE, padding_mode="reflect"), 1, 12, 20)
-    layer.case("backward_input", np.float16).check_plans(busy, lambda plan: "toeplitz 16x16" in plan.label)
+    layer.case("backward_input", np.float16).check_plans(busy, lambda plan: "toeplitz 16x56" in plan.label)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_float32_sums_behind_a_padded_input_gradient(busy):
 def test_bias_residual_and_activation(busy, layer, direction, last):
     for shape in (2, 10, 16), (1, 6, 137):
         case = sized(layer, *shape).case(direction, np.float16, last=last, fused="relu")
-        case.check_plans(busy, labelled("toeplitz 16x16", "stencil 2x14"))
+        case.check_plans(busy, labelled("toeplitz 16x16", "toeplitz 16x56", "stencil 2x14"))
 
 
 @pytest.mark.parametrize("activation", ["relu6", "silu"])

@@ -8,15 +8,20 @@ from gpuconv.gpu.depthwise.scheme import Scheme, column_multiple
 from gpuconv.gpu.device import Device, Unit
 
 _TAP_COLUMNS = range(5, 65)  # with fewer, the matrix is nearly all zeros
-_SUBTILES = ((16, 16), (32, 32), (16, 56), (32, 56), (32, 64))
+# Each is compiled either for rows that it covers or for longer ones, which keeps a layer on few kernels.
+_COVERING_SUBTILES, _OTHER_SUBTILES = ((16, 16), (32, 32), (32, 56)), ((16, 56), (32, 64))
 _GRADIENT_SUBTILES = ((14, 16), (28, 32), (28, 56))
 _MOST_GRADIENT_BLOCKS = 12  # of 16 x 8 accumulators
+
+
+def _width(layer: Layer) -> int:
+    return max(layer.source.shape[-1], layer.positions.shape[-1])
 
 
 def _scheme(layer: Layer, rows: int, columns: int, m: int, n: int, length: int, products: int) -> Scheme:
     """A subtile takes `products` calls of `Toeplitz<m, n, length>::add`."""
     across = layer.axes[2]
-    is_covered = max(layer.source.shape[-1], layer.positions.shape[-1]) <= columns
+    is_covered = _width(layer) <= columns and (rows, columns) not in _OTHER_SUBTILES
     whole_rows = is_covered and across.before > 0 and across.mode is Padding.zeros
     lead = -across.before if whole_rows else across.lead(column_multiple(layer))
     first, last = lead // 8, (length + 6 + lead) // 8
@@ -53,7 +58,8 @@ def schemes(layer: Layer, device: Device) -> Iterator[Scheme]:
     ):
         return
     if not layer.is_gradient:
-        for rows, columns in _SUBTILES:
+        covering = [subtile for subtile in _COVERING_SUBTILES if subtile[1] >= _width(layer)]
+        for rows, columns in (*covering, *_OTHER_SUBTILES):
             yield _scheme(layer, rows, columns, rows // 16, columns // 8, taps, layer.filter_rows)
         return
     m, n = ceil_div(layer.filter_rows, 16), ceil_div(taps, 8)

@@ -16,6 +16,7 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 MOST_THREADS, _FEWEST_THREADS = 256, 128
 LONGEST_CHAIN = 2048  # of additions: of a stage's products in one thread, and of a slice's stages
+_SUSTAINED = {Unit.fma32: 0.85, Unit.fma64: 0.72}  # of the peak, with three operands from the register banks
 LINE_BYTES = 16  # in the table of lines
 _LONGEST_LINE, _LINE_VECTORS = 36, {4: 7, 8: 13, 16: 17}  # odd, so that successive lines start in different banks
 
@@ -127,7 +128,7 @@ class Tiling:
         tap_loads = ceil(taps / sliding.vector)
         return Phase(
             instructions=turns * (products + cell_loads + tap_loads + 16),
-            multiply_adds=turns * products * 32,
+            multiply_adds=turns * products * 32 / _SUSTAINED[sliding.unit],
             wavefronts=turns * (4 * cell_loads + (2 + 2 * (self.subtile_count < 8)) * (tap_loads + 1)),
         )
 
