@@ -168,6 +168,17 @@ def test_long_windows_and_large_kernels(mode):
     assert_agrees(*both("gaussian_filter1d", x[0], 200, mode=mode), x, 0)
 
 
+@pytest.mark.parametrize("size", [65, 72, 139])
+@pytest.mark.parametrize("value", [np.nan, 1e15])
+def test_a_long_mean_keeps_no_trace_of_a_cell_outside_its_window(size, value):
+    x, holes = image(RNG(0), (900, 300), "f4"), np.zeros((900, 300), bool)
+    holes[3, 5] = holes[450, 200] = True
+    found = ndimage.uniform_filter1d(np.where(holes, np.float32(value), x), size, 0, origin=9)
+    reached = scipy.ndimage.maximum_filter1d(holes, size, 0, origin=9)
+    assert not (found[reached] < 1e12).any()
+    assert_agrees(found[~reached], scipy.ndimage.uniform_filter1d(x, size, 0, origin=9)[~reached], x, 0)
+
+
 @pytest.mark.parametrize("name", ["sobel", "laplace"])
 def test_the_output_may_overlap_the_input(name, target):
     memory = image(RNG(0), (41, 9), "f4")

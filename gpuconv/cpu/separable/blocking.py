@@ -22,6 +22,7 @@ _MAX_FUSED_TAPS = 64  # a longer stage gains more from blocks of its own shape
 _MAX_GAIN = 1e15  # of a chain, so that no sum overflows if the squares of its data do not
 _SHORT_AXIS = 32  # cells, that are quicker as a dense matrix than with padding, however few the taps
 _MIN_RUN = 512  # cells that lie together in the input, below which a block is slow to copy
+_POOL_RUN = 128  # the same for a long pool, which gains more from a tile that fits the cache
 _MAX_WASTE, _SMALL_TILE = 6, 1 << 15  # a tile's cells for each result, unless it has no more cells than this
 _HALOS = ((2, 8), (2, 2), (1, 1))  # a block's least length in halos, along its first axis that has one and the others
 
@@ -82,11 +83,11 @@ def _covering(size: int, reaches: set[Reach]) -> Axis:
     return Axis(size, before + after + 1, 1, 1, before, after, size, next(iter(reaches), Reach()).mode)
 
 
-def _block(window: Window, folded: tuple[bool, ...], room: int, first: int, later: int) -> Shape:
+def _block(window: Window, folded: tuple[bool, ...], room: int, run: int, first: int, later: int) -> Shape:
     """Cuts the leading axes until the block has about `room` cells, but leaves each that many halos long."""
     block, halos = [axis.size for axis in window], first
     for i, axis in enumerate(window):
-        least = axis.size if folded[i] else max(halos * (axis.taps - 1), _MIN_RUN // prod(block[i + 1 :]), 1)
+        least = axis.size if folded[i] else max(halos * (axis.taps - 1), run // prod(block[i + 1 :]), 1)
         block[i] = even_length(axis.size, max(room * block[i] // prod(block), 2 * least - 1))
         halos = later if axis.taps > 1 else halos
     return tuple(block)
@@ -108,10 +109,12 @@ def choose_blocking(image_filter: Filter, shape: Shape) -> Blocking | None:
     window, itemsize = tuple(map(_covering, shape, reaches)), image_filter.dtype.itemsize
     if any(len({reach.mode for reach in along}) > 1 for along in reaches):
         return None
-    if len(image_filter.stages) > 1 and max(axis.taps for axis in window) > _MAX_FUSED_TAPS:
+    is_long = max(axis.taps for axis in window) > _MAX_FUSED_TAPS
+    if is_long and len(image_filter.stages) > 1:
         return None
+    run = _POOL_RUN if is_long and image_filter.stages[0].reduction else _MIN_RUN
     for halos in _HALOS:
-        block = _block(window, folded, blocks.CACHE_BYTES // 4 // itemsize, *halos)
+        block = _block(window, folded, blocks.CACHE_BYTES // 4 // itemsize, run, *halos)
         *outer, row = lengths = tuple(count + axis.taps - 1 for count, axis in zip(block, window))
         pitch = row if folded[-1] else _pitch(row, window[-1], image_filter.dtype)
         found = Blocking(window, folded, block, lengths, dense_strides((*outer, pitch), range(len(shape))))

@@ -15,11 +15,15 @@ from gpuconv.cpu.tiles.axes import wrapped
 from gpuconv.geometry.boxes import even_length, pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.filters import Filter, Reach, Stage
+from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Axis, ceil_div, round_up
 
 Call = Callable[[], object]
 
-_SUMMED_TAPS = range(6, 65)  # a shorter or a longer mean is quicker by halves
+BAND = 8  # neighbouring windows of a long mean, which share all but their ends
+
+_SUMMED_TAPS = range(6, 65)  # a shorter mean is quicker by halves, and a longer one by halves or by its ends
+_WIDE_BAND = 32  # columns, from which the ends are quicker
 _HEIGHT, _FEW_COLUMNS = 8, 128  # results from each band of rows; twice as many if the rows are short
 _ROWS, _RUN_CELLS = 32, 2048  # the least runs and cells in one product, which then stays in the first-level cache
 _SMALL_PRODUCT = 1 << 18  # multiplications, up to which BLAS neither repacks its operands nor starts threads
@@ -88,6 +92,13 @@ def _folded_product(weights: np.ndarray, reach: Reach, size: int, step: int, len
     return _by_rows(matrix.astype(dtype), step, length)
 
 
+def shared_bands(stage: Stage, blocking: Blocking) -> int:
+    """The whole bands, after the first, that all of a band's windows hold. Only a long mean leaves them out."""
+    axis = stage.taps.index(taps := max(stage.taps))
+    is_long = stage.reduction is Reduction.avg and prod(stage.taps) == taps >= _SUMMED_TAPS.stop
+    return (taps - 1) // BAND - 1 if is_long and blocking.steps[axis] >= _WIDE_BAND and not blocking.folded[axis] else 0
+
+
 Products = dict[Stage, list[tuple[int, Product]]]  # a stage adds these up, each from that far into its input
 
 
@@ -95,6 +106,11 @@ def _lines(stage: Stage, blocking: Blocking, length: int, dtype: DType) -> Itera
     """One for each line of a kernel along its longest axis, or for each part of a line too long to sum accurately."""
     axis = stage.taps.index(taps := max(stage.taps))
     step, folded = blocking.steps[axis], blocking.folded[axis] and taps > 1
+    if shared := shared_bands(stage, blocking):
+        tail, rest = (shared + 1) * BAND, (taps - 1) % BAND
+        yield tail * step, _by_rows(np.tri(BAND, BAND + rest, rest, dtype), step, length)
+        yield 0, _by_rows(np.tri(BAND, dtype=dtype).T.copy(), step, length)
+        return
     if stage.reduction and (stage.selects or not (folded or prod(stage.taps) == taps in _SUMMED_TAPS)):
         return
     weights = np.ones(stage.taps) if stage.reduction else stage.weights

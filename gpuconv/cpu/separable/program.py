@@ -10,11 +10,11 @@ import numpy as np
 from gpuconv.cpu.pooling.sweep import halvings
 from gpuconv.cpu.scratch import strided_view
 from gpuconv.cpu.separable.blocking import Blocking
-from gpuconv.cpu.separable.products import Call, Products
+from gpuconv.cpu.separable.products import BAND, Call, Products, shared_bands
 from gpuconv.geometry.dtypes import FLOAT32, Array, DType, truncation_type
 from gpuconv.geometry.filters import Chain, Filter, Rounding, Stage
 from gpuconv.geometry.problems import Reduction
-from gpuconv.geometry.window import Shape
+from gpuconv.geometry.window import Shape, ceil_div
 
 Allocator = Callable[[Shape, DType], np.ndarray]
 
@@ -80,20 +80,40 @@ class Program:
             self.calls.append(partial(np.trunc, run[:length], run[:length]))
         return run
 
-    def _pool(self, stage: Stage, run: np.ndarray, length: int) -> np.ndarray:
+    def _by_halves(
+        self, reduction: Reduction, source: np.ndarray, length: int, taps: int, step: int, *busy: np.ndarray
+    ) -> np.ndarray:
         """Each window from its two halves, as in a sweep."""
-        assert stage.reduction
-        operation = _OPERATIONS[stage.reduction]
-        for taps, step in zip(stage.taps, self._blocking.steps):
-            source = run
-            for parts, odd in halvings(taps, stage.selects):
-                length -= (parts[-1] + bool(odd)) * step
-                first, *others = [run[part * step :][:length] for part in parts]
-                run = self._spare(run.dtype, run, source)
-                for term in others + ([source[odd * step :][:length]] if odd else []):
-                    self.calls.append(partial(operation, first, term, out=run[:length]))
-                    first = run[:length]
+        run = source
+        for parts, odd in halvings(taps, reduction is not Reduction.avg):
+            length -= (parts[-1] + bool(odd)) * step
+            first, *others = [run[part * step :][:length] for part in parts]
+            run = self._spare(run.dtype, run, source, *busy)
+            for term in others + ([source[odd * step :][:length]] if odd else []):
+                self.calls.append(partial(_OPERATIONS[reduction], first, term, out=run[:length]))
+                first = run[:length]
         return run
+
+    def _pool(self, stage: Stage, run: np.ndarray, length: int) -> np.ndarray:
+        assert stage.reduction
+        for taps, step in zip(stage.taps, self._blocking.steps):
+            run = self._by_halves(stage.reduction, run, length, taps, step)
+            length -= (taps - 1) * step
+        return run
+
+    def _with_middles(self, step: int, run: np.ndarray, length: int, shared: int, *busy: np.ndarray) -> list[Call]:
+        """Adds the sum of a long mean's `shared` bands to the last row of each band, which all its windows hold.
+
+        Returns the call that puts those rows back as they were.
+        """
+        count = ceil_div(length, BAND * step)
+        bands = run[BAND * step :][: (count + shared - 1) * BAND * step].reshape(-1, BAND, step)
+        sums, ones = self._spare(run.dtype, run, *busy)[: len(bands) * step], np.ones((1, BAND), run.dtype)
+        self.calls.append(partial(np.matmul, ones, bands, sums.reshape(-1, 1, step)))
+        middles = self._by_halves(Reduction.avg, sums, len(sums), shared, step, run, *busy)[: count * step]
+        last, kept = run[: count * BAND * step].reshape(count, BAND, step)[:, -1], self._empty((count, step), run.dtype)
+        self.calls += [assignment(kept, last), partial(np.add, kept, middles.reshape(count, step), last)]
+        return [assignment(last, kept)]
 
     def _correlation(self, stage: Stage, run: np.ndarray, valid: int, length: int) -> np.ndarray:
         overrun = max(line.length for _, line in self._products[stage]) - length
@@ -101,10 +121,12 @@ class Program:
             # What is left there would be multiplied by zeros, and may not be finite.
             self.calls.append(partial(run[valid : valid + overrun].fill, 0))
         total = self._spare(run.dtype, run)
-        for start, line in self._products[stage]:
-            target = self._spare(run.dtype, run, total) if start else total
-            self.calls += line.calls(run[start:], target)
-            if start:
+        for i, (start, line) in enumerate(self._products[stage]):
+            shared = 0 if start else shared_bands(stage, self._blocking)
+            restore = self._with_middles(line.step, run, length, shared, total) if shared else []
+            target = self._spare(run.dtype, run, total) if i else total
+            self.calls += line.calls(run[start:], target) + restore
+            if i:
                 self.calls.append(partial(np.add, total[:length], target[:length], total[:length]))
         return total
 
