@@ -33,9 +33,11 @@ def draw(request, patch, block_size):
         def run(*arguments):
             running.append(name)
             cpu.methods._inner_pass.cache_clear()
-            fill(*arguments)
-            cpu.methods._inner_pass.cache_clear()
-            running.pop()
+            try:
+                fill(*arguments)
+            finally:  # a recording may give up
+                cpu.methods._inner_pass.cache_clear()
+                running.pop()
 
         return run
 

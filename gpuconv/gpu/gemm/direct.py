@@ -19,6 +19,7 @@ _THREADS = 128
 # chain of additions is longer than this.
 _STEP = 128
 INSTRUCTIONS_PER_PRODUCT = 9
+_UNIT_SHARE = 0.8  # a guess at its share of the FMA peak, since each waits for its loads and for the one before
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,8 @@ class Direct:
         varying = c.b if c.to.along_n else c.a
         sectors = varying.overfetch(False) * varying.dtype.itemsize
         # Each product costs two loads and an FMA, and each run one update of the coordinates.
-        loop = Phase(
-            warps * (INSTRUCTIONS_PER_PRODUCT + 55 / run),
-            _THREADS,
-            warps * (2 + sectors / 4),
-            round_trips=0.05 + 0.15 / run,
-        )
+        instructions, round_trips = warps * (INSTRUCTIONS_PER_PRODUCT + 55 / run), 0.05 + 0.15 / run
+        loop = Phase(instructions, _THREADS / _UNIT_SHARE, warps * (2 + sectors / 4), round_trips=round_trips)
         phases = Phase(warps * 150, round_trips=1), loop.times(k)
         unit = Unit.fma64 if c.to.accumulator_type.char in "dD" else Unit.fma32
         blocks, occupancy = ceil_div(c.to.out.size * slices, _THREADS), self.device.occupancy(_THREADS, 0, 48)
