@@ -31,11 +31,11 @@ def _on_threads(
 
 
 class Kernels(NamedTuple):
-    """Each saves the GPU several launches and passes; see `values`."""
+    """What the GPU does in its own way; see `values`."""
 
-    expression: Callable[[str], Callable[[Array, Array], object]]  # of x, stored in the second array
+    clean: Callable[[Array, Any, Array, Array], object]  # of the cells, a zero of the sums' dtype, the flag and out
     peaks: Callable[[Array], Array]  # each plane's largest finite magnitude
-    restore: Callable[[Array, Any, Any, Array], object]  # of the count, the balance, a NaN and the sums
+    repair: Callable[..., None]
 
 
 class Library(NamedTuple):

@@ -1,13 +1,13 @@
 """CuPy as a `Library`."""
 
-from functools import cache, reduce
+from functools import reduce
 from math import prod
-from typing import Any
 
 import cupy
 
 from gpuconv.cpu.conv.operands import Output
 from gpuconv.fft.library import Kernels, Library
+from gpuconv.fft.repair import repair
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Activation
 from gpuconv.geometry.window import Shape
@@ -40,16 +40,11 @@ class _Output(Output):
         self.array[...] = sums
 
 
-@cache
-def _expression(formula: str) -> Any:
-    return cupy.ElementwiseKernel("T x", "U y", f"y = U({formula})", "gpuconv_encode")
-
-
-_RESTORE = cupy.ElementwiseKernel(
-    "C count, C balance, T nan",
-    "T sum",
-    "if (count > 0.5f) sum = count - fabs(balance) < 0.5f ? T(balance * (1.0f / 0.0f)) : nan",
-    "gpuconv_restore",
+_CLEAN = cupy.ElementwiseKernel(
+    "T x, S zero",
+    "raw uint32 found, S y",
+    "y = S(x); if (!isfinite(y)) y = zero, atomicOr(&found[0], 1)",
+    "gpuconv_clean",
 )
 _FINITE_PEAK = cupy.ReductionKernel(
     "T x", "T y", "isfinite(x) ? fabs(x) : T(0)", "max(a, b)", "y = a", "0", "gpuconv_peak"
@@ -69,4 +64,4 @@ def _peaks(array: Array) -> Array:
     return _FINITE_PEAK(reduce(cupy.maximum, found), axis=2)
 
 
-GPU = Library(cupy, _Output, on_host=False, kernels=Kernels(_expression, _peaks, _RESTORE))
+GPU = Library(cupy, _Output, on_host=False, kernels=Kernels(_CLEAN, _peaks, repair))

@@ -36,7 +36,7 @@ class _Correlation:
     def __init__(self, library: Library, x: Operand, w: Operand, window: Window, in_x: Survey, in_w: Survey) -> None:
         self._library, self._x, self._w, self._window, self._in_x, self._in_w = library, x, w, window, in_x, in_w
         self._has_holes, self._counting, itemsize = in_x.non_finite or in_w.non_finite, None, x.dtype.itemsize
-        if in_x.infinite or in_w.infinite or (self._has_holes and not library.on_host):
+        if library.on_host and (in_x.infinite or in_w.infinite):
             self._counting = FLOAT32 if prod(w.array.shape[2:]) <= _COUNTABLE else FLOAT64
             itemsize = max(itemsize, self._counting.itemsize)
         room = Room(library.on_host, self._has_holes, in_a_part.get())
@@ -52,7 +52,9 @@ class _Correlation:
             scale(library.xp, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]))
         if self._counting is not None:
             counts = (tiles.sums(x, space, pairs, counting=self._counting) for pairs in counting_codes(in_x, in_w))
-            restore(library, sums, *counts)
+            restore(sums, *counts)
+        elif self._has_holes and library.kernels:
+            library.kernels.repair(sums, x.array, w.array, self._window, self.plan.cuts, space, tiles.found)
         elif self._has_holes:
             holed = x.array if in_x.non_finite else None, w.array if in_w.non_finite else None
             nans.restore(sums, *holed, self._window, self.plan.cuts, space)

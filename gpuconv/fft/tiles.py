@@ -42,12 +42,15 @@ class Tiles:
         whole = all(cut.positions == axis.positions for axis, cut in zip(window, tiling.cuts))
         self._is_cramped = whole and self._cells * w.dtype.itemsize > TILE_BYTES  # so spectra are not kept
         self._kept: dict[tuple[Code | None, int, Box], Array] = {}
+        self.found: Array = None if library.on_host else library.zeros([1], np.dtype("u4"))  # a NaN or infinity so far
 
     def _load(self, code: Code | None, cells: Array, out: Array) -> None:
         if code is None:
             assign(out, cells)
+        elif self._library.kernels:
+            self._library.kernels.clean(cells, out.dtype.type(0), self.found, out)
         else:
-            encode(self._library, code, self._w.dtype, cells, out)
+            encode(code, self._w.dtype, cells, out)
 
     def _coded(self, code: Code, dtype: DType, cells: Array) -> Array:
         self._load(code, cells, coded := self._library.xp.empty(cells.shape, dtype))

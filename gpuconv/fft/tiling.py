@@ -12,7 +12,6 @@ TILE_BYTES = 15 << 20  # for any one array, when the most of them are alive at o
 SHORT_SUM = 64  # spectra that can be added at their own precision
 
 _MOST_ARRAYS, _FEWEST_ARRAYS = 6, 3  # at least the kernel's spectrum, a tile and its spectrum
-_CODES = 5  # spectra of each kernel that the GPU needs, and has room for; see `values`
 _CACHE_BYTES = 1 << 20
 _LONG, _VERY_LONG = 1 << 12, 1 << 17  # from which a line may be folded, and then needs some odd factors
 _LANES = 4  # NumPy transforms this many lines at once, and fewer one by one
@@ -138,7 +137,7 @@ def _blocked(
         cuts,
         planes,
         repeats,
-        room // (some_groups * kernels) * (1 if on_host else _CODES),
+        room // (some_groups * kernels),
         long_sum,
         folds * columns_for(cuts[-1].length),
     )

@@ -1,12 +1,13 @@
 """Keeping a transform from spreading what it must not: NaN, infinity and overflow.
 
-The sums are taken over the finite values alone, scaled by a power of two if they are extreme. Two more convolutions,
-of small integers, then say what the other values make of each sum: how many of its terms are not finite, and by how
-many those that are +inf outnumber those that are -inf. It is infinite if the two agree, and otherwise NaN.
+The sums are taken over the finite values alone, scaled by a power of two if they are extreme. The GPU adds the other
+terms in `repair`, and the host those of NaNs in `nans`. For infinities the host takes two more convolutions, of small
+integers: how many of a sum's terms are not finite, and by how many those that are +inf outnumber those that are -inf.
+The sum is infinite if the two agree, and otherwise NaN.
 """
 
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, auto
 from math import prod
 from typing import Any, NamedTuple
 
@@ -25,15 +26,15 @@ _SAFE_EXPONENT = 30  # two such factors, and a sum over any tile and kernel, sta
 
 
 class Code(Enum):
-    """What is transformed in place of a cell x. The values are CUDA's expressions, for the GPU's one kernel each."""
+    """What is transformed in place of a cell. The GPU needs only the first."""
 
-    finite = "isfinite(x) ? x : T(0)"
-    one = "true"
-    is_finite = "isfinite(x)"
-    is_not_finite = "!isfinite(x)"
-    sign = "(x > 0) - (x < 0)"
-    finite_sign = "isfinite(x) ? (x > 0) - (x < 0) : 0"
-    infinite_sign = "isinf(x) ? (x > 0) - (x < 0) : 0"
+    finite = auto()
+    one = auto()
+    is_finite = auto()
+    is_not_finite = auto()
+    sign = auto()
+    finite_sign = auto()
+    infinite_sign = auto()
 
 
 def _sign(x: np.ndarray) -> np.ndarray:
@@ -51,13 +52,9 @@ _ON_HOST: dict[Code, Callable[[np.ndarray], Any]] = {
 }
 
 
-def encode(library: Library, code: Code, dtype: DType, cells: Array, out: Array) -> None:
+def encode(code: Code, dtype: DType, cells: np.ndarray, out: np.ndarray) -> None:
     """The cells are first converted to `dtype`, in which they may overflow."""
-    cells = cells.astype(dtype, copy=False)
-    if library.kernels:
-        library.kernels.expression(code.value)(cells, out)
-    else:
-        out[...] = _ON_HOST[code](cells)
+    out[...] = _ON_HOST[code](cells.astype(dtype, copy=False))
 
 
 def parts(array: Array) -> list[Array]:
@@ -137,12 +134,9 @@ def counting_codes(x: Survey, w: Survey) -> list[list[tuple[Code, Code]]]:
     return [[(of_x, of_w) for of_x, of_w, needed in pairs if needed] for pairs in (counts, balances)]
 
 
-def restore(library: Library, sums: Array, count: Array, balance: Array | None) -> None:
+def restore(sums: np.ndarray, count: np.ndarray, balance: np.ndarray | None) -> None:
     """Both are integers but for their rounding errors."""
     nan = sums.dtype.type(complex("nan+nanj") if sums.dtype.kind == "c" else float("nan"))
-    if library.kernels:
-        library.kernels.restore(count, count.dtype.type(0) if balance is None else balance, nan, sums)
-        return
     np.copyto(sums, nan, where=(reached := count > 0.5))
     if balance is not None:
         np.copyto(sums, float("inf"), where=reached & (count - balance < 0.5))
