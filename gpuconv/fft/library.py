@@ -33,8 +33,9 @@ def _on_threads(
 class Kernels(NamedTuple):
     """What the GPU does in its own way; see `values`."""
 
-    clean: Callable[[Array, Any, Array, Array], object]  # of the cells, a zero of the sums' dtype, the flag and out
-    peaks: Callable[[Array], Array]  # each plane's largest finite magnitude
+    clean: Callable[[Array, Array, Array], object]  # of the cells, a flag to set for any that are dropped, and out
+    shifts: Callable[[Array, DType, int], Array]  # of an operand, the sums' dtype and the largest safe exponent
+    scale: Callable[[Array, Array, int], None]
     repair: Callable[..., None]
 
 

@@ -1,16 +1,14 @@
 """CuPy as a `Library`."""
 
-from functools import reduce
-from math import prod
-
 import cupy
 
 from gpuconv.cpu.conv.operands import Output
 from gpuconv.fft.library import Kernels, Library
-from gpuconv.fft.repair import repair
+from gpuconv.fft.repair import THREADS, repair
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.problems import Activation
-from gpuconv.geometry.window import Shape
+from gpuconv.geometry.window import Shape, round_up
+from gpuconv.gpu.runtime.source import read
 
 _FORMULAS = {  # all keep NaN
     Activation.relu: "x < 0 ? T(0) : x",
@@ -41,27 +39,45 @@ class _Output(Output):
 
 
 _CLEAN = cupy.ElementwiseKernel(
-    "T x, S zero",
+    "T x",
     "raw uint32 found, S y",
-    "y = S(x); if (!isfinite(y)) y = zero, atomicOr(&found[0], 1)",
+    "y = S(x); if (!isfinite(y)) y = S(0), atomicOr(&found[0], 1)",
     "gpuconv_clean",
 )
-_FINITE_PEAK = cupy.ReductionKernel(
-    "T x", "T y", "isfinite(x) ? fabs(x) : T(0)", "max(a, b)", "y = a", "0", "gpuconv_peak"
+_SCALING = {"preamble": read("fft/scaling.cuh"), "reduce_dims": False}
+_FIND_SHIFTS = cupy.ElementwiseKernel(
+    "raw T x, raw S example, int32 safe, int32 team",
+    "raw int32 shifts",
+    "find_shifts<S>(x, shifts, safe, i, team)",
+    "gpuconv_find_shifts",
+    **_SCALING,
 )
-_STRETCHES = 1024
+_APPLY_SHIFTS = cupy.ElementwiseKernel(
+    "raw int32 shifts, int32 sign, int32 team",
+    "raw T x",
+    "apply_shifts(x, shifts, sign, i, team)",
+    "gpuconv_apply_shifts",
+    **_SCALING,
+)
+_LEAST_SHIFT = -2000  # below any exponent. A plane of zeros keeps it, and comes to no harm.
 
 
-def _peaks(array: Array) -> Array:
-    """CuPy gives each result of a reduction to one block, so the longest axis is first reduced in many stretches."""
-    array = array.swapaxes(2, max(range(2, array.ndim), key=array.shape.__getitem__))
-    (*planes, length), others = array.shape[:3], array.shape[3:]
-    count = min(length, max(_STRETCHES // prod(planes), 1))
-    parts = [array[:, :, : length // count * count]] + [array[:, :, -count:]] * (length % count > 0)
-    found = [
-        _FINITE_PEAK(part.reshape(*planes, count, -1, *others), axis=tuple(range(3, array.ndim + 1))) for part in parts
-    ]
-    return _FINITE_PEAK(reduce(cupy.maximum, found), axis=2)
+def _team(array: Array, planes: int) -> int:
+    return round_up(max(min(array.size, THREADS) // planes, 1), 32)
 
 
-GPU = Library(cupy, _Output, on_host=False, kernels=Kernels(_CLEAN, _peaks, repair))
+def _shifts(array: Array, dtype: DType, safe: int) -> Array:
+    shifts = cupy.full(array.shape[:2], _LEAST_SHIFT, "i4")
+    if array.size:
+        team = _team(array, shifts.size)
+        _FIND_SHIFTS(array, cupy.empty(1, dtype), safe, team, shifts, size=shifts.size * team)
+    return shifts
+
+
+def _scale(array: Array, shifts: Array, sign: int) -> None:
+    shifts = cupy.broadcast_to(shifts, array.shape[: shifts.ndim])
+    team = _team(array, shifts.size)
+    _APPLY_SHIFTS(shifts, sign, team, array, size=shifts.size * team)
+
+
+GPU = Library(cupy, _Output, on_host=False, kernels=Kernels(_CLEAN, _shifts, _scale, repair))

@@ -49,7 +49,7 @@ class _Correlation:
             return None
         if in_x.shifts is not None or in_w.shifts is not None:
             of_images = 0 if in_x.shifts is None else in_x.shifts[:, :, None]
-            scale(library.xp, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]))
+            scale(library, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]), 1)
         if self._counting is not None:
             counts = (tiles.sums(x, space, pairs, counting=self._counting) for pairs in counting_codes(in_x, in_w))
             restore(sums, *counts)

@@ -19,7 +19,7 @@ from gpuconv.geometry.window import Padding, Window
 from gpuconv.gpu.runtime.source import paste
 
 _FIELDS = ("int64 first", "int64 step", "int32 mode", "int32 length", "int32 stride", "int32 dilation")  # of a `Line`
-_THREADS = 1 << 17  # enough to fill a GPU, and few enough to return quickly
+THREADS = 1 << 17  # enough to fill a GPU, and few enough to return quickly
 _KINDS, _SPARE_WORDS = 3, 16  # the latter for the signs, and to round each level of the tree up
 
 
@@ -58,5 +58,5 @@ def repair(
             lines += [first, cut.step, list(Padding).index(axis.mode), length, cut.stride, cut.dilation]
         members = cells + taps.size // taps.shape[2]
         words = cupy.zeros(_KINDS * members // 31 + _SPARE_WORDS, "u4")
-        mark(found, x, taps, nan, *lines, words, sums, size=min(members, _THREADS))
-        add(found, x, taps, nan, *lines, words, sums, size=min(sums.size, _THREADS))
+        mark(found, x, taps, nan, *lines, words, sums, size=min(members, THREADS))
+        add(found, x, taps, nan, *lines, words, sums, size=min(sums.size, THREADS))

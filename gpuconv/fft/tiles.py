@@ -48,7 +48,7 @@ class Tiles:
         if code is None:
             assign(out, cells)
         elif self._library.kernels:
-            self._library.kernels.clean(cells, out.dtype.type(0), self.found, out)
+            self._library.kernels.clean(cells, self.found, out)
         else:
             encode(code, self._w.dtype, cells, out)
 
@@ -77,7 +77,7 @@ class Tiles:
         library, xp, is_folded = self._library, self._library.xp, bool(self._tiling.columns)
         self._load(code, cells, array := library.empty(cells.shape, dtype))
         if scaled and self._shifts is not None:
-            scale(xp, array, -self._shifts)
+            scale(library, array, self._shifts, -1)
         if dtype.kind == "c" and self._w.conjugate != is_folded:
             do(xp.conjugate, array, array)
         do(xp.multiply, array, library.gain(self._cells), array)
@@ -100,7 +100,7 @@ class Tiles:
             else:
                 do(copy_cells, tile, x.array, move, code and partial(self._coded, code, x.dtype))
         if shifts is not None:
-            scale(library.xp, tile, -shifts)
+            scale(library, tile, shifts, -1)
         if x.conjugate:
             do(library.xp.conjugate, tile, tile)
         if repeats == 1:

@@ -96,7 +96,7 @@ def _is_ordinary(array: np.ndarray, dtype: DType) -> bool:
     return bool(least < squares.min() and squares.max() < most)
 
 
-def _peaks_on_host(part: np.ndarray) -> tuple[np.ndarray, bool, bool]:
+def _peaks(part: np.ndarray) -> tuple[np.ndarray, bool, bool]:
     """Each plane's largest finite magnitude, whether any value is not finite, and whether any is infinite."""
     others = tuple(range(2, part.ndim))
     peaks = np.fmax(np.fmax.reduce(part, others, initial=0), -np.fmin.reduce(part, others, initial=0))
@@ -109,22 +109,26 @@ def survey(library: Library, array: Array, dtype: DType) -> Survey:
     is_moderate = not is_inexact(array.dtype) and (array.itemsize < 4 or dtype.char in "dD")
     if is_moderate or (library.on_host and holds(_is_ordinary, array, dtype)):
         return _ORDINARY
-    xp, on_host = library.xp, library.on_host
-    peaks, non_finite, infinite = xp.zeros(array.shape[:2], dtype.char.lower()), False, False
-    for box in boxes(array.shape, max(int(tiling.TILE_BYTES * (1 / 32 if on_host else 8)) // dtype.itemsize, 1)):
-        for part in parts(array[at(*box)].astype(dtype, "C" if on_host else "K", copy=False)):
-            peak, *found = (library.kernels.peaks(part), True, True) if library.kernels else _peaks_on_host(part)
+    if library.kernels:
+        return Survey(library.kernels.shifts(array, dtype, _SAFE_EXPONENT), True, True)
+    peaks, non_finite, infinite = np.zeros(array.shape[:2], dtype.char.lower()), False, False
+    for box in boxes(array.shape, max(tiling.TILE_BYTES // 32 // dtype.itemsize, 1)):
+        for part in parts(array[at(*box)].astype(dtype, "C", copy=False)):
+            peak, *found = _peaks(part)
             non_finite, infinite = non_finite or found[0], infinite or found[1]
-            xp.maximum(peaks[at(*box[:2])], peak, out=peaks[at(*box[:2])])
-    exponents = xp.frexp(peaks)[1]
+            np.maximum(peaks[at(*box[:2])], peak, out=peaks[at(*box[:2])])
+    exponents = np.frexp(peaks)[1]
     shifts = exponents - exponents.clip(-_SAFE_EXPONENT, _SAFE_EXPONENT)
-    return Survey(None if on_host and not shifts.any() else shifts, non_finite, infinite and dtype.kind != "c")
+    return Survey(shifts if shifts.any() else None, non_finite, infinite and dtype.kind != "c")
 
 
-def scale(xp: Any, array: Array, shifts: Array) -> None:
-    """Multiplies by powers of two, in place. `shifts` go with the leading axes."""
+def scale(library: Library, array: Array, shifts: Array, sign: int) -> None:
+    """Multiplies by 2 ** (sign * shifts), in place. `shifts` go with the leading axes."""
+    if library.kernels:
+        library.kernels.scale(array, shifts, sign)
+        return
     for part in parts(array):
-        xp.ldexp(part, shifts.reshape(*shifts.shape, *[1] * (array.ndim - shifts.ndim)), out=part)
+        np.ldexp(part, sign * shifts.reshape(*shifts.shape, *[1] * (array.ndim - shifts.ndim)), out=part)
 
 
 def counting_codes(x: Survey, w: Survey) -> list[list[tuple[Code, Code]]]:
