@@ -138,7 +138,7 @@ def counting_codes(x: Survey, w: Survey) -> list[list[tuple[Code, Code]]]:
     return [[(of_x, of_w) for of_x, of_w, needed in pairs if needed] for pairs in (counts, balances)]
 
 
-def restore(sums: np.ndarray, count: np.ndarray, balance: np.ndarray | None) -> None:
+def restore(sums: np.ndarray, count: Array, balance: np.ndarray | None) -> None:
     """Both are integers but for their rounding errors."""
     nan = sums.dtype.type(complex("nan+nanj") if sums.dtype.kind == "c" else float("nan"))
     np.copyto(sums, nan, where=(reached := count > 0.5))
