@@ -9,7 +9,7 @@ from gpuconv.geometry.window import Shape, Window, positions, taps
 _FEW_TAPS = 64  # for which no transform pays
 # Rough costs in nanoseconds, for float32. The host's were measured, and the GPU's are estimates.
 _SIGNAL_PRODUCT_NS, _IMAGE_PRODUCT_NS = 0.016, 0.025
-_GPU_PRODUCT_NS, _GPU_CELL_NS = 4.5e-5, 0.045
+_GPU_PRODUCT_NS, _GPU_CELL_NS = 4.5e-5, 0.035
 _GPU_LAUNCHES_NS = 200_000  # an FFT takes over twenty, each through CuPy
 
 
