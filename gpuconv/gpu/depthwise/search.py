@@ -19,7 +19,9 @@ from gpuconv.gpu.shared_layout import best_padded
 
 _MOST_WARP_SUBTILES = 32
 _SHAPES_PER_SIZE = 2  # that are priced, of the tiles whose subtiles number about the same
-_NEAR, _LEAN_TRAFFIC = 1.04, 1.3  # times the best estimate, and times the arrays' bytes
+_LEAN_TRAFFIC, _WASTEFUL = 1.3, 1.1  # times the arrays' bytes, and the handicap of a tiling that is not lean
+_MANY_TAPS = 1024  # beyond which the arithmetic does hide any halo
+_LONG_SECONDS = 15e-6  # from which a leaner tiling is worth a second search
 OFFERED = (2, 1, 1)  # tilings of the best scheme, of the second best, and so on
 MOST_BEHIND = 1.5  # a scheme whose estimate is this many times the best is not offered
 
@@ -90,28 +92,34 @@ def _tilings(layer: Layer, scheme: Scheme, device: Device, per_size: int = _SHAP
     return [tiling for tilings in fitting for tiling in islice(tilings, per_size)]
 
 
+def _traffic(tiling: Tiling) -> float:
+    return sum(tiling.traffic) / (tiling.layer.source.nbytes + tiling.layer.positions.nbytes)
+
+
 def _is_lean(tiling: Tiling) -> bool:
-    layer = tiling.layer
-    reads = tiling.conflicts[: 1 + layer.is_gradient]
-    return max(reads) == 1 and sum(tiling.traffic) <= _LEAN_TRAFFIC * (layer.source.nbytes + layer.positions.nbytes)
+    return max(tiling.conflicts[: 1 + tiling.layer.is_gradient]) == 1 and _traffic(tiling) <= _LEAN_TRAFFIC
 
 
-def _lean_rival(best: Tiling) -> Tiling | None:
-    """Estimates cannot tell near rivals apart, so one that wastes neither traffic nor bank cycles is the safer."""
-    if _is_lean(best):
-        return None
-    limit, rivals = _NEAR * _seconds(best), _tilings(best.layer, best.scheme, best.device, 3 * _SHAPES_PER_SIZE)
-    padded = map(Tiling.padded, sorted((x for x in rivals if _is_lean(x) and _seconds(x) <= limit), key=_seconds))
-    return next((tiling for tiling in padded if tiling and _is_lean(tiling) and _seconds(tiling) <= limit), None)
+def _with_waste(tiling: Tiling) -> float:
+    """Estimates flatter small tiles, whose halos and bank conflicts they hide behind the arithmetic."""
+    return _seconds(tiling) * (1 if _is_lean(tiling) else _WASTEFUL + _traffic(tiling) / 4)
 
 
-def best_tilings(layer: Layer, schemes: Iterable[Scheme], device: Device) -> Iterator[Tiling]:
+def best_tilings(layer: Layer, schemes: Iterable[Scheme], device: Device) -> list[Tiling]:
     seconds = cache(_seconds)
     ranked = sorted(
         filter(None, map(partial(_tilings, layer, device=device), schemes)), key=lambda x: min(map(seconds, x))
     )
-    for tilings, count in zip(ranked, OFFERED):
-        if min(map(seconds, tilings)) <= MOST_BEHIND * min(map(seconds, ranked[0])):
-            found = best_padded(tilings, seconds, Tiling.padded, count)
-            lean = _lean_rival(found[0]) if found and tilings is ranked[0] else None
-            yield from [lean] if lean else found
+    found = [
+        tiling
+        for tilings, count in zip(ranked, OFFERED)
+        if min(map(seconds, tilings)) <= MOST_BEHIND * min(map(seconds, ranked[0]))
+        for tiling in best_padded(tilings, seconds, Tiling.padded, count)
+    ]
+    quickest = min(found, key=seconds, default=None)
+    if quickest is None or _is_lean(quickest) or seconds(quickest) < _LONG_SECONDS or layer.filter_taps > _MANY_TAPS:
+        return found
+    near = dict.fromkeys(tiling.scheme for tiling in found)
+    rivals = (tiling for scheme in near for tiling in _tilings(layer, scheme, device, 3 * _SHAPES_PER_SIZE))
+    (best,) = best_padded(rivals, _with_waste, Tiling.padded)
+    return [best, *(tiling for tiling in found if tiling.scheme != best.scheme and seconds(tiling) > seconds(best))]

@@ -36,6 +36,6 @@ def plans(problem: Conv, tensors: Tensors, device: Device, to_beat: float) -> It
         return
     sliding = Sliding(as_correlation(problem, tensors), device)
     if least_seconds(sliding) < to_beat:
-        # Its kernel changes with the image size, and tensor cores take short 16-bit filters well enough.
-        spare = problem.dtype.itemsize == 2 and device.has_tensor_cores and not is_long
+        # Its kernel changes with the image size, and others take short depthwise or 16-bit filters well enough.
+        spare = not is_long and (problem.groups > 1 or (problem.dtype.itemsize == 2 and device.has_tensor_cores))
         yield replace(plan_for(best_tiling(sliding)), spare=spare)
