@@ -37,6 +37,7 @@ def every_scheme(monkeypatch):
     """One plan for each variant of the kernels, however badly it suits a test's small arrays."""
     monkeypatch.setattr(search, "OFFERED", (1,) * 20)
     monkeypatch.setattr(search, "MOST_BEHIND", np.inf)
+    monkeypatch.setattr(search, "LONG_SECONDS", np.inf)
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ _MOST_WARP_SUBTILES = 32
 _SHAPES_PER_SIZE = 2  # that are priced, of the tiles whose subtiles number about the same
 _LEAN_TRAFFIC, _WASTEFUL = 1.3, 1.1  # times the arrays' bytes, and the handicap of a tiling that is not lean
 _MANY_TAPS = 1024  # beyond which the arithmetic does hide any halo
-_LONG_SECONDS = 15e-6  # from which a leaner tiling is worth a second search
+LONG_SECONDS = 15e-6  # from which a leaner tiling is worth a second search
 OFFERED = (2, 1, 1)  # tilings of the best scheme, of the second best, and so on
 MOST_BEHIND = 1.5  # a scheme whose estimate is this many times the best is not offered
 
@@ -117,7 +117,7 @@ def best_tilings(layer: Layer, schemes: Iterable[Scheme], device: Device) -> lis
         for tiling in best_padded(tilings, seconds, Tiling.padded, count)
     ]
     quickest = min(found, key=seconds, default=None)
-    if quickest is None or _is_lean(quickest) or seconds(quickest) < _LONG_SECONDS or layer.filter_taps > _MANY_TAPS:
+    if quickest is None or _is_lean(quickest) or seconds(quickest) < LONG_SECONDS or layer.filter_taps > _MANY_TAPS:
         return found
     near = dict.fromkeys(tiling.scheme for tiling in found)
     rivals = (tiling for scheme in near for tiling in _tilings(layer, scheme, device, 3 * _SHAPES_PER_SIZE))
