@@ -43,7 +43,7 @@ def compile_seconds(kernel: Kernel) -> float:
 
 def _line(case: Case, compiling: bool) -> dict[str, str]:
     start = time.process_time()
-    plan = plan_case(case).plans[0]
+    plan = next(iter(plan_case(case).candidates()))
     planning = time.process_time() - start
     kernels = dict.fromkeys(launch.kernel for launch in plan.launches)
     return {
