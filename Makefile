@@ -38,7 +38,7 @@ format: .venv/test-installed
 	@$(BIN)/clang-format -i $(CUDA_AND_CPP)
 
 reference: .venv/test-installed
-	$(BIN)/pdoc --output-directory results/reference gpuconv gpuconv.ndimage gpuconv.signal gpuconv.torch
+	$(BIN)/pdoc --output-directory results/reference gpuconv gpuconv.torch
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
