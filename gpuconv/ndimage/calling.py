@@ -124,6 +124,9 @@ def apply(
     out = None if output is None or isinstance(output, type | np.dtype | str) else _target(output, x)
     dtype = result_dtype(x.dtype, output if out is None else out.dtype, out is not None, is_complex)
     plan = find_plan(describe, x, dtype, cval, weights, arguments)
+    if dtype.kind == "b" and x.dtype != dtype and not any(plan.filter.chains):  # a plain copy does not cut 0.5 to 0
+        x = x != 0
+        plan = find_plan(describe, x, dtype, cval, weights, arguments)
     if is_lazy:
         from gpuconv.interop.dask.filters import filtered
 

@@ -320,3 +320,8 @@ def test_dask_blocks_on_the_gpu(gpu):
     x = image(RNG(0), (12, 20), "f4")
     lazy = ndimage.maximum_filter(da.from_array(gpu.put(x), (6, 20), asarray=False), 3, mode="wrap")
     assert_array_equal(gpu.get(lazy.compute(scheduler="sync")), scipy.ndimage.maximum_filter(x, 3, mode="wrap"))
+
+
+@pytest.mark.parametrize(("name", "size"), [("gaussian_filter", 0), ("uniform_filter", 1), ("maximum_filter", 1)])
+def test_a_filter_with_no_pass_converts_to_bool_as_numpy_does(name, size):
+    assert_array_equal(*both(name, np.array([[0.5, 0, 256], [-1, 0.25, 3]]), size, output=bool), strict=True)
