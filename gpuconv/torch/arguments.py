@@ -43,6 +43,10 @@ class Arguments:
             tensor = tensor.unsqueeze(leading)
         return tensor
 
+    def standard_weight(self) -> Tensor:
+        """With the channel axes that a bare kernel lacks."""
+        return self.weight if self.weight.ndim > self.rank else self.weight.unsqueeze(0).unsqueeze(0)
+
     def as_given(self, tensor: Tensor, ndim: int, leading: int = 0) -> Tensor:
         """Undoes `standard`, for an activation that had `ndim` axes."""
         for _ in range(self.rank + 2 - ndim):

@@ -71,10 +71,6 @@ def _addend_gradients(a: Arguments, grad: Tensor) -> tuple[Tensor, dict[str, Ten
     return grad, found
 
 
-def _standard_weight(a: Arguments) -> Tensor:
-    return a.weight if a.weight.ndim > a.rank else a.weight.unsqueeze(0).unsqueeze(0)
-
-
 def _weight_gradient(a: Arguments, grad: Tensor, x: Tensor, options: Options) -> Tensor:
     shape = a.shapes["weight"]
     found = backward_weight((grad, x), {"weight_shape": shapes.whole(shape, a.rank), **options})
@@ -85,7 +81,7 @@ def _conv_gradients(a: Arguments, grad: Tensor) -> dict[str, Tensor]:
     grad, found = _addend_gradients(a, grad)
     options, shape = a.some("padding_mode", *_SHARED), a.shapes["x"]
     if "x" in a.needs:
-        whole = backward_input((grad, _standard_weight(a)), {"input_shape": a.standard_shape(shape), **options})
+        whole = backward_input((grad, a.standard_weight()), {"input_shape": a.standard_shape(shape), **options})
         found["x"] = a.as_given(whole, len(shape))
     if "weight" in a.needs:
         found["weight"] = _weight_gradient(a, grad, a.standard(a.x), options)
@@ -106,7 +102,7 @@ def _transpose_gradients(a: Arguments, grad: Tensor) -> dict[str, Tensor]:
         padding = tuple(side for axis in window for side in (axis.before, max(axis.after, 0)))
         options |= {"padding": padding, "named_padding": None}
     if "x" in a.needs:
-        found["x"] = a.as_given(_bare_conv(grad, _standard_weight(a).conj(), options), len(a.shapes["x"]))
+        found["x"] = a.as_given(_bare_conv(grad, a.standard_weight().conj(), options), len(a.shapes["x"]))
     if "weight" in a.needs:
         found["weight"] = _weight_gradient(a, a.standard(a.x), grad, options).conj().resolve_conj()
     return found

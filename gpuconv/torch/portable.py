@@ -54,8 +54,7 @@ def _finished(a: Arguments, y: Tensor) -> Tensor:
 
 def _parameters(a: Arguments, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     dtype = torch.promote_types(x.dtype, a.weight.dtype)
-    weight = a.weight if a.weight.ndim == x.ndim else a.weight[None, None]
-    return x.to(dtype), weight.to(dtype), None if a.bias is None else a.bias.to(dtype)
+    return x.to(dtype), a.standard_weight().to(dtype), None if a.bias is None else a.bias.to(dtype)
 
 
 def _conv(a: Arguments, x: Tensor) -> Tensor:
