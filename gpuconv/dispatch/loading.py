@@ -25,7 +25,10 @@ Launcher = Callable[..., None]  # of the inputs and then the results
 
 @lru_cache(maxsize=2048)
 def remembered(key: Hashable) -> dict[bool, Any]:
-    """Holds the call that has this key once it has been prepared, by whether `out` overlaps an input."""
+    """Holds the call that has this key once it has been prepared, by whether `out` overlaps an input.
+
+    Calls on tensors keep theirs here too, so that dropping a plan forgets them all.
+    """
     return {}
 
 
