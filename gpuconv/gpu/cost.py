@@ -24,6 +24,10 @@ class Phase(NamedTuple):
     def times(self, count: float) -> "Phase":
         return Phase(*(amount * count for amount in self))
 
+    def plus(self, *others: "Phase") -> "Phase":
+        """One phase that does the work of all."""
+        return Phase(*map(sum, zip(self, *others)))
+
 
 class Work(NamedTuple):
     """What a launch does."""

@@ -209,7 +209,7 @@ class Gemm:
         multiplying = Phase(instructions, products, wavefronts, a.l2_bytes + b.l2_bytes, trips)
         # A few wide loads hide among the MMAs. Many narrow ones queue up, and hold the warp back.
         if all(load_vector(matrix, self.stored) * size == WIDEST_ACCESS for matrix in (c.a, c.b)):
-            return (Phase(*map(sum, zip(loading, multiplying))),)
+            return (loading.plus(multiplying),)
         return loading, multiplying
 
     def _work(self, c: Contraction) -> Callable[[int], Work]:

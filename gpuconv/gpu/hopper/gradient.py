@@ -47,7 +47,7 @@ class Schedule(WeightParts):
     @cached_property
     def _loading(self) -> Phase:
         x, y = self.x.phase(_LOADERS), self.y.phase(_LOADERS)
-        both = Phase(*map(sum, zip(x, y, Phase(_LOADERS / 32 * 200))))
+        both = x.plus(y, Phase(_LOADERS / 32 * 200))
         return both._replace(round_trips=both.round_trips - (self.y.loading is Loading.copy))
 
     def work(self, slices: int) -> Work:
@@ -56,7 +56,7 @@ class Schedule(WeightParts):
             4 * 9 * self.mmas + 80, sums * STEP, self.mmas * (16 * self.x.read_conflicts + self.filters / 4) + 8
         )
         multiplying = step.times(self.steps)
-        together = Phase(*map(sum, zip(loading, multiplying)))
+        together = loading.plus(multiplying)
         writing = Phase(8 * 200 + sums / 6, 0, sums / 16, sums * FLOAT32.itemsize)
         phases = loading, together.times(tiles - 1), multiplying, writing
         return Work(
