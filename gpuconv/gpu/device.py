@@ -63,6 +63,11 @@ class Device:
         """Turing has one shape, and ldmatrix. Its GTX, MX and small Quadro chips accept it but have no tensor cores."""
         return self.has_tensor_cores or (self.arch == 75 and bool(re.search(r"RTX|\bT4G?\b", self.name)))
 
+    @property
+    def has_fast_float64_mma(self) -> bool:
+        """Whether its tensor cores multiply float64 faster than its CUDA cores do."""
+        return self.multiply_adds(Unit.mma64) > self.multiply_adds(Unit.fma64)
+
     def allows(self, blocks: int, threads: int, shared_bytes: int) -> bool:
         return blocks <= MOST_BLOCKS and threads <= MOST_THREADS and shared_bytes <= self.shared_bytes
 

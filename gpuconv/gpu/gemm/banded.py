@@ -8,7 +8,7 @@ from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.gpu.common.band import banded, can_band
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.no_terms import unreached
-from gpuconv.gpu.device import Device, Unit
+from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.algorithms import with_engine
 from gpuconv.gpu.offers import Offer
@@ -28,7 +28,7 @@ def _suits(c: Contraction) -> bool:
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Offer]:
     # Without the speed of tensor cores, gpu/fir is as quick, and NaNs do not slow it down.
-    has_mma64 = problem.dtype == FLOAT64 and device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64)
+    has_mma64 = problem.dtype == FLOAT64 and device.has_fast_float64_mma
     if not (tiles.has_narrow_operands(problem) or has_mma64) or problem.window[-1].taps < _FEWEST_TAPS:
         return
     parts = contractions(problem, tensors)

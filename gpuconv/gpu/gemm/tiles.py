@@ -29,7 +29,7 @@ def _math_ops(problem: Conv, k: int, device: Device) -> list[MathOp]:
     if has_narrow_operands(problem):
         return [MathOp.mma]
     if dtype.char in "dD":
-        return [MathOp.mma if device.multiply_adds(Unit.mma64) > device.multiply_adds(Unit.fma64) else MathOp.fma]
+        return [MathOp.mma if device.has_fast_float64_mma else MathOp.fma]
     return [MathOp.fma] + [MathOp.tf32x3] * (k >= TF32X3_FROM_K)
 
 
