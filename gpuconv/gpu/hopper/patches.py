@@ -6,7 +6,7 @@ from functools import cached_property
 from math import prod
 
 from gpuconv.geometry.dtypes import FLOAT32
-from gpuconv.geometry.problems import Activation, Algorithm, Conv, Pass
+from gpuconv.geometry.problems import Activation, Algorithm, Conv
 from gpuconv.geometry.window import ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.destination import accumulator_tile_bytes
@@ -255,7 +255,7 @@ def _schedule(c: Contraction, m: int, n: int, device: Device) -> Schedule | None
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Plan]:
     depthwise = problem.channels == problem.filters == 1
-    if problem.direction is Pass.backward_weight or depthwise or not has_narrow_operands(problem):
+    if depthwise or not has_narrow_operands(problem):
         return
     if all(axis.taps == 1 for axis in problem.window):  # a patch would save no loads
         return
