@@ -113,10 +113,14 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:
+    return all(pattern.search(name) for pattern in patterns)
+
+
 def _sweep(parser: argparse.ArgumentParser, args: argparse.Namespace, device: str) -> int:
     from bench import sweep  # imported late, as it needs threadpoolctl
 
-    chosen = [walk for walk in walks(device) if all(pattern.search(walk.name) for pattern in args.patterns)]
+    chosen = [walk for walk in walks(device) if _matches(walk.name, args.patterns)]
     if not chosen:
         parser.error("no walk matches; --sweep --list names them all")
     if args.list:
@@ -130,7 +134,7 @@ def _sweep(parser: argparse.ArgumentParser, args: argparse.Namespace, device: st
 def _filters(parser: argparse.ArgumentParser, args: argparse.Namespace, device: str) -> int:
     from bench import filter_race  # likewise
 
-    chosen = [case for case in filter_cases(device) if all(pattern.search(case.key) for pattern in args.patterns)]
+    chosen = [case for case in filter_cases(device) if _matches(case.key, args.patterns)]
     if not chosen:
         parser.error("no filter matches; --filters --list names them all")
     if args.list:
@@ -159,7 +163,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     cases = [
         case
         for case in (survey_cases(args.survey) if args.survey else (*every, TEXTBOOK))
-        if case.family in (args.family or [case.family]) and all(pattern.search(case.key) for pattern in args.patterns)
+        if case.family in (args.family or [case.family]) and _matches(case.key, args.patterns)
     ]
     if not cases:
         parser.error(f"no {device} case matches; --list names them all")
