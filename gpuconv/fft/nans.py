@@ -6,6 +6,7 @@ from gpuconv.cpu.blocks import at
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.fft.pieces import Piece, copy_cells, pieces_of
 from gpuconv.fft.tiling import Cut
+from gpuconv.fft.values import nan_of
 from gpuconv.geometry.boxes import Box, pieces
 from gpuconv.geometry.window import Axis, Padding, Window
 
@@ -63,11 +64,10 @@ def restore(
     sums: np.ndarray, x: np.ndarray | None, w: np.ndarray | None, window: Window, cuts: tuple[Cut, ...], positions: Box
 ) -> None:
     """Makes NaN of the sums that have a factor which is not finite. An operand without any is None."""
-    nan = complex("nan+nanj") if sums.dtype.kind == "c" else float("nan")
     reached = np.zeros(sums.shape, bool)
     for piece in pieces_of(window, cuts, positions, pruned=False):
         if x is not None:
             reached |= _from_input(x, piece, cuts, positions)
         if w is not None:
             reached |= _from_kernel(w, piece, window, positions)
-    np.copyto(sums, nan, where=reached)
+    np.copyto(sums, nan_of(sums.dtype), where=reached)

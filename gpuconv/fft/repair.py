@@ -13,6 +13,7 @@ import cupy
 from gpuconv.cpu.blocks import at
 from gpuconv.fft.pieces import pieces_of
 from gpuconv.fft.tiling import Cut
+from gpuconv.fft.values import nan_of
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.window import Padding, Window
@@ -49,7 +50,7 @@ def repair(
 ) -> None:
     """Adds the terms that are not finite, if any were `found`."""
     mark, add = _kernels(len(window))
-    nan = sums.dtype.type(complex("nan+nanj") if sums.dtype.kind == "c" else float("nan"))
+    nan = nan_of(sums.dtype)
     for piece in pieces_of(window, cuts, positions, pruned=False):
         taps, cells, lines = w[..., *at(*piece.taps)], prod(x.shape[:2]), []
         for axis, cut, part, some in zip(window, cuts, positions, piece.taps):

@@ -138,10 +138,14 @@ def counting_codes(x: Survey, w: Survey) -> list[list[tuple[Code, Code]]]:
     return [[(of_x, of_w) for of_x, of_w, needed in pairs if needed] for pairs in (counts, balances)]
 
 
+def nan_of(dtype: DType) -> Any:
+    """A complex one is NaN in both parts."""
+    return dtype.type(complex("nan+nanj") if dtype.kind == "c" else float("nan"))
+
+
 def restore(sums: np.ndarray, count: Array, balance: np.ndarray | None) -> None:
     """Both are integers but for their rounding errors."""
-    nan = sums.dtype.type(complex("nan+nanj") if sums.dtype.kind == "c" else float("nan"))
-    np.copyto(sums, nan, where=(reached := count > 0.5))
+    np.copyto(sums, nan_of(sums.dtype), where=(reached := count > 0.5))
     if balance is not None:
         np.copyto(sums, float("inf"), where=reached & (count - balance < 0.5))
         np.copyto(sums, -float("inf"), where=reached & (count + balance < 0.5))
