@@ -13,19 +13,20 @@ _TUNED_RANK = 3
 _FEW_TAPS = 27  # a kernel of no more is quicker in one pass than in one for each axis
 
 
-def _common_window(stages: Sequence[Stage]) -> tuple[Reach, ...]:
+def common_window(stages: Sequence[Stage], ndim: int) -> tuple[Reach, ...]:
     """Of stages that move along different axes."""
-    return tuple(max(reaches) for reaches in zip(*[stage.window for stage in stages]))
+    return tuple(max((stage.window[axis] for stage in stages), default=Reach()) for axis in range(ndim))
 
 
 def _merged_chain(image_filter: Filter, chain: Chain) -> Chain:
     if not 1 < len(chain) <= _TUNED_RANK or not image_filter.pads_once or image_filter.rounding is not Rounding.none:
         return chain
+    window = common_window(chain, len(chain[0].window))
     if chain[0].reduction:
-        return (Stage(_common_window(chain), None, chain[0].reduction),)
+        return (Stage(window, None, chain[0].reduction),)
     if prod(prod(stage.taps) for stage in chain) > _FEW_TAPS:
         return chain
-    return (Stage(_common_window(chain), reduce(np.multiply, [stage.weights for stage in chain])),)
+    return (Stage(window, reduce(np.multiply, [stage.weights for stage in chain])),)
 
 
 def merged(image_filter: Filter, dtype: DType) -> list[Chain]:
@@ -34,7 +35,7 @@ def merged(image_filter: Filter, dtype: DType) -> list[Chain]:
     is_sum = len(chains) > 1 and not image_filter.magnitude and all(len(chain) == 1 for chain in chains)
     # A sum of lines is one kernel in the shape of a cross, but its zeros would carry a NaN from the corners.
     if is_sum and dtype.kind in "iu" and np.isfinite(image_filter.fill) and image_filter.rounding is Rounding.none:
-        window = _common_window(stages)
+        window = common_window(stages, len(stages[0].window))
         taps = [reach.taps for reach in window]
         if prod(taps) == prod(prod(stage.taps) for stage in stages) <= _FEW_TAPS:
             cross = np.zeros(taps)

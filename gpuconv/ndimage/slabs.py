@@ -18,13 +18,10 @@ from gpuconv.geometry.dtypes import Array
 from gpuconv.geometry.filters import Chain, Reach
 from gpuconv.geometry.window import Axis, Padding, Shape
 from gpuconv.gpu.runtime.gpu_status import runtime
+from gpuconv.ndimage.merging import common_window
 from gpuconv.ndimage.stages import empty_like
 
 _THIN = 8  # results along the first stage's axis, below which its passes are slow
-
-
-def _window(chain: Chain, ndim: int) -> list[Reach]:
-    return [max((stage.window[axis] for stage in chain), default=Reach()) for axis in range(ndim)]
 
 
 def _fit(shape: Shape, least: Sequence[int], cells: int) -> Shape:
@@ -33,7 +30,7 @@ def _fit(shape: Shape, least: Sequence[int], cells: int) -> Shape:
 
 
 def _slab_shape(chain: Chain, shape: Shape, cells: int) -> Shape:
-    whole, later = _window(chain, len(shape)), _window(chain[1:], len(shape))
+    whole, later = common_window(chain, len(shape)), common_window(chain[1:], len(shape))
     least, halos = [], []
     for size, reach, late in zip(shape, whole, later):
         stays = reach.taps > size
@@ -79,7 +76,7 @@ class Slab(NamedTuple):
 
     def region(self, done: int) -> Box:
         """The cells that are needed after so many stages."""
-        return tuple(map(_cells, self.shape, _window(self.chain[done:], len(self.shape)), self.box))
+        return tuple(map(_cells, self.shape, common_window(self.chain[done:], len(self.shape)), self.box))
 
     def margins(self, done: int) -> Shape | None:
         """The cells ahead of its first result that the next stage reads, or None if it keeps its input's shape."""
@@ -88,7 +85,7 @@ class Slab(NamedTuple):
 
     def inputs(self, x: Array, cells: int) -> Iterator[tuple[Array, Slices]]:
         """The first stage's input in parts of about so many cells, and where the results of each go."""
-        region, window, taps = self.region(0), _window(self.chain, x.ndim), self.chain[0].taps
+        region, window, taps = self.region(0), common_window(self.chain, x.ndim), self.chain[0].taps
         block = _fit(tuple(map(len, region)), [len(run) if n > 1 else 1 for run, n in zip(region, taps)], cells)
         for part in within(region, block):
             place = [slice(own.start - run.start, own.stop - run.start) for own, run in zip(part, region)]
