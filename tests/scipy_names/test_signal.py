@@ -13,6 +13,7 @@ from gpuconv.gpu.runtime import gpu_status
 from gpuconv.signal import lowpass, resampling
 from gpuconv.signal.extension import MODES
 from tests.cpu.conftest import eager_threads, patch  # noqa: F401
+from tests.cpu.problems import pick
 from tests.cpu.test_replay import replays  # noqa: F401
 from tests.support.targets import Host
 from tests.support.transforms import transforms  # noqa: F401
@@ -35,10 +36,6 @@ def draw(rng, shape, dtype, most=9):
         lambda: np.frombuffer(b"\0" + array.tobytes(), dtype, offset=1).reshape(shape),
     ]
     return views[rng.integers(len(views))]()
-
-
-def pick(rng, items):
-    return items[rng.integers(len(items))]
 
 
 def compare(target, name, *args, **kwargs):
