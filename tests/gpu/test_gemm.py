@@ -154,9 +154,11 @@ def test_warps_that_share_out_the_terms(gpu, direction, dtype, last):
     case = layer.case(direction, dtype, last=last, fused="none")
     if "complex" not in dtype:
         case.arrays["x" if direction == "forward" else "y"][0, 70, 0, 0] = np.inf
-    case.check_plans(
+    plans = case.check_plans(
         gpu, lambda plan: "," not in plan.label and dict(plan.launches[0].kernel.constants).get("WARPS_K", 1) > 1
     )
+    kernels = [launch.kernel for (launch,) in (plan.launches for plan in plans)]
+    assert {kernel["WARPS_K"] for kernel in kernels if kernel["TILE_N"] == 32} == {8}
 
 
 @pytest.mark.parametrize(
