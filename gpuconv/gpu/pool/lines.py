@@ -11,6 +11,7 @@ import numpy as np
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Shape, ceil_div
+from gpuconv.gpu.common.matrix import SECTOR
 from gpuconv.gpu.cost import Work, seconds
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import Plan
@@ -20,7 +21,6 @@ from gpuconv.gpu.tensor import Tensor
 MOST_THREADS = 1024
 SHORTEST_PIECE = 128  # places that one partial result stands for, so that those take little scratch
 _COMPILED_AXES = (2, 4, 8)
-_SECTOR_BYTES = 32
 _FEW = 16  # adjacent lines, of which a tile then takes whole sets
 
 
@@ -164,9 +164,9 @@ class Tiling:
         interleaved, adjacent = self.interleaved[side], self.lines.adjacent[side]
         if interleaved < adjacent:
             piece = interleaved * itemsize
-            return itemsize * max(_SECTOR_BYTES / piece, 1), 1 / min(interleaved, 32)
+            return itemsize * max(SECTOR / piece, 1), 1 / min(interleaved, 32)
         piece = interleaved * self.chunks * itemsize
-        return itemsize * (1 + _SECTOR_BYTES / piece), 1 / 32 + itemsize / piece
+        return itemsize * (1 + SECTOR / piece), 1 / 32 + itemsize / piece
 
     def dram_bytes(self, device: Device, elements: float, *tensors: Tensor | None) -> float:
         """If each block takes so many elements that no other does."""
