@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.geometry.boxes import slowest_first
+from gpuconv.geometry.boxes import even_length, slowest_first
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Activation, Pass
 from gpuconv.geometry.window import Padding, Shape, ceil_div, round_up
@@ -186,7 +186,7 @@ def plan_for(tiling: Tiling) -> Plan:
     # Millions of taps over a large result leave no room for the slices that would keep the chain short.
     chain = max(LONGEST_CHAIN, ceil_div(stages, max(1, PARTIAL_BYTES // sliding.slice_bytes)))
     wanted = slice_count(work, steps=stages, chain=chain, slice_bytes=sliding.slice_bytes)
-    slices = ceil_div(stages, ceil_div(stages, wanted))
+    slices = even_length(stages, wanted)
     label = f"fir {tiling.run}x{sliding.line_taps}" + ", commuted" * sliding.correlation.is_commuted
     if slices == 1:
         return Plan(label, (_launch(tiling, tensors, 1, 0, work(1)),))

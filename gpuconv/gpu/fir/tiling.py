@@ -3,6 +3,7 @@
 from math import ceil, prod
 from typing import NamedTuple
 
+from gpuconv.geometry.boxes import even_length
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu import cost
@@ -167,6 +168,6 @@ class Tiling:
         """An estimate, with enough split-K slices to fill the device once."""
         device, slice_bytes = self.sliding.device, self.sliding.slice_bytes
         room = min(device.sm_count * self.occupancy // self.tile_count, PARTIAL_BYTES // slice_bytes)
-        slices = ceil_div(self.stage_count, ceil_div(self.stage_count, max(room, 1)))
+        slices = even_length(self.stage_count, max(room, 1))
         adding = (slices > 1) * (2 * cost.RATES.launch / CLOCK + slices * slice_bytes / device.bandwidth)
         return cost.seconds(self.work(self.phases(), slices)) + adding
