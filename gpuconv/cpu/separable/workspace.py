@@ -2,7 +2,6 @@
 
 from functools import cached_property, lru_cache, partial
 from math import isfinite
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from gpuconv.cpu.separable.blocking import Blocking
 from gpuconv.cpu.separable.products import Call, Products, products
 from gpuconv.cpu.separable.program import Allocator, Program, assignment
 from gpuconv.cpu.tiles.axes import TileAxis, tile_axis
+from gpuconv.cpu.tiles.padded import move_cells
 from gpuconv.geometry.filters import Filter, Rounding, Stage
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Axis, Padding
@@ -21,17 +21,13 @@ def block_axis(axis: Axis, start: int, count: int) -> TileAxis:
     return tile_axis(axis, range(start, start + count), range(axis.taps))
 
 
-def _gather(target: np.ndarray, to: Any, source: np.ndarray, of: Any) -> None:
-    target[to] = source[of]
-
-
 def _padding(tile: np.ndarray, axis: Axis, fill: complex) -> list[Call]:
     """Fills the padding along the tile's first axis, which has all the input's cells."""
     inside = tile[axis.before : axis.before + axis.size]
     if axis.mode is Padding.zeros:
         return [assignment(part, fill) for part in (tile[: axis.before], tile[axis.before + axis.size :]) if part.size]
     return [
-        assignment(tile[to], inside[of]) if isinstance(to, slice) else partial(_gather, tile, to, inside, of)
+        assignment(tile[to], inside[of]) if isinstance(to, slice) else partial(move_cells, tile, to, inside, of)
         for to, of in block_axis(axis, 0, axis.size).moves[1:]
     ]
 

@@ -37,10 +37,10 @@ def is_empty(axes: Sequence[TileAxis]) -> bool:
 
 def _gather(tile: np.ndarray, targets: Sequence[Index], x: np.ndarray, cells: Sequence[Index], planes: Slices) -> None:
     (target, to), (source, of) = outer(tile, targets), outer(x[planes], cells)
-    do(_move, target, to, source, of)
+    do(move_cells, target, to, source, of)
 
 
-def _move(target: np.ndarray, to: Any, source: np.ndarray, of: Any) -> None:
+def move_cells(target: np.ndarray, to: Any, source: np.ndarray, of: Any) -> None:
     target[to] = source[of]
 
 
