@@ -144,16 +144,15 @@ class Program:
         return run
 
     def _total(self) -> np.ndarray:
-        total, first = self._empty((self._needed,), self._filter.result_dtype), None
-        for chain in self._filter.chains:
+        total = self._empty((self._needed,), self._filter.result_dtype)
+        for i, chain in enumerate(self._filter.chains):
             term = self._as_result(self._chain(chain), self._needed)[: self._needed]
             if self._filter.magnitude:
-                self.calls.append(partial(np.multiply, term, term, total if first is None else term))
-            elif first is None:
+                self.calls.append(partial(np.multiply, term, term, term if i else total))
+            elif not i:
                 self.calls.append(assignment(total, term))
-            if first is not None:
+            if i:
                 self.calls.append(partial(np.add, total, term, total))
-            first = term
         if self._filter.magnitude:
             self.calls.append(partial(take_root, total))
         return total
