@@ -74,17 +74,13 @@ def nanoseconds(problem: Problem) -> float:
     if isinstance(problem, Resampling):
         moved = problem.batch * problem.channels * (problem.size + problem.positions)
         return (_MULTIPLY * _multiplications(problem) + _MOVE * moved) * problem.dtype.itemsize / 4
-    is_pool = isinstance(problem, Pool | AdaptivePool)
-    if (
-        isinstance(problem, Pool)
-        and problem.reduction is Reduction.avg
-        and taps(problem.window) == sizes(problem.window)
-    ):
+    if isinstance(problem, Unpool | Columns):
+        return _POOL * _elements(problem)
+    is_adaptive, is_average = isinstance(problem, AdaptivePool), problem.reduction is Reduction.avg
+    if is_average and isinstance(problem, Pool) and taps(problem.window) == sizes(problem.window):
         return _MOVE / 2 * _elements(problem)
-    locating = is_pool and problem.backward and problem.reduction is Reduction.max  # type: ignore[union-attr]
-    return (
-        (_LOCATE if locating else _POOL) * _elements(problem) * (_GATHERED if isinstance(problem, AdaptivePool) else 1)
-    )
+    locating = problem.backward and problem.reduction is Reduction.max
+    return (_LOCATE if locating else _POOL) * _elements(problem) * (_GATHERED if is_adaptive else 1)
 
 
 def is_tiny(problem: Problem) -> bool:
