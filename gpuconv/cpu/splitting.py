@@ -196,7 +196,9 @@ def _split(problem: Problem, directions: list[Direction], count: int) -> dict[Di
     worthwhile = _WORTH_SPLITTING_FFT if is_fft else _WORTH_SPLITTING
     count = min(count, int((time / _SET_UP_NS) ** 0.5))
     for factor in _prime_factors(count):
-        next((smaller for smaller in range(factor, 1, -1) if divide(smaller, worthwhile)), None)
+        for smaller in range(factor, 1, -1):
+            if divide(smaller, worthwhile):
+                break
     while split and time > _LONG_NS and prod(split.values()) < _MAX_PARTS:
         thick = [d for d in directions if time > _VERY_LONG_NS or not _is_thin(problem, d, 2 * split.get(d, 1))]
         if not divide(2, _WORTH_HALVING, thick):
