@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
+from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import ceil_div, round_up
 
 MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024  # of a launch, on every device
@@ -19,6 +20,11 @@ class Unit(Enum):
     mma_tf32 = auto()
     mma64 = auto()
     wgmma16 = auto()
+
+    @staticmethod
+    def fma(dtype: DType) -> "Unit":
+        """For sums of this type, real or complex."""
+        return Unit.fma64 if dtype.char in "dD" else Unit.fma32
 
 
 class _Peaks(NamedTuple):

@@ -60,7 +60,7 @@ def _polyphase(p: Resampling, tensors: Tensors, device: Device, periods: int) ->
         l2_bytes=(x.nbytes + y.nbytes) / blocks,
         round_trips=1 + terms / 32,
     )
-    unit = Unit.fma64 if p.dtype.char in "dD" else Unit.fma32
+    unit = Unit.fma(p.dtype)
     work = Work(device, blocks, THREADS, device.occupancy(THREADS, 0, 64), x.nbytes + y.nbytes, (phase,), unit)
     launch = Launch(kernel, blocks, THREADS, (x.buffer, w.buffer, y.buffer), params, work)
     return Plan(f"polyphase, {periods} results a thread", (launch,))

@@ -81,7 +81,7 @@ def _scheme(layer: Layer, rows: int, columns: int, cell_channels: int, band: int
         columns_read=columns_read,
         filter_bytes=(bands * tap_loads | 1) * tap_width * layer.accumulator.itemsize,
         registers=_registers(layer, filters * live_rows * columns + taps, cells, filters),
-        unit=Unit.fma64 if layer.accumulator.char in "dD" else Unit.fma32,
+        unit=Unit.fma(layer.accumulator),
         multiply_adds=32 * products,
         instructions=instructions
         + moves

@@ -49,7 +49,7 @@ def _counter(tiling: Tiling) -> Callable[[int], Work]:
     if layer.is_gradient:
         # The asynchronous copies of x and y are in flight together.
         overlap = tiling.source.can_be_async or tiling.positions.can_be_async
-        each = [Phase(*map(sum, zip(source, positions, Phase(round_trips=-overlap)))), _computing(tiling)]
+        each = [source.plus(positions, Phase(round_trips=-overlap)), _computing(tiling)]
     else:
         each = [source, _computing(tiling), positions._replace(round_trips=layer.residual is not None)]
     clearing = Phase(tiling.cleared_bytes / WAVEFRONT_BYTES, 0, tiling.cleared_bytes / WAVEFRONT_BYTES)

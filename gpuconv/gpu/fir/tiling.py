@@ -29,7 +29,7 @@ class Sliding:
         self.correlation, self.device, self.coordinates = correlation, device, correlation.coordinates
         dtype = accumulator(correlation.problem.dtype)
         self.itemsize, self.vector = dtype.itemsize, WIDEST_ACCESS // dtype.itemsize
-        self.unit = Unit.fma64 if dtype.char in "dD" else Unit.fma32
+        self.unit = Unit.fma(dtype)
         self.real_products = 4 if dtype.kind == "c" else 1
         taps = self.coordinates[0].taps
         self.line_taps = taps if taps <= _LONGEST_LINE else _LINE_VECTORS[self.itemsize] * self.vector
@@ -140,7 +140,7 @@ class Tiling:
         listing = (warps + ceil_div(self.table_count, 32)) * (40 + 16 * count) + warps * self.run
         waiting = Phase(round_trips=source.round_trips + weights.round_trips - 1)
         return (
-            Phase(*map(sum, zip(source, weights, Phase(listing))))._replace(round_trips=0),
+            source.plus(weights, Phase(listing))._replace(round_trips=0),
             waiting,
             self._sliding(),
             self._moving(OUT),

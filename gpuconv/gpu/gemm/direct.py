@@ -63,6 +63,6 @@ class Direct:
         instructions, round_trips = warps * (INSTRUCTIONS_PER_PRODUCT + 55 / run), 0.05 + 0.15 / run
         loop = Phase(instructions, _THREADS / _UNIT_SHARE, warps * (2 + sectors / 4), round_trips=round_trips)
         phases = Phase(warps * 150, round_trips=1), loop.times(k)
-        unit = Unit.fma64 if c.to.accumulator_type.char in "dD" else Unit.fma32
+        unit = Unit.fma(c.to.accumulator_type)
         blocks, occupancy = ceil_div(c.to.out.size * slices, _THREADS), self.device.occupancy(_THREADS, 0, 48)
         return Work(self.device, blocks, _THREADS, occupancy, c.dram_bytes(slices, self.device), phases, unit)

@@ -51,10 +51,9 @@ def can_gather(matrix: Matrix, dtype: DType, stored: DType, device: Device) -> b
 
 
 def _unit(dtype: DType, math_op: MathOp) -> Unit:
-    wide = dtype.char in "dD"
     if math_op is MathOp.fma:
-        return Unit.fma64 if wide else Unit.fma32
-    return Unit.mma64 if wide else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
+        return Unit.fma(dtype)
+    return Unit.mma64 if dtype.char in "dD" else Unit.mma16 if dtype.itemsize == 2 else Unit.mma_tf32
 
 
 @dataclass(frozen=True)
