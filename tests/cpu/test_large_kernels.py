@@ -15,7 +15,7 @@ from tests.cpu.problems import axis
 from tests.cpu.test_replay import replays  # noqa: F401
 
 FORWARD, INPUT, WEIGHT = Pass
-SEEDS = [range(12), pytest.param(range(12, 100), marks=pytest.mark.sweep)]
+SEEDS = [range(20), pytest.param(range(20, 200), marks=pytest.mark.sweep)]
 
 
 @pytest.fixture(
