@@ -16,6 +16,7 @@ class Counts:
     wavefronts: int = 0  # passes through the shared-memory banks
     ideal_wavefronts: int = 0  # what they would be without bank conflicts
     mmas: int = 0  # for each warp; a float64 16 x 8 x 8 counts as four 8 x 8 x 4
+    instructions: int = 0  # of PTX, once for each path that a warp takes through them
 
 
 def total(parts: Iterable[Counts]) -> Counts:

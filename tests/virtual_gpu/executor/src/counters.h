@@ -7,7 +7,7 @@
 // As in counters.py.
 struct Counts {
   u64 sectors[2], block_sectors[2];  // read, written
-  u64 global_requests, wavefronts, ideal_wavefronts, mmas;
+  u64 global_requests, wavefronts, ideal_wavefronts, mmas, instructions;
 };
 
 class Counter {

@@ -191,6 +191,7 @@ bool Scheduler::follow_path(Warp& warp, Path path) {
     const Step& step = kernel_->steps[pc];
     const Mask active = path.lanes & lanes_that_run(warp, step);
     steps_++;
+    if (counts) counts[pc].instructions++;
     if (!active) continue;
     warp.pc = pc;
     if (step.flow == Step::next) {
