@@ -49,7 +49,7 @@ class Candidates:
         launches = [
             {"kernel": x.kernel.name, "blocks": x.blocks, "threads": x.threads, "shared_bytes": x.shared_bytes}
             | {"estimate": x.seconds, "work": x.work and work_record(x.work)}
-            for x in plan.launches
+            for x in (plan.launches[number] for number, _ in plan.unrolled())
         ]
         return {"label": plan.label, "estimate": plan.seconds, "spare": plan.spare, "launches": launches}
 

@@ -39,7 +39,7 @@ def _describe_plan(name: str, device: Device, plan: Plan) -> str:
         f"plan: {plan.label}",
     ]
     for (kernel, blocks, threads), same in groupby(plan.launches, lambda x: (x.kernel.name, x.blocks, x.threads)):
-        count = len(list(same))
+        count = sum(launch.times for launch in same)
         lines.append(f"kernel {kernel}.cu: {blocks} blocks of {threads} threads" + f", {count} times" * (count > 1))
     return "\n".join([*lines, f"scratch: {sum(plan.scratch.values())} bytes"])
 

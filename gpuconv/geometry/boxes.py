@@ -20,14 +20,26 @@ def pieces(extent: int, longest: int) -> list[range]:
     return [range(start, min(start + length, extent)) for start in range(0, extent, length)]
 
 
-def boxes(extents: Sequence[int], most_cells: int) -> Iterator[Box]:
-    """Boxes of at most `most_cells` cells, in C order, keeping the last axes whole for as long as they fit."""
-    cuts = []
+def equal_pieces(extent: int, longest: int) -> list[tuple[range, int]]:
+    """`pieces` without listing them: the first of each length, and how many have it."""
+    length = even_length(extent, longest)
+    count, rest = divmod(extent, length)
+    return [(range(length), count)] + [(range(extent - rest, extent), 1)] * (rest > 0)
+
+
+def box_shape(extents: Sequence[int], most_cells: int) -> Shape:
+    """Of at most `most_cells` cells, keeping the last axes whole for as long as they fit."""
+    lengths = []
     room = max(most_cells, 1)
     for extent in reversed(extents):
-        cuts.append(pieces(extent, room))
+        lengths.append(even_length(extent, room))
         room = max(room // max(extent, 1), 1)
-    return product(*reversed(cuts))
+    return tuple(reversed(lengths))
+
+
+def boxes(extents: Sequence[int], most_cells: int) -> Iterator[Box]:
+    """All those of `box_shape`, in C order."""
+    return product(*map(pieces, extents, box_shape(extents, most_cells)))
 
 
 def dense_strides(shape: Shape, order: Sequence[int], step: int = 1) -> Shape:

@@ -7,11 +7,11 @@ from math import inf
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.geometry.window import Padding
 from gpuconv.gpu import depthwise, fir, hopper, patch
-from gpuconv.gpu.common import fold
+from gpuconv.gpu.common import padded_gradient
 from gpuconv.gpu.common.repack import within_scratch_bound
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import algorithms, banded
-from gpuconv.gpu.offers import Offer, as_offered, cheapest_first, revised
+from gpuconv.gpu.offers import Offer, as_offered, best_seconds, revised
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
@@ -33,7 +33,7 @@ def _allowed(problem: Conv, found: Iterable[Offer]) -> list[Offer]:
 
 def offers(problem: Conv, tensors: Tensors, device: Device) -> list[Offer]:
     if problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window):
-        return _allowed(problem, fold.plans(problem, tensors, device, plans))
+        return _allowed(problem, padded_gradient.offers(problem, tensors, device, offers))
     tuned = list(_TUNED) if problem.batch else []
     if problem.fill or tensors[problem.result].dtype.kind in "iu":
         # No GEMM takes a fill or writes integers, whichever algorithm is asked for.
@@ -41,10 +41,10 @@ def offers(problem: Conv, tensors: Tensors, device: Device) -> list[Offer]:
     found = _allowed(
         problem, (x for schedule in (algorithms.plans, *tuned) for x in schedule(problem, tensors, device))
     )
-    best = next(cheapest_first(found), None)
+    best = best_seconds(found)
     if problem.algorithm in (Algorithm.auto, Algorithm.direct):
-        return found + _allowed(problem, fir.plans(problem, tensors, device, best.seconds if best else inf))
-    if best:
+        return found + _allowed(problem, fir.plans(problem, tensors, device, best))
+    if best < inf:
         return found
     others = offers(replace(problem, algorithm=Algorithm.auto), tensors, device)  # it would take too many launches
     return list(revised(others, lambda plan: replace(plan, algorithm=problem.algorithm)))

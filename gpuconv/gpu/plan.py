@@ -1,9 +1,11 @@
 """Plans: plain data that says which kernels to launch, and how."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from itertools import groupby
+from math import prod
 from typing import Any
 
 from gpuconv.geometry.dtypes import DType
@@ -44,6 +46,14 @@ class Kernel:
         return dict(self.constants)[name]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Loop:
+    """Runs the consecutive launches that have it once for each turn, so that many equal pieces are planned as one."""
+
+    turns: range
+    shifts: Mapping[str, int]  # bytes by which each turn moves a buffer's pointer
+
+
 @dataclass(frozen=True)
 class Launch:
     """The kernel gets its `maps`, a pointer for each buffer (None is null), then its `Params`, filled by field name."""
@@ -56,9 +66,15 @@ class Launch:
     work: cost.Work | None = None  # None only outside planning, where nothing asks for the time
     shared_bytes: int = 0
     maps: tuple[TensorMap, ...] = ()  # TMA descriptors; each describes one of the `buffers`
+    loops: tuple[Loop, ...] = ()  # outermost first
+
+    @property
+    def times(self) -> int:
+        return prod(len(loop.turns) for loop in self.loops) if self.loops else 1
 
     @cached_property
     def seconds(self) -> float:
+        """For one of its `times`."""
         assert self.work
         return cost.seconds(self.work)
 
@@ -73,11 +89,15 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return sum(launch.seconds for launch in self.launches)
+        return sum(launch.seconds * launch.times for launch in self.launches)
+
+    @property
+    def launch_count(self) -> int:
+        return sum(launch.times for launch in self.launches)
 
     @property
     def price(self) -> float:
-        return cost.price(self.seconds, len(self.launches), self.spare)
+        return cost.price(self.seconds, self.launch_count, self.spare)
 
     def then(self, *others: "Plan") -> "Plan":
         """This plan followed by others. Scratch buffers of one name are shared."""
@@ -86,3 +106,25 @@ class Plan:
             scratch |= {name: max(size, scratch.get(name, 0)) for name, size in other.scratch.items()}
         launches = tuple(launch for plan in (self, *others) for launch in plan.launches)
         return replace(self, launches=launches, scratch=scratch)
+
+    def repeated(self, *loops: Loop) -> "Plan":
+        """Its kernels must have been planned for the alignment that the loops leave (`Tensor.moving`)."""
+        loops = tuple(loop for loop in loops if len(loop.turns) > 1 or any(loop.shifts.values()))
+        if not loops:
+            return self
+        return replace(self, launches=tuple(replace(x, loops=loops + x.loops) for x in self.launches))
+
+    def unrolled(self) -> Iterator[tuple[int, Mapping[str, int]]]:
+        """Each launch as it runs: its place in `launches`, and the bytes by which its pointers have moved."""
+
+        def inside(numbers: Sequence[int], depth: int, moved: dict[str, int]) -> Iterator[tuple[int, dict[str, int]]]:
+            for loops, group in groupby(numbers, lambda number: self.launches[number].loops[depth : depth + 1]):
+                body = list(group)
+                if not loops:
+                    yield from ((number, moved) for number in body)
+                    continue
+                for turn in loops[0].turns:
+                    further = {name: moved.get(name, 0) + turn * shift for name, shift in loops[0].shifts.items()}
+                    yield from inside(body, depth + 1, moved | further)
+
+        return inside(range(len(self.launches)), 0, {})

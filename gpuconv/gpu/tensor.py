@@ -48,6 +48,10 @@ class Tensor:
         shift = sum(part.start * step for part, step in zip(box, self.strides))
         return replace(self, shape=(*map(len, box), *self.shape[len(box) :]), offset=self.offset + shift)
 
+    def moving(self, *shifts: Mapping[str, int]) -> "Tensor":
+        """As launches see it whose pointers move by multiples of these bytes, which go by buffer."""
+        return replace(self, alignment=gcd(self.alignment, *(each.get(self.buffer, 0) for each in shifts)))
+
     def vector(self, axis: int) -> int:
         """The most elements along `axis` that one aligned access can take, anywhere in the tensor."""
         if self.strides[axis] != 1:

@@ -1,16 +1,21 @@
 """Problems that are cut up to bound scratch, with the bounds lowered until small ones are."""
 
+from math import prod
+from unittest.mock import patch
+
 import pytest
 
 import gpuconv
-from gpuconv.gpu.common import blocking, fold
+from gpuconv.gpu import convolution
+from gpuconv.gpu.common import blocking, fold, padded_gradient
 from tests.support.cards import A100
 from tests.support.convolutions import PASSES, Layer
 from tests.support.planning import meta_array, plans
+from workloads.planning import plan_call
 
 
 def launches(plan, name):
-    return sum(launch.kernel.name == name for launch in plan.launches)
+    return sum(launch.times for launch in plan.launches if launch.kernel.name == name)
 
 
 @pytest.mark.parametrize("last", ["", "xwy"])
@@ -46,7 +51,7 @@ def test_slices_are_added_up_and_unreached_cells_filled_in_whole_vectors(gpu, di
 @pytest.mark.parametrize("cells", [20, 300, 600])
 @pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "reflect")])
 def test_the_gradient_through_padding_in_boxes(gpu, monkeypatch, modes, cells):
-    monkeypatch.setattr(fold, "PADDED_BYTES", 4 * cells)
+    monkeypatch.setattr(padded_gradient, "PADDED_BYTES", 4 * cells)
     layer = Layer((2, 6, 4, 5), (4, 3, 3, 2), (2, 1), ((9, 2), (1, 12)), (1, 2), 2, modes)
     case = layer.case("backward_input", algorithm="direct")
     for plan in case.check_plans(gpu, lambda plan: plan.label == "direct" or plan.label == "no terms"):
@@ -57,8 +62,8 @@ def test_the_gradient_through_padding_in_boxes(gpu, monkeypatch, modes, cells):
 @pytest.mark.parametrize("cells", [150, 10_000])
 @pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "reflect")])
 def test_only_the_borders_of_a_large_input_are_folded(gpu, monkeypatch, modes, cells):
-    monkeypatch.setattr(fold, "PADDED_BYTES", 4 * cells)
-    monkeypatch.setattr(fold, "BORDERS_FROM_BYTES", 0)
+    monkeypatch.setattr(padded_gradient, "PADDED_BYTES", 4 * cells)
+    monkeypatch.setattr(padded_gradient, "BORDERS_FROM_BYTES", 0)
     layer = Layer((1, 2, 53, 66), (2, 1, 3, 2), (5, 1), ((2, 0), (1, 3)), (1, 2), 2, modes)
     case = layer.case("backward_input", algorithm="direct")
     for plan in case.check_plans(gpu, lambda plan: plan.label == "direct"):
@@ -75,6 +80,48 @@ def test_padding_that_no_window_reads_costs_nothing(gpu, mode, stride, dilation,
         assert plan.scratch["padded"] < 10_000
 
 
+@pytest.mark.parametrize("cells", [200, 10_000])
+@pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "replicate")])
+def test_windows_far_apart_and_long_sums_of_padding(gpu, monkeypatch, modes, cells):
+    monkeypatch.setattr(padded_gradient, "PADDED_BYTES", 4 * cells)
+    monkeypatch.setattr(fold, "MOST_TERMS", 16)
+    layer = Layer((1, 1, 70, 4), (1, 1, 2, 3), (45, 21), ((200, 150), (190, 300)), (3, 10), 1, modes)
+    for plan in layer.case("backward_input", algorithm="direct").check_plans(gpu, lambda plan: plan.label == "direct"):
+        assert plan.scratch["padded"] <= 4 * 6 * prod(layer.y)
+
+
+def best_input_gradient(x, w, **options):
+    window = {name: options[name] for name in ("stride", "padding", "dilation") if name in options}
+    y = meta_array((x[0], w[0], *gpuconv.output_size(x[2:], w[2:], **window)), "float32")
+    return next(iter(plan_call(gpuconv.conv_backward_input, y, meta_array(w, "float32"), x, **options).candidates()))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "replicate", "circular"])
+def test_vast_padding_costs_what_its_windows_read(mode):
+    best = best_input_gradient((1, 1, 100, 100), (1, 1, 3, 3), stride=99, padding=100_000, padding_mode=mode)
+    assert best.launch_count < 30
+    for launch in best.launches:
+        assert launch.blocks < 200_000
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((4_000_000, 4, 32, 32), (4, 4, 3, 3), {"padding": 1, "padding_mode": "reflect"}),
+        ((8, 2_000_000, 1), (1, 2_000_000, 3), {"padding": 400, "padding_mode": "replicate"}),
+        ((2048, 512, 32, 32), (4096, 512, 3, 3), {"padding": 1}),
+    ],
+)
+def test_equal_pieces_are_planned_once(x, w, options):
+    assert len(best_input_gradient(x, w, **options).launches) < 30
+
+
+def test_equal_boxes_of_one_plane_share_their_plan():
+    with patch.object(convolution, "offers", wraps=convolution.offers) as planned:
+        best_input_gradient((1, 1, 40_000, 40_000), (1, 1, 3, 3), padding=(4000, 1), padding_mode="reflect")
+    assert planned.call_count < 6
+
+
 def test_a_wide_layer_keeps_its_gemm_however_many_pieces_it_takes():
     x = meta_array((256, 512, 128, 128), "float32", channels_last=True)
     best = plans(gpuconv.conv_backward_weight, x, x, (512, 512, 3, 3), padding=1, card=A100)[0]
@@ -84,9 +131,8 @@ def test_a_wide_layer_keeps_its_gemm_however_many_pieces_it_takes():
 def test_im2col_launches_grow_no_faster_than_the_batch():
     def count(batch):
         x = meta_array((batch, 128, 56, 56), "float32", channels_last=True)
-        return len(
-            plans(gpuconv.conv_backward_weight, x, x, (128, 128, 3, 3), padding=1, algorithm="im2col")[0].launches
-        )
+        best = plans(gpuconv.conv_backward_weight, x, x, (128, 128, 3, 3), padding=1, algorithm="im2col")[0]
+        return best.launch_count
 
     assert count(1024) <= 6 * count(256)
 

@@ -136,7 +136,7 @@ def test_a_large_y_may_be_copied_once_but_not_split(precision, offered):
 def test_a_long_sum_runs_in_pieces_when_its_scratch_is_bounded(gpu):
     case = Layer((9, 96, 7, 9), (192, 32, 1, 1), groups=3).case("backward_weight", np.float16, last="xwy")
     with patch("gpuconv.gpu.common.blocking.PARTIAL_BYTES", 40_000):
-        case.check_plans(gpu, lambda plan: sum(bool(launch.maps) for launch in plan.launches) > 1)
+        case.check_plans(gpu, lambda plan: sum(launch.times for launch in plan.launches if launch.maps) > 1)
 
 
 def test_each_address_gets_its_own_map_once(gpu):

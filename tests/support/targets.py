@@ -177,7 +177,7 @@ class Gpu:
 
     def call_with_plan(self, plan, function, *args, **kwargs):
         result = self.call(partial(_execute_plan, plan, function), *args, **kwargs)
-        assert self.launched == [launch.kernel for launch in plan.launches], plan.label
+        assert self.launched == [plan.launches[number].kernel for number, _ in plan.unrolled()], plan.label
         return result
 
     def each_plan(self, function, *args, where=lambda plan: True, **kwargs):

@@ -1,11 +1,12 @@
 """Runs a contraction in pieces, so that long sums stay accurate, the device stays full and scratch stays bounded."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import accumulate
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, product
+from math import prod
 from typing import Protocol
 
-from gpuconv.geometry.boxes import Box, boxes
+from gpuconv.geometry.boxes import Box, box_shape, equal_pieces, pieces
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
@@ -14,7 +15,7 @@ from gpuconv.gpu.common.destination import Partials
 from gpuconv.gpu.common.matrix import Matrix
 from gpuconv.gpu.common.split_k import PARTIAL_BYTES, split_k_reduce
 from gpuconv.gpu.device import MOST_BLOCKS, Device
-from gpuconv.gpu.plan import Launch, Plan
+from gpuconv.gpu.plan import Launch, Loop, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 COLUMN_BYTES = 96 << 20
@@ -66,21 +67,104 @@ def lowered(c: Contraction) -> Contraction:
     return replace(c, b=packed) if _windows_are_b(c) else replace(c, a=packed)
 
 
-def _result_boxes(c: Contraction, most_elements: int) -> Iterator[tuple[range, Box, Box]]:
-    """Boxes of groups, rows and columns that cut the windows' dimension before the other."""
+def _result_shape(c: Contraction, most_elements: int) -> Shape:
+    """Of boxes of groups, rows and columns that cut the windows' dimension before the other."""
     m, n = c.to.m.shape, c.to.n.shape
-    for groups, *rest in boxes((c.groups, *(n + m if _windows_are_b(c) else m + n)), most_elements):
-        outer, inner = tuple(rest[: len(m)]), tuple(rest[len(m) :])
-        yield (groups, inner, outer) if _windows_are_b(c) else (groups, outer, inner)
+    if not _windows_are_b(c):
+        return box_shape((c.groups, *m, *n), most_elements)
+    groups, *rest = box_shape((c.groups, *n, *m), most_elements)
+    return groups, *rest[len(n) :], *rest[: len(n)]
 
 
-def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, im2col: bool = False) -> Plan | None:
-    """For each box of the result: a launch for each box of K, then one that adds up the slices, if several.
+def _apart(c: Contraction, box: Box) -> tuple[range, Box, Box]:
+    rank = len(c.to.m.shape)
+    return box[0], box[1 : 1 + rank], box[1 + rank :]
 
-    None if there would be too many.
-    """
-    to, everything = c.to, (range(c.groups), _all(c.to.m.shape), _all(c.to.n.shape))
-    most_elements, k_boxes = to.out.size, [_all(c.k.shape)]
+
+def _plain_shifts(c: Contraction) -> dict[int, dict[str, int]]:
+    """For the groups and the plain coordinates of a box: the bytes by which one step moves in each buffer."""
+    written = [matrix for matrix in (c.to.out, c.to.bias, c.to.residual) if matrix]
+    places = _apart(c, tuple(map(range, range(1 + 2 * len(c.to.m.shape)))))
+    rows, columns = (len(side.apart(box)[0]) for side, box in zip((c.to.m, c.to.n), places[1:]))
+    steps = {
+        0: [(x, x.group_stride) for x in (c.a, c.b, *written)],
+        rows: [(x, x.rows.plain) for x in (c.a, *written)],
+        columns: [(c.b, c.b.rows.plain), *((x, x.columns.plain) for x in written)],
+    }
+    return {place: {x.tensor.buffer: step * x.dtype.itemsize for x, step in each} for place, each in steps.items()}
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """For each box of the result: a launch for each box of K, then one that adds up the slices, if several."""
+
+    c: Contraction
+    engine: Engine
+    device: Device
+    im2col: bool
+    shape: Shape  # of a box of the result
+    k_boxes: Sequence[Box]
+    first_slices: Sequence[int]  # of each box of K, and then the number of slices
+    slice_k: int
+
+    @property
+    def _extents(self) -> Shape:
+        return self.c.groups, *self.c.to.m.shape, *self.c.to.n.shape
+
+    @property
+    def count(self) -> int:
+        """Of the pieces, each with one box of K."""
+        return prod(map(ceil_div, self._extents, self.shape)) * len(self.k_boxes)
+
+    def _box(self, box: Box, loops: Sequence[Loop] = (), k_boxes: int | None = None) -> Plan:
+        """With only the first few boxes of K, if asked."""
+        c, slices, plans = self.c, self.first_slices[-1], []
+        if loops:
+            c = c.moving(*(loop.shifts for loop in loops))
+        for k_box, first_slice in zip(self.k_boxes[:k_boxes], self.first_slices):
+            piece = c if self.count == 1 else c.cut(*_apart(c, box), k_box)
+            partials = Partials.of(piece.to, slices) if slices > 1 else None
+            if self.im2col:
+                source, piece = piece, lowered(piece)
+                original, packed = (source.b, piece.b) if _windows_are_b(c) else (source.a, piece.a)
+                plans.append(Plan("", (copy(original, packed, self.device),), {"columns": packed.tensor.nbytes}))
+            launch = self.engine.launch(piece, self.slice_k, partials and partials.starting_at(first_slice))
+            plans.append(Plan("", (launch,)))
+        if k_boxes:
+            plans = [Plan("", ()).then(*plans).repeated(Loop(range(len(self.k_boxes) // k_boxes), {}))]
+        if partials:
+            finish = split_k_reduce(piece.to, partials.matrix, slices, partials.params["slice"], self.device)
+            plans.append(Plan("", (finish,), {partials.BUFFER: partials.nbytes}))
+        return Plan(self.engine.label, ()).then(*plans).repeated(*loops)
+
+    def sketch(self) -> Plan:
+        """The first piece in place of all, which cannot run."""
+        return self._box(_all(self.shape), k_boxes=1).repeated(Loop(range(self.c.to.out.size // prod(self.shape)), {}))
+
+    def plan(self) -> Plan:
+        """Boxes that differ only in their images, groups or channels take turns with the same launches."""
+        if self.count == 1:
+            return self._box(())
+        shifts, plans = _plain_shifts(self.c), []
+        cuts = [
+            equal_pieces(extent, length) if place in shifts else [(part, 1) for part in pieces(extent, length)]
+            for place, (extent, length) in enumerate(zip(self._extents, self.shape))
+        ]
+        for runs in product(*cuts):
+            loops = [
+                Loop(range(count), {buffer: len(first) * step for buffer, step in shifts[place].items()})
+                for place, (first, count) in enumerate(runs)
+                if count > 1
+            ]
+            plans.append(self._box(tuple(first for first, _ in runs), loops))
+        return plans[0].then(*plans[1:])
+
+
+def in_blocks(
+    c: Contraction, engine: Engine, device: Device, *, split_k: bool, im2col: bool = False, share: int = 1
+) -> Blocks | None:
+    """None if there would be too many pieces, for one of `share` contractions."""
+    to, most_elements, k_shape = c.to, c.to.out.size, c.k.shape
     if im2col:
         # Half the budget is left for padding lines to whole vectors.
         room = COLUMN_BYTES // 2 // to.problem.dtype.itemsize
@@ -88,39 +172,25 @@ def in_blocks(c: Contraction, engine: Engine, device: Device, *, split_k: bool, 
         # A long sum leaves room for the partial sums of only a few windows, whose chunks can then be longer.
         summable = PARTIAL_BYTES // (WIDEST_ACCESS * c.slices(engine.slice_k(c, False)) * other.size)
         most_k = min(c.k.size, room // min(c.groups * windows.size, 1024, max(summable, 1)))
-        most_elements, k_boxes = room // most_k * other.size, list(boxes(c.k.shape, most_k))
-        if len(k_boxes) * ceil_div(to.out.size, most_elements) > _MOST_COLUMN_PIECES:
+        most_elements, k_shape = room // most_k * other.size, box_shape(c.k.shape, most_k)
+        count = prod(map(ceil_div, c.k.shape, k_shape)) * ceil_div(to.out.size, most_elements)
+        if count > max(1, _MOST_COLUMN_PIECES // share):
             return None
-    parts = [c.cut(*everything, box) for box in k_boxes] if len(k_boxes) > 1 else [c]
-    slice_k = engine.slice_k(parts[0], split_k and len(parts) == 1)
-    first_slices = [0, *accumulate(part.slices(slice_k) for part in parts)]
-    slices = first_slices.pop()
+    k_boxes = list(product(*map(pieces, c.k.shape, k_shape)))
+    first = c.cut(range(c.groups), _all(to.m.shape), _all(to.n.shape), k_boxes[0]) if len(k_boxes) > 1 else c
+    slice_k = engine.slice_k(first, split_k and len(k_boxes) == 1)
+    first_slices = [0, *accumulate(ceil_div(prod(map(len, box)), slice_k) for box in k_boxes)]
+    slices = first_slices[-1]
     if slices > 1 and Partials.of(to, slices).nbytes > PARTIAL_BYTES:
         most_elements = min(most_elements, PARTIAL_BYTES // (slices * to.accumulator_type.itemsize))
         # Lines are padded to whole vectors. The first box is the largest.
         while (
             most_elements > 1
-            and Partials.of(to.cut(*next(_result_boxes(c, most_elements))), slices).nbytes > PARTIAL_BYTES
+            and Partials.of(to.cut(*_apart(c, _all(_result_shape(c, most_elements)))), slices).nbytes > PARTIAL_BYTES
         ):
             most_elements //= 2
         if is_narrow(to.problem) and slices > _MANY_SLICES and to.out.size > _MOST_PARTIAL_PIECES * most_elements:
             return None
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
         most_elements = min(most_elements, MOST_BLOCKS)
-
-    plans = []
-    whole = most_elements >= to.out.size
-    for box in [everything] if whole else _result_boxes(c, most_elements):
-        destination = to if whole else to.cut(*box)
-        partials = Partials.of(destination, slices) if slices > 1 else None
-        for k_box, part, first_slice in zip(k_boxes, parts, first_slices):
-            piece = part if whole else c.cut(*box, k_box)
-            if im2col:
-                source, piece = piece, lowered(piece)
-                original, packed = (source.b, piece.b) if _windows_are_b(c) else (source.a, piece.a)
-                plans.append(Plan("", (copy(original, packed, device),), {"columns": packed.tensor.nbytes}))
-            plans.append(Plan("", (engine.launch(piece, slice_k, partials and partials.starting_at(first_slice)),)))
-        if partials:
-            finish = split_k_reduce(destination, partials.matrix, slices, partials.params["slice"], device)
-            plans.append(Plan("", (finish,), {partials.BUFFER: partials.nbytes}))
-    return Plan(engine.label, ()).then(*plans)
+    return Blocks(c, engine, device, im2col, _result_shape(c, most_elements), k_boxes, first_slices, slice_k)

@@ -6,6 +6,7 @@ input gradient   batch, q           phase, channel      step, filter      (see g
 weight gradient  filter             tap, channel        batch, position
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -57,6 +58,16 @@ class Contraction:
 
     def cut(self, groups: range, m: Box, n: Box, k: Box) -> "Contraction":
         return Contraction(self.a.cut(groups, m, k), self.b.cut(groups, n, k), self.to.cut(groups, m, n), self.banded)
+
+    def moving(self, *shifts: Mapping[str, int]) -> "Contraction":
+        """As `Tensor.moving`."""
+
+        def moved(matrix: Matrix) -> Matrix:
+            return replace(matrix, tensor=matrix.tensor.moving(*shifts))
+
+        bias, residual = (matrix and moved(matrix) for matrix in (self.to.bias, self.to.residual))
+        to = Destination(self.to.problem, moved(self.to.out), bias, residual)
+        return Contraction(moved(self.a), moved(self.b), to, self.banded)
 
     def reach(self, partials: Partials | None) -> int:
         return max(self.a.reach, self.b.reach, self.to.reach, 2 * self.k.size, partials.size if partials else 0)

@@ -1,191 +1,174 @@
-"""The input gradient through reflected, replicated or circular padding.
+"""Launches of kernels/common/fold.cu, which adds the gradient of padded cells to the cells that they read."""
 
-The gradient of the padded input is an ordinary one. It is computed in boxes, which kernels/common/fold.cu adds back.
-A large input with thin padding gets the gradient for zero padding instead, and then only its borders are redone so.
-"""
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import gcd, prod
+from typing import Any, NamedTuple
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import product
-from math import prod
-from typing import NamedTuple
-
-from gpuconv.geometry.boxes import Box, boxes, slowest_first
-from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.problems import Conv
-from gpuconv.geometry.window import Axis, Padding, ceil_div, span
+from gpuconv.geometry.boxes import slowest_first
+from gpuconv.geometry.window import Padding, ceil_div
 from gpuconv.gpu.cost import elementwise
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.plan import Kernel, Launch, Plan
-from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense, index_type
+from gpuconv.gpu.plan import Kernel, Launch
+from gpuconv.gpu.tensor import Tensor, index_type
 
-PADDED_BYTES = 64 << 20
-BORDERS_FROM_BYTES = 12 << 20  # of x; folding less takes no longer than the borders' launches do
-_THIN = 16  # an axis over its margin
 _THREADS = 256
-
-Planner = Callable[[Conv, Tensors, Device], Iterable[Plan]]
-
-
-def _period(size: int, mode: Padding) -> int:
-    return max(1, 2 * size - 2) if mode is Padding.reflect else 2 * size if mode is Padding.symmetric else size
+MOST_TERMS = 256  # that one thread adds up; longer sums are shortened beforehand
+_SHORTENING = 64  # by one launch
 
 
-def _shortened(size: int, step: int, count: int, width: int, before: int) -> tuple[int, int]:
-    """A step and a `before` for `count` runs of `width` cells, which replicate the same cells as the given ones."""
-    if step <= size + width:
-        return step, before
-    # Only this run can touch the input. Those around it stay wholly on their side.
-    nearest = min((before + size - 1) // step, count - 1)
-    return size + width, nearest * (size + width) - max(nearest * step - before, -width)
+class Coordinate(NamedTuple):
+    length: int = 1
+    step: int = 1  # in cells
+    stride: int = 0  # in elements of the padded gradient
 
 
-def _compact(axis: Axis) -> Axis:
-    """An axis that reads the same cells, without long stretches of padding that no window reads."""
-    if axis.mode is Padding.zeros:
-        return axis
-    if axis.mode is Padding.replicate:
-        travel = (axis.positions - 1) * axis.stride + 1
-        dilation, before = _shortened(axis.size, axis.dilation, axis.taps, travel, axis.before)
-        stride, before = _shortened(axis.size, axis.stride, axis.positions, span(axis.taps, dilation), before)
-    else:
-        period = _period(axis.size, axis.mode)
-        stride, dilation = ((step - 1) % period + 1 for step in (axis.stride, axis.dilation))
-        before = axis.before % period
-    return replace(axis, stride=stride, dilation=dilation, before=before)
+class _Run(NamedTuple):
+    """Values of a coordinate, of which those a whole `cycle` apart read the same cell."""
+
+    values: range
+    cycle: int
+
+    @property
+    def terms(self) -> int:
+        return ceil_div(len(self.values), self.cycle)
 
 
-class _Span(NamedTuple):
-    """An axis of x, with a `gap` left out of its middle. Its two ends fold just as the whole axis does."""
+@dataclass(frozen=True)
+class Folding:
+    """An axis of x, and the padded cells along it: `first`, plus a multiple of each coordinate's step."""
 
     size: int
-    padded: range
-    gap: int = 0
+    mode: Padding
+    first: int
+    coordinates: tuple[Coordinate, Coordinate]
+    margin: int  # the padding reads no cell further than this from both ends
+    gap: int = 0  # more cells that lie in memory between the two halves of the axis
 
-    def parts(self, cells: range) -> Iterator[tuple[range, range]]:
-        """Of these padded cells, each run on one side of the gap: its place among them, and where it really lies."""
-        middle = self.size // 2 if self.gap else cells.stop
-        for part, shift in (
-            (cells[: max(0, middle - cells.start)], 0),
-            (cells[max(0, middle - cells.start) :], self.gap),
-        ):
-            if part:
-                yield (
-                    range(part.start - cells.start, part.stop - cells.start),
-                    range(part.start + shift, part.stop + shift),
-                )
+    @staticmethod
+    def unpadded(count: int, stride: int) -> "Folding":
+        return Folding(count, Padding.zeros, 0, (Coordinate(count, 1, stride), Coordinate()), 0)
+
+    @property
+    def period(self) -> int:
+        mirrored = {Padding.reflect: 2 * self.size - 2, Padding.symmetric: 2 * self.size}
+        return mirrored.get(self.mode, self.size) if self.size > 1 else 1
+
+    @property
+    def last(self) -> int:
+        return self.first + sum((count - 1) * step for count, step, _ in self.coordinates)
+
+    @property
+    def touched(self) -> range:
+        """Includes every cell of x that is read, and is never empty."""
+        low, high, end = self.first, self.last, self.size - 1
+        if self.mode not in (Padding.zeros, Padding.replicate):
+            low, high = low % self.period, low % self.period + high - low
+            if high >= self.period:
+                return range(self.size)
+            if high > end:
+                mirror = self.period - (self.mode is Padding.symmetric)
+                low, high = min(low, mirror - high), mirror - low
+        return range(min(max(low, 0), end), min(max(high, 0), end) + 1)
+
+    def longest_run(self, which: int) -> _Run:
+        """Along one coordinate, whatever the other is."""
+        count, step, _ = self.coordinates[which]
+        if self.mode is Padding.zeros:
+            return _Run(range(1), 1)
+        if self.mode is not Padding.replicate or self.size == 1:
+            return _Run(range(count), self.period // gcd(step, self.period))
+        before = range(min(count, count + -self.last // step))
+        after = range(max(0, ceil_div(self.size - 1 - self.first, step)), count)
+        return _Run(max(range(1), before, after, key=len), 1)
 
 
-def _margin(axis: Axis) -> int:
-    """No cell further than this from both ends is read through the padding."""
-    return max(axis.before, axis.covered - axis.before - axis.size, 0) + 1
-
-
-def _whole(axis: Axis) -> _Span:
-    if axis.mode is Padding.zeros:
-        return _Span(axis.size, range(axis.size))
-    return _Span(axis.size, range(-axis.before, axis.covered - axis.before))
-
-
-def _ends(axis: Axis) -> _Span:
-    gap = axis.size - 2 * _margin(axis)
-    return _Span(axis.size - gap, range(min(-axis.before, 0), max(axis.covered - axis.before, axis.size) - gap), gap)
-
-
-def _zero_padded(axis: Axis, cells: range) -> Axis:
-    """The axis whose input is these cells of the padded one."""
-    after = axis.covered - axis.before - cells.stop
-    return replace(axis, size=len(cells), before=axis.before + cells.start, after=after, mode=Padding.zeros)
-
-
-def _fold(problem: Conv, padded: Tensor, x: Tensor, spans: list[_Span], cells: Box, device: Device) -> Launch:
-    order = slowest_first(x.strides)[0]
-    box, sizes = (range(x.shape[0]), range(x.shape[1]), *cells), (*x.shape[:2], *(span.size for span in spans))
-    modes = [Padding.zeros, Padding.zeros, *(axis.mode for axis in problem.window)]
-    periods = list(map(_period, sizes, modes))
-    # An image's first box writes all of it. A later one with no padding along an axis touches only its own cells there.
-    accumulate = any(part.start > span.padded.start for part, span in zip(cells, spans))
-    touched = [
-        part if accumulate and part.start >= 0 and part.stop <= size else range(size) for part, size in zip(box, sizes)
-    ]
-    count = prod(map(len, touched))
-    by_axis = {
-        "corner": [part.start for part in touched],
-        "extent": list(map(len, touched)),
-        "size": sizes,
-        "gap": (0, 0, *(span.gap for span in spans)),
-        "margin": (0, 0, *(min(_margin(axis), axis.size) for axis in problem.window)),
-        "period": periods,
-        "first": [part.start for part in box],
-        "end": [part.stop for part in box],
-        "shift": [-part.start % period for part, period in zip(box, periods)],
-        "padded_stride": padded.strides,
-        "x_stride": x.strides,
+def _params(axis: Folding, touched: range, x_stride: int) -> dict[str, Any]:
+    """`Folding` in fold.cu."""
+    inner, outer = sorted(axis.coordinates, key=lambda coordinate: coordinate.length)
+    step = outer.step if outer.length > 1 else 1
+    common = gcd(step, axis.period)
+    return {
+        "extent": len(touched),
+        "corner": touched.start,
+        "size": axis.size,
+        "gap": axis.gap,
+        "margin": axis.margin,
+        "x_stride": x_stride,
+        "first": axis.first,
+        "count": outer.length,
+        "step": step,
+        "stride": outer.stride,
+        "rows": inner.length,
+        "row_step": inner.step,
+        "row_stride": inner.stride,
+        "period": axis.period,
+        "shift": -axis.first % axis.period,
+        "row_shift": -inner.step % axis.period,
+        "common": common,
+        "cycle": axis.period // common,
+        "inverse": pow(step // common, -1, axis.period // common),
     }
-    params = {name: [values[axis] for axis in order] for name, values in by_axis.items()}
-    furthest = max(2 * period + max(-part.start, part.stop) for part, period in zip(box, periods))
+
+
+def _launch(padded: Tensor, x: Tensor, axes: Sequence[Folding], accumulate: bool, device: Device) -> Launch:
+    order = slowest_first(x.strides)[0]
+    found = [_params(axes[a], axes[a].touched if accumulate else range(axes[a].size), x.strides[a]) for a in order]
+    sparse = [axis["step"] > 1 or axis["rows"] > 1 for axis in found]
+    products = [
+        (axis["period"] + 1) * max(axis["cycle"], axis["rows"]) for axis, wanted in zip(found, sparse) if wanted
+    ]
+    furthest = max(2 * (axis.period + abs(axis.first) + abs(axis.last)) for axis in axes)
+    modes = [Padding.circular if axis.size == 1 and axis.mode is not Padding.zeros else axis.mode for axis in axes]
     kernel = Kernel.of(
         "fold",
-        index_t=index_type(x.reach, x.size, furthest),
+        index_t=index_type(x.reach, x.size, furthest, *products),
         THREADS=_THREADS,
         AXES=len(order),
-        MODES=tuple(list(Padding).index(modes[axis]) for axis in order),
+        MODES=tuple(list(Padding).index(modes[a]) for a in order),
+        SPARSE=tuple(map(int, sparse)),
         Acc=padded.dtype,
         Out=x.dtype,
     )
-    blocks = ceil_div(count, _THREADS)
-    scalars = {"x_offset": x.offset, "cells": count, "accumulate": accumulate}
-    work = elementwise(device, blocks, _THREADS, padded.nbytes + count * x.dtype.itemsize, 150)
-    return Launch(kernel, blocks, _THREADS, (padded.buffer, x.buffer), params | scalars, work)
+    cells = prod(axis["extent"] for axis in found)
+    params = {"axes": found, "padded_offset": padded.offset, "x_offset": x.offset, "cells": cells}
+    blocks, read = ceil_div(cells, _THREADS), prod(axis["count"] * axis["rows"] for axis in found)
+    moved = read * padded.dtype.itemsize + cells * x.dtype.itemsize
+    work = elementwise(device, blocks, _THREADS, moved, 150 + 30 * sum(axis["rows"] - 1 for axis in found))
+    return Launch(kernel, blocks, _THREADS, (padded.buffer, x.buffer), params | {"accumulate": accumulate}, work)
 
 
-def _quickest(plans: Iterable[Plan]) -> Plan:
-    return min(plans, key=lambda plan: plan.seconds)
+def _shortened(
+    padded: Tensor, axes: Sequence[Folding], place: tuple[int, int], device: Device
+) -> tuple[Launch, Tensor, Folding]:
+    """Sums one run in place, onto its values nearest the input. That is a circular fold, with a thread for each sum."""
+    axis, which = axes[place[0]], place[1]
+    run, (count, step, stride) = axis.longest_run(which), axis.coordinates[which]
+    kept = run.cycle * ceil_div(run.terms, _SHORTENING)
+    dropped = len(run.values) - kept
+    skipped = dropped if run.values.stop < count else 0
+    summed = Folding(kept, Padding.circular, -skipped, (Coordinate(len(run.values), 1, stride), Coordinate()), kept)
+    others = [c for a, each in enumerate(axes) for i, c in enumerate(each.coordinates) if (a, i) != place]
+    parts = [summed, *(Folding.unpadded(c.length, c.stride) for c in others if c.length > 1)]
+    source = replace(padded, offset=padded.offset + run.values.start * stride)
+    shape, strides = zip(*((part.size, part.coordinates[0].stride) for part in parts))
+    target = replace(source, shape=shape, strides=strides, offset=source.offset + skipped * stride)
+    shorter = Coordinate(count - dropped, step, stride), axis.coordinates[1 - which]
+    return (
+        _launch(source, target, parts, False, device),
+        replace(padded, offset=padded.offset + skipped * stride),
+        replace(axis, first=axis.first + skipped * step, coordinates=shorter),
+    )
 
 
-def _box_plans(
-    problem: Conv, tensors: Tensors, device: Device, spans: list[_Span], box: Box, planner: Planner
-) -> list[Plan]:
-    batch, groups, channels, *spatial = box
-    cells = tuple(span.padded[part.start : part.stop] for span, part in zip(spans, spatial))
-    filters = range(groups.start * problem.filters, groups.stop * problem.filters)
-    first = groups.start * problem.channels + channels.start
-    x = tensors["x"].cut((batch, range(first, first + len(groups) * len(channels))))
-    layout = channels_last if x.channels_innermost else dense
-    padded = layout("padded", accumulator(problem.dtype), (*x.shape[:2], *map(len, cells)))
-    operands = {"y": tensors["y"].cut((batch, filters)), "w": tensors["w"].cut((filters, channels))}
-    options = []
-    for parts in product(*map(_Span.parts, spans, cells)):
-        window = tuple(_zero_padded(axis, real) for axis, (_, real) in zip(problem.window, parts))
-        inner = replace(problem, batch=len(batch), groups=len(groups), channels=len(channels), window=window)
-        target = padded.cut((*map(range, x.shape[:2]), *(place for place, _ in parts)))
-        options.append(planner(inner, operands | {"x": target}, device))
-    folding = Plan("", (_fold(problem, padded, x, spans, cells, device),), {padded.buffer: padded.nbytes})
-    others = list(map(_quickest, options[1:]))
-    return [plan.then(*others, folding) for plan in options[0]]
-
-
-def _boxes(problem: Conv, spans: list[_Span]) -> Iterator[Box]:
-    extents = (problem.batch, problem.groups, problem.channels, *(len(span.padded) for span in spans))
-    return boxes(extents, PADDED_BYTES // accumulator(problem.dtype).itemsize)
-
-
-def _folded(problem: Conv, tensors: Tensors, device: Device, spans: list[_Span], planner: Planner) -> list[Plan]:
-    first, *rest = (_box_plans(problem, tensors, device, spans, box, planner) for box in _boxes(problem, spans))
-    others = list(map(_quickest, rest))
-    return [plan.then(*others) for plan in first]
-
-
-def plans(problem: Conv, tensors: Tensors, device: Device, planner: Planner) -> Iterable[Plan]:
-    """`planner` plans input gradients with zero padding."""
-    problem = replace(problem, window=tuple(map(_compact, problem.window)))
-    spans = list(map(_whole, problem.window))
-    moded = {i: axis for i, axis in enumerate(problem.window) if axis.mode is not Padding.zeros}
-    if tensors["x"].nbytes < BORDERS_FROM_BYTES or any(axis.size < _THIN * _margin(axis) for axis in moded.values()):
-        return _folded(problem, tensors, device, spans, planner)
-    borders = [
-        _quickest(_folded(problem, tensors, device, [*spans[:i], _ends(axis), *spans[i + 1 :]], planner))
-        for i, axis in moded.items()
-    ]
-    window = tuple(_zero_padded(axis, range(axis.size)) for axis in problem.window)
-    return [plan.then(*borders) for plan in planner(replace(problem, window=window), tensors, device)]
+def fold(padded: Tensor, x: Tensor, axes: Sequence[Folding], accumulate: bool, device: Device) -> Iterator[Launch]:
+    """Writes all of x, or adds to it. `axes` include the batch and the channels. `padded` is overwritten."""
+    axes = list(axes)
+    while True:
+        terms = {(a, which): axis.longest_run(which).terms for a, axis in enumerate(axes) for which in range(2)}
+        if prod(terms.values()) <= MOST_TERMS:
+            break
+        place = max(terms, key=terms.__getitem__)
+        launch, padded, axes[place[0]] = _shortened(padded, axes, place, device)
+        yield launch
+    yield _launch(padded, x, axes, accumulate, device)

@@ -1,15 +1,16 @@
 """The three algorithms that run every convolution, each as contractions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from math import prod
 
 from gpuconv.geometry.phases import phases
 from gpuconv.geometry.problems import Algorithm, Conv, Pass
 from gpuconv.gpu import cost
-from gpuconv.gpu.common.blocking import Engine, Unaddressable, in_blocks, lowered
+from gpuconv.gpu.common.blocking import Blocks, Engine, Unaddressable, in_blocks, lowered
 from gpuconv.gpu.common.contraction import Contraction, contractions
 from gpuconv.gpu.common.no_terms import no_terms, unreached
 from gpuconv.gpu.common.repack import layouts
@@ -22,6 +23,7 @@ from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
 _MOST_SEPARATE_PHASES = 8
+_FEW_PIECES = 4  # of a contraction; more are planned only if a sketch of them is the cheapest offer
 _BRIEF_SECONDS = 60e-6
 _TILES_PAY_FROM = 16  # channels times filters
 
@@ -49,14 +51,24 @@ def with_engine(
     """
     im2col = algorithm is Algorithm.im2col
 
-    def make(split_k: bool) -> Iterator[Plan]:
+    def joined(split_k: bool, pieces: Iterable[Plan]) -> Iterator[Plan]:
+        label = "im2col, " * im2col + engine.label + ", split-K" * split_k + start.label
+        with suppress(Unaddressable):
+            yield replace(start.then(*pieces), label=label, algorithm=algorithm)
+
+    def make(split_k: bool) -> Iterator[Offer]:
         if split_k and not any(engine.slice_k(c, True) < min(engine.slice_k(c, False), c.k.size) for c in parts):
             return
         with suppress(Unaddressable):
-            pieces = [in_blocks(c, engine, device, split_k=split_k, im2col=im2col) for c in parts]
-            if all(pieces):
-                label = "im2col, " * im2col + engine.label + ", split-K" * split_k + start.label
-                yield replace(start.then(*filter(None, pieces)), label=label, algorithm=algorithm)
+            found = (in_blocks(c, engine, device, split_k=split_k, im2col=im2col, share=len(parts)) for c in parts)
+            blocks = [each for each in takewhile(bool, found) if each]
+            if len(blocks) < len(parts):
+                return
+            whole = partial(joined, split_k, map(Blocks.plan, blocks))
+            if sum(each.count for each in blocks) <= _FEW_PIECES * len(parts):
+                yield from whole()
+            else:
+                yield from (Deferred(x.price, whole, x) for x in joined(split_k, map(Blocks.sketch, blocks)))
 
     adding_up = cost.least_seconds(device, 0, Unit.fma32, 0)
     return [

@@ -122,9 +122,9 @@ def _on_gemm(kernel: Kernel, device: Device) -> Miniature:
     (c,) = contractions(problem, operands)
     c = _written_as(kernel, c.swapped if k_is_pixels and _windows_are_a(kernel) else c)
     engine = Pipeline(device, problem, *(kernel[name] for name in ("TILE_M", "TILE_N", "TILE_K", "WRITE_N")))
-    launches = in_blocks(c, engine, device, split_k=False)
-    assert launches
-    plan = plan.then(launches)
+    blocks = in_blocks(c, engine, device, split_k=False)
+    assert blocks
+    plan = plan.then(blocks.plan())
     # A problem this small gets 32-bit indices, which is all that may differ.
     for launch in plan.launches:
         assert not launch.maps or dict(launch.kernel.constants) | {"index_t": kernel["index_t"]} == dict(

@@ -50,7 +50,8 @@ class Program:
         """`roles` names the arrays that each call passes."""
         loaded = load_kernels(runtime, plan)
         names = [*roles, *plan.scratch, None]
-        self._runtime = runtime
+        self._runtime, self._names = runtime, names
+        self._looping = plan if any(launch.loops for launch in plan.launches) else None
         self._scratch = [(size,) for size in plan.scratch.values()]
         # A call's values are its arrays, its scratch and then these. Each launch picks its arguments from them.
         self._constants = None, *(pack(launch.kernel, launch.params) for launch in plan.launches)
@@ -69,5 +70,19 @@ class Program:
         for shape in self._scratch:
             values += (self._runtime.transient(shape, _BYTE),)
         values += self._constants
+        if self._looping:
+            self._loop(self._looping, values)
+            return
         for kernel, grid, block, arguments, shared_bytes in self._steps:
             kernel(grid, block, arguments(values), shared_mem=shared_bytes)
+
+    def _loop(self, plan: Plan, values: Sequence[Array]) -> None:
+        for number, shifts in plan.unrolled():
+            moved = list(values)
+            for name, shift in shifts.items():
+                array = values[slot := self._names.index(name)]
+                moved[slot] = self._runtime.view_at(
+                    array.data.ptr + shift, array.data.device_id, array, (1,), _BYTE, None
+                )
+            kernel, grid, block, arguments, shared_bytes = self._steps[number]
+            kernel(grid, block, arguments(moved), shared_mem=shared_bytes)
