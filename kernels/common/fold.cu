@@ -77,7 +77,7 @@ INLINE Acc gather(const Acc* padded, const index_t (&cell)[AXES], const Params& 
     // In blocks, since a wide padding repeats one cell any number of times.
     Acc sum = {}, block = {};
     index_t terms = 0;
-    ROLLED for (index_t row = 0; row < (SPARSE[AXIS] ? axis.rows : 1); row++) {
+  ROLLED for (index_t row = 0; row < (SPARSE[AXIS] ? axis.rows : 1); row++) {
       const Readers<AXIS> readers(cell[AXIS], row, axis);
       ROLLED for (index_t n = 0; n < readers.count[0] + readers.count[1]; n++) {
         const index_t i = n < readers.count[0] ? readers.first[0] + n * readers.step
