@@ -78,7 +78,7 @@ def _on_numpy(problem: Problem, method: Method, operands: Sequence[Operand | Non
 
 
 def _by_fft_on_gpu(problem: Conv, operands: Sequence[Operand | None], *arrays: Array) -> None:
-    from gpuconv.fft.on_gpu import GPU  # which imports CuPy
+    from gpuconv.fft.gpu import GPU  # which imports CuPy
 
     if gpu_status.runtime().capturing():
         raise ValueError('algorithm="fft" makes cuFFT plans, so a CUDA graph cannot capture it; use algorithm="auto"')

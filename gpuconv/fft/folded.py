@@ -9,8 +9,9 @@ from math import isqrt
 
 import numpy as np
 
+from gpuconv.cpu import scratch
 from gpuconv.cpu.replay import do
-from gpuconv.fft.library import HOST
+from gpuconv.fft import lines
 from gpuconv.geometry.dtypes import DType
 
 _WHOLE_TABLE = 1 << 15  # factors; more are kept as the product of two small tables
@@ -44,13 +45,15 @@ def _twiddle(matrices: np.ndarray, length: int, sign: int) -> None:
         split *= table
 
 
-def forward(lines: np.ndarray, columns: int, overwrite: bool) -> np.ndarray:
-    matrices = HOST.forward(lines.reshape(*lines.shape[:-1], -1, columns), -2, overwrite)
-    do(_twiddle, matrices, lines.shape[-1], -1)
-    return HOST.forward(matrices, -1)
+def forward(array: np.ndarray, columns: int, overwrite: bool) -> np.ndarray:
+    matrices = array.reshape(*array.shape[:-1], -1, columns)
+    out = matrices if overwrite and array.dtype.kind == "c" else scratch.empty(*lines.spectrum_of(matrices, -2))
+    do(_twiddle, lines.forward(matrices, -2, out), array.shape[-1], -1)
+    return lines.forward(out, -1, out)
 
 
-def inverse(matrices: np.ndarray, length: int, is_real: bool) -> np.ndarray:
-    do(_twiddle, matrices := HOST.inverse(matrices, -1), length, 1)
-    lines = HOST.inverse(matrices, -2, length // matrices.shape[-1] if is_real else None)
-    return lines.reshape(*lines.shape[:-2], length)
+def inverse(matrices: np.ndarray, length: int, dtype: DType) -> np.ndarray:
+    *planes, _, columns = matrices.shape
+    do(_twiddle, lines.inverse(matrices, -1, matrices), length, 1)
+    out = matrices if dtype.kind == "c" else scratch.empty((*planes, length // columns, columns), dtype)
+    return lines.inverse(matrices, -2, out).reshape(*planes, length)

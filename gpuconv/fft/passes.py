@@ -5,22 +5,21 @@ from itertools import product
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from gpuconv.cpu.blocks import Arrays, Cuts, Method, Slices, at, cover, cuts
 from gpuconv.cpu.conv import folding, phases, roles
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, operands, output
 from gpuconv.cpu.replay import in_a_part, replayed
 from gpuconv.cpu.tiles.axes import commuted
-from gpuconv.fft import nans
-from gpuconv.fft.library import HOST, Library
+from gpuconv.fft.holes import counting_type
+from gpuconv.fft.host import HOST
+from gpuconv.fft.library import Block, Factor, Library
 from gpuconv.fft.tiles import Tiles
 from gpuconv.fft.tiling import Room, Tiling, tiling
-from gpuconv.fft.values import Code, Survey, counting_codes, restore, scale, survey
-from gpuconv.geometry.boxes import Box, pieces
-from gpuconv.geometry.dtypes import FLOAT32, FLOAT64
+from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.problems import Algorithm, Conv, Pass, Problem
 from gpuconv.geometry.window import Padding, Shape, Window, positions
-
-_COUNTABLE = 1 << 17  # terms, up to which float32 transforms count them to well within a half
 
 
 def takes(problem: Problem) -> bool:
@@ -33,44 +32,25 @@ def takes(problem: Problem) -> bool:
 class _Correlation:
     """A forward pass, with its tiling."""
 
-    def __init__(self, library: Library, x: Operand, w: Operand, window: Window, in_x: Survey, in_w: Survey) -> None:
-        self._library, self._x, self._w, self._window, self._in_x, self._in_w = library, x, w, window, in_x, in_w
-        self._has_holes, self._counting, itemsize = in_x.non_finite or in_w.non_finite, None, x.dtype.itemsize
-        if library.on_host and (in_x.infinite or in_w.infinite):
-            self._counting = FLOAT32 if prod(w.array.shape[2:]) <= _COUNTABLE else FLOAT64
-            itemsize = max(itemsize, self._counting.itemsize)
-        room = Room(library.on_host, self._has_holes, in_a_part.get())
-        self.plan = tiling((len(x.array), *w.array.shape[:3]), window, itemsize, room)
-
-    def _sums(self, tiles: Tiles, x: Operand, w: Operand, in_x: Survey, in_w: Survey, space: Box) -> Any:
-        library = self._library
-        codes = [(Code.finite if in_x.non_finite else None, Code.finite if in_w.non_finite else None)]
-        if (sums := tiles.sums(x, space, codes, in_x.shifts)) is None:
-            return None
-        if in_x.shifts is not None or in_w.shifts is not None:
-            of_images = 0 if in_x.shifts is None else in_x.shifts[:, :, None]
-            scale(library, sums, of_images + (0 if in_w.shifts is None else in_w.shifts[None]), 1)
-        if self._counting is not None:
-            counts = (tiles.sums(x, space, pairs, counting=self._counting) for pairs in counting_codes(in_x, in_w))
-            restore(sums, *counts)
-        elif self._has_holes and library.kernels:
-            library.kernels.repair(sums, x.array, w.array, self._window, self.plan.cuts, space, tiles.found)
-        elif self._has_holes:
-            holed = x.array if in_x.non_finite else None, w.array if in_w.non_finite else None
-            nans.restore(sums, *holed, self._window, self.plan.cuts, space)
-        return sums
+    def __init__(self, library: Library, x: Factor, w: Factor, window: Window) -> None:
+        self._library, self._x, self._w, self._window = library, x, w, window
+        self._planes, dtype = (len(x.operand.array), *w.operand.array.shape[:3]), x.operand.dtype
+        if library.on_host and (x.survey.infinite or w.survey.infinite):
+            dtype = np.promote_types(dtype, counting_type(w.operand.array))
+        room = Room(library.on_host, x.survey.non_finite or w.survey.non_finite, in_a_part.get())
+        self.plan = tiling(self._planes, window, dtype, room)
 
     def run(self, y: Output, commuted: bool = False) -> None:
         """If `commuted`, the images of x are the filters of y, and the other way round."""
-        members, batches, parts = _boxes(self._x.array.shape[:1] + self._w.array.shape[:2], self._window, self.plan)
+        members, batches, parts = _boxes(self._planes[:3], self._window, self.plan)
         for groups, filters in members:
-            w, in_w = self._w.part(groups, filters), self._in_w.part(groups, filters)
-            tiles = Tiles(self._library, w, in_w.shifts, self._window, self.plan)
+            w, tiles = self._w.part(groups, filters), Tiles(self._library, self._window, self.plan, y.dtype)
             for images in batches:
-                x, in_x = self._x.part(images, groups), self._in_x.part(images, groups)
+                x = self._x.part(images, groups)
                 planes = (filters, groups, images) if commuted else (images, groups, filters)
                 for space in product(*parts):
-                    sums = self._sums(tiles, x, w, in_x, in_w, space)
+                    block = Block(x, w, self._window, self.plan.cuts, space)
+                    sums = self._library.sums(block, partial(tiles.sums, block))
                     y.part(*planes, *at(*space)).finish(sums.swapaxes(0, 2) if commuted and sums is not None else sums)
                     del sums  # before the next block's scratch is taken
 
@@ -86,13 +66,14 @@ def _boxes(planes: Shape, window: Window, plan: Tiling) -> tuple[list[Slices], S
 
 def _correlate(library: Library, x: Operand, w: Operand, y: Output, window: Window) -> None:
     """The smaller operand serves as the kernel, if that is quicker."""
-    in_x, in_w = survey(library, x.array, x.dtype), survey(library, w.array, w.dtype)
-    plain = _Correlation(library, x, w, window, in_x, in_w)
+    in_x, in_w = library.surveys(x, w)
+    plain = _Correlation(library, Factor(x, in_x), Factor(w, in_w), window)
     is_larger = prod(w.array.shape[3:]) > prod(x.array.shape[3:])
     if is_larger and all(a.mode is Padding.zeros and a.span == a.taps for a in window):
         reverse: Any = (..., *[slice(None, None, -1)] * len(window))
         image, kernel = (each._replace(array=each.array[reverse].swapaxes(0, 1)) for each in (w, x))
-        turned = _Correlation(library, image, kernel, tuple(map(commuted, window)), in_w.swapped, in_x.swapped)
+        factors = Factor(image, in_w.swapped), Factor(kernel, in_x.swapped)
+        turned = _Correlation(library, *factors, tuple(map(commuted, window)))
         if turned.plan.cost < plain.plan.cost:
             return turned.run(y, commuted=True)
     return plain.run(y)

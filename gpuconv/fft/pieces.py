@@ -16,7 +16,6 @@ from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
 
 Move = tuple[Any, Any]  # the tile's cells and the input's, each with an index for every axis
 
-_FEW_CELLS = 0.8  # of an axis
 _SHORT_PADDING = 1 << 12  # cells, up to which the lists of those that padding copies are worth remembering
 
 
@@ -24,6 +23,7 @@ class Piece(NamedTuple):
     """What one part of the kernel adds to a block."""
 
     taps: Box
+    cells: Box  # that its windows cover; those beyond the input's are padding
     shape: Shape  # of its tile, whose last axis may be a run of overlapping tiles
     moves: list[Move]
     is_full: bool  # whether the moves leave none of the tile as zeros
@@ -34,23 +34,28 @@ def _run_length(cut: Cut, positions: int) -> int:
     return (ceil_div(positions, cut.positions) - 1) * cut.positions * cut.stride + cut.length
 
 
-def _line(axis: Axis, cut: Cut, positions: range, taps: range) -> TileAxis:
+def _cells(axis: Axis, cut: Cut, positions: range, taps: range) -> range:
     first = positions.start * axis.stride + taps.start * axis.dilation - axis.before
-    length = min(cut.covered(len(positions), len(taps)), _run_length(cut, len(positions)))
-    return tile_axis(Axis(axis.size, 1, cut.step, 1, -first, 0, length, axis.mode), range(length), range(1))
+    return range(first, first + cut.covered(len(positions), len(taps)) * cut.step, cut.step)
+
+
+def _line(axis: Axis, cut: Cut, positions: range, cells: range) -> TileAxis:
+    length = min(len(cells), _run_length(cut, len(positions)))
+    return tile_axis(Axis(axis.size, 1, cut.step, 1, -cells.start, 0, length, axis.mode), range(length), range(1))
 
 
 def _place(line: TileAxis, cut: Cut) -> slice | None:
-    """The tile's cells that are not zeros, if leaving out the others repays a copy."""
+    """The tile's cells that are not zeros, if they are one run and not all."""
     (cells, _), *others = line.moves
     if cut.taps == 1 or others or not isinstance(cells, slice):
         return None
-    return cells if cells.stop - cells.start <= _FEW_CELLS * cut.length else None
+    return cells if cells.stop - cells.start < cut.length else None
 
 
 def _piece(window: Window, cuts: tuple[Cut, ...], positions: Box, taps: Box, pruned: bool) -> Piece | None:
     """None if it meets only padding."""
-    if is_empty(lines := list(map(_line, window, cuts, positions, taps))):
+    cells = tuple(map(_cells, window, cuts, positions, taps))
+    if is_empty(lines := list(map(_line, window, cuts, positions, cells))):
         return None
     first = max((i for i, cut in enumerate(cuts) if cut.taps > 1), default=0)  # to be transformed
     places = [_place(*each) if pruned and i < first else None for i, each in enumerate(zip(lines, cuts))]
@@ -59,7 +64,8 @@ def _piece(window: Window, cuts: tuple[Cut, ...], positions: Box, taps: Box, pru
         a.length if place else _run_length(cut, len(p)) for a, place, cut, p in zip(lines, places, cuts, positions)
     ]
     moves: list[Any] = [tuple(zip(*move)) for move in product(*[line.moves for line in lines])]
-    return Piece(taps, tuple(shape), moves, all(not a.padded and a.length == n for a, n in zip(lines, shape)), places)
+    is_full = all(not a.padded and a.length == n for a, n in zip(lines, shape))
+    return Piece(taps, cells, tuple(shape), moves, is_full, places)
 
 
 def _pieces(window: Window, cuts: tuple[Cut, ...], positions: Box, pruned: bool) -> Iterator[Piece]:

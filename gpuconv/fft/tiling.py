@@ -1,11 +1,12 @@
 """The sizes of the overlap-save tiles. A kernel that is long for a tile is cut into parts, whose spectra add up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import gcd, isqrt, log, log2, prod
 from typing import NamedTuple
 
 from gpuconv.fft.folded import columns_for
+from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
 
 TILE_BYTES = 15 << 20  # for any one array, when the most of them are alive at once
@@ -13,12 +14,17 @@ SHORT_SUM = 64  # spectra that can be added at their own precision
 
 _MOST_ARRAYS, _FEWEST_ARRAYS = 6, 3  # at least the kernel's spectrum, a tile and its spectrum
 _CACHE_BYTES = 1 << 20
-_LONG, _VERY_LONG = 1 << 12, 1 << 17  # from which a line may be folded, and then needs some odd factors
-_LANES = 4  # NumPy transforms this many lines at once, and fewer one by one
-# Rough costs in nanoseconds, for each float32 cell and for each step of the loop, and factors on them.
-_PASS_NS, _BUTTERFLY_NS, _PRODUCT_NS, _STEP_NS = 0.3, 0.1, 0.3, 40_000
-_OUT_OF_CACHE, _ONE_LINE, _FOLDED, _PRUNED, _EACH_DOUBLING = 1.12, 2.3, 1.3, 0.7, 1.6
-_GPU_STEP_NS = 30_000_000  # priced in the host's cells
+_LONG, _VERY_LONG = 1 << 11, 1 << 17  # from which a line may be folded, and then needs some odd factors
+_ODD_PARTS = {3**i * 5**j: 1.03 ** (i + j) for i in range(5) for j in range(4) if 3**i * 5**j <= 225}  # and their costs
+_GPU_ROOM = 2  # times as much as the host's
+# Rough nanoseconds on the host. For each float32 cell: a transform along one axis, what each doubling of a long axis
+# adds to that, the other passes, twiddle factors and a product.
+_AXIS_NS, _DOUBLING_NS, _PASS_NS, _TWIDDLE_NS, _PRODUCT_NS = 0.75, 0.1, 0.2, 0.3, 0.15
+_LINE_NS, _PLAN_NS, _CALL_NS, _STEP_NS = 3, 0.6, 1500, 25_000  # each line, its cells once for each call, and so on
+_OUT_OF_CACHE, _EACH_DOUBLING = 1.12, 1.6  # factors, the latter for the dtype's size
+# Estimates for a GPU, likewise: each pass over a cell, and each step, whose launches the host must make.
+_GPU_PASS_NS, _GPU_STEP_NS = 0.003, 150_000
+_GPU_PASSES, _GPU_SHORT_AXIS = 2, 1 << 12  # besides the transforms, which take one pass for an axis of up to so many
 
 
 class Room(NamedTuple):
@@ -37,14 +43,21 @@ class Cut(NamedTuple):
     stride: int
     dilation: int
     step: int  # input cells from one of the tile's to the next
+    mode: Padding
     length: int
 
     def covered(self, positions: int, taps: int) -> int:
         return (positions - 1) * self.stride + (taps - 1) * self.dilation + 1
 
+    @property
+    def results(self) -> slice:
+        """The cells of a tile's correlation that are wanted."""
+        return slice(0, self.positions * self.stride, self.stride)
+
 
 class Tiling(NamedTuple):
     cuts: tuple[Cut, ...]
+    axes: Shape  # that are transformed, as negative numbers from -1 down. Only the first is halved for real data.
     planes: Shape  # (images, groups, filters, channels) that go together
     repeats: int  # likewise tiles along the last axis
     kept: int  # blocks of the kernel's spectra that there is room to keep
@@ -52,11 +65,23 @@ class Tiling(NamedTuple):
     columns: int = 0  # if not 0, the one axis that is transformed is `folded` into so many
     cost: float = 0
 
+    @property
+    def cells(self) -> int:
+        """Of one transform."""
+        return prod(self.cuts[axis].length for axis in self.axes)
 
+
+@lru_cache(maxsize=4096)
 def _fast_length(least: int) -> int:
-    """The first even length with no prime factor above 5. It has few odd ones, which transform more slowly."""
-    factors = (1, 3, 5, 9, 15, 25, 27, 45, 75, 135) if least < _VERY_LONG else (25, 27, 45, 75, 81, 125, 135, 225)
-    return min(odd << max((ceil_div(least, odd) - 1).bit_length(), 1) for odd in factors)
+    """The quickest with no prime factor above 5. Only a short one may be odd."""
+    odds = [odd for odd in _ODD_PARTS if odd >= 25 or least < _VERY_LONG]
+    lengths = {odd << max((ceil_div(least, odd) - 1).bit_length(), odd > 75): _ODD_PARTS[odd] for odd in odds}
+    return min(lengths, key=lambda length: length * lengths[length])
+
+
+def _lanes(dtype: DType) -> int:
+    """NumPy transforms this many lines at once, and fewer one by one."""
+    return 4 if dtype.char in "fF" else 2
 
 
 def _even(extent: int, longest: int) -> int:
@@ -67,7 +92,7 @@ def _cut(axis: Axis, positions: int, taps: int) -> Cut:
     positions, taps = _even(axis.positions, positions), _even(axis.taps, taps)
     stride, dilation = axis.stride * (positions > 1), axis.dilation * (taps > 1)
     step = gcd(stride, dilation) or 1
-    cut = Cut(positions, taps, stride // step or 1, dilation // step or 1, step, positions)
+    cut = Cut(positions, taps, stride // step or 1, dilation // step or 1, step, axis.mode, positions)
     length = cut.covered(positions, taps)
     if (positions, taps) == (axis.positions, axis.taps) and axis.mode is Padding.zeros:
         # A transform wraps around, so the zeros before the input can serve after it too.
@@ -103,7 +128,7 @@ def _is_pruned(window: Window, cuts: tuple[Cut, ...]) -> bool:
 
 
 def _blocked(
-    counts: Shape, window: Window, cuts: tuple[Cut, ...], itemsize: int, where: Room, folds: bool
+    counts: Shape, window: Window, cuts: tuple[Cut, ...], dtype: DType, where: Room, folds: bool
 ) -> Tiling | None:
     """None if one tile is too large, or if it is to be folded and cannot be."""
     on_host, is_line = where.on_host, cuts[-1].taps > 1 and all(cut.taps == 1 for cut in cuts[:-1])
@@ -111,13 +136,17 @@ def _blocked(
         return None
     (batch, groups, filters, channels), parts = counts, prod(ceil_div(a.taps, cut.taps) for a, cut in zip(window, cuts))
     long_sum = channels * parts > SHORT_SUM
-    size = prod(cut.length for cut in cuts) * itemsize * (2 if long_sum else 1)
+    axes = tuple(axis for axis in range(-1, -1 - len(cuts), -1) if cuts[axis].taps > 1)
+    size = prod(cut.length for cut in cuts) * dtype.itemsize * (2 if long_sum else 1)
+    if axes and dtype.kind != "c":  # half a spectrum is a little larger than its tile
+        size += 2 * size // cuts[axes[0]].length
+    most, lanes = TILE_BYTES // (1 + where.is_shared) if on_host else TILE_BYTES * _GPU_ROOM, _lanes(dtype)
     arrays: float = _MOST_ARRAYS if where.has_holes or not on_host else _FEWEST_ARRAYS + (channels * parts > 1)
     if arrays == _FEWEST_ARRAYS and all(cut.positions == a.positions for a, cut in zip(window, cuts)):
         arrays -= _is_pruned(window, cuts) / 2  # and the kernel's spectrum is dropped before the results are made
-    if size * arrays * (1 + where.is_shared) > TILE_BYTES * _MOST_ARRAYS:
+    if size * arrays > most * _MOST_ARRAYS:
         return None
-    room = max(TILE_BYTES // (1 + where.is_shared) // size, 1)
+    room = max(most // size, 1)
     # Filters and channels share transforms, so they fill the room.
     some_filters = _even(filters, max(isqrt(room), room // channels))
     some_channels = _even(channels, room // some_filters)
@@ -125,51 +154,64 @@ def _blocked(
     # So do images and tiles, unless the kernel's spectrum is kept from one step to the next.
     in_cache = on_host and parts == 1 and some_channels == channels
     only_last = is_line and cuts[-1].positions > 1
-    others = min(max(_CACHE_BYTES // size, _LANES * (only_last and not folds), 1), room) if in_cache else room
+    others = min(max(_CACHE_BYTES // size, lanes * (only_last and not folds), 1), room) if in_cache else room
     repeats = max(others // members * only_last, 1)
     repeats = min(
-        repeats if folds else repeats // _LANES * _LANES or repeats, ceil_div(window[-1].positions, cuts[-1].positions)
+        repeats if folds else repeats // lanes * lanes or repeats, ceil_div(window[-1].positions, cuts[-1].positions)
     )
     images = _even(batch, others // members // repeats)
     some_groups = _even(groups, others // max(members * repeats * images, kernels))
     planes = (images, some_groups, some_filters, some_channels)
-    return Tiling(
-        cuts,
-        planes,
-        repeats,
-        room // (some_groups * kernels),
-        long_sum,
-        folds * columns_for(cuts[-1].length),
-    )
+    kept = room // (some_groups * kernels)
+    return Tiling(cuts, axes, planes, repeats, kept, long_sum, folds * columns_for(cuts[-1].length))
 
 
-def _cost(plan: Tiling, counts: Shape, window: Window, itemsize: int, on_host: bool) -> float:
+def _axis_ns(length: float) -> float:
+    return _AXIS_NS + _LINE_NS / length + _DOUBLING_NS * max(log2(length) - 8, 0)
+
+
+def _transform_ns(plan: Tiling, tiles: int, filled: Sequence[int], dtype: DType) -> float:
+    """Of so many tiles in one call on the host. An axis has only its `filled` cells until it is transformed."""
+    shape, width, lanes = list(filled), _EACH_DOUBLING ** log2(dtype.itemsize / 4), _lanes(dtype)
+    time = 0.0
+    for axis in plan.axes:
+        shape[axis] = length = plan.cuts[axis].length
+        lines = tiles * prod(shape) // length
+        if plan.columns:
+            each = _axis_ns(plan.columns) + _axis_ns(length / plan.columns) + _TWIDDLE_NS
+            time += lines * (length * each * width + _CALL_NS / 3) + 3 * _CALL_NS
+        else:
+            weighed = lines + lines % lanes * lanes * lanes / 10  # those left over take 2.6 or 1.4 times as long
+            time += length * (weighed * _axis_ns(length) * width + _PLAN_NS) + _CALL_NS
+    return time + tiles * prod(shape) * _PASS_NS * dtype.itemsize / 4
+
+
+def _cost(plan: Tiling, counts: Shape, window: Window, dtype: DType, on_host: bool) -> float:
     (batch, groups, filters, channels), cuts = counts, plan.cuts
     images, some_groups, passes, channel_blocks = map(ceil_div, counts, plan.planes)
     *rows, run = (ceil_div(axis.positions, cut.positions) for axis, cut in zip(window, cuts))
     parts = prod(ceil_div(axis.taps, cut.taps) for axis, cut in zip(window, cuts))
     tiles, visits = batch * prod(rows) * run, images * prod(rows) * ceil_div(run, plan.repeats)
-    of_data = tiles * (channels * parts * passes + filters)
-    of_kernel = filters * channels * parts * (1 if parts * channel_blocks == 1 else visits)
+    steps, cells = visits * passes * parts * some_groups * channel_blocks, prod(cut.length for cut in cuts)
+    products = groups * tiles * filters * channels * parts * cells * dtype.itemsize / 4
+    # For inputs, results and kernels: the tiles, the calls that transform them, and their cells that are not zeros.
+    kernels = 1 if parts * channel_blocks == 1 else visits
+    sizes = [min(c.length, a.size) if a.mode is Padding.zeros else c.length for a, c in zip(window, cuts)]
+    transforms = [
+        (groups * tiles * channels * parts * passes, steps, sizes),
+        (groups * tiles * filters, steps // parts // channel_blocks, [cut.positions for cut in cuts]),
+        (groups * filters * channels * parts * kernels, steps // visits * kernels, [cut.taps for cut in cuts]),
+    ]
+    if not on_host:
+        each = _GPU_PASSES + sum(1 + 2 * (cuts[axis].length > _GPU_SHORT_AXIS) for axis in plan.axes)
+        moved = sum(count for count, *_ in transforms) * cells * dtype.itemsize / 4 * each
+        return (moved + products) * _GPU_PASS_NS + steps * _GPU_STEP_NS
+    work = sum(calls * _transform_ns(plan, ceil_div(count, calls), some, dtype) for count, calls, some in transforms)
+    is_large = cells * dtype.itemsize * min(plan.repeats, _lanes(dtype)) > _CACHE_BYTES
+    return (work + products * _PRODUCT_NS) * (_OUT_OF_CACHE if is_large else 1) + steps * _STEP_NS
 
-    cells, transformed = prod(cut.length for cut in cuts), [cut.length for cut in cuts if cut.taps > 1]
-    each, transforms = (
-        _PASS_NS + _BUTTERFLY_NS * log2(prod(transformed)),
-        of_data + of_kernel * (_PRUNED if len(transformed) > 1 else 1),
-    )
-    if plan.columns:
-        each *= _FOLDED
-    elif on_host:
-        lines = cells // max(transformed, default=1) * plan.planes[1] * max(plan.planes[2:])
-        alone = (run % _LANES / run if plan.repeats >= _LANES else 1) * (lines * plan.planes[0] < _LANES)
-        transforms += (_ONE_LINE - 1) * (alone * of_data + (lines < _LANES) * of_kernel)
-        each *= _OUT_OF_CACHE if cells * itemsize * min(plan.repeats, _LANES) > _CACHE_BYTES else 1
-    steps = visits * passes * parts * some_groups * channel_blocks
-    work = groups * cells * (transforms * each + tiles * filters * channels * parts * _PRODUCT_NS)
-    return work * _EACH_DOUBLING ** log2(itemsize / 4) + steps * (_STEP_NS if on_host else _GPU_STEP_NS)
 
-
-def _tilings(counts: Shape, window: Window, itemsize: int, where: Room) -> Iterator[Tiling]:
+def _tilings(counts: Shape, window: Window, dtype: DType, where: Room) -> Iterator[Tiling]:
     """It starts from one tile, and shortens the axis that loses least by it."""
     choices = list(map(_choices, window))
 
@@ -180,14 +222,14 @@ def _tilings(counts: Shape, window: Window, itemsize: int, where: Room) -> Itera
 
     while True:
         for folds in (False, True):
-            if plan := _blocked(counts, window, tuple(cuts[0] for cuts in choices), itemsize, where, folds):
-                yield plan._replace(cost=_cost(plan, counts, window, itemsize, where.on_host))
+            if plan := _blocked(counts, window, tuple(cuts[0] for cuts in choices), dtype, where, folds):
+                yield plan._replace(cost=_cost(plan, counts, window, dtype, where.on_host))
         if not (longer := [i for i, cuts in enumerate(choices) if len(cuts) > 1]):
             return
         del choices[min(longer, key=loss)][0]
 
 
 @lru_cache(maxsize=256)
-def tiling(counts: Shape, window: Window, itemsize: int, where: Room) -> Tiling:
+def tiling(counts: Shape, window: Window, dtype: DType, where: Room) -> Tiling:
     """For (batch, groups, filters, channels)."""
-    return min(_tilings(counts, window, itemsize, where), key=lambda each: each.cost)
+    return min(_tilings(counts, window, dtype, where), key=lambda each: each.cost)

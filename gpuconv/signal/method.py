@@ -24,4 +24,4 @@ def fft_is_quicker(counts: Shape, window: Window, dtype: DType, on_host: bool) -
         cells = prod(counts) * prod(axis.covered for axis in window)
         return _GPU_LAUNCHES_NS + _GPU_CELL_NS * cells * width < _GPU_PRODUCT_NS * products
     direct = products * (_SIGNAL_PRODUCT_NS if len(window) == 1 else _IMAGE_PRODUCT_NS)
-    return tiling(counts, window, summed.itemsize, Room(on_host)).cost < direct
+    return tiling(counts, window, summed, Room(on_host)).cost < direct

@@ -1,15 +1,9 @@
-// Adds the terms that are not finite to a block of sums that were taken without them. See gpuconv/fft/repair.py.
+// Adds the terms that are not finite to a block of sums that were taken without them. See gpuconv/fft/kernels.py.
 //
 // The arrays are CuPy's: x (images, groups, channels, *cells), w (groups, filters, channels, *taps) and
 // sums (images, groups, filters, *positions). Python declares RANK and index_t.
-#include "common/index.cuh"
 #include "fft/bit_tree.cuh"
-
-// One axis of a tile, in which position p has tap t at p * stride + t * dilation.
-struct Line {
-  i64 first, step;  // the tile's cell j is the padded input's first + j * step
-  int mode, length, stride, dilation;
-};
+#include "fft/load.cuh"
 
 // What the tree lists, for the planes of x and then those of w. A plane stands for all its channels.
 enum Kind { not_a_number, plus_infinity, minus_infinity, KINDS };
@@ -86,8 +80,7 @@ struct Block {
   // Turns the tile's cells into the input's, unless one is a padding zero.
   INLINE bool to_input(i64 (&index)[3 + RANK]) const {
     for (int d = 0; d < RANK; ++d) {
-      const Line& line = lines[d];
-      index[3 + d] = source_cell(Padding(line.mode), line.first + index[3 + d] * line.step, x.shape()[3 + d]);
+      index[3 + d] = lines[d].source(index[3 + d], x.shape()[3 + d]);
       if (!inside(index[3 + d], x.shape()[3 + d])) return false;
     }
     return true;

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 import gpuconv as g
 from gpuconv.api.extended import extended_conv, extended_pool
 from gpuconv.cpu import splitting, threads
-from gpuconv.fft import library
+from gpuconv.fft import lines
 from gpuconv.geometry.problems import Pass
 from tests.cpu.convolutions import check, check_non_finite, random_conv
 from tests.cpu.problems import disguised, pick, small_integers
@@ -63,11 +63,11 @@ def test_fft(splits):
 
 def test_an_fft_that_stays_whole_spreads_its_transforms(eager_threads, patch):
     jobs, spread = [], threads.spread
-    patch(library, "_THREAD_CELLS", 100)
-    patch(threads, "spread", lambda tasks, appetite: (jobs.append(tasks[0].func), spread(tasks, appetite)))
+    patch(lines, "_THREAD_CELLS", 100)
+    patch(threads, "spread", lambda tasks, appetite: (jobs.append(tasks[0].func.__name__), spread(tasks, appetite)))
     x = np.random.default_rng(0).standard_normal((40, 50))
     same_on_one_thread(lambda: g.conv2d(x, x, padding="full", algorithm="fft"))
-    assert {np.fft.rfft, np.fft.irfft} <= set(jobs)
+    assert {"rfft_n_even", "irfft"} <= set(jobs)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -11,6 +11,7 @@ import torch
 
 import gpuconv as g
 import gpuconv.torch
+from gpuconv.cpu import arena
 from tests.cpu.test_limits import ones, scratch_of
 from tests.support.targets import Host
 
@@ -75,6 +76,17 @@ def test_non_finite_values_in_either_operand(target, padding):
     check(target, g.conv_backward_weight, x[..., 3:, :4], np.tile(x, 2), (1, 1, 4, 23))
 
 
+@pytest.mark.parametrize("share", [0.002, 0.03, 0.6])
+@pytest.mark.parametrize("least", [-3, 0, 1])
+def test_many_infinities_keep_their_signs(share, least):
+    """From those that reach few results to those that reach all, by kernels with both signs, zeros, or neither."""
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(-3, 4, (1, 2, 90, 80)).astype("f4"), rng.integers(least, 60, (2, 2, 5, 4)).astype("f4")
+    x[rng.random(x.shape) < share] = np.inf
+    x[:, :, 45:] *= -1
+    check(Host(), g.conv, x, w, padding=2)
+
+
 def test_the_peak_of_a_long_line_is_found_wherever_it_is(target):
     x = np.ones((3, 1, 2500), np.float32)
     x[0, 0, 0] = x[1, 0, 1300] = x[2, 0, -1] = 3e38
@@ -99,6 +111,15 @@ def test_extreme_values_neither_overflow_nor_reach_other_images(target):
     np.testing.assert_allclose(found / scales, g.conv(x, w / 64), atol=2e-7)
 
 
+@pytest.mark.parametrize(("of_x", "of_w"), [((5, 6), (3, 4)), ((2, 3), (40, 50))])
+def test_each_image_group_and_filter_has_its_own_scale(target, of_x, of_w):
+    x, w = normal((3, 2, *of_x), (4, 1, *of_w))
+    for_x = np.float32(2.0 ** np.array([[60, 0], [-50, 40], [0, -45]]))[..., None, None]
+    for_w = np.float32(2.0 ** np.array([50, -40, 0, -55]))[:, None, None]
+    found = target.call(g.conv, x * for_x, w * for_w[:, None], padding="full", groups=2, algorithm="fft")
+    np.testing.assert_allclose(found / for_x.repeat(2, 1) / for_w, g.conv(x, w, padding="full", groups=2), atol=1e-5)
+
+
 @pytest.mark.parametrize(("dtype", "bound"), [("f4", 5e-7), ("c8", 5e-7), ("f8", 2e-15)])
 @pytest.mark.parametrize(
     ("x_shape", "w_shape"), [((1, 1, 150, 160), (1, 1, 63, 63)), ((1, 300, 1, 90), (2, 300, 1, 31))]
@@ -108,6 +129,16 @@ def test_the_documented_error(dtype, bound, x_shape, w_shape):
     x, w = (np.round(100 * array) for array in normal(x_shape, w_shape, dtype=dtype))
     exact = g.conv(x.astype(np.result_type(x, "f8")), w)
     assert np.linalg.norm(g.conv(x, w, algorithm="fft") - exact) < bound * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_numpys_public_transforms_serve_if_its_ufuncs_are_gone(monkeypatch, dtype):
+    x, w = normal((1, 1, 21, 23), (1, 1, 5, 4), dtype=dtype)
+    expected = g.conv(x, w, algorithm="fft")
+    monkeypatch.setattr(g.fft.lines, "_UFUNCS", None)
+    monkeypatch.setattr(g.fft.lines, "_transform", g.fft.lines._transform.__wrapped__)
+    arena.current.arena.recordings.clear()
+    np.testing.assert_array_equal(g.conv(x, w, algorithm="fft"), expected)
 
 
 def test_integers_lists_out_and_an_empty_batch():
@@ -134,7 +165,7 @@ def test_explain_names_it_and_auto_never_picks_it(target):
 def test_the_gpu_uses_cupys_transforms_and_refuses_capture(gpu, transforms):
     x, w = map(gpu.put, normal((2, 1, 12, 13), (3, 1, 3, 4)))
     g.conv(x, w, algorithm="fft")
-    assert set(transforms) == {"rfft", "fft", "ifft", "irfft"}
+    assert set(transforms) == {"rfftn", "irfftn"}
     with pytest.raises(ValueError, match="CUDA graph cannot capture"):
         gpu.captured(lambda: g.conv(x, w, algorithm="fft"))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuconv.cpu import arena, replay
-from gpuconv.fft import folded, tiling
+from gpuconv.fft import folded, holes, tiling
 from gpuconv.geometry.problems import Activation, Algorithm, Pass
 from tests.cpu.conftest import patch  # noqa: F401
 from tests.cpu.convolutions import random_conv
@@ -21,7 +21,7 @@ def tile_size(request, monkeypatch):
     """Small problems then cross every kind of boundary."""
     if request.param == "folded":
         monkeypatch.setattr(tiling, "_LONG", 2)
-        monkeypatch.setattr(tiling, "_FOLDED", 0.01)
+        monkeypatch.setattr(tiling, "_TWIDDLE_NS", -1e6)
         monkeypatch.setattr(folded, "_WHOLE_TABLE", 8)
     elif request.param != "one tile":
         monkeypatch.setattr(tiling, "TILE_BYTES", 4096 if request.param == "small tiles" else 768)
@@ -64,8 +64,9 @@ def test_any_window_dtype_and_layout(direction, tile_size, seeds):
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=len)
 @pytest.mark.parametrize("direction", Pass)
-def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size, seeds):
+def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size, seeds, monkeypatch):
     for seed in [*seeds[::2], *seeds[1::6]]:
+        monkeypatch.setattr(holes, "_HOLE_NS", 1 if seed % 4 < 2 else 1e12)  # one by one, or by counting
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, direction)
         problem = replace(problem, dtype=np.dtype(pick(rng, ["f4", "f8", "c8"])), activation=Activation.none)
@@ -83,15 +84,15 @@ def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=len)
 def test_a_nan_in_the_kernel_reaches_what_an_infinity_does(tile_size, seeds):
-    """NaNs alone go by geometry, and infinities by counting."""
+    """NaNs alone are marked, and infinities counted."""
     for seed in seeds[::4]:
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, Pass.forward)
         problem = replace(problem, dtype=np.dtype("f4"), activation=Activation.none)
         inputs, finite = {role: small_integers(rng, shapes[role], problem.dtype) for role in "xw"}, []
-        holes = rng.integers(inputs["w"].size, size=2)
+        taps = rng.integers(inputs["w"].size, size=2)
         for value in (np.nan, np.inf):
-            inputs["w"].flat[holes] = value
+            inputs["w"].flat[taps] = value
             finite.append(np.isfinite(run(problem, inputs, {"y": (shapes["y"], problem.dtype)})[0]))
         np.testing.assert_array_equal(*finite, str(problem))
 

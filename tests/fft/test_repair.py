@@ -65,4 +65,4 @@ def test_other_dtypes(gpu, of_x, of_w):
 
 def test_there_is_one_convolution(gpu, transforms):
     gpu.call(g.conv, np.ones((1, 1, 20, 20), "f4"), np.ones((1, 1, 5, 5), "f4"), algorithm="fft")
-    assert (transforms.count("rfft"), transforms.count("irfft")) == (2, 1)
+    assert (transforms.count("rfftn"), transforms.count("irfftn")) == (2, 1)

@@ -15,15 +15,15 @@ def transforms(request, monkeypatch):
     import cupy
 
     def stand_in(name, real):
-        def transform(a, n=None, axis=-1, norm=None):
+        def transform(a, s=None, axes=None, norm=None):
             assert isinstance(a, cupy.ndarray)
             called.append(name)
             if not virtual_gpu.is_on():
-                return real(a, n, axis, norm)
-            return cupy.array(getattr(np.fft, name)(a.get(), n, axis, norm), order="C")
+                return real(a, s, axes, norm)
+            return cupy.array(getattr(np.fft, name)(a.get(), s, axes, norm), order="C")
 
         return transform
 
-    for name in ("fft", "ifft", "rfft", "irfft"):
+    for name in ("fftn", "ifftn", "rfftn", "irfftn"):
         monkeypatch.setattr(cupy.fft, name, stand_in(name, getattr(cupy.fft, name)))
     return called
