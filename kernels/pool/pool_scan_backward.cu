@@ -6,7 +6,7 @@
 //
 // A block owns a tile of cells, and reads all the windows on them. Where those would be too many, it owns a tile of
 // windows instead, and scatters its runs to a dx of zeros. Its first and last runs may go on in other tiles, so they
-// become the windows of a further launch.
+// become the windows of a further launch. Where the windows come in slabs, each line's last run is carried to the next.
 //
 // Given, beside the constants of lines.cuh:
 //   SCATTERS        whether a block owns windows
@@ -20,11 +20,14 @@
 struct Params {
   Tiling tiling;
   FastDivmod from_interleaved, to_interleaved;
+  FastDivmod owned_step;
   Map owned;                  // the cell or the position at each place
   Map dy, argmax, dx, edges;  // their `along` is for one element
+  Map carry;
   Windows windows;
   index_t low, high, first_cell, end_cell;  // the positions and the cells of this launch
   int longest_run;                          // in chunks
+  int continues;                            // whether there is a carry to read
   int pitch, sums_pitch;
 };
 
@@ -53,8 +56,8 @@ INLINE void stage(const Params& p, const Lane& lane, const Source* dy, const Ind
   __syncthreads();
 }
 
-// Calls `write` once with the total of each run in `row` that has a target. Only chunks with some of the first
-// `count` shares are read.
+// Calls `write` once with the total of each run in `row` that has a target, and with whether none follows.
+// Only chunks with some of the first `count` shares are read.
 template <class Write>
 INLINE void each_run(const Params& p, const Lane& lane, const Share* row, index_t count, Write write) {
   const Share* own = row + lane.chunk * CHUNK;
@@ -83,23 +86,28 @@ INLINE void each_run(const Params& p, const Lane& lane, const Share* row, index_
   const index_t following = (lane.chunk + 1) * CHUNK < count ? own[CHUNK].index : -1;
   UNROLL for (int i = 0; i < CHUNK; i++) {
     const auto [amount, target] = shares[i];
-    if (target >= 0 & target != (i + 1 < CHUNK ? shares[i + 1].index : following))
-      write(target, target == carried.index ? add(carried.value, amount) : amount);
+    const index_t next = i + 1 < CHUNK ? shares[i + 1].index : following;
+    if (target >= 0 & target != next) write(target, target == carried.index ? add(carried.value, amount) : amount, next < 0);
   }
 }
 
 INLINE void scatter(const Params& p, const Lane& lane, const Source* dy, const Index* argmax, Share* row, Result* dx,
-                    Sum* edges, index_t* edge_cells) {
+                    Sum* edges, index_t* edge_cells, Sum* carry, index_t* carry_cells) {
   const Range windows = {lane.at(p.owned, lane.tile * p.tiling.advance), p.high, p.owned.along};
+  const index_t slot = lane.at(p.carry, 0);
+  const Share carried = carry && p.continues && lane.exists ? Share(carry[slot], carry_cells[slot]) : Share(Sum{}, -1);
   stage(p, lane, dy, argmax, windows, p.first_cell, lane.exists ? p.end_cell - p.first_cell : 0, row);
   const index_t start = lane.at(p.dx, 0), front = lane.at(p.edges, 2 * lane.tile), back = front + p.edges.along;
-  const index_t first = edges ? row[0].index : -1, last = edges ? row[p.tiling.owned - 1].index : -1;
+  const index_t count = least(divide_up(windows.end - windows.first, p.owned_step), p.tiling.owned);
+  const index_t first = row[0].index, last = row[greatest<index_t>(count, 1) - 1].index;
   if (edges && lane.exists && !lane.chunk) {
     edge_cells[front] = first, edge_cells[back] = last;
     if (first == last) edges[back] = {};
   }
-  each_run(p, lane, row, p.tiling.owned, [&](index_t cell, Sum sum) {
-    if (cell == first | cell == last) edges[cell == first ? front : back] = sum;
+  each_run(p, lane, row, p.tiling.owned, [&](index_t cell, Sum sum, bool ends) {
+    if (cell == carried.index) sum = add(carried.value, sum);
+    if (carry && ends) carry[slot] = sum, carry_cells[slot] = cell;
+    if (edges && (cell == first | cell == last)) edges[cell == first ? front : back] = sum;
     else dx[stepped(start, cell, p.dx.along)] = convert<Result>(sum);
   });
 }
@@ -113,7 +121,7 @@ INLINE void gather(const Params& p, const Lane& lane, const Source* dy, const In
   windows.end = positions_over(p.windows, first + span - dilation, p.low, p.high).end;
   stage(p, lane, dy, argmax, windows, first, span, row);
   const index_t count = divide_up(windows.end - windows.first, p.windows.period);
-  each_run(p, lane, row, count, [&](int place, Sum sum) { own_sums[place] = sum; });
+  each_run(p, lane, row, count, [&](int place, Sum sum, bool) { own_sums[place] = sum; });
   __syncthreads();
 
   const Lane writer(p.tiling, p.to_interleaved);
@@ -128,10 +136,10 @@ INLINE void gather(const Params& p, const Lane& lane, const Source* dy, const In
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 pool_scan_backward(const Source* __restrict__ dy, const Index* __restrict__ argmax, Result* __restrict__ dx,
-                   Sum* __restrict__ edges, index_t* __restrict__ edge_cells, const Params p) {
+                   Sum* __restrict__ edges, index_t* __restrict__ edge_cells, Sum* carry, index_t* carry_cells, const Params p) {
   Share* tile = reinterpret_cast<Share*>(shared_memory) + blockDim.x;
   const Lane lane(p.tiling, p.from_interleaved);
   Share* row = tile + lane.row * p.pitch;
-  if constexpr (SCATTERS) scatter(p, lane, dy, argmax, row, dx, edges, edge_cells);
+  if constexpr (SCATTERS) scatter(p, lane, dy, argmax, row, dx, edges, edge_cells, carry, carry_cells);
   else gather(p, lane, dy, argmax, row, reinterpret_cast<Sum*>(tile + int(p.tiling.tile_lines) * p.pitch), dx);
 }

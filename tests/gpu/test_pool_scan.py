@@ -11,6 +11,7 @@ from tests.gpu.pool_oracle import assert_same_bits, channels_last, check, fixed,
 from tests.gpu.test_pool_general import random_pools, reversed_view
 from tests.gpu.test_pool_tuned import awkward
 from tests.support.planning import meta_array, plans
+from workloads.planning import plan_call
 
 
 def is_scan(plan):
@@ -83,6 +84,27 @@ def test_slabs(gpu, monkeypatch, layout):
         assert sum(plan.scratch.values()) <= 20_000
 
 
+@pytest.mark.parametrize("tiles", ["whole lines", "small"])
+def test_slabs_of_windows_carry_their_runs(gpu, monkeypatch, request, tiles):
+    if tiles == "small":
+        request.getfixturevalue("small_tiles")
+    monkeypatch.setattr(slabs, "MOST_BYTES", 900)
+    x = np.random.default_rng(0).integers(0, 900, (1, 1, 1400)).astype(np.float32)
+    (plan,) = check(gpu, "max", fixed(1, 700, 1, 600, 2), x, passes="b", where=is_scan)
+    assert "carry" in plan.scratch
+
+
+@pytest.mark.parametrize(("sizes", "window"), [((600,) * 3, 101), ((300,) * 3, 151), ((20_000,) * 2, 5001)])
+def test_a_gradient_reads_about_as_much_under_a_large_window(sizes, window):
+    def elements(window):
+        x = meta_array((1, 1, *sizes), np.float32)
+        best = next(iter(plan_call(gpuconv.max_pool_backward, x, x, window, 1, "same").candidates()))
+        assert is_scan(best)
+        return sum(launch.blocks * launch.threads * launch.kernel["CHUNK"] for launch in best.launches)
+
+    assert elements(window) < 3 * elements(31)
+
+
 @pytest.mark.sweep
 def test_small_windows_of_a_volume_slide_over_its_planes(gpu, monkeypatch):
     monkeypatch.setattr(slabs, "MOST_BYTES", 6000)
@@ -131,6 +153,6 @@ def test_large_arrays_are_scanned_within_the_scratch_bound(shape, window):
         assert sum(best.scratch.values()) <= SCRATCH_BYTES
 
 
-def test_a_gradient_that_no_slab_can_hold_still_has_few_launches():
+def test_every_plan_of_a_huge_gradient_has_few_launches():
     x = meta_array((1, 1, 1024, 1024, 1024), np.float32)
     assert all(len(plan.launches) < 3000 for plan in plans(gpuconv.max_pool_backward, x, x, 151, 1, "same"))

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.gpu.device import Device
+from gpuconv.gpu.offers import Offer
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.pool import general, global_pool, separable, sliding, unpool
 from gpuconv.gpu.tensor import Tensors
@@ -16,13 +17,13 @@ _NEAR_BANDWIDTH = 1.2  # times what moving the arrays takes; against such a plan
 _WORTH_COMPILING = 1 << 15  # elements; below this the launch is all the time, and one kernel serves every window
 
 
-def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Device) -> Iterator[Plan]:
+def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Device) -> Iterator[Offer]:
     if isinstance(problem, Unpool):
         yield unpool.plan(problem, tensors, device)
         return
     if problem.reduction is not Reduction.avg and tensors["x"].dtype.kind == "b":  # an extreme is one of the bytes
         tensors = {role: replace(t, dtype=_BYTE) if role in ("x", "y") else t for role, t in tensors.items()}
-    yield general.pool(problem, tensors, device)
+    yield general.offer(problem, tensors, device)
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
         tuned = [*sliding.plans(problem, tensors, device), *global_pool.plans(problem, tensors, device)]

@@ -11,8 +11,8 @@ from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import FLOAT32, DType, accumulator
 from gpuconv.geometry.problems import Reduction
 from gpuconv.geometry.window import Padding, Shape, ceil_div
-from gpuconv.gpu.cost import elementwise
-from gpuconv.gpu.device import MOST_BLOCKS, Device
+from gpuconv.gpu.cost import RATES, elementwise
+from gpuconv.gpu.device import CLOCK, MOST_BLOCKS, Device
 from gpuconv.gpu.plan import Kernel, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows, counted_cells
 from gpuconv.gpu.tensor import Tensor, index_type
@@ -35,6 +35,11 @@ def everything(shape: Shape) -> Box:
 
 def count(box: Box) -> int:
     return prod(map(len, box))
+
+
+def least_seconds(device: Device, terms: int) -> float:
+    """No launches that go over so many terms have a lower estimate."""
+    return terms * _TERM_INSTRUCTIONS / 32 * RATES.instruction / device.sm_count / CLOCK
 
 
 @dataclass(frozen=True, slots=True)

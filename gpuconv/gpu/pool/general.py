@@ -9,16 +9,25 @@ from gpuconv.geometry.dtypes import INT64
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction
 from gpuconv.geometry.window import positions, taps
 from gpuconv.gpu.device import Device
+from gpuconv.gpu.offers import Deferred, Offer
 from gpuconv.gpu.plan import SCRATCH_BYTES, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows, windows_of
-from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, count, everything
+from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, count, everything, least_seconds
 from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
 MOST_ARGMAX = SCRATCH_BYTES // 2 // INT64.itemsize
 
 
-def pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan:
+def offer(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Offer:
+    """Deferred for a maximum's gradient, which large windows cut into very many launches."""
+    if not (problem.backward and problem.reduction is Reduction.max):
+        return _pool(problem, tensors, device)
+    terms = tensors["dy"].size * prod(w.most_cells for w in windows_of(problem))
+    return Deferred(least_seconds(device, terms), lambda: [_pool(problem, tensors, device)])
+
+
+def _pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan:
     windows = windows_of(problem)
     tensors = {role: with_rank(tensor, len(windows)) for role, tensor in tensors.items()}
     if problem.backward and problem.reduction is Reduction.max:

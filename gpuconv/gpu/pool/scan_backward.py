@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuconv.geometry.boxes import Box, even_length
+from gpuconv.geometry.boxes import Box, even_length, slowest_first
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, ceil_div, round_up
 from gpuconv.gpu.cost import Phase, Work
@@ -27,7 +27,9 @@ from gpuconv.gpu.pool.lines import (
     partials_map,
     price,
 )
-from gpuconv.gpu.tensor import Tensor
+from gpuconv.gpu.tensor import Tensor, dense
+
+_CARRY_CELLS = "carry cells"
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,33 @@ class ScanBackward:
     dx: Tensor
     total: DType
     index: DType
+    carry: Tensor | None = None  # the sum of each line's last run, which may go on in the next slab
+    continues: bool = False  # whether a slab before has left that
 
     def plan(self) -> Plan:
         positions = self._windows.positions_over(self.box[self.along])
         tiling = self._best_gathering(ceil_div(len(positions), self._windows.period))
         plans = [Plan("", (self._launch(tiling, positions),))] if tiling else []
         if not tiling or self._windows.most_positions > SHORTEST_PIECE:
-            tiling = self._best_gathering(0)
-            assert tiling
-            zeros = Plan("", (self._launch(tiling, range(0)),))
-            plans.append(zeros.then(self._scattering(self._lines(positions, self._windows.period), positions)))
+            plans.append(self._zeros().then(self._scattering(self._lines(positions, self._windows.period), positions)))
         return min(plans, key=lambda plan: plan.seconds)
+
+    def continuing(self, positions: range) -> Plan:
+        """Adds the amounts of these windows to those of the ones before, which start a multiple of the period away."""
+        counts = [
+            min(self._windows.period, self.axis.positions) if a == self.along else len(part)
+            for a, part in enumerate(self.box)
+        ]
+        carry = replace(dense("carry", self.total, tuple(counts), slowest_first(self.dy.strides)[0]), is_scratch=True)
+        scan = replace(self, carry=carry, continues=positions.start > 0)
+        plan = scan._scattering(scan._lines(positions, self._windows.period), positions)
+        plan = holding(plan, carry, replace(carry, buffer=_CARRY_CELLS, dtype=self.index))
+        return plan if scan.continues else self._zeros().then(plan)
+
+    def _zeros(self) -> Plan:
+        tiling = self._best_gathering(0)
+        assert tiling
+        return Plan("", (self._launch(tiling, range(0)),))
 
     @cached_property
     def _windows(self) -> Windows:
@@ -69,6 +87,7 @@ class ScanBackward:
         where = self.box, self.along
         maps = {name: array_map(getattr(self, name), *where) for name in ("dy", "argmax", "dx")}
         maps["owned"] = coordinate_map(owned.start, step, *where)
+        maps["carry"] = Map(0, self.carry.strides if self.carry else (0,) * len(self.box), 0)
         return lines_of(*where, min(step, len(owned)), maps, (self.dy, self.dx))
 
     def _best(
@@ -163,12 +182,14 @@ class ScanBackward:
             "tiling": tiling.params,
             "from_interleaved": tiling.interleaved[0],
             "to_interleaved": tiling.interleaved[1],
+            "owned_step": maps["owned"].along,
             "windows": self._windows.params,
             "low": positions.start,
             "high": positions.stop,
             "first_cell": cells.start,
             "end_cell": cells.stop,
             "longest_run": min(ceil_div(self._windows.most_positions, tiling.chunk), tiling.chunks) * bool(positions),
+            "continues": self.continues,
             "pitch": tiling.pitch(share),
             "sums_pitch": 0 if scatters else tiling.pitch(size),
         }
@@ -190,5 +211,6 @@ class ScanBackward:
         shared_bytes = (tiling.threads + tiling.tile_lines * tiling.pitch(share)) * share
         shared_bytes += 0 if scatters else tiling.tile_lines * tiling.pitch(size) * size
         work = self._work(tiling, windows, scatters)
-        buffers = self.dy.buffer, self.argmax.buffer, self.dx.buffer, *edges
+        carry = (self.carry.buffer, _CARRY_CELLS) if self.carry and not edges[0] else (None, None)
+        buffers = self.dy.buffer, self.argmax.buffer, self.dx.buffer, *edges, *carry
         return Launch(kernel, tiling.blocks, tiling.threads, buffers, params, work, shared_bytes)

@@ -7,26 +7,27 @@ volume with a small window, one pass of a sliding-window kernel may take the las
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from math import prod
 
 import numpy as np
 
-from gpuconv.geometry.boxes import Box, dense_strides, pieces, slowest_first
+from gpuconv.geometry.boxes import Box, dense_strides, slowest_first
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, sizes, taps
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
-from gpuconv.gpu.pool import slabs, sliding
+from gpuconv.gpu.pool import sliding
 from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, counted_cells, is_identity, shared_divisor
 from gpuconv.gpu.pool.lines import SHORTEST_PIECE, Chooser, holding
 from gpuconv.gpu.pool.scan import Scan
 from gpuconv.gpu.pool.scan_backward import ScanBackward
+from gpuconv.gpu.pool.slabs import Slabs
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
 _MOST_SCANS, _MOST_SLIDING_SLABS = 3000, 48  # more would take too long to plan
 _SPARSEST = 1 << 12  # places on an axis, for each of its cells and windows
+_CLEARING = 0.5  # of what a pass there and back costs
 _SHORT = np.dtype(np.uint16)
 
 
@@ -49,18 +50,30 @@ class _Passes:
     chooser: Chooser = field(default_factory=Chooser)
 
     def plan(self) -> Plan | None:
-        passes = (3,) * self.slides + tuple(self._axes)
-        most = _MOST_SLIDING_SLABS if self.slides else _MOST_SCANS // (len(passes) * len(self.tensors))
-        cuttable = 3 if self.slides else len(self._result.shape)
-        shape = slabs.slab_shape(self.problem, self._result, passes, self._scratch_bytes, cuttable, most)
-        if not shape:
+        if not (found := self._slabs()):
             return None
+        slabs, shape = found
         steps = []
-        for step in (step for slab in product(*map(pieces, self._result.shape, shape)) for step in self._steps(slab)):
+        for step in (step for slab in slabs.boxes(shape) for step in self._steps(slabs, slab)):
             if not step:
                 return None
             steps.append(step)
         return Plan("pool scan" + ", by planes" * self.slides, ()).then(*steps)
+
+    def _slabs(self) -> tuple[Slabs, Shape] | None:
+        passes = (3,) * self.slides + tuple(self._axes)
+        most = _MOST_SLIDING_SLABS if self.slides else _MOST_SCANS // (len(passes) * len(self.tensors))
+        cuttable = 3 if self.slides else len(self._result.shape)
+        ways = [Slabs(self.problem, self._result, passes, self._scratch_bytes)]
+        if self.problem.backward and not self._is_average and not self.slides:
+            ways.append(replace(ways[0], by_windows=passes[0], carry_bytes=self._total.itemsize + self._index.itemsize))
+
+        def work(slabs: Slabs, shape: Shape) -> float:
+            """Slabs of windows have to clear the result first."""
+            return slabs.work(shape) + _CLEARING * self._result.size * bool(slabs.by_windows)
+
+        found = [(way, shape) for way in ways if (shape := way.shape(cuttable, most))]
+        return min(found, key=lambda pair: work(*pair), default=None)
 
     @property
     def _result(self) -> Tensor:
@@ -104,7 +117,8 @@ class _Passes:
                 n * self._argmax_type(axis).itemsize for n, axis in zip(counts[1 + self.slides :], self._axes.values())
             )
         if max(taps(self.problem.window)) > SHORTEST_PIECE:
-            total += 4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE
+            # Partial results. This is at least four times too much for a window that is most of a slab's cells.
+            total += min(4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE, SCRATCH_BYTES // 2)
         return total
 
     def _scratch(self, name: str, dtype: DType, box: Box) -> Tensor:
@@ -113,13 +127,13 @@ class _Passes:
         held = dense(name, dtype, tuple(map(len, box)), order)
         return replace(held, offset=-held.cut(box).offset, is_scratch=True)
 
-    def _steps(self, slab: Box) -> Iterator[Plan | None]:
-        cells, positions = slabs.needed(self.problem, slab)
+    def _steps(self, slabs: Slabs, slab: Box) -> Iterator[Plan | None]:
+        cells, positions = slabs.needed(slab)
         argmax: dict[int, Tensor] = {}
         if not (self.problem.backward and self._is_average):
             yield from self._forward(cells, positions, argmax)
         if self.problem.backward:
-            yield from self._backward(slab, positions, argmax)
+            yield from self._backward(slab, positions, argmax, slabs.by_windows)
 
     def _divisor(self, is_last: bool) -> int | None:
         """Where every window has the same, it is used once, so that a mean of integers is exact."""
@@ -188,17 +202,20 @@ class _Passes:
             yield holding(replace(scan, source_indices=carried, indices=indices, fill=fill).plan(), result, indices)
             source, carried = result or source, final and indices
 
-    def _backward(self, cells: Box, positions: Box, argmax: dict[int, Tensor]) -> Iterator[Plan | None]:
+    def _backward(
+        self, cells: Box, positions: Box, argmax: dict[int, Tensor], by_windows: int | None
+    ) -> Iterator[Plan | None]:
         source = self.tensors["dy"]
         for nth, (a, axis) in reversed(list(enumerate(self._axes.items(), self.slides))):
-            box = (*cells[: a + 1], *positions[a + 1 :])
+            box = (*cells[:a], range(axis.size) if a == by_windows else cells[a], *positions[a + 1 :])
             result = self._scratch(f"pass {(nth - 1) % 2}", self._total, box) if nth else self._result
             if self._is_average:
                 plan = replace(self._scan(a, box, source, result, not nth), backward=True).plan()
             else:
-                plan = ScanBackward(
+                scan = ScanBackward(
                     self.device, self.chooser, axis, a, box, source, argmax[a], result, self._total, self._index
-                ).plan()
+                )
+                plan = scan.continuing(positions[a]) if a == by_windows else scan.plan()
             yield holding(plan, result)
             source = result
         if self.slides:

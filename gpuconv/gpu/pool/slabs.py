@@ -1,11 +1,14 @@
 """Cuts a pool that goes in several passes into slabs of its result, so that what lies between them fits in scratch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product, starmap
 from math import log, prod
 
 from gpuconv.geometry.boxes import Box, even_length, slowest_first
 from gpuconv.geometry.problems import Pool, Reduction
-from gpuconv.geometry.window import Axis, Shape, ceil_div
+from gpuconv.geometry.window import Axis, Shape, ceil_div, positions
 from gpuconv.gpu.plan import SCRATCH_BYTES
 from gpuconv.gpu.pool.axes import Windows, cells_under, padded_cells
 from gpuconv.gpu.tensor import Tensor
@@ -14,33 +17,10 @@ MOST_BYTES = SCRATCH_BYTES
 _SHORT_ROW = 64  # elements, at which the ends of a slab's rows cost about as much as the rest
 
 
-def needed(problem: Pool, slab: Box) -> tuple[Box, Box]:
-    """The cells and the windows that a slab's passes go over."""
-    positions = slab
-    if problem.backward:
-        # Cells that no window covers still get their zeros from a pass, which needs a window to go over.
-        found = (Windows(axis).positions_over(part) for axis, part in zip(problem.window, slab[2:]))
-        positions = (*slab[:2], *(part or range(max(part.stop, 1) - 1, max(part.stop, 1)) for part in found))
-    cells = (*slab[:2], *map(cells_under, problem.window, positions[2:]))
-    if problem.backward:
-        cells = tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(cells, slab))
-    return cells, positions
-
-
-def _most_cells(axis: Axis, positions: int) -> int:
+def _most_cells(axis: Axis, count: int) -> int:
     """Under so many adjacent windows."""
-    ends = (len(cells_under(axis, range(first, first + positions))) for first in (0, axis.positions - positions))
-    return min(max(len(padded_cells(axis, range(positions))), *ends), axis.size)
-
-
-def _most_needed(problem: Pool, slab: Shape) -> tuple[Shape, Shape]:
-    """The extents of `needed`, wherever the slab lies."""
-    planes, pairs = slab[:2], list(zip(problem.window, slab[2:]))
-    if not problem.backward:
-        return (*planes, *(_most_cells(axis, n) for axis, n in pairs)), slab
-    pairs = [(axis, min(ceil_div(n + axis.span - 1, axis.stride), axis.positions)) for axis, n in pairs]
-    cells = (*planes, *(min(_most_cells(axis, n) + 2 * axis.stride, axis.size) for axis, n in pairs))
-    return slab if problem.reduction is Reduction.avg else cells, (*planes, *(n for _, n in pairs))
+    ends = (len(cells_under(axis, range(first, first + count))) for first in (0, axis.positions - count))
+    return min(max(len(padded_cells(axis, range(count))), *ends), axis.size)
 
 
 def _shorter(extent: int, length: int) -> int:
@@ -48,36 +28,94 @@ def _shorter(extent: int, length: int) -> int:
     return even_length(extent, min(length - 1, ceil_div(extent, ceil_div(extent, length) * 4 // 3)))
 
 
-def slab_shape(
-    problem: Pool, result: Tensor, passes: Sequence[int], scratch: Callable[[Shape], int], cuttable: int, most: int
-) -> Shape | None:
-    """Of at most `most` slabs, cut along the first few axes. None if there is no such shape.
+@dataclass(frozen=True)
+class Slabs:
+    """They cut the result. But along the axis `by_windows` a gradient's slabs cut the windows, and share cells.
 
-    After each pass, the axes from its number on are pooled. `scratch` gives the bytes for so many elements before the
-    first pass and after each. Each cut takes the axis that saves the most scratch for the work that it adds.
+    That suits the axis whose pass meets x, because the other passes then go over each of its windows only once.
     """
-    shape = slab = result.shape
-    inner = slowest_first(result.strides)[0][-1]
 
-    def elements(slab: Shape) -> Shape:
-        cells, positions = _most_needed(problem, slab)
-        return prod(cells), *(prod(cells[:a]) * prod(positions[a:]) for a in passes)
+    problem: Pool
+    result: Tensor
+    passes: Sequence[int]  # after each, the axes from its number on are pooled
+    scratch: Callable[[Shape], int]  # the bytes for so many elements before the first pass and after each
+    by_windows: int | None = None
+    carry_bytes: int = 0  # that each line along that axis hands to the next slab
 
-    def measure(slab: Shape) -> tuple[float, float]:
-        """The logarithms of the scratch, and of the elements that are moved for each of the result's."""
-        counts = elements(slab)
+    @cached_property
+    def extents(self) -> Shape:
+        counts = (*self.result.shape[:2], *positions(self.problem.window))
+        return tuple(counts[a] if a == self.by_windows else n for a, n in enumerate(self.result.shape))
+
+    def _cuts_cells(self, a: int) -> bool:
+        return self.problem.backward and a != self.by_windows
+
+    def needed(self, slab: Box) -> tuple[Box, Box]:
+        """The cells and the windows that a slab's passes go over."""
+
+        def along(a: int, axis: Axis) -> tuple[range, range]:
+            part = slab[a]
+            if not self._cuts_cells(a):
+                return cells_under(axis, part), part
+            # Cells that no window covers still get their zeros from a pass, which needs a window to go over.
+            found = Windows(axis).positions_over(part)
+            found = found or range(max(found.stop, 1) - 1, max(found.stop, 1))
+            cells = cells_under(axis, found)
+            return range(min(cells.start, part.start), max(cells.stop, part.stop)), found
+
+        cells, windows = zip(*starmap(along, enumerate(self.problem.window, 2)))
+        return (*slab[:2], *cells), (*slab[:2], *windows)
+
+    def _elements(self, slab: Shape) -> Shape:
+        """Before the first pass and after each, wherever the slab lies."""
+
+        def along(a: int, axis: Axis) -> tuple[int, int]:
+            if not self._cuts_cells(a):
+                return _most_cells(axis, slab[a]), slab[a]
+            count = min(ceil_div(slab[a] + axis.span - 1, axis.stride), axis.positions)
+            is_average = self.problem.reduction is Reduction.avg
+            return slab[a] if is_average else min(_most_cells(axis, count) + 2 * axis.stride, axis.size), count
+
+        cells, windows = zip(*starmap(along, enumerate(self.problem.window, 2)))
+        found = prod(cells), *(prod(cells[: a - 2]) * prod(windows[a - 2 :]) for a in self.passes)
+        return tuple(prod(slab[:2]) * count for count in found)
+
+    def _unit(self, a: int) -> int:
+        """Slabs of windows start on the same line, so that each line can hand a sum on to itself."""
+        return min(Windows(self.problem.window[a - 2]).period, self.extents[a]) if a == self.by_windows else 1
+
+    def _bytes(self, slab: Shape) -> int:
+        counts, a = self._elements(slab), self.by_windows
+        return self.scratch(counts) + (counts[1] // slab[a] * self._unit(a) * self.carry_bytes if a else 0)
+
+    def work(self, slab: Shape) -> float:
+        """The elements that all slabs' passes move."""
+        inner = slowest_first(self.result.strides)[0][-1]
         ends = prod(1 + (_SHORT_ROW if a == inner else 0.1) / n for a, n in enumerate(slab))
-        return log(scratch(counts)), log(sum(counts) * ends / prod(slab))
+        return sum(self._elements(slab)) * ends * prod(self.extents) / prod(slab)
 
-    def cost(cut: Shape) -> float:
-        (room, work), (less_room, more_work) = measure(slab), measure(cut)
-        return (more_work - work) / max(room - less_room, 1e-3)
+    def shape(self, cuttable: int, most: int) -> Shape | None:
+        """Of at most `most` slabs, cut along the first few axes. None if there is no such shape.
 
-    while scratch(elements(slab)) > MOST_BYTES:
-        cuts = [(*slab[:a], _shorter(shape[a], n), *slab[a + 1 :]) for a, n in enumerate(slab[:cuttable]) if n > 1]
-        if not cuts:
-            return None
-        slab = min(cuts, key=cost)
-        if prod(map(ceil_div, shape, slab)) > most:
-            return None
-    return slab
+        Each cut takes the axis that saves the most scratch for the work that it adds.
+        """
+        slab, units = self.extents, list(map(self._unit, range(cuttable)))
+
+        def shortened(a: int) -> Shape:
+            length = _shorter(ceil_div(self.extents[a], units[a]), ceil_div(slab[a], units[a]))
+            return *slab[:a], length * units[a], *slab[a + 1 :]
+
+        while (room := self._bytes(slab)) > MOST_BYTES:
+            work, cuts = self.work(slab), [shortened(a) for a, unit in enumerate(units) if slab[a] > unit]
+            if not cuts:
+                return None
+            slab = min(cuts, key=lambda cut: log(self.work(cut) / work) / max(log(room / self._bytes(cut)), 1e-3))
+            if prod(map(ceil_div, self.extents, slab)) > most:
+                return None
+        return slab
+
+    def boxes(self, shape: Shape) -> Iterator[Box]:
+        """Those that share cells come one after another."""
+        cuts = [[range(extent)[i : i + n] for i in range(0, extent, n)] for extent, n in zip(self.extents, shape)]
+        a = self.by_windows or len(cuts) - 1
+        return ((*box[:a], last, *box[a:]) for *box, last in product(*cuts[:a], *cuts[a + 1 :], cuts[a]))
