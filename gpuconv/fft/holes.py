@@ -1,12 +1,12 @@
 """What holes, which are NaNs and infinities, make of the sums on the host.
 
 A few holes in the input add their terms one by one. Otherwise a sum is NaN if `reach` finds a hole among its factors.
-Infinities then take one more convolution, of signs: by how many the terms that are +inf outnumber those that are -inf.
-If that accounts for all the holes, the sum is infinite.
+Infinities also need the balance: by how many the terms that are +inf outnumber those that are -inf. If that accounts
+for all the holes, the sum is infinite. Unless the kernel is positive, it takes one more convolution, of signs.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -28,8 +28,10 @@ _COUNTABLE = 1 << 17  # terms, up to which float32 transforms count them to well
 _HOLE_NS, _TERM_NS, _REACH_NS, _SIGNS_NS, _LEAST_NS = 6000, 0.4, 0.7, 4, 50_000
 
 
-def counting_type(w: np.ndarray) -> DType:
-    return FLOAT32 if prod(w.shape[2:]) <= _COUNTABLE else FLOAT64
+def counting_types(w: np.ndarray) -> tuple[DType, DType]:
+    """For counts of a sum's factors, and for transforms that count its terms."""
+    terms = prod(w.shape[2:])
+    return np.min_scalar_type(-2 * terms - 1), FLOAT32 if terms <= _COUNTABLE else FLOAT64
 
 
 def without_holes(cells: np.ndarray, out: np.ndarray) -> None:
@@ -37,21 +39,21 @@ def without_holes(cells: np.ndarray, out: np.ndarray) -> None:
     np.copyto(out, 0, where=~np.isfinite(out))
 
 
-@cache
-def _signs(dtype: DType, least: float) -> Code:
+def _signs(dtype: DType, least: float, cells: np.ndarray) -> np.ndarray:
     """Of the cells that have at least this magnitude in `dtype`."""
+    cells = cells.astype(dtype, copy=False)
+    return (cells >= least).view("i1") - (cells <= -least).view("i1")
 
-    def encode(cells: np.ndarray, out: np.ndarray) -> None:
-        cells = cells.astype(dtype, copy=False)
-        out[...] = (cells >= least).view("i1") - (cells <= -least).view("i1")
 
-    return encode
+@cache
+def _signs_code(dtype: DType, least: float) -> Code:
+    return lambda cells, out: np.copyto(out, _signs(dtype, least, cells))
 
 
 def _listed(block: Block, piece: Piece, most: int) -> np.ndarray | None:
     """The (image, group, channel, *cell of the tile) of each hole in the input, unless there are too many."""
     found = []
-    for channels, marks in reach.holes_in_input(block, piece):
+    for channels, marks in reach.marked(block, piece, np.dtype(bool), partial(reach.is_hole, block.x.operand.dtype)):
         if (most := most - int(np.count_nonzero(marks))) < 0:
             return None
         found.append(np.stack(np.unravel_index(np.flatnonzero(marks), marks.shape), 1))
@@ -101,11 +103,11 @@ def _add_terms(sums: np.ndarray, block: Block, piece: Piece, holes: np.ndarray) 
 
 def _balanced(counts: np.ndarray, balance: Array) -> np.ndarray:
     """An infinity where the balance, which is an integer but for its rounding error, is all of the count. Else NaN."""
-    sizes = abs(balance)
+    sizes = np.abs(balance, dtype=np.promote_types(balance.dtype, FLOAT32))
     sizes += 0.5
-    np.multiply(balance, sizes > counts, out=sizes)
-    sizes *= np.inf
-    return sizes
+    values = np.multiply(balance, sizes > counts, dtype=sizes.dtype)
+    values *= np.inf
+    return values
 
 
 def sums(block: Block, finite_sums: Callable[[], Array | None], correlate: Callable[..., Array | None]) -> Array | None:
@@ -115,14 +117,17 @@ def sums(block: Block, finite_sums: Callable[[], Array | None], correlate: Calla
                 _add_terms(found, block, piece, holes)
         return found
     (x, in_x), (w, in_w) = block.x, block.w
-    of_infinities, of_all = _signs(x.dtype, np.inf), _signs(x.dtype, 0)
-    signs = [(of_infinities, of_all)] * in_x.infinite + [(of_all, of_infinities)] * in_w.infinite
-    counts = reach.counts(block, np.min_scalar_type(-2 * prod(w.array.shape[2:]) - 1) if signs else np.dtype(bool))
+    is_counted, (whole, floating) = in_x.infinite or in_w.infinite, counting_types(w.array)
+    counts = reach.counts(block, whole if is_counted else np.dtype(bool))
     reached, values = counts.astype(bool, copy=False), nan_of(x.dtype)
-    if signs and reached.any():
-        values = _balanced(counts, correlate(signs, counting_type(w.array)))
-    if reached.all():
-        (found := scratch.empty(counts.shape, x.dtype))[...] = values
-    elif (found := finite_sums()) is not None:
+    if is_counted and not in_w.non_finite and x.dtype.type(w.array.min()) > 0:
+        values = _balanced(counts, reach.from_input(block, counts.dtype, partial(_signs, x.dtype, np.inf)))
+    elif is_counted and reached.any():
+        of_infinities, of_all = _signs_code(x.dtype, np.inf), _signs_code(x.dtype, 0)
+        terms = [(of_infinities, of_all)] * in_x.infinite + [(of_all, of_infinities)] * in_w.infinite
+        values = _balanced(counts, correlate(terms, floating))
+        if reached.all():  # so the finite terms do not matter
+            return scratch.as_type(values, x.dtype)
+    if (found := finite_sums()) is not None:
         np.copyto(found, values, where=reached)
     return found

@@ -20,7 +20,7 @@ from gpuconv.gpu.runtime.source import paste
 
 _THREADS = 1 << 17  # enough to fill a GPU, and few enough to return quickly
 _CELLS = 8  # of a row, that one thread loads
-_KINDS, _SPARE_WORDS = 3, 16  # the latter for the signs, and to round each level of the tree up
+_KINDS, _SPARE_WORDS = 5, 32  # the latter to round each kind and each level of the tree up
 _FIELDS = ("int64 first", "int64 step", "int32 mode", "int32 length", "int32 stride", "int32 dilation")  # of a `Line`
 _MODES = {mode: number for number, mode in enumerate(Padding)}
 
@@ -117,6 +117,6 @@ def repair(sums: Array, block: Block) -> None:
         taps, lines = in_space(w.array, at(*piece.taps)), lines_of(cuts, piece)
         members = prod(x.array.shape[:2]) * prod(map(len, piece.cells)) + taps.size // taps.shape[2]
         words = cupy.zeros(_KINDS * members // 31 + _SPARE_WORDS, "u4")
-        arrays, size = (in_x.found, x.array, taps), min(max(members, sums.size), _THREADS)
+        arrays, size = (in_x.found, x.array, taps), min(round_up(max(members, sums.size), 32), _THREADS)
         mark(*arrays, in_x.shifts, in_w.shifts, number == 0, *lines, words, sums, size=size)
         add(*arrays, nan_of(sums.dtype), *lines, words, sums, size=size)

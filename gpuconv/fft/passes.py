@@ -12,7 +12,7 @@ from gpuconv.cpu.conv import folding, phases, roles
 from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, operands, output
 from gpuconv.cpu.replay import in_a_part, replayed
 from gpuconv.cpu.tiles.axes import commuted
-from gpuconv.fft.holes import counting_type
+from gpuconv.fft.holes import counting_types
 from gpuconv.fft.host import HOST
 from gpuconv.fft.library import Block, Factor, Library
 from gpuconv.fft.tiles import Tiles
@@ -35,10 +35,11 @@ class _Correlation:
     def __init__(self, library: Library, x: Factor, w: Factor, window: Window) -> None:
         self._library, self._x, self._w, self._window = library, x, w, window
         self._planes, dtype = (len(x.operand.array), *w.operand.array.shape[:3]), x.operand.dtype
+        mark_bytes = int(x.survey.non_finite or w.survey.non_finite or not library.on_host)
         if library.on_host and (x.survey.infinite or w.survey.infinite):
-            dtype = np.promote_types(dtype, counting_type(w.operand.array))
-        room = Room(library.on_host, x.survey.non_finite or w.survey.non_finite, in_a_part.get())
-        self.plan = tiling(self._planes, window, dtype, room)
+            whole, floating = counting_types(w.operand.array)
+            mark_bytes, dtype = whole.itemsize, np.promote_types(dtype, floating)
+        self.plan = tiling(self._planes, window, dtype, Room(library.on_host, mark_bytes, in_a_part.get()))
 
     def run(self, y: Output, commuted: bool = False) -> None:
         """If `commuted`, the images of x are the filters of y, and the other way round."""

@@ -1,6 +1,6 @@
 """How many of each sum's factors are not finite, on the host. That is a matter of geometry, and needs no transform."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from math import prod
 
@@ -15,22 +15,24 @@ from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Padding
 
+Mark = Callable[[np.ndarray], np.ndarray]  # of cells
+
 _FEW_CELLS = 1 << 18  # up to which several channels are tested in one call
 
 
-def _is_hole(cells: np.ndarray, dtype: DType) -> np.ndarray:
+def is_hole(dtype: DType, cells: np.ndarray) -> np.ndarray:
     """Converting a cell may make it overflow."""
     finite = np.isfinite(cells if np.can_cast(cells.dtype, dtype) else cells.astype(dtype))
     return np.logical_not(finite, out=finite)
 
 
-def holes_in_input(block: Block, piece: Piece) -> Iterator[tuple[slice, np.ndarray]]:
+def marked(block: Block, piece: Piece, dtype: DType, mark: Mark) -> Iterator[tuple[slice, np.ndarray]]:
     """For some channels at a time, marks on the cells that the piece covers."""
-    (x, dtype, _), shape = block.x.operand, list(map(len, piece.cells))
+    x, shape = block.x.operand.array, list(map(len, piece.cells))
     for channels in at(*pieces(x.shape[2], max(_FEW_CELLS // prod([*x.shape[:2], *shape]), 1))):
-        marks = np.zeros((*x[:, :, channels].shape[:3], *shape), bool)
+        marks = np.zeros((*x[:, :, channels].shape[:3], *shape), dtype)
         for move in piece.moves:
-            copy_cells(marks, x[:, :, channels], move, partial(_is_hole, dtype=dtype))
+            copy_cells(marks, x[:, :, channels], move, mark)
         yield channels, marks
 
 
@@ -46,12 +48,16 @@ def _in_windows(counts: np.ndarray, cut: Cut, taps: int) -> np.ndarray:
     return sums[:: cut.stride]
 
 
-def _from_input(block: Block, piece: Piece, dtype: DType) -> np.ndarray:
-    some = (marks.sum(2, dtype, keepdims=True) for _, marks in holes_in_input(block, piece))
-    counts = reduce(np.add, some)
-    for axis, (cut, taps) in enumerate(zip(block.cuts, piece.taps), 3):
-        counts = _in_windows(counts.swapaxes(0, axis), cut, len(taps)).swapaxes(0, axis)
-    return counts
+def from_input(block: Block, dtype: DType, mark: Mark) -> np.ndarray:
+    """The sum of the marks in each window, which is the same for every filter."""
+    total = np.zeros((*block.x.operand.array.shape[:2], 1, *map(len, block.positions)), dtype)
+    for piece in pieces_of(block.window, block.cuts, block.positions, pruned=False):
+        some = (marks for _, marks in marked(block, piece, dtype, mark))
+        sums = reduce(np.add, (marks.sum(2, dtype, keepdims=True) if marks.shape[2] > 1 else marks for marks in some))
+        for axis, (cut, taps) in enumerate(zip(block.cuts, piece.taps), 3):
+            sums = _in_windows(sums.swapaxes(0, axis), cut, len(taps)).swapaxes(0, axis)
+        total += sums
+    return total
 
 
 def _on_cells(counts: np.ndarray, axis: Axis, positions: range, taps: range) -> np.ndarray:
@@ -73,7 +79,7 @@ def _from_kernel(block: Block, piece: Piece, dtype: DType) -> np.ndarray:
     w = block.w.operand
     counts = np.zeros((1, *w.array.shape[:2], *map(len, piece.taps)), dtype)
     for channel in range(w.array.shape[2]):
-        counts += _is_hole(in_space(w.array[:, :, channel], at(*piece.taps)), w.dtype)
+        counts += is_hole(w.dtype, in_space(w.array[:, :, channel], at(*piece.taps)))
     for axis, along in enumerate(zip(block.window, block.positions, piece.taps), 3):
         counts = _on_cells(counts.swapaxes(0, axis), *along).swapaxes(0, axis)
     return counts
@@ -82,9 +88,9 @@ def _from_kernel(block: Block, piece: Piece, dtype: DType) -> np.ndarray:
 def counts(block: Block, dtype: DType) -> np.ndarray:
     """As bools, they tell only whether there are any."""
     found = np.zeros((len(block.x.operand.array), *block.w.operand.array.shape[:2], *map(len, block.positions)), dtype)
-    for piece in pieces_of(block.window, block.cuts, block.positions, pruned=False):
-        if block.x.survey.non_finite:
-            found += _from_input(block, piece, dtype)
-        if block.w.survey.non_finite:
+    if block.x.survey.non_finite:
+        found += from_input(block, dtype, partial(is_hole, block.x.operand.dtype))
+    if block.w.survey.non_finite:
+        for piece in pieces_of(block.window, block.cuts, block.positions, pruned=False):
             found += _from_kernel(block, piece, dtype)
     return found

@@ -31,7 +31,7 @@ class Room(NamedTuple):
     """What decides how large a tile may be."""
 
     on_host: bool
-    has_holes: bool = False  # values that are not finite take more arrays
+    mark_bytes: int = 0  # for each cell that windows cover, if values may not be finite; those take more arrays too
     is_shared: bool = False  # with another thread
 
 
@@ -140,8 +140,9 @@ def _blocked(
     size = prod(cut.length for cut in cuts) * dtype.itemsize * (2 if long_sum else 1)
     if axes and dtype.kind != "c":  # half a spectrum is a little larger than its tile
         size += 2 * size // cuts[axes[0]].length
+    size = max(size, prod(cut.covered(cut.positions, cut.taps) for cut in cuts) * where.mark_bytes)
     most, lanes = TILE_BYTES // (1 + where.is_shared) if on_host else TILE_BYTES * _GPU_ROOM, _lanes(dtype)
-    arrays: float = _MOST_ARRAYS if where.has_holes or not on_host else _FEWEST_ARRAYS + (channels * parts > 1)
+    arrays: float = _MOST_ARRAYS if where.mark_bytes else _FEWEST_ARRAYS + (channels * parts > 1)
     if arrays == _FEWEST_ARRAYS and all(cut.positions == a.positions for a, cut in zip(window, cuts)):
         arrays -= _is_pruned(window, cuts) / 2  # and the kernel's spectrum is dropped before the results are made
     if size * arrays > most * _MOST_ARRAYS:

@@ -6,7 +6,7 @@ zeros of an axis are added, and its unwanted results dropped, while it is first,
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ import numpy as np
 
 from gpuconv.cpu import scratch
 from gpuconv.cpu.replay import do
-from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.fft import folded, lines
 from gpuconv.fft.tiling import Cut, Tiling
 from gpuconv.geometry.dtypes import DType
@@ -44,12 +43,16 @@ def _steps(tiling: Tiling, ndim: int) -> list[_Step]:
 
 
 def _along(array: np.ndarray, axis: int, cells: slice) -> np.ndarray:
-    return in_space(array, [cells, *[slice(None)] * (-1 - axis)])
+    return array[(..., cells) + (slice(None),) * (-1 - axis)]
+
+
+@cache
+def _undone(order: Shape) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def _empty(shape: Sequence[int], dtype: DType, order: Shape) -> np.ndarray:
-    undo = sorted(range(len(order)), key=order.__getitem__)
-    return scratch.empty([shape[axis] for axis in order], dtype).transpose(undo)
+    return scratch.empty([shape[axis] for axis in order], dtype).transpose(_undone(order))
 
 
 def _zero(array: np.ndarray, order: Shape) -> None:
@@ -69,7 +72,7 @@ def _padded(
     elif place:
         for margin in (slice(place.start), slice(place.stop, None)):
             _zero(_along(array, step.axis, margin), step.before)
-    return array, _along(array, step.axis, place or slice(None))
+    return array, _along(array, step.axis, place) if place else array
 
 
 def tile(shape: Shape, dtype: DType, tiling: Tiling, places: Places, is_full: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -8,10 +8,11 @@ struct BitTree {
 
   INLINE int words_of(int level) const { return (i64(size) >> 5 * (level + 1)) + 1; }
 
-  INLINE void insert(int member) const {
+  // Those of the 32 integers from `first` on whose bits are set. `first` is a multiple of 32.
+  INLINE void insert(int first, u32 bits) const {
     u32* row = words;
-    for (int level = 0; !atomicOr(row + member / 32, 1u << member % 32) && words_of(level) > 1; member /= 32)
-      row += words_of(level++);
+    for (int level = 0, at = first / 32; !atomicOr(row + at, bits) && words_of(level) > 1; at /= 32)
+      row += words_of(level++), bits = 1u << at % 32;
   }
 
   // The least member from `at` on. If there is none up to `last`, any number beyond that.

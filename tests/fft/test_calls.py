@@ -212,6 +212,9 @@ LARGE = {
     ),
     "largest tile": lambda: partial(g.conv, *[ones(1, 1, 1024, 1024, dtype=float)] * 2, padding="full"),
     "largest tiles, summed": lambda: partial(g.conv, *[ones(1, 2, 1_600_000, dtype=float)] * 2, padding="full"),
+    "infinities": lambda: partial(
+        g.conv, np.full((1, 1, 700, 700), np.inf, "f4"), -ones(1, 1, 1250, 100), padding="full", dilation=(1, 12)
+    ),
     "NaNs": lambda: partial(g.conv, *[holed(1, 1, 960, 960, dtype="f4", values=np.nan)] * 2, padding="full"),
     "channels": lambda: partial(g.conv, ones(4, 300, 100, 100), ones(8, 300, 9, 9)),
     "folded": lambda: partial(

@@ -30,6 +30,9 @@ def test_any_window(gpu, monkeypatch, rank, seeds, tile_bytes):
     monkeypatch.setattr(tiling, "TILE_BYTES", tile_bytes)
     monkeypatch.setattr(g.fft.passes, "tiling", tiling.tiling.__wrapped__)
     for seed in seeds:
+        monkeypatch.setattr(
+            "gpuconv.fft.kernels._THREADS", 1 << 17 if seed % 4 == 0 else 32
+        )  # few take several results
         rng = np.random.default_rng(seed)
         (images, groups, filters, channels), most = rng.integers(1, 3, 4), (24, 6, 3)[rank - 1]
         taps, stride, dilation = (rng.integers(1, n + 1, rank) for n in (most, 3, 2))
@@ -61,6 +64,17 @@ def test_other_dtypes(gpu, of_x, of_w):
     x, w = np.ones((1, 1, 40), of_x), np.ones((1, 1, 5), of_w)
     (w if of_x == "u1" else x)[0, 0, 3] = -np.inf
     check(gpu, x, w, padding=4)
+
+
+@pytest.mark.parametrize("tap", [-1, 0, 1])
+def test_a_region_of_infinities_takes_little_longer_than_one_of_nans(gpu, tap):
+    x, w, instructions = np.ones((1, 1, 48, 48), "f4"), np.ones((1, 1, 21, 21), "f4"), []
+    w[0, 0, -1, -1] = tap
+    for value in (np.nan, np.inf):
+        x[0, 0, :30, :30] = value
+        check(gpu, x, w)
+        instructions.append(max(counts.instructions for counts in gpu.counters))
+    assert instructions[1] < 4 * instructions[0]
 
 
 def test_there_is_one_convolution(gpu, transforms):
