@@ -13,6 +13,7 @@ from gpuconv.cpu.conv import (
     flat_col2im,
     flat_im2col,
     folding,
+    gradient_choice,
     im2col,
     lattices,
     merged_phases,
@@ -25,7 +26,7 @@ from gpuconv.cpu.conv import (
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
-from gpuconv.cpu.replay import refuse, replayed
+from gpuconv.cpu.replay import replayed
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Reduction, Resampling, Unpool
 from gpuconv.geometry.window import Shape, Window
@@ -60,12 +61,11 @@ def _correlations(name: str, module: ModuleType) -> ConvMethod:
     return ConvMethod(name, passes, module.can_run, module.pays)
 
 
-def _input_gradient(name: str, fill: Fill, *conditions: Callable[[Conv], bool]) -> ConvMethod:
-    return ConvMethod(name, {Pass.backward_input: fill}, *conditions)
+def _if_quickest(name: str, module: ModuleType, fill: Fill) -> ConvMethod:
+    return ConvMethod(name, {Pass.backward_input: fill}, module.can_run, partial(gradient_choice.pays, module))
 
 
-_by_phases = partial(phases.input_gradient, _correlate)
-_by_merged_phases = partial(merged_phases.input_gradient, _correlate)
+_FOLDED = {Pass.backward_input: partial(folding.input_gradient, _zero_padded_gradient)}
 _EXCHANGED = {
     Pass.forward: partial(roles.correlate_as_gradient, _weight_gradient),
     Pass.backward_weight: partial(roles.gradient_as_correlation, _correlate),
@@ -89,22 +89,16 @@ CONV_METHODS = (
     ConvMethod("polyphase", _POLYPHASE, polyphase.can_run, polyphase.pays),
     ConvMethod("dilation as rows", _IN_ROWS, lattices.can_run, lattices.pays),
     _correlations("Toeplitz", toeplitz),
+    ConvMethod("kernel in parts", _IN_PARTS, parts.can_run, parts.pays),
     _correlations("flat im2col", flat_im2col),
     _correlations("bands", bands),
-    ConvMethod("kernel in parts", _IN_PARTS, parts.can_run, parts.pays),
     ConvMethod("im2col", {Pass.forward: im2col.correlate, Pass.backward_weight: im2col.weight_gradient}),
-    _input_gradient("flat col2im", flat_col2im.input_gradient, flat_col2im.can_run, flat_col2im.pays),
-    _input_gradient("merged phases", _by_merged_phases, merged_phases.can_run, merged_phases.pays),
-    _input_gradient("phases", _by_phases, phases.can_run, phases.pays),
-    _input_gradient("padding folded", partial(folding.input_gradient, _zero_padded_gradient), folding.can_run),
-    _input_gradient("col2im", col2im.input_gradient),
+    _if_quickest("flat col2im", flat_col2im, flat_col2im.input_gradient),
+    _if_quickest("merged phases", merged_phases, partial(merged_phases.input_gradient, _correlate)),
+    _if_quickest("phases", phases, partial(phases.input_gradient, _correlate)),
+    ConvMethod("padding folded", _FOLDED, folding.can_run),
+    ConvMethod("col2im", {Pass.backward_input: col2im.input_gradient}),
 )
-
-
-_REPLAYABLE = {  # see `replay`
-    *("input as kernel", "positions as taps", "polyphase", "dilation as rows", "Toeplitz", "kernel in parts"),
-    *("flat im2col", "bands", "im2col", "flat col2im", "phases", "merged phases", "padding folded"),
-}
 
 
 def _conv_method(problem: Conv) -> ConvMethod:
@@ -114,13 +108,7 @@ def _conv_method(problem: Conv) -> ConvMethod:
 @lru_cache(maxsize=256)
 def _inner_pass(direction: Pass, batch: int, weight: Shape, window: Window, dtype: DType) -> Fill:
     groups, filters, channels = weight[:3]
-    chosen = _conv_method(Conv(direction, batch, groups, channels, filters, window, dtype))
-    return chosen.passes[direction] if chosen.name in _REPLAYABLE else partial(_unrecorded, chosen.passes[direction])
-
-
-def _unrecorded(fill: Fill, first: Operand, second: Operand, result: Output, window: Window) -> None:
-    refuse()
-    fill(first, second, result, window)
+    return _conv_method(Conv(direction, batch, groups, channels, filters, window, dtype)).passes[direction]
 
 
 def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:
@@ -135,17 +123,16 @@ def choose(problem: Problem, integer_result: bool = False) -> Method:
         return Method("plain problems on padded tiles", replayed(tiled) if isinstance(problem, Conv) else tiled)
     if isinstance(problem, Conv):
         chosen = _conv_method(problem)
-        name, fill = f"{chosen.name}, on BLAS", chosen.passes[problem.direction]
-        if chosen.name in _REPLAYABLE:
-            return Method(name, replayed(partial(_convolve, problem, fill)))
-        return Method(name, partial(_convolve, problem, partial(_unrecorded, fill)))
+        fill = chosen.passes[problem.direction]
+        run = partial(_convolve, problem, fill)
+        return Method(f"{chosen.name}, on BLAS", run if fill is col2im.input_gradient else replayed(run))
     if isinstance(problem, Resampling):
         return Method("polyphase, on BLAS", replayed(partial(polyphase.resample, problem)))
     if isinstance(problem, Unpool):
         return Method("scatter by index", unpool)
     if isinstance(problem, Columns):
-        run = columns.col2im if problem.backward else columns.im2col
-        return Method(f"{run.__name__}, in blocks", partial(run, problem))
+        copy = columns.col2im if problem.backward else columns.im2col
+        return Method(f"{copy.__name__}, in blocks", partial(copy, problem))
     if problem.reduction is Reduction.avg:
         name, pool = "separable sums", average_gradient.backward if problem.backward else average.forward
     elif problem.backward:

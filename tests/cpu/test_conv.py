@@ -52,8 +52,9 @@ def test_non_finite_values_reach_what_plain_arithmetic_does(direction, block_siz
         ((1, 1, 2, 5000), [axis(6, 2)]),
         ((1, 1, 1, 2), [axis(5030, 5000, before=3, mode=Padding.reflect)]),
         ((2, 1, 2, 2), [axis(2, 2, before=1, after=0, mode=mode) for mode in (*Padding, Padding.zeros)]),
+        ((2, 1, 2, 3), [axis(5, 2), axis(70, 33, 9, before=4)]),
     ],
-    ids=["tall tile", "one tile", "split sum", "many channels", "many filters", "many taps", "rank 6"],
+    ids=["tall tile", "one tile", "split sum", "many channels", "many filters", "many taps", "rank 6", "rows of taps"],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sizes_beyond_the_random_ones(direction, counts, window, dtype):
@@ -90,7 +91,9 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.forward, (1, 1, 1, 1), [axis(10**5, 101)], "polyphase"),
         (Pass.forward, (4, 64, 1, 1), [axis(2000, 101)], "Toeplitz"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(10**5, 64, 2)], "polyphase"),
-        (Pass.backward_input, (1, 16, 1, 1), [axis(10**4, 64, 2)], "phases"),
+        (Pass.backward_input, (1, 16, 1, 1), [axis(10**4, 64, 2)], "merged phases"),
+        (Pass.backward_input, (1, 1, 1, 1), [axis(1024, 15, 16)] * 2, "merged phases"),
+        (Pass.backward_input, (2, 32, 1, 1), [axis(98, 36, dilation=2)] * 2, "phases"),
         (Pass.backward_weight, (1, 512, 1, 1), [axis(14, 13, before=6)] * 2, "flat im2col"),
         (Pass.forward, (1, 1, 512, 512), [axis(7, 3, before=1)] * 2, "im2col"),
         (Pass.backward_input, (4, 96, 1, 1), [axis(56, 5, 2, before=2)] * 2, "merged phases"),
@@ -99,7 +102,8 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
         (Pass.forward, (1, 576, 1, 1), [axis(14, 3, before=1)] * 2, "flat im2col"),
         (Pass.backward_weight, (4, 96, 1, 1), [axis(56, 3, before=1)] * 2, "bands"),
         (Pass.backward_input, (1, 1, 1, 1), [axis(500, 9, before=4, mode=Padding.reflect)] * 2, "padding folded"),
-        (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "col2im"),
+        (Pass.backward_input, (4, 1, 3, 768), [axis(224, 16, 16)] * 2, "merged phases"),
+        (Pass.backward_input, (16, 1, 1, 48), [axis(24, 11, 2)] * 3, "col2im"),
     ],
 )
 def test_the_method_follows_the_shape(direction, counts, window, method):

@@ -25,7 +25,7 @@ SEEDS = [range(20), pytest.param(range(20, 200), marks=pytest.mark.sweep)]
 def draw(request, patch, block_size):
     """Gives random problems that go by one method, or whose phases do. What that method calls goes by the others."""
     direction, name = request.param
-    patch(parts, "MAX_K", 6)
+    patch(parts, "_MAX_TERMS", 6)
     patch(toeplitz, "MAX_TAPS", dict.fromkeys(Pass, 3))
     running = []
 
@@ -79,6 +79,8 @@ def test_replays_are_exact(draw, replays):  # noqa: F811
         (FORWARD, (1, 1, 1, 1), [axis(100, 17)] * 3, "kernel in parts"),
         (FORWARD, (1, 1, 1, 1), [axis(10**5, 4609)], "kernel in parts"),
         (FORWARD, (1, 1, 2, 2), [axis(10**5, 257)], "kernel in parts"),
+        (FORWARD, (4, 1, 96, 1), [axis(1671, 162, dilation=3)], "kernel in parts"),
+        (WEIGHT, (2, 32, 1, 1), [axis(3410, 989)], "Toeplitz"),
         (WEIGHT, (1, 1, 1, 1), [axis(10**5, 1025)], "kernel in parts"),
         (FORWARD, (1, 1, 1, 1), [axis(10**5, 257, dilation=3)], "Toeplitz"),
         (FORWARD, (1, 1, 1, 1), [axis(10**5, 257, dilation=32)], "dilation as rows"),
@@ -87,6 +89,7 @@ def test_replays_are_exact(draw, replays):  # noqa: F811
         (WEIGHT, (1, 1, 1, 1), [axis(10**6, 257, 16)], "Toeplitz"),
         (WEIGHT, (1, 1, 1, 1), [axis(10**6, 257, 256)], "kernel in parts"),
         (FORWARD, (1, 1, 1, 1), [axis(1, 600, before=599), axis(8, 600, before=599)], "input as kernel"),
+        (FORWARD, (16, 1, 2, 1), [axis(10, 19, dilation=2, before=36)] * 3, "input as kernel"),
         (FORWARD, (1, 1, 1, 1), [axis(600, 590)] * 2, "positions as taps"),
         (WEIGHT, (1, 1, 1, 1), [axis(600, 590)] * 2, "positions as taps"),
         (INPUT, (1, 1, 1, 1), [axis(256, 128)] * 2, "phases"),

@@ -66,6 +66,11 @@ LARGE = {
         lambda: g.conv_backward_input(ones(1, 1200, 4, 4, **I8), ones(1200, 1200, 3, 3, **I8), (1, 1200, 9, 9), 2),
         4800,
     ),
+    "merged phases": (
+        lambda: g.conv_backward_input(ones(1, 2, 30, 30, **I8), ones(2, 1, 110, 110, **I8), (1, 1, 3200, 3200), 106),
+        8,
+    ),
+    "channels as groups": (lambda: g.conv(ones(1, 20, 5 * 10**5, **I8), ones(1, 20, 12, **I8)), 240),
     "dilation": (lambda: g.conv(ones(1, 1, 10**5, 10**5), ones(1, 1, 3, 3), None, 997, 1, 30011), 9),
     "image, input gradient": (
         lambda: g.conv_backward_input(ones(*IMAGE, **I8), ones(1, 1, 3, 3, **I8), IMAGE, 1, 1),

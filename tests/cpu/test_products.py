@@ -20,7 +20,8 @@ def test_panels_of_any_size_and_layout(dtype):
         )
 
     for _ in range(30):
-        rows, terms, columns = pick(rng, [1, 78, 200]), pick(rng, [3, 384, 800]), pick(rng, [5, 64, 150])
+        rows, terms = pick(rng, [1, 7, 78, 200]), pick(rng, [3, 100, 384, 800])
+        columns = pick(rng, [5, 64, 150, 300])
         left, right = small_integers(rng, (2, rows, terms), dtype), small_integers(rng, (1, 2, terms, columns), dtype)
         out = laid_out(np.full((1, 2, rows, columns), np.nan, dtype))
         panels.multiply(laid_out(left), laid_out(right), out, pick(rng, [1, 3]))

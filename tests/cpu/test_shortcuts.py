@@ -21,9 +21,10 @@ FLOAT32 = np.dtype(np.float32)
 
 
 def _merged_axis(rng):
-    stride, (before, after) = pick(rng, [1, 2, 2, 3]), rng.integers(0, 4, 2).tolist()
-    taps = stride + int(rng.integers(4))
-    return axis(max(int(rng.integers(1, 11)), taps - before - after), taps, stride, 1, before, after)
+    stride, (before, after) = pick(rng, [1, 2, 2, 3, 4, 9]), rng.integers(0, 4, 2).tolist()
+    taps, dilation = max(stride + int(rng.integers(-2, 4)), 1), pick(rng, [1, 1, 1, 2, 3]) if stride < 4 else 1
+    span = (taps - 1) * dilation + 1
+    return axis(max(int(rng.integers(1, 11 + stride)), span - before - after), taps, stride, dilation, before, after)
 
 
 def _toeplitz_window(rng, modes):

@@ -199,7 +199,7 @@ def test_the_caller_does_the_work_if_no_thread_can_start(eager_threads, patch, w
 
 def test_idle_helpers_keep_no_arrays_and_then_end(patch):
     patch(threads, "_helpers", {})
-    patch(threads, "_IDLE_SECONDS", 0.05)
+    patch(threads, "_IDLE_SECONDS", 0.3)
     array, seen = np.ones(1), []
     kept = weakref.ref(array)
     spread(in_the_helper(lambda array=array: seen.append(threading.current_thread())), 2)

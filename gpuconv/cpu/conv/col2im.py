@@ -10,6 +10,7 @@ from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import add_up, at, cover, fit
 from gpuconv.cpu.conv.matrices import MAX_K, WIDE_N, batch_inside, matrices, multiply
 from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.replay import refuse
 from gpuconv.cpu.scatter import fold, scatter, sum_type
 from gpuconv.cpu.tiles.axes import TileAxis
 from gpuconv.geometry.boxes import Box, pieces
@@ -35,6 +36,7 @@ def _col2im_tile(y: Operand, w: Operand, axes: Sequence[TileAxis], dtype: DType)
 
 
 def input_gradient(y: Operand, w: Operand, x: Output, window: Window) -> None:
+    refuse()
     dtype = sum_type(window, x.dtype)
     room, most = blocks.PRODUCT_BYTES // dtype.itemsize, blocks.MAX_BYTES // dtype.itemsize
     tap_block = fit(taps(window), prod, MAX_K)

@@ -13,24 +13,19 @@ import numpy as np
 
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import Slices, by_shape
-from gpuconv.cpu.conv import phases
-from gpuconv.cpu.conv.matrices import FEW_COPIES, MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
-from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding, im2col_size
+from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, WIDE_N, matrices, multiply
+from gpuconv.cpu.conv.operands import Operand, Output, has_zero_padding
 from gpuconv.cpu.conv.phases import Phase, axis_phases, clear_gaps
 from gpuconv.cpu.copying import Action, copy, in_turn, reader
 from gpuconv.cpu.replay import constant, do
 from gpuconv.cpu.scratch import strided_view, unaliased_pitch, whole_vectors
-from gpuconv.cpu.tiles.flat import phase_stride
 from gpuconv.geometry.boxes import dense_strides
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions, taps
 
-_MAX_ROW_GROWTH, _MAX_PLANE_GROWTH = 1.5, 3  # by the margins of zeros, which are multiplied too
 _MIN_RUNS = 1024  # rows of a product, that repay BLAS for packing y
 _SLACK = 48  # about the cells that `unaliased_pitch` adds to a run
-_FEW_PHASE_TAPS = 9 / 4  # as in 3x3 at stride 2: too little work for a forward pass of its own
-_FILTERS_PER_CHANNEL, _MIN_FILTERS = 2.5, 16  # at stride 1, `phases` is quicker below either
 
 
 class _Margins(NamedTuple):
@@ -51,7 +46,7 @@ def _margins(window: Window) -> _Margins:
     return _Margins(before, after, tuple(pitches))
 
 
-def _cells(window: Window) -> int:
+def cells(window: Window) -> int:
     """Of one image's run, margins included."""
     before, after, pitches = _margins(window)
     return (before[0] + window[0].positions + after[0]) * prod(pitches[1:])
@@ -61,21 +56,7 @@ def can_run(p: Conv) -> bool:
     count = prod(taps(p.window))
     if not has_zero_padding(p) or len(p.window) < 2 or count > MAX_SERIAL_K or p.filters > MAX_K:
         return False
-    return max(count, p.filters) * _cells(p.window) * accumulator(p.dtype).itemsize <= blocks.MAX_BYTES
-
-
-def pays(p: Conv) -> bool:
-    """It moves a run for each channel and tap, where `phases` moves one for each filter and tap."""
-    window, count, plane = p.window, prod(taps(p.window)), prod(positions(p.window))
-    passes, row = prod(map(phase_stride, window)), prod(positions(window[1:]))
-    wasteful = prod(_margins(window).pitches[1:]) > _MAX_ROW_GROWTH * row or _cells(window) > _MAX_PLANE_GROWTH * plane
-    if count == 1 or 2 * im2col_size(p) < FEW_COPIES or passes > plane or wasteful:
-        return False
-    if not phases.pays(p):
-        return True  # it beats plain col2im
-    if passes > 1:
-        return p.channels <= 2 * p.filters and count / passes <= max(p.filters / 2, _FEW_PHASE_TAPS)
-    return p.filters >= max(_FILTERS_PER_CHANNEL * p.channels, _MIN_FILTERS)
+    return max(count, p.filters) * cells(p.window) * accumulator(p.dtype).itemsize <= blocks.MAX_BYTES
 
 
 class _Terms:
@@ -139,10 +120,10 @@ class _Terms:
 
 def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
     """Of x's (images, groups, channels). Enough of the first and last repay BLAS for packing the other matrix."""
-    (batch, groups, channels), count, cells = shape[:3], prod(taps(window)), _cells(window)
-    room, most = (size // itemsize // (cells + _SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MAX_BYTES))  # in runs
+    (batch, groups, channels), count, length = shape[:3], prod(taps(window)), cells(window)
+    room, most = (size // itemsize // (length + _SLACK) for size in (blocks.PRODUCT_BYTES, blocks.MAX_BYTES))  # in runs
     weights = max(blocks.MAX_BYTES // itemsize // (filters * count), 1)
-    wanted = ceil_div(min(2 * WIDE_N, 16 * filters), cells)  # images
+    wanted = ceil_div(min(2 * WIDE_N, 16 * filters), length)  # images
     beside = max(most // min(wanted, batch) - filters, _MIN_RUNS)  # the runs that leave room for those
     members = min(max(min(max(room, 8 * filters), most, beside) // count, 1), channels, weights)
     runs = members * count + filters

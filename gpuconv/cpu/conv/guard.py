@@ -20,13 +20,13 @@ def is_finite(array: np.ndarray) -> bool:
 
 
 def guarded(multiply: Callable[[], np.ndarray], data: np.ndarray, plainly: Callable[[], np.ndarray]) -> np.ndarray:
-    """The sums of one block. `multiply` reads the scratch array `data`; `plainly` is slower, but has no such zeros.
-
-    Results that no NaN or infinity reaches still come from `multiply`, so they keep their usual bits.
-    """
+    """The sums of one block. `multiply` reads the scratch array `data`; `plainly` is slower, but has no such zeros."""
     sums = multiply()
-    if holds(is_finite, sums):
-        return sums
+    return sums if holds(is_finite, sums) else repaired(multiply, data, plainly)
+
+
+def repaired(multiply: Callable[[], np.ndarray], data: np.ndarray, plainly: Callable[[], np.ndarray]) -> np.ndarray:
+    """Results that no NaN or infinity reaches still come from `multiply`, so they keep their usual bits."""
     plain = plainly()
     finite = np.isfinite(data, out=scratch.empty_like(data, np.dtype(bool)))
     np.copyto(data, 0, where=np.logical_not(finite, out=finite))

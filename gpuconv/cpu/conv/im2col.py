@@ -12,6 +12,7 @@ from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, add_up, at, chunks, cover, fit
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, WIDE_N, batch_inside, matrices, multiply, view_matrices
 from gpuconv.cpu.conv.operands import Operand, Output
+from gpuconv.cpu.copying import contiguous
 from gpuconv.cpu.tiles.axes import TileAxis, exchanged, gap_allowance, real_taps, tile_axis
 from gpuconv.cpu.tiles.padded import is_empty, load, windows
 from gpuconv.geometry.boxes import Box, pieces
@@ -20,6 +21,7 @@ from gpuconv.geometry.window import Shape, Window, ceil_div, positions
 
 _COLUMNS_PER_FILTER = 8  # with few filters there is little to pack, and narrower blocks stay in cache
 _MAX_SIGNAL_PARTS = 9
+_CLEAR_GAIN = 1.7  # from copying along the taps, which leaves BLAS a transposed matrix
 _SMALL_GRADIENT = 1 << 16  # weights, up to which adding partial sums costs little
 _LARGE_WEIGHT_BYTES, _FEW_COLUMNS = 1 << 22, 128
 _FEW_FILTERS = 128  # up to which BLAS does better with the taller matrix on the left
@@ -70,10 +72,25 @@ def _columns(x: Operand, window: Window, groups: range, rows: Box, columns: Box)
     axes = [tile_axis(*each, None, gaps) for each in zip(window, columns[1:], rows[1:])]
     if is_empty(axes):
         return None
-    rank = len(axes)
     view = windows(x.tile((columns[0], groups, rows[0]), axes), axes)
-    view = view.transpose(*range(1, 3 + rank), 0, *range(3 + rank, 3 + 2 * rank))
-    return matrices(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))))
+    view = view.transpose(*range(1, 3 + len(axes)), 0, *range(3 + len(axes), view.ndim))
+    return _lowered(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))), 1, axes)
+
+
+def _copying_ns(length: int, step: int) -> float:
+    """For each cell, in rows of this length."""
+    return 0.08 + 2 / length if step == 1 else 0.3 + 4 / length
+
+
+def _lowered(view: np.ndarray, shape: Shape, first: int, axes: Sequence[TileAxis]) -> np.ndarray:
+    """Windows as matrices, whose rows begin at axis `first`. They are copied along taps or along positions."""
+    last, stop = axes[-1], first + 1 + len(axes)
+    if (found := view_matrices(view, shape, view.dtype)) is not None:
+        return found
+    if _CLEAR_GAIN * _copying_ns(last.taps, last.dilation) > _copying_ns(last.positions, last.stride):
+        return matrices(view, shape)
+    turned = view.transpose(*range(first), *range(stop, view.ndim), *range(first, stop))
+    return contiguous(turned).reshape(*shape[:-2], shape[-1], shape[-2]).swapaxes(-1, -2)
 
 
 def _parts(terms: int, rank: int, dtype: DType) -> int:
@@ -115,7 +132,7 @@ def _correlate_whole(x: Operand, w: Operand, y: Output, axes: Sequence[TileAxis]
     batch, groups, filters = y.array.shape[:3]
     tile = x.converted(load(x.array, axes, y.dtype, order="C"))
     weights = matrices(w.converted(w.array), (groups, filters, -1))
-    lowered = matrices(windows(tile, axes), (batch, groups, weights.shape[2], -1))
+    lowered = _lowered(windows(tile, axes), (batch, groups, weights.shape[2], prod(y.array.shape[3:])), 2, axes)
     out = view_matrices(y.array, (batch, groups, filters, -1), y.dtype)
     sums = multiply(weights, lowered, out, _parts(weights.shape[2], len(axes), y.dtype))
     y.finish(y.array if sums is out else sums.reshape(y.array.shape))

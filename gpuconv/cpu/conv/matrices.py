@@ -5,7 +5,7 @@ import numpy as np
 from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import SHORT_SUM, at, sum_along
 from gpuconv.cpu.conv import panels
-from gpuconv.cpu.copying import copy
+from gpuconv.cpu.copying import contiguous, copy
 from gpuconv.cpu.replay import do
 from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.dtypes import DType
@@ -46,6 +46,14 @@ def matrices(array: np.ndarray, shape: Shape) -> np.ndarray:
     packed = scratch.empty(array.shape, array.dtype)
     copy(packed, array)
     return packed.reshape(shape)
+
+
+def reshaped(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """A view if there is one, and otherwise a copy in scratch."""
+    try:
+        return array.reshape(shape, copy=False)
+    except ValueError:
+        return contiguous(array).reshape(shape)
 
 
 def multiply_in_parts(left: np.ndarray, right: np.ndarray, parts: int, out: np.ndarray) -> np.ndarray:

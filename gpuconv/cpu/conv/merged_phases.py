@@ -5,102 +5,172 @@ taps get zeros for the rest.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import product
 from math import prod
 
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import around, at, cover, fit
-from gpuconv.cpu.conv import phases, toeplitz
-from gpuconv.cpu.conv.guard import guarded
-from gpuconv.cpu.conv.operands import Fill, Operand, Output
-from gpuconv.cpu.copying import contiguous, copy
-from gpuconv.cpu.tiles.padded import in_space
-from gpuconv.geometry.boxes import Box
-from gpuconv.geometry.dtypes import accumulator
-from gpuconv.geometry.phases import all_phases, phases_cover
+from gpuconv.cpu.blocks import Slices, around, at, chunks, cover, fit
+from gpuconv.cpu.conv.guard import is_finite, repaired
+from gpuconv.cpu.conv.matrices import reshaped
+from gpuconv.cpu.conv.operands import Fill, Operand, Output, has_zero_padding
+from gpuconv.cpu.conv.phases import sliding
+from gpuconv.cpu.copying import copy
+from gpuconv.cpu.replay import holds
+from gpuconv.cpu.tiles.padded import in_space, restrided
+from gpuconv.geometry.boxes import even_length, pieces
+from gpuconv.geometry.dtypes import DType, accumulator
+from gpuconv.geometry.phases import all_phases, phases, phases_cover
 from gpuconv.geometry.problems import Conv
-from gpuconv.geometry.window import Axis, Window, ceil_div, round_up, sizes, taps
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, taps
 
-_MAX_CHANNELS, _MAX_FILTERS = 4, 8  # with more, one phase fills the registers by itself
-_MIN_CELLS = 1 << 15  # that repay rearranging the weight
-_STORE_NS = 3_000  # for each further phase, which needs no pass of its own
-_LONG_PHASE = 8  # taps, from which a Toeplitz matrix for each phase is quicker
+LONG_ROW = 8  # neighbouring phases, from which they are stored as a row rather than one by one
+
+
+def padded_taps(window: Window) -> Shape:
+    return tuple(len(run.first) * run.steps for run in map(all_phases, window))
+
+
+def has_long_rows(window: Window) -> bool:
+    return window[-1].dilation == 1 and len(all_phases(window[-1]).first) >= LONG_ROW
+
+
+def _sizes(window: Window, strides: Shape) -> tuple[int, int]:
+    """Of a block that is so many strides long: the cells that its phases span, and the positions that they read."""
+    cells, grads = 1, 1
+    for axis, run, count in zip(window, map(all_phases, window), strides):
+        reach = run.first[-1] * axis.dilation
+        qs = count + reach // axis.stride
+        cells *= (qs - 1) * axis.stride + max(reach + 1, min(axis.stride, axis.size + reach + 1))
+        grads *= min(qs + run.steps * run.position_step, axis.positions)
+    return cells, grads
 
 
 def can_run(p: Conv) -> bool:
-    size = p.groups * p.filters * p.channels * prod(round_up(axis.taps, axis.stride) for axis in p.window)
-    dense = all(phases_cover(axis) and axis.dilation == 1 for axis in p.window)
-    return phases.can_run(p) and dense and size * accumulator(p.dtype).itemsize <= blocks.CACHE_BYTES
+    cells, grads = _sizes(p.window, (1,) * len(p.window))
+    size = max(cells, p.filters * grads, p.filters * prod(padded_taps(p.window)))
+    return has_zero_padding(p) and size * accumulator(p.dtype).itemsize <= blocks.MAX_BYTES
 
 
-def pays(p: Conv) -> bool:
-    if p.channels > _MAX_CHANNELS or p.filters > _MAX_FILTERS or all(axis.stride == 1 for axis in p.window):
-        return False
-    long_filter = toeplitz.can_run(p) and p.window[-1].taps >= _LONG_PHASE * p.window[-1].stride
-    return (
-        p.batch * p.groups * p.channels * prod(sizes(p.window)) >= _MIN_CELLS
-        and not long_filter
-        and phases.pays(p, _STORE_NS)
-    )
-
-
-def _weight(w: Operand, window: Window) -> Operand:
-    """As (groups, (channels, *phases), filters, *steps), with the steps reversed."""
-    lead, rank = w.array.shape[:3], len(window)
-    padded = scratch.zeros((*lead, *[round_up(axis.taps, axis.stride) for axis in window]), w.dtype)
-    copy(in_space(padded, map(slice, taps(window))), w.converted(w.array))
-    split = padded.reshape(*lead, *[n for axis in window for n in (ceil_div(axis.taps, axis.stride), axis.stride)])
+def _weight(w: Operand, window: Window) -> np.ndarray:
+    """As (groups, channels, *phases, filters, *steps), with the steps reversed."""
+    weight, rank = w.converted(w.array), len(window)
+    if padded_taps(window) != taps(window):
+        padded = scratch.zeros((*weight.shape[:3], *padded_taps(window)), w.dtype)
+        copy(in_space(padded, map(slice, taps(window))), weight)
+        weight = padded
+    split = weight.reshape(*weight.shape[:3], *[n for r in map(all_phases, window) for n in (r.steps, len(r.first))])
     steps = tuple(range(3, 3 + 2 * rank, 2))
     turned = np.flip(split, steps).transpose(0, 2, *[i + 1 for i in steps], 1, *steps)
-    return Operand(contiguous(turned).reshape(lead[0], -1, lead[1], *turned.shape[-rank:]), w.dtype)
+    return reshaped(turned, (len(turned), -1, *turned.shape[2 + rank :])).reshape(turned.shape)
 
 
-def _real_cells(axis: Axis, q: range, phase: int) -> tuple[slice, slice]:
-    """The cells of one phase, and which of `q` they come from."""
-    cells = range(q.start * axis.stride + phase - axis.before, q.stop * axis.stride + phase - axis.before, axis.stride)
-    low, high = (min(max(ceil_div(end - cells.start, axis.stride), 0), len(q)) for end in (0, axis.size))
-    return (at(cells[low:high])[0] if low < high else slice(0)), slice(low, high)
+def _sums(batch: int, members: Shape, qs: Shape, dtype: DType, phases_last: bool) -> np.ndarray:
+    """Scratch (batch, groups, channels, *phases, *qs), whose `members` are the middle ones."""
+    if not phases_last:
+        return scratch.empty((batch, *members, *qs), dtype)
+    memory = scratch.empty((members[0], batch, *qs, *members[1:]), dtype)
+    return memory.transpose(1, 0, *range(2 + len(qs), memory.ndim), *range(2, 2 + len(qs)))
 
 
-def _block(forward: Fill, y: Operand, weight: Operand, x: Output, window: Window, qs: Box) -> None:
-    every, shape = list(map(all_phases, window)), (*x.array.shape[:3], prod(axis.stride for axis in window))
-    sliding = map(phases.sliding, window, every, qs)
-    cells, local = zip(*[around(axis, range(axis.positions)) for axis in sliding])
-    grads = scratch.empty((*y.array.shape[:3], *map(len, cells)), x.dtype)
-    copy(grads, in_space(y.array, at(*cells)))
-    sums = scratch.empty((*shape, *map(len, qs)), x.dtype)
-    numbered = list(enumerate(product(*[run.first for run in every])))
+def _correlate(forward: Fill, y: np.ndarray, weight: np.ndarray, window: Window, phases_last: bool) -> np.ndarray:
+    rank = len(window)
+    qs = tuple(axis.positions for axis in window)
+    sums = _sums(len(y), weight.shape[: 2 + rank], qs, weight.dtype, phases_last)
+    filters = reshaped(weight, (len(weight), -1, *weight.shape[2 + rank :]))
+    results = Output(sums.reshape(*sums.shape[:2], -1, *qs, copy=False), weight.dtype)
+    forward(Operand(y, weight.dtype), Operand(filters, weight.dtype), results, window)
+    return sums
+
+
+def _all_sums(forward: Fill, y: Operand, weight: np.ndarray, window: Window) -> np.ndarray | None:
+    """As (batch, groups, channels, *phases, *q), or None if no window reaches these cells."""
+    every, phases_last, whole = list(map(all_phases, window)), has_long_rows(window), (slice(None),) * 3
+    if not all(run.q for run in every):
+        return None
+    cells, local = zip(*[around(sliding(axis, run, run.q), range(len(run.q))) for axis, run in zip(window, every)])
+    grads = in_space(y.array, at(*cells))
+    if not grads.size:
+        return None
+    if padded_taps(window) == taps(window):
+        return _correlate(forward, grads, weight, local, phases_last)
+    grads = scratch.copy_of(grads, weight.dtype)
 
     def multiply() -> np.ndarray:
-        forward(Operand(grads, x.dtype), weight, Output(sums.reshape(*shape[:2], -1, *sums.shape[4:]), x.dtype), local)
-        return sums
+        return _correlate(forward, grads, weight, local, phases_last)
 
     def plainly() -> np.ndarray:
-        plain = scratch.empty(sums.shape, x.dtype)
-        for number, phase in numbered:
-            own = [replace(run, steps=ceil_div(a.taps - p, a.stride)) for a, run, p in zip(window, every, phase)]
-            filters = weight.part(
-                slice(None), slice(number, None, shape[3]), slice(None), *[slice(-r.steps, None) for r in own]
-            )
-            forward(y, filters, Output(plain[:, :, :, number], x.dtype), tuple(map(phases.sliding, window, own, qs)))
+        """The phases with fewer taps go by themselves."""
+        shape = tuple(len(run.q) for run in every)
+        plain = scratch.filled(_sums(len(grads), weight.shape[: 2 + len(window)], shape, weight.dtype, phases_last))
+        for runs in product(*[phases(axis, merged=True) for axis in window]):
+            some = at(*[run.first for run in runs])
+            filters = weight[:, :, *some, :, *[slice(-run.steps, None) for run in runs]]
+            axes = tuple(sliding(axis, run, each.q) for axis, run, each in zip(window, runs, every))
+            plain[*whole, *some] = _correlate(forward, y.array, filters, axes, phases_last)
         return plain
 
-    guarded(multiply, grads, plainly)
-    for number, phase in numbered:
-        cells, rows = zip(*map(_real_cells, window, qs, phase))
-        x.part(*[slice(None)] * 3, *cells).finish(in_space(sums[:, :, :, number], rows))
+    return multiply() if holds(is_finite, grads) else repaired(multiply, grads, plainly)
+
+
+def _store(x: Output, sums: np.ndarray, window: Window) -> None:
+    """Interleaves the phases, in scratch if some of their cells lie outside the input."""
+    every, rank = list(map(all_phases, window)), len(window)
+    starts = [run.q.start * axis.stride - axis.before for axis, run in zip(window, every)]
+    ends = [s + (len(r.q) - 1) * a.stride + r.first[-1] * a.dilation + 1 for s, a, r in zip(starts, window, every)]
+    spans = [range(min(start, 0), max(end, axis.size)) for start, end, axis in zip(starts, ends, window)]
+    shape = (*x.array.shape[:3], *map(len, spans))
+    cells = x.array if shape == x.array.shape and x.array.dtype == x.dtype else scratch.empty(shape, x.dtype)
+    if not all(map(phases_cover, window)):
+        scratch.filled(cells)
+    steps = [step * n for axis, step in zip(window, cells.strides[3:]) for n in (axis.stride, axis.dilation)]
+    source = sums.transpose(0, 1, 2, *[i for axis in range(3, 3 + rank) for i in (axis + rank, axis)])
+    first = in_space(cells, [slice(start - span.start, None) for start, span in zip(starts, spans)])
+    target = restrided(first, source.shape, (*cells.strides[:3], *steps))
+    for phase in [slice(None)] if has_long_rows(window) else range(source.shape[-1]):
+        copy(target[..., phase], source[..., phase])
+    inside: Slices = tuple(slice(-span.start, axis.size - span.start) for span, axis in zip(spans, window))
+    x.finish(cells if cells is x.array else in_space(cells, inside))
+
+
+def _from_phase_zero(axis: Axis) -> range:
+    """The cells, and those before them back to the start of a stride."""
+    return range(-(axis.before % axis.stride), axis.size)
+
+
+@lru_cache(maxsize=256)
+def _block(shape: Shape, filters: int, window: Window, itemsize: int) -> Shape:
+    """Of x's (batch, groups, channels, *space), with the space counted in strides."""
+    room, weights = blocks.PRODUCT_BYTES // itemsize, filters * prod(padded_taps(window))
+    least, grads = _sizes(window, (1,) * len(window))
+    channels = max(min(shape[2], blocks.MAX_BYTES // itemsize // weights, room // least), 1)
+
+    def size(block: Shape) -> int:
+        cells, grads = _sizes(window, block[2:])
+        return block[0] * (block[1] * (channels * cells + filters * grads) + channels * weights)
+
+    strides = [ceil_div(len(_from_phase_zero(axis)), axis.stride) for axis in window]
+    groups, batch, *space = fit((shape[1], shape[0], *strides), size, room + channels * weights + filters * grads)
+    return batch, groups, channels, *map(even_length, strides, space)
 
 
 def input_gradient(forward: Fill, y: Operand, w: Operand, x: Output, window: Window) -> None:
-    weight, every = _weight(w, window), list(map(all_phases, window))
-    (groups, members, filters, *steps), room = weight.array.shape, blocks.PRODUCT_BYTES // x.dtype.itemsize
-    extents = (groups, len(x.array), *[len(run.q) for run in every])
-
-    def size(block: tuple[int, ...]) -> int:
-        return prod(block[:2]) * (members * prod(block[2:]) + filters * prod(map(sum, zip(block[2:], steps))))
-
-    for some_groups, images, *space in cover(extents, fit(extents, size, room)):
-        planes, qs = at(images, some_groups), tuple(run.q[part.start : part.stop] for run, part in zip(every, space))
-        _block(forward, y.part(*planes), weight.part(planes[1]), x.part(*planes), window, qs)
+    shape = x.array.shape
+    block = _block(shape, y.array.shape[2], window, x.dtype.itemsize)
+    cuts = [
+        [range(max(part.start, 0), part.stop) for part in chunks(_from_phase_zero(axis), count * axis.stride)]
+        for axis, count in zip(window, block[3:])
+    ]
+    for groups, channels in cover(shape[1:3], block[1:3]):
+        weight = _weight(w.part(*at(groups), slice(None), *at(channels)), window)
+        for images, *cells in product(pieces(shape[0], block[0]), *cuts):
+            local = tuple(replace(a, size=len(c), before=a.before + c.start) for a, c in zip(window, cells))
+            target = x.part(*at(images, groups, channels, *cells))
+            if (sums := _all_sums(forward, y.part(*at(images, groups)), weight, local)) is None:
+                target.finish(None)
+            else:
+                _store(target, sums, local)
+            del sums  # before the next block's scratch is taken
+        del weight

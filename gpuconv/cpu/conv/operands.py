@@ -60,6 +60,9 @@ class Operand(NamedTuple):
     def part(self, *index: slice) -> "Operand":
         return Operand(self.array[index], *self[1:])
 
+    def swapped(self, first: int, second: int) -> "Operand":
+        return Operand(self.array.swapaxes(first, second), *self[1:])
+
     def block(self, *box: range) -> np.ndarray:
         return self.converted(self.array[at(*box)])
 
@@ -119,6 +122,11 @@ class Output(NamedTuple):
         if self._is_bare:
             return writer(self.array, sums)
         return lambda index: self.part(*index).finish(scratch.copy_of(sums) if intact else sums)
+
+    def clear(self) -> None:
+        """Gives every cell the result of a zero sum."""
+        for box in boxes(self.array.shape, blocks.MAX_BYTES // self.dtype.itemsize):
+            self.part(*at(*box)).finish(None)
 
     def finish(self, sums: np.ndarray | None) -> None:
         """Stores `activation(sums + bias + residual)`. `sums` is scratch, or `self.array` itself, or None for 0."""

@@ -4,6 +4,7 @@ The three arrays meet in `y[position] += w[tap] * x[cell]`, and any of them can 
 """
 
 from dataclasses import replace
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -15,25 +16,40 @@ from gpuconv.cpu.conv.operands import Fill, Operand, Output, has_zero_padding, i
 from gpuconv.cpu.conv.parts import result_blocks
 from gpuconv.cpu.replay import do, holds
 from gpuconv.cpu.tiles.axes import commuted, exchanged, real_taps, trimmed
+from gpuconv.cpu.tiles.flat import interleave
 from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv, Pass
-from gpuconv.geometry.window import Window, positions, sizes, taps
+from gpuconv.geometry.window import Axis, Window, positions, sizes, taps
 
 _LARGER = 1.5  # the kernel and the result, in inputs, from which most products are with padding
 _MIN_WORK = 1 << 20  # multiplications for each group, that repay recasting
 LARGE_KERNEL, _FEW_POSITIONS = 1024, 1 / 4  # taps, and positions for each tap
 
 
+def _lattice(axis: Axis, first: int) -> tuple[slice, slice, Axis]:
+    """Under a dilation, some positions read only evenly spaced cells: those cells, those positions, and their axis."""
+    dilation, step = (axis.dilation, interleave(axis)) if axis.taps > 1 else (1, 1)
+    shift, cell = divmod(first * axis.stride - axis.before, dilation)
+    size, count = len(range(cell, axis.size, dilation)), len(range(first, axis.positions, step))
+    local = Axis(size, axis.taps, axis.stride * step // dilation, 1, -shift, 0, count)
+    return slice(cell, None, dilation), slice(first, None, step), replace(local, after=local.covered + shift - size)
+
+
+def _lattices(axis: Axis) -> range:
+    return range(min(interleave(axis), axis.positions) if axis.taps > 1 else 1)
+
+
 def can_commute(p: Conv) -> bool:
     size = p.batch * p.groups * p.channels * prod(sizes(p.window)) * accumulator(p.dtype).itemsize
-    return has_zero_padding(p) and 0 < size <= blocks.MAX_BYTES and all(a.span == a.taps for a in p.window)
+    return has_zero_padding(p) and 0 < size <= blocks.MAX_BYTES
 
 
 def commuting_pays(p: Conv) -> bool:
-    larger = min(prod(taps(p.window)), prod(positions(p.window))) >= _LARGER * prod(sizes(p.window))
-    return larger and im2col_size(p) >= _MIN_WORK * p.groups * p.channels
+    window = tuple(_lattice(axis, 0)[2] for axis in p.window)
+    larger = min(prod(taps(window)), prod(positions(window))) >= _LARGER * prod(sizes(window))
+    return larger and im2col_size(replace(p, window=window)) >= _MIN_WORK * p.groups * p.channels
 
 
 def _add_cell(sums: np.ndarray, value: np.ndarray, w: Operand, window: Window, box: Box, cell: list[int]) -> None:
@@ -48,7 +64,7 @@ def _add_cell(sums: np.ndarray, value: np.ndarray, w: Operand, window: Window, b
         sums[:, *at(*places)] += value * terms
 
 
-def commute(forward: Fill, x: Operand, w: Operand, y: Output, window: Window) -> None:
+def _commute(forward: Fill, x: Operand, w: Operand, y: Output, window: Window) -> None:
     """The input slides over the weight, both reversed. Its NaNs and infinities would meet the weight's padding, and so
     reach too far; their terms are added apart."""
     space, data = tuple(range(3, 3 + len(window))), x.converted(x.array)
@@ -58,7 +74,7 @@ def commute(forward: Fill, x: Operand, w: Operand, y: Output, window: Window) ->
         non_finite = ~np.isfinite(data)
         np.nan_to_num(finite, copy=False, posinf=1, neginf=-1)
     kernel = Operand(np.flip(finite, space).swapaxes(0, 1), y.dtype)
-    for box in result_blocks(y, w.array.shape[1]):
+    for box in result_blocks(y, w.array.shape[1], len(w.array)):
         (batch, groups, filters), (cells, local) = at(*box[:3]), zip(*map(around, turned, box[3:]))
         sums = (scratch.empty if all(cells) else scratch.zeros)(tuple(map(len, box)), y.dtype)
         if all(cells):
@@ -69,6 +85,16 @@ def commute(forward: Fill, x: Operand, w: Operand, y: Output, window: Window) ->
             weight = w._replace(array=w.array[groups, filters][group, :, channel])
             _add_cell(sums[i, group], data[batch, groups][*index], weight, window, box[3:], cell)
         y.part(*at(*box)).finish(sums)
+
+
+def commute(forward: Fill, x: Operand, w: Operand, y: Output, window: Window) -> None:
+    whole = (slice(None),) * 3
+    for firsts in product(*map(_lattices, window)):
+        cells, places, local = zip(*map(_lattice, window, firsts))
+        if all(sizes(local)):
+            _commute(forward, x.part(*whole, *cells), w, y.part(*whole, *places), local)
+        else:
+            y.part(*whole, *places).clear()
 
 
 def _exchanged(p: Conv) -> Conv:

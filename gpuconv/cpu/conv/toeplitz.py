@@ -17,7 +17,7 @@ from gpuconv.cpu.conv import im2col
 from gpuconv.cpu.conv.guard import guarded_windows
 from gpuconv.cpu.conv.matrices import MAX_K, MAX_SERIAL_K, multiply_in_parts
 from gpuconv.cpu.conv.operands import Operand, Output
-from gpuconv.cpu.copying import reader
+from gpuconv.cpu.copying import contiguous, reader
 from gpuconv.cpu.pooling.lines import reduce_run
 from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.scratch import strided_view
@@ -36,10 +36,12 @@ MAX_TAPS = {
 }  # a gradient's scratch is square
 _MAX_STRIDE, _SHORT_STRIDE = 256, 8  # the matrix has this many rows for each result, nearly all zeros
 _MIN_OVERLAP = 2  # windows over each cell, that repay a stride which is not short
-_LONG_STRIDE, _FEW_OVERLAPS = 48, 4
+_LONG_STRIDE, _FEW_OVERLAPS = 48, 8
 _MIN_TAPS = 4  # with fewer, im2col copies little
 _MIN_GROUP_WORK, _MIN_WORK = 1 << 13, 1 << 18  # multiplications that repay one filter's matrix, and the whole set-up
 _WIDTH = 32  # results from each run of cells
+_FEW_RESULTS = 8 * _WIDTH
+_FEW_ROWS = 32  # with fewer in each turn, a weight gradient does better to copy the runs into a single matrix
 
 
 def can_run(p: Conv) -> bool:
@@ -57,7 +59,7 @@ def pays(p: Conv) -> bool:
     last = p.window[-1]
     taps, results = last.taps, p.batch * prod(positions(p.window)) // interleave(last)
     mostly_padding = taps * interleave(last) > 2 * last.positions
-    mostly_diagonals = p.direction is Pass.backward_weight and results < taps * _WIDTH // 2  # which must be added up
+    mostly_diagonals = p.direction is Pass.backward_weight and results < _FEW_RESULTS  # which must be added up
     large = results * min(taps, _WIDTH) >= _MIN_GROUP_WORK and p.groups * results * taps >= _MIN_WORK
     mostly_zeros = has_long_stride(last) or phase_stride(last) > max(_SHORT_STRIDE, taps / _MIN_OVERLAP)
     return taps >= _MIN_TAPS and large and not (mostly_padding or mostly_diagonals or mostly_zeros)
@@ -78,7 +80,7 @@ def _diagonals(matrices: np.ndarray, axis: Axis) -> np.ndarray:
 class _Runs:
     """The scratch for some blocks: `x` (groups, chunks, turns, rows, cells) and `y` (..., rows, results)."""
 
-    def __init__(self, alike: Blocks, dtype: DType) -> None:
+    def __init__(self, alike: Blocks, dtype: DType, gradient: bool = False) -> None:
         (images, groups), (*others, last) = alike.counts, alike.window
         (cells, width), stride = _matrix_shape(last), phase_stride(last)
         # The tile has a window at every cell that the taps can meet.
@@ -87,6 +89,8 @@ class _Runs:
         extents = (images, *[along.pitch for along in axes[:-1]], round_up(axes[-1].pitch, stride))
         image, *space = dense_strides(extents, range(len(extents)))
         turns = ceil_div(cells, width * stride)
+        self.overlapping = gradient and prod(extents) < _FEW_ROWS * turns * width * stride
+        turns = 1 if self.overlapping else turns
         rounds = ceil_div(prod(extents), turns * width * stride)
         rows = len(pieces(rounds, MAX_SERIAL_K)[0])  # the weight gradient sums over them
         shape, apart = (groups, ceil_div(rounds, rows), turns, rows), (rows * turns * width, width, turns * width)
@@ -101,7 +105,7 @@ class _Runs:
         self.true = strided_view(self.results, (images, groups, 1, *positions(alike.window)), steps)
 
 
-def _blocks(x: Operand, window: Window) -> Iterator[Blocks]:
+def _blocks(x: Operand, window: Window, gradient: bool = False) -> Iterator[Blocks]:
     last, room = window[-1], blocks.cache_bytes() // x.dtype.itemsize
 
     def size(block: Shape) -> int:
@@ -110,7 +114,8 @@ def _blocks(x: Operand, window: Window) -> Iterator[Blocks]:
     images, *space = block = fit(
         (len(x.array), *positions(window[:-1]), ceil_div(last.positions, interleave(last))), size, room
     )
-    groups = max(room // (size(block) + prod(_matrix_shape(last))), 1)
+    cells, width = _matrix_shape(last)
+    groups = max(room // (size(block) + cells * (width + gradient * prod(block) // (2 * _FEW_ROWS))), 1)
     length = len(pieces(ceil_div(last.positions, interleave(last)), space[-1])[0])
     parts = (*cuts(positions(window[:-1]), space), interleaved_cuts(last, length))
     return alike_blocks(x.array.shape, (images, groups), window, parts)
@@ -152,19 +157,20 @@ def correlate(x: Operand, w: Operand, y: Output, window: Window) -> None:
         _correlate_blocks(x, w, y, alike)
 
 
-def _add_diagonals(products: np.ndarray, axis: Axis, out: np.ndarray) -> None:
-    matrices = sum_along(products.reshape(len(products), -1, *products.shape[3:]), 1)
-    _diagonals(matrices, axis).sum(1, out.dtype, out)
+def _add_diagonals(products: np.ndarray, axis: Axis, dtype: DType) -> np.ndarray:
+    stack = products.reshape(len(products), -1, *products.shape[3:])
+    diagonals = _diagonals(stack[:, 0] if stack.shape[1] == 1 else sum_along(stack, 1), axis)
+    do(np.add.reduce, diagonals, 1, dtype, sums := scratch.empty((len(products), axis.taps), dtype))
+    return sums
 
 
 def _add_gradients(y: Operand, x: Operand, total: np.ndarray, alike: Blocks) -> None:
-    runs, axis = _Runs(alike, x.dtype), alike.window[-1]
+    runs, axis = _Runs(alike, x.dtype, True), alike.window[-1]
     products = scratch.empty((*runs.x.shape[:3], *_matrix_shape(axis)), x.dtype)
 
     def multiply() -> np.ndarray:
-        do(np.matmul, runs.x.swapaxes(3, 4), runs.y, products)
-        do(_add_diagonals, products, axis, sums := scratch.empty((len(products), axis.taps), total.dtype))
-        return sums.reshape(-1, *total.shape[1:])
+        do(np.matmul, (contiguous(runs.x) if runs.overlapping else runs.x).swapaxes(3, 4), runs.y, products)
+        return _add_diagonals(products, axis, total.dtype).reshape(-1, *total.shape[1:])
 
     def plainly(grads: Operand, inputs: Operand, planes: Slices) -> np.ndarray:
         sums = np.empty_like(total[planes[1]])
@@ -188,6 +194,6 @@ def _add_gradients(y: Operand, x: Operand, total: np.ndarray, alike: Blocks) -> 
 
 def weight_gradient(y: Operand, x: Operand, w: Output, window: Window) -> None:
     total = scratch.zeros(w.array.shape, widened(w.dtype))
-    for alike in _blocks(x, window):
+    for alike in _blocks(x, window, True):
         _add_gradients(y, x, total, alike)
     w.finish(total)

@@ -21,6 +21,7 @@ from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, posi
 MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _WIDE_FILTERS = 64  # likewise with so many filters and channels
 _LONG_FILTER = 256  # weights
+_LONG_STRIDE, _FEW_OVERLAPS = 5, 3.5
 _MIN_COLUMNS = 7  # fewer leave most of a vector empty
 _TRANSPOSE_COST = 8  # of an element, in plain copies. With one axis the columns are the batch, so x and y need it.
 
@@ -71,10 +72,14 @@ def pays(p: Conv) -> bool:
     saves_copies = len(p.window) > 1 or p.channels * p.window[0].taps >= _TRANSPOSE_COST * (p.channels + p.filters)
     if p.filters >= _WIDE_FILTERS and p.channels >= _WIDE_FILTERS:
         return False
+    first, last = p.window[0], p.window[-1]
+    if last.stride >= _LONG_STRIDE and last.dilation == 1 and first.taps <= _FEW_OVERLAPS * first.stride:
+        return False  # im2col copies whole rows of taps, and each cell only a few times
     is_double_gradient = p.direction is Pass.backward_weight and p.dtype == FLOAT64
     if is_double_gradient and p.filters >= _WIDE_FILTERS // 2 and prod(weight_shape(p)[2:]) >= _LONG_FILTER:
         return False  # im2col's products go by `panels`
-    return saves_copies and p.batch * prod(positions(p.window[1:])) >= _MIN_COLUMNS and im2col_size(p) >= FEW_COPIES
+    moved = im2col_size(p) + p.batch * p.groups * p.filters * prod(positions(p.window)) // 4
+    return saves_copies and p.batch * prod(positions(p.window[1:])) >= _MIN_COLUMNS and moved >= FEW_COPIES
 
 
 def _band_height(axis: Axis, filters: int, vectors: float, gradient: bool) -> int:
