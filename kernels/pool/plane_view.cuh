@@ -10,6 +10,14 @@ enum class Outside { padding, zero };
 // Whether the cells of a row are adjacent, so that constant offsets from one pointer reach them.
 constexpr bool DENSE_ROWS = STAGED || ROW_VECTORS;
 
+// How many cells one access takes, of a `halo` on one side of a strip's `core`.
+INLINE constexpr int halo_vector(int core, int halo) {
+  int length = 1;
+  if (ROW_VECTORS && MODE == Padding::zeros && DILATION[COLUMN] == 1)
+    while (length < halo && core % (2 * length) == 0 && length * sizeof(T) < 16) length *= 2;
+  return length;
+}
+
 // A cell is CHANNELS adjacent elements. With ROW_VECTORS, the CORE cells from `column` on are inside and aligned.
 template <class Element>
 struct PlaneView {
@@ -32,6 +40,15 @@ struct PlaneView {
     return array + index_t(origin + offset(DEPTH, frame) + (DENSE_ROWS ? column : 0) + offset(ROW, row));
   }
 
+  // Cells column + BEGIN to column + END - 1, from aligned vectors, each of which is all inside the row or all outside.
+  template <int LENGTH, int BEGIN, int END, int FROM, class Cells>
+  INLINE void read_halo(Cells& cells, T filler, const Element* line, index_t column, bool real) const {
+    UNROLL for (int start = BEGIN & -LENGTH; start < END; start += LENGTH) {
+      const auto piece = load_or<LENGTH>(filler, line, start, real & has(COLUMN, column + start));
+      UNROLL for (int at = greatest(start, BEGIN); at < least(start + LENGTH, END); at++) cells[at - FROM][0] = piece[at - start];
+    }
+  }
+
   // Cells column + FROM to column + FROM + COUNT - 1. Those outside the row may be anything, unless they are USED.
   template <int CORE, int FROM, int COUNT, Outside OUTSIDE, bool USED = true>
   INLINE auto read(index_t frame, index_t row, index_t column) const {
@@ -49,6 +66,9 @@ struct PlaneView {
     Vector<Vector<T, CHANNELS>, COUNT> cells;
     [[maybe_unused]] Vector<T, CORE> core;
     if constexpr (ROW_VECTORS) core = load_or<CORE>(filler, line, 0, real);
+    constexpr int LEFT = halo_vector(CORE, -FROM), RIGHT = halo_vector(CORE, FROM + COUNT - CORE);
+    if constexpr (LEFT > 1) read_halo<LEFT, FROM, 0, FROM>(cells, filler, line, column, real);
+    if constexpr (RIGHT > 1) read_halo<RIGHT, CORE, FROM + COUNT, FROM>(cells, filler, line, column, real);
     UNROLL for (int i = 0; i < COUNT; i++) {
       const index_t wanted = column + FROM + i, at = MOVES ? moved(COLUMN, wanted) : wanted;
       if constexpr (STAGED) {
@@ -56,7 +76,7 @@ struct PlaneView {
         const T cell = line[FROM + i];
         cells[i][0] = real & (!USED || has(COLUMN, wanted)) ? cell : filler;
       } else if (ROW_VECTORS && FROM + i >= 0 && FROM + i < CORE) cells[i][0] = core[FROM + i];
-      else {
+      else if ((FROM + i < 0 ? LEFT : RIGHT) == 1) {
         const index_t from = ROW_VECTORS ? at - column : origin + offset(DEPTH, frame) + offset(ROW, row) + offset(COLUMN, at);
         cells[i] = load_or<CHANNELS>(filler, ROW_VECTORS ? line : array, from, MOVES || (real & has(COLUMN, at)));
       }

@@ -49,7 +49,20 @@ struct Params {
   Filler fill[2];
 };
 
-using Held = Comparable<Value>;
+// A 16-bit float in a whole word, so that it moves through shared memory with its index in one access.
+struct Word {
+  u32 bits;
+
+  Word() = default;
+  template <class T>
+  INLINE explicit Word(T value) : bits(value.bits) {}
+  template <class T>
+  INLINE explicit operator T() const {
+    return {u16(bits)};
+  }
+};
+
+using Held = Select<INDEXED && is_half<Value>, Word, Comparable<Value>>;
 
 struct Plain {
   Held value;
@@ -60,7 +73,7 @@ using Item = Select<INDEXED, Indexed<Held>, Plain>;
 template <class I>
 INLINE I joined(const I& earlier, const I& later) {
   if constexpr (IS_EXTREME) {
-    const bool wins = beats(later.value, earlier.value);
+    const bool wins = beats(Comparable<Value>(later.value), Comparable<Value>(earlier.value));
     if constexpr (INDEXED)
       return {wins ? later.value : earlier.value, wins ? later.index : earlier.index};
     else

@@ -16,6 +16,10 @@ constexpr int CELLS = STRIP_WIDTH * STRIDE[COLUMN];
 constexpr int FROM = -((TAPS[COLUMN] - 1 - LEFT_PADDING) / STRIDE[COLUMN]);
 constexpr int COUNT = (CELLS - 1 + LEFT_PADDING) / STRIDE[COLUMN] + 1 - FROM;
 
+// At a stride of 1 every frame of an average gives to the same cells, so the frames are added up first. Where they all
+// have one divisor, that is before the division.
+constexpr bool MERGES = !IS_EXTREME && STRIDE[DEPTH] == 1, DIVIDES_LAST = MERGES && !COUNTED;
+
 // One row of windows in one frame.
 struct WindowRow {
   Sums amounts[COUNT];
@@ -48,7 +52,7 @@ struct Gradient {
 };
 
 INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& dy, const PlaneView<const T>& x,
-                 const PlaneView<T>& dx) {
+                 const PlaneView<Result>& dx) {
   const index_t front = strip.frame * STRIDE[DEPTH] - p.before[DEPTH];
   index_t top = (strip.row - ROWS_ABOVE) * STRIDE[ROW] - p.before[ROW];
   SlidingWindows<FROM, COUNT> sliding[FRAMES];
@@ -62,8 +66,11 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
       const auto grads = dy.read<STRIP_WIDTH, FROM, COUNT, Outside::zero>(strip.frame - s, row, strip.column);
       if constexpr (IS_EXTREME) shares[s].argmax = sliding[s].next(x, front - s * STRIDE[DEPTH], top, strip.column);
       UNROLL for (int i = 0; i < COUNT; i++) {
-        const Sums grad = convert_each<Sum>(grads[i]);
-        shares[s].amounts[i] = IS_EXTREME ? grad : window_mean(p, grad, strip.frame - s, row, strip.column + FROM + i);
+        const auto divided = [&](Sums sums) { return window_mean(p, sums, strip.frame - s, row, strip.column + FROM + i); };
+        Sums amount = convert_each<Sum>(grads[i]);
+        if (!IS_EXTREME && !DIVIDES_LAST) amount = divided(amount);
+        if (MERGES && s) amount = add(shares[0].amounts[i], amount);
+        shares[MERGES ? 0 : s].amounts[i] = DIVIDES_LAST && s == FRAMES - 1 ? divided(amount) : amount;
       }
     }
 
@@ -73,7 +80,7 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
         UNROLL for (int i = 0; i < CELLS; i++) {
           Gradient cell;
           if (h < KEPT_ROWS) cell.join(kept[d][h][i]);
-          UNROLL for (int s = 0; s < FRAMES; s++) {
+          UNROLL for (int s = 0; s < (MERGES ? 1 : FRAMES); s++) {
             const int tap = d + s * STRIDE[DEPTH];
             if (tap < TAPS[DEPTH] && h < TAPS[ROW]) cell.gather(shares[s], tap * TAPS[ROW] + h, i);
           }
@@ -82,14 +89,14 @@ INLINE void walk(const Params& p, const Strip& strip, const PlaneView<const T>& 
         }
         if (h < STRIDE[ROW] && row >= strip.row && dx.has(DEPTH, front + d) && dx.has(ROW, top + h))
           dx.write(front + d, top + h, strip.column * STRIDE[COLUMN],
-                   bit_cast<Vector<Cell, CELLS>>(convert_each<T>(line)));
+                   bit_cast<Vector<Vector<Result, CHANNELS>, CELLS>>(convert_each<Result>(line)));
       }
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-pool_sliding_backward(const T* __restrict__ dy, const T* __restrict__ x, T* __restrict__ dx, const Params p) {
+pool_sliding_backward(const T* __restrict__ dy, const T* __restrict__ x, Result* __restrict__ dx, const Params p) {
   const Strip strip(p.strips);
   if constexpr (STAGED) {
     if constexpr (IS_EXTREME) strip.tile(p.other).read(x);

@@ -7,7 +7,7 @@
 //   TAPS[3], STRIDE[3]  the window, along depth, row and column
 //   DILATION[3]         likewise; always 1 going backward
 //   LEFT_PADDING        before the first column
-//   Result              the element type of y, which is T if STAGED
+//   Result              the element type of y or dx, which is T if STAGED
 //   MODE, FILLED        the padding mode of every axis, and whether "zeros" reads a fill; forward and not STAGED only
 //   PADDED              whether a tap may lie outside the input
 //   COUNTED             whether an average counts its real taps, and does not divide by a constant

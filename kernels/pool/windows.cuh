@@ -83,20 +83,31 @@ INLINE int real_tap(int axis, int tap, index_t start) {
   return tap || !PADDED ? tap : (greatest<index_t>(-start, 0) + DILATION[axis] - 1) / DILATION[axis];
 }
 
+// An average adds up its frames as it reads them. An extreme must compare its taps in C order, and keeps them apart.
+constexpr int LAYERS = IS_EXTREME ? TAPS[DEPTH] : 1;
+
 // Windows column + FROM to column + FROM + COUNT - 1. `frame` and `row` are the cells under their first taps.
 template <int FROM, int COUNT>
 struct SlidingWindows {
-  Reduced rows[TAPS[DEPTH]][TAPS[ROW]][COUNT];
+  Reduced rows[LAYERS][TAPS[ROW]][COUNT] = {};
 
   INLINE void start(const PlaneView<const T>& x, index_t frame, index_t row, index_t column) {
-    UNROLL for (int d = 0; d < TAPS[DEPTH]; d++)
+    if constexpr (LAYERS < TAPS[DEPTH] && KEPT_ROWS > 2) {
+      // One row at a time, since the loads of all would take twice the registers that the walk needs.
+      ROLLED for (int h = 0; h < KEPT_ROWS; h++) {
+        UNROLL for (int i = 0; i < (KEPT_ROWS - 1) * COUNT; i++) rows[0][i / COUNT][i % COUNT] = rows[0][i / COUNT + 1][i % COUNT];
+        reduce_row(rows[0][KEPT_ROWS - 1], x, frame, row + h, column);
+      }
+    } else {
+    UNROLL for (int d = 0; d < LAYERS; d++)
       UNROLL for (int h = 0; h < KEPT_ROWS; h++) reduce_row(rows[d][h], x, frame + d * DILATION[DEPTH], row + h * DILATION[ROW], column);
+    }
   }
 
   // `row` is that of `start` at first, and then one stride further each time.
   INLINE Vector<Reduced, COUNT> next(const PlaneView<const T>& x, index_t frame, index_t row, index_t column) {
     Vector<Reduced, COUNT> windows;
-    UNROLL for (int d = 0; d < TAPS[DEPTH]; d++) {
+    UNROLL for (int d = 0; d < LAYERS; d++) {
       UNROLL for (int h = 0; h < TAPS[ROW]; h++) {
         if (h >= KEPT_ROWS) reduce_row(rows[d][h], x, frame + d * DILATION[DEPTH], row + h * DILATION[ROW], column);
         const int first_tap = (real_tap(DEPTH, d, frame) * TAPS[ROW] + real_tap(ROW, h, row)) * TAPS[COLUMN];
@@ -115,12 +126,19 @@ struct SlidingWindows {
                                 index_t column) {
     constexpr int STEP = STRIDE[COLUMN], FIRST = FROM * STEP - LEFT_PADDING;
     constexpr int CELLS = (COUNT - 1) * STEP + (TAPS[COLUMN] - 1) * DILATION[COLUMN] + 1;  // the compiler drops unused ones
-    const auto cells = x.read<STRIP_WIDTH * STEP, FIRST, CELLS, Outside::padding, PADDED>(frame, row, column * STEP);
+    Reduced cells[CELLS];
+    UNROLL for (int d = 0; d < TAPS[DEPTH] / LAYERS; d++, frame += DILATION[DEPTH]) {
+      const auto line = x.read<STRIP_WIDTH * STEP, FIRST, CELLS, Outside::padding, PADDED>(frame, row, column * STEP);
+      UNROLL for (int i = 0; i < CELLS; i++) {
+        if (d) cells[i].join(Reduced::of(line[i]));
+        else cells[i] = Reduced::of(line[i]);
+      }
+    }
     UNROLL for (int i = 0; i < COUNT; i++) {
       const int start = FIRST + i * STEP;
-      parts[i] = Reduced::of(cells[i * STEP]).later_by(start < 0 ? real_tap(COLUMN, 0, column * STEP + start) : 0);
+      parts[i] = cells[i * STEP].later_by(start < 0 ? real_tap(COLUMN, 0, column * STEP + start) : 0);
       UNROLL for (int w = 1; w < TAPS[COLUMN]; w++)
-        parts[i].join(Reduced::of(cells[i * STEP + w * DILATION[COLUMN]]).later_by(w));
+        parts[i].join(cells[i * STEP + w * DILATION[COLUMN]].later_by(w));
     }
   }
 };

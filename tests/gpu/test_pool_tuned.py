@@ -71,6 +71,8 @@ def test_maxima_are_the_first_of_a_tie_or_the_first_nan(gpu, schedule, dtype, sh
         ("avg", fixed(2, 3, 2, [(0, 1), (2, 0)], ceil_mode=True), BFLOAT16, (1, 2, 9, 10), np.asarray),
         ("avg", fixed(2, 2, 2, divisor_override=-3), np.float32, (1, 2, 7, 8), np.asarray),
         ("avg", fixed(1, 4, 3, 2, count_include_pad=False), np.float64, (2, 5, 31), np.asarray),
+        ("avg", fixed(3, 5, 1, 2), np.float32, (1, 1, 4, 6, 16), np.asarray),
+        ("max", fixed(2, [2, 6], 1, [0, (2, 3)]), np.float32, (1, 2, 5, 24), np.asarray),
         ("max", fixed(2, 3, 2), np.float16, (1, 13, 23, 27), np.asarray),
         ("max", fixed(2, 2, [3, 4]), np.float32, (1, 2, 10, 11), with_gaps),
         ("max", fixed(2, 5, 1, [(4, 0), 2]), np.float16, (1, 2, 6, 7), channels_last),
@@ -97,6 +99,10 @@ def test_dilated_windows(gpu, pool, dtype, shape, layout):
     check(gpu, "max", pool, awkward(shape, dtype, layout), passes="i", where=is_tuned, layout=layout)
     x, average = small_integers(shape, dtype, layout=layout), replace(pool, averaging={"count_include_pad": False})
     check(gpu, "avg", average, x, passes="f", where=is_tuned, layout=layout)
+
+
+def test_bytes_at_a_stride_that_no_vector_fits(gpu):
+    check(gpu, "max", fixed(2, [1, 3], [1, 3]), small_integers((1, 2, 5, 48), np.uint8), passes="f", where=is_tuned)
 
 
 def test_a_dilated_signal_is_staged_by_rows_of_channels(gpu):

@@ -58,8 +58,9 @@ def _staged_strips(work: SlidingPool) -> list[Strip]:
 def _has_row_vectors(work: SlidingPool, width: int) -> bool:
     row = work.window[2]
     for role, tensor in work.tensors.items():
-        vector = min(width * work.reach[role][2].scale, WIDEST_ACCESS // tensor.dtype.itemsize)
-        if tensor.strides[-1] != 1 or tensor.vector(-1) < vector:
+        core, widest = width * work.reach[role][2].scale, WIDEST_ACCESS // tensor.dtype.itemsize
+        vector = min(core, widest)
+        if tensor.strides[-1] != 1 or tensor.vector(-1) < vector or gcd(core, widest) < vector:
             return False
     return row.size == row.positions * row.stride and row.positions % width == 0
 
@@ -116,7 +117,10 @@ def _direct_work(strip: Strip, height: int, device: Device) -> Work:
     written = strip.width * work.reach[work.roles[2]][2].scale * size
     if inner == 1 and written > (WIDEST_ACCESS if strip.row_vectors else size):
         l2_bytes += result.nbytes  # each write fills only part of its sectors
-    phase = Phase(warps * (100 + rows * strip.instructions), 0, warps * rows * wavefronts, l2_bytes / blocks, rows)
+    # Other blocks have just read the frames that windows share, so those come from the L2 cache.
+    shared = (dram_bytes - result.nbytes) * (ceil_div(work.window[0].taps, work.window[0].stride) - 1) * rows / height
+    instructions = warps * (100 + rows * strip.instructions)
+    phase = Phase(instructions, 0, warps * rows * wavefronts, (l2_bytes + shared) / blocks, rows)
     return Work(
         device,
         blocks,

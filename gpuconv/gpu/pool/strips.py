@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,10 @@ from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, taps
 from gpuconv.gpu.pool.axes import UNIT_AXIS, counted_cells, is_identity, shared_divisor
 from gpuconv.gpu.pool.layouts import with_rank
-from gpuconv.gpu.tensor import Tensor, Tensors
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors
 
 _MOST_TAPS, _LONGEST_SPAN, _LONGEST_STRIDE = 16, 64, 4  # on one axis
-_MOST_CELLS = 100  # of a window; a scan is quicker for more
+_MOST_CELLS, _MOST_SUMMED_CELLS = 100, 125  # of an extreme's window and an average's; a scan is quicker for more
 _MOST_COLOURS = 16
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 
@@ -151,9 +151,12 @@ def as_sliding(problem: Pool, tensors: Tensors) -> SlidingPool | None:
     dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
     if any(each.kind in "cb" for each in (dtype, *others)):
         return None
-    if len(window) > 3 or not all(map(_is_small, window)) or prod(taps(window)) > _MOST_CELLS:
+    most = _MOST_SUMMED_CELLS if problem.reduction is Reduction.avg and len(window) == 3 else _MOST_CELLS
+    if len(window) > 3 or not all(map(_is_small, window)) or prod(taps(window)) > most:
         return None
-    if problem.backward and (others or any(axis.dilation > 1 for axis in window)):
+    if problem.backward and (
+        (others and problem.reduction is not Reduction.avg) or any(axis.dilation > 1 for axis in window)
+    ):
         return None
     if len({axis.mode for axis in window if axis.leaves_input}) > 1 or not _holds(
         tensors[roles[0]].dtype, problem.fill
@@ -211,8 +214,12 @@ class Strip:
         return self.lines(role) * self._used_cells(role)
 
     def accesses(self, role: str) -> int:
-        merged = self.width * self.work.reach[role][2].scale - 1 if self.row_vectors else 0
-        return self.lines(role) * max(self._used_cells(role) - merged, 1)
+        core, lead, trail = self.work.reach[role][2]
+        core *= self.width
+        if self.row_vectors and self.work.mode is Padding.zeros and self.work.window[2].dilation == 1:
+            vector = gcd(core, WIDEST_ACCESS // self.work.dtype.itemsize)
+            return self.lines(role) * (1 + sum(ceil_div(max(halo, 0), vector) for halo in (-lead, trail)))
+        return self.lines(role) * max(self._used_cells(role) - (core - 1) * self.row_vectors, 1)
 
     @property
     def checks_cells(self) -> bool:
@@ -243,6 +250,9 @@ class Strip:
         if "x" in work.tensors:
             depth, height, width = taps(work.window)
             joins = across * (self.lines("x") * (width - 1) + frames * (depth * height - 1))
+            if not work.is_extreme:  # the frames are added up first
+                rows = self.lines("x") // depth
+                joins = rows * ((depth - 1) * self._used_cells("x") + across * (width - 1)) + across * (height - 1)
             total += (
                 joins
                 * self._words
@@ -265,7 +275,13 @@ class Strip:
         loaded = sum(self.cells(role) for role in ("x", "dy") if role in work.tensors)
         total = 28 + loaded * ceil_div(self.channels * work.dtype.itemsize, 4) // 2
         if "x" in work.tensors:
-            total += frames * (depth.taps * kept_rows + 1) * across * self._words * (1 + self._tracks_taps)
+            total += (
+                frames
+                * ((depth.taps if work.is_extreme else 1) * kept_rows + 1)
+                * across
+                * self._words
+                * (1 + self._tracks_taps)
+            )
         if work.problem.backward:
             sums = (depth.stride * kept_rows * self.width * columns.stride + frames * across) * self.channels
             total += sums * work.total.itemsize // 4
