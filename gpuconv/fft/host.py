@@ -54,8 +54,8 @@ def _kernel_tile(w: Factor, code: Code | None, tiling: Tiling, places: transform
 def _input_tile(x: Factor, code: Code | None, tiling: Tiling, piece: Piece, repeats: int) -> np.ndarray:
     (array, dtype, conjugate), last = x.operand, tiling.cuts[-1]
     shape = (*array.shape[:2], 1, array.shape[2], 1, *piece.shape)
-    tile, _ = transforms.tile(shape, dtype, tiling, piece.places, piece.is_full)
-    cells = tile[:, :, 0, :, 0]
+    tile, cells = transforms.tile(shape, dtype, tiling, piece.places, piece.is_full)
+    cells = cells[:, :, 0, :, 0]
     for move in piece.moves:
         if np.ndarray not in map(type, move[1]):
             _load(code, array[..., *move[1]], cells[..., *move[0]])

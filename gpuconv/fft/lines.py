@@ -42,14 +42,15 @@ def _on_threads(transform: _Transform, axis: int, array: np.ndarray, factor: Any
     threads.spread([partial(transform, some, factor, results) for some, results in parts], _APPETITE)
 
 
-def _run(name: str, array: np.ndarray, axis: int, out: np.ndarray) -> np.ndarray:
+def _run(name: str, array: np.ndarray, axis: int, out: np.ndarray) -> None:
     length = max(array.shape[axis], out.shape[axis])
+    if length > 1:  # the ufunc takes time for each axis
+        array, axis, out = array.squeeze(), array.shape[axis:].count(1) + axis, out.squeeze()
     transform, factor = (
         _transform(name, length, axis),
         (np.float32 if out.dtype.char in "fF" else np.float64)(1 / length),
     )
     do(transform if array.size < 2 * _THREAD_CELLS else partial(_on_threads, transform, axis), array, factor, out)
-    return out
 
 
 def spectrum_of(array: np.ndarray, axis: int) -> tuple[list[int], DType]:
@@ -62,8 +63,10 @@ def spectrum_of(array: np.ndarray, axis: int) -> tuple[list[int], DType]:
 
 
 def forward(array: np.ndarray, axis: int, out: np.ndarray) -> np.ndarray:
-    return _run("fft" if array.dtype.kind == "c" else "rfft", array, axis, out)
+    _run("fft" if array.dtype.kind == "c" else "rfft", array, axis, out)
+    return out
 
 
 def inverse(array: np.ndarray, axis: int, out: np.ndarray) -> np.ndarray:
-    return _run("ifft" if out.dtype.kind == "c" else "irfft", array, axis, out)
+    _run("ifft" if out.dtype.kind == "c" else "irfft", array, axis, out)
+    return out

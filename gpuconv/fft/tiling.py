@@ -1,8 +1,8 @@
 """The sizes of the overlap-save tiles. A kernel that is long for a tile is cut into parts, whose spectra add up."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from math import gcd, isqrt, log, log2, prod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
+from math import gcd, hypot, isqrt, log, log2, prod
 from typing import NamedTuple
 
 from gpuconv.fft.folded import columns_for
@@ -15,7 +15,8 @@ SHORT_SUM = 64  # spectra that can be added at their own precision
 _MOST_ARRAYS, _FEWEST_ARRAYS = 6, 3  # at least the kernel's spectrum, a tile and its spectrum
 _CACHE_BYTES = 1 << 20
 _LONG, _VERY_LONG = 1 << 11, 1 << 17  # from which a line may be folded, and then needs some odd factors
-_ODD_PARTS = {3**i * 5**j: 1.03 ** (i + j) for i in range(5) for j in range(4) if 3**i * 5**j <= 225}  # and their costs
+_RADIX_COSTS = {3: 1.03, 5: 1.03, 7: 1.07, 11: 1.11}  # of a factor of the length, for each cell and beside factors of 2
+_MOST_ODD, _MOST_ODD_ALONE = 225, 75  # the odd part of a length, and a length that is odd
 _GPU_ROOM = 2  # times as much as the host's
 # Rough nanoseconds on the host. For each float32 cell: a transform along one axis, what each doubling of a long axis
 # adds to that, the other passes, twiddle factors and a product.
@@ -24,7 +25,8 @@ _LINE_NS, _PLAN_NS, _CALL_NS, _STEP_NS = 3, 0.6, 1500, 25_000  # each line, its 
 _OUT_OF_CACHE, _EACH_DOUBLING = 1.12, 1.6  # factors, the latter for the dtype's size
 # Estimates for a GPU, likewise: each pass over a cell, and each step, whose launches the host must make.
 _GPU_PASS_NS, _GPU_STEP_NS = 0.003, 150_000
-_GPU_PASSES, _GPU_SHORT_AXIS = 2, 1 << 12  # besides the transforms, which take one pass for an axis of up to so many
+_GPU_PASSES = 2  # besides the transforms
+_GPU_LONG_AXES = (0, 1 << 14, 1 << 20)  # a transform takes a pass for each of these that an axis is longer than
 
 
 class Room(NamedTuple):
@@ -71,12 +73,23 @@ class Tiling(NamedTuple):
         return prod(self.cuts[axis].length for axis in self.axes)
 
 
+@cache
+def _odd_parts(is_real: bool) -> dict[int, float]:
+    """With their costs. A real transform is quick only with factors up to 5."""
+    found = {1: 1.0}
+    for odd in range(3, _MOST_ODD + 1, 2):
+        for radix, cost in _RADIX_COSTS.items():
+            if odd % radix == 0 and odd // radix in found and (radix <= 5 or not is_real):
+                found[odd] = found[odd // radix] * cost
+    return found
+
+
 @lru_cache(maxsize=4096)
-def _fast_length(least: int) -> int:
-    """The quickest with no prime factor above 5. Only a short one may be odd."""
-    odds = [odd for odd in _ODD_PARTS if odd >= 25 or least < _VERY_LONG]
-    lengths = {odd << max((ceil_div(least, odd) - 1).bit_length(), odd > 75): _ODD_PARTS[odd] for odd in odds}
-    return min(lengths, key=lambda length: length * lengths[length])
+def _fast_length(least: int, is_real: bool, rank: int) -> int:
+    """A longer one costs every axis more, and a slower radix only its own."""
+    odds = {odd: cost for odd, cost in _odd_parts(is_real).items() if odd >= 25 or least < _VERY_LONG}
+    costs = {odd << max((ceil_div(least, odd) - 1).bit_length(), odd > _MOST_ODD_ALONE): odds[odd] for odd in odds}
+    return min(costs, key=lambda length: length * costs[length] ** (1 / rank))
 
 
 def _lanes(dtype: DType) -> int:
@@ -88,7 +101,7 @@ def _even(extent: int, longest: int) -> int:
     return ceil_div(extent, ceil_div(extent, max(longest, 1)))
 
 
-def _cut(axis: Axis, positions: int, taps: int) -> Cut:
+def _cut(axis: Axis, fast: Callable[[int], int], positions: int, taps: int) -> Cut:
     positions, taps = _even(axis.positions, positions), _even(axis.taps, taps)
     stride, dilation = axis.stride * (positions > 1), axis.dilation * (taps > 1)
     step = gcd(stride, dilation) or 1
@@ -98,7 +111,7 @@ def _cut(axis: Axis, positions: int, taps: int) -> Cut:
         # A transform wraps around, so the zeros before the input can serve after it too.
         shared = max(min(axis.before, axis.covered - axis.before - axis.size), 0) // step
         length = max(length - shared, cut.covered(positions, 1), cut.covered(1, taps))
-    return cut._replace(length=_fast_length(length)) if taps > 1 else cut
+    return cut._replace(length=fast(length)) if taps > 1 else cut
 
 
 def _cells(axis: Axis, cut: Cut) -> int:
@@ -106,16 +119,16 @@ def _cells(axis: Axis, cut: Cut) -> int:
     return cut.length * ceil_div(axis.positions, cut.positions) * ceil_div(axis.taps, cut.taps)
 
 
-def _choices(axis: Axis) -> list[Cut]:
+def _choices(axis: Axis, fast: Callable[[int], int]) -> list[Cut]:
     """For each length the cut that wastes least, longest first."""
-    whole, step = _cut(axis, axis.positions, axis.taps), gcd(axis.stride, axis.dilation)
+    whole, step = _cut(axis, fast, axis.positions, axis.taps), gcd(axis.stride, axis.dilation)
     stride, dilation, found = axis.stride // step, axis.dilation // step, [whole]
     while (room := found[-1].length * 7 // 8) >= 1:
         spare = room - 1
         counts = (axis.taps, (spare - (axis.positions - 1) * stride) // dilation + 1, spare // 2 // dilation + 1)
         taps = [_even(axis.taps, count) for count in counts]
-        cuts = [_cut(axis, (spare - (count - 1) * dilation) // stride + 1, count) for count in taps]
-        cuts += [_cut(axis, room, 1), _cut(axis, 1, room)]
+        cuts = [_cut(axis, fast, (spare - (count - 1) * dilation) // stride + 1, count) for count in taps]
+        cuts += [_cut(axis, fast, room, 1), _cut(axis, fast, 1, room)]
         found.append(min((cut for cut in cuts if cut.length < found[-1].length), key=lambda cut: _cells(axis, cut)))
     return found
 
@@ -204,9 +217,10 @@ def _cost(plan: Tiling, counts: Shape, window: Window, dtype: DType, on_host: bo
         (groups * filters * channels * parts * kernels, steps // visits * kernels, [cut.taps for cut in cuts]),
     ]
     if not on_host:
-        each = _GPU_PASSES + sum(1 + 2 * (cuts[axis].length > _GPU_SHORT_AXIS) for axis in plan.axes)
+        each = _GPU_PASSES + sum(cuts[axis].length > length for axis in plan.axes for length in _GPU_LONG_AXES)
         moved = sum(count for count, *_ in transforms) * cells * dtype.itemsize / 4 * each
-        return (moved + products) * _GPU_PASS_NS + steps * _GPU_STEP_NS
+        launching = steps * _GPU_STEP_NS * (1.1 if plan.repeats > 1 else 1)  # a run of tiles takes one more copy
+        return hypot((moved + products) * _GPU_PASS_NS, launching)  # the two overlap
     work = sum(calls * _transform_ns(plan, ceil_div(count, calls), some, dtype) for count, calls, some in transforms)
     is_large = cells * dtype.itemsize * min(plan.repeats, _lanes(dtype)) > _CACHE_BYTES
     return (work + products * _PRODUCT_NS) * (_OUT_OF_CACHE if is_large else 1) + steps * _STEP_NS
@@ -214,7 +228,9 @@ def _cost(plan: Tiling, counts: Shape, window: Window, dtype: DType, on_host: bo
 
 def _tilings(counts: Shape, window: Window, dtype: DType, where: Room) -> Iterator[Tiling]:
     """It starts from one tile, and shortens the axis that loses least by it."""
-    choices = list(map(_choices, window))
+    long = [i for i, axis in enumerate(window) if axis.taps > 1] or [0]
+    is_real = [dtype.kind != "c" and i == long[-1] for i in range(len(window))]
+    choices = [_choices(a, partial(_fast_length, is_real=real, rank=len(long))) for a, real in zip(window, is_real)]
 
     def loss(i: int) -> tuple[float, int]:
         now, then = choices[i][:2]

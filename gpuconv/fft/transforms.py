@@ -1,12 +1,13 @@
 """A tile's transform on NumPy, one axis at a time.
 
-NumPy makes a new plan for each run of evenly spaced lines, and takes four lines of a run at once. So each axis is first
-or last in memory when its turn comes, which makes one run of all its lines, and its transform moves it to the end. The
-zeros of an axis are added, and its unwanted results dropped, while it is first, and the other axes never go over them.
+NumPy makes a new plan for each run of evenly spaced lines, and takes several lines of a run at once. So each axis is
+first or last in memory when its turn comes, which makes one run of all its lines, and its transform moves it to the
+end. A large tile has long runs anyway, and stays in one array. No transform goes over lines that are still all zeros,
+or whose results are not wanted.
 """
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from gpuconv.geometry.window import Shape
 
 Places = Sequence[slice | None]  # for each axis whose zeros are yet to be added, where its cells go
 
+_LARGE_CELLS = 1 << 18
+_ALIASING_BYTES, _CACHED_CELLS = 512, 32  # more cells than this, a multiple of that apart, evict each other
+_LONG_RUN = 32  # lines, beside which a plan costs little
 _FILLED_WHOLE = 1 << 15  # bytes, up to which that is quicker than filling two margins
 
 
@@ -36,87 +40,106 @@ def _steps(tiling: Tiling, ndim: int) -> list[_Step]:
     first = [axis for axis in tiling.axes if axis != -1]
     order, steps = (*first, *[axis for axis in range(-ndim, 0) if axis not in first]), []
     for axis in tiling.axes:
-        stays = axis == tiling.axes[-1] and prod(tiling.planes) == 1  # with no planes to keep apart, it works in place
+        # The last step serves only to set the planes apart for their products.
+        stays = tiling.cells > _LARGE_CELLS or (axis == tiling.axes[-1] and prod(tiling.planes) == 1)
         after = order if stays else (*[other for other in order if other != axis], axis)
         steps.append(_Step(axis, tiling.cuts[axis], order, order := after))
     return steps
+
+
+@lru_cache(maxsize=256)
+def _layout(shape: Shape, itemsize: int, order: Shape, across: Shape) -> tuple[int, list[int]]:
+    """The size and steps, in cells. Gaps keep a line along one of the axes `across` out of one set of the cache."""
+    steps, size, gap = [0] * len(shape), 1, scratch.CACHE_LINE // itemsize
+    for axis in reversed(order):
+        is_aliased = axis in across and shape[axis] > _CACHED_CELLS and size * itemsize % _ALIASING_BYTES == 0
+        if is_aliased and not 1 < size // shape[order[-1]] < _LONG_RUN:  # a gap ends a run
+            size += gap
+        if size > 1 and shape[axis] > 1:
+            gap = size  # NumPy copies an array that it transforms in place, unless each step divides the next
+        steps[axis], size = size, size * shape[axis]
+    return size, steps
+
+
+def _empty(shape: Sequence[int], dtype: DType, order: Shape, across: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The array and its memory."""
+    size, steps = _layout(shape := tuple(shape), dtype.itemsize, order, across)
+    return scratch.strided_view(memory := scratch.empty([size], dtype), shape, steps), memory
 
 
 def _along(array: np.ndarray, axis: int, cells: slice) -> np.ndarray:
     return array[(..., cells) + (slice(None),) * (-1 - axis)]
 
 
-@cache
-def _undone(order: Shape) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+def _occupied(array: np.ndarray, steps: list[_Step], places: Places) -> np.ndarray:
+    """Without the zeros that these steps' axes have been given."""
+    for axis, cut, *_ in steps:
+        if (place := places[axis]) and array.shape[axis] == cut.length:
+            array = _along(array, axis, place)
+    return array
 
 
-def _empty(shape: Sequence[int], dtype: DType, order: Shape) -> np.ndarray:
-    return scratch.empty([shape[axis] for axis in order], dtype).transpose(_undone(order))
-
-
-def _zero(array: np.ndarray, order: Shape) -> None:
-    if array.size:
-        scratch.filled(array.transpose(order))
-
-
-def _padded(
-    shape: Sequence[int], dtype: DType, step: _Step, places: Places, is_full: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """The input of a step, and the part of it that is not zeros. That is zeros too, unless it `is_full`."""
-    shape, place = list(shape), places[step.axis]
-    shape[step.axis] = step.cut.length if place else shape[step.axis]
-    array = _empty(shape, dtype, step.before)
-    if not is_full or (place and (place.step not in (None, 1) or step.axis == -1 or array.nbytes <= _FILLED_WHOLE)):
-        _zero(array, step.before)
-    elif place:
-        for margin in (slice(place.start), slice(place.stop, None)):
-            _zero(_along(array, step.axis, margin), step.before)
-    return array, _along(array, step.axis, place) if place else array
+def _padded(shape: list[int], dtype: DType, steps: list[_Step], places: Places, is_full: bool = True) -> np.ndarray:
+    """The input of these steps. Its `_occupied` part is zeros too, unless it `is_full`."""
+    padded = [(axis, place) for axis, *_ in steps if (place := places[axis])]
+    for axis, cut, *_ in steps:
+        shape[axis] = cut.length if places[axis] else shape[axis]
+    array, memory = _empty(shape, dtype, order := steps[0].before, tuple(step.axis for step in steps))
+    if is_full and len(padded) == 1 and memory.nbytes > _FILLED_WHOLE:
+        ((axis, place),) = padded
+        if axis == order[0] and place.step in (None, 1):
+            pitch = len(memory) // shape[axis]
+            for margin in filter(len, (memory[: place.start * pitch], memory[place.stop * pitch :])):
+                scratch.filled(margin)
+            return array
+    if padded or not is_full:
+        scratch.filled(memory)
+    return array
 
 
 def tile(shape: Shape, dtype: DType, tiling: Tiling, places: Places, is_full: bool) -> tuple[np.ndarray, np.ndarray]:
     """An array for `forward`, and the part of it that takes the cells."""
-    if tiling.axes:
-        return _padded(shape, dtype, _steps(tiling, len(shape))[0], places, is_full)
-    array = (scratch.empty if is_full else scratch.zeros)(shape, dtype)
-    return array, array
+    if not tiling.axes:
+        return (array := (scratch.empty if is_full else scratch.zeros)(shape, dtype)), array
+    steps = _steps(tiling, len(shape))
+    steps = steps if dtype.kind == "c" and tiling.cells > _LARGE_CELLS else steps[:1]
+    return (array := _padded(list(shape), dtype, steps, places, is_full)), _occupied(array, steps, places)
 
 
 def forward(
     array: np.ndarray, tiling: Tiling, places: Places, overwrite: bool = True, correlating: bool = False
 ) -> np.ndarray:
     """If `correlating`, the inverse transform, with the forward one's layout. Complex lines to fold come conjugated."""
-    for step, following in zip(steps := _steps(tiling, array.ndim), [*steps[1:], None]):
-        is_complex, is_padded = array.dtype.kind == "c", following and places[following.axis]
+    for done, step in enumerate(steps := _steps(tiling, array.ndim), 1):
+        is_complex, later = array.dtype.kind == "c", steps[done:]
         if tiling.columns:
             array = out = folded.forward(array, tiling.columns, overwrite)
         else:
-            if is_complex and overwrite and step.before == step.after and not is_padded:
-                whole = out = array
-            elif following:
-                whole, out = _padded(*lines.spectrum_of(array, step.axis), following, places)
-            else:
-                whole = out = _empty(*lines.spectrum_of(array, step.axis), step.after)
-            (lines.inverse if correlating and is_complex else lines.forward)(array, step.axis, out)
-            array = whole
+            served = later if tiling.cells > _LARGE_CELLS else later[:1]  # by this step's result
+            grows = any(array.shape[axis] < cut.length for axis, cut, *_ in served)
+            source = out = _occupied(array, later, places)
+            if grows or step.before != step.after or not (is_complex and overwrite):
+                shape, dtype = lines.spectrum_of(source, step.axis)
+                array = _padded(shape, dtype, served, places) if later else _empty(shape, dtype, step.after, ())[0]
+                out = _occupied(array, later, places)
+            (lines.inverse if correlating and is_complex else lines.forward)(source, step.axis, out)
+            del source
         if correlating and (tiling.columns or not is_complex):
             do(np.conjugate, out, out)
     return array
 
 
 def inverse(spectrum: np.ndarray, tiling: Tiling, dtype: DType) -> np.ndarray:
-    for step in reversed(_steps(tiling, len(tiling.cuts) + 4)):
-        is_halved, cut = dtype.kind != "c" and step.axis == tiling.axes[0], step.cut
+    for axis, cut, before, after in reversed(_steps(tiling, len(tiling.cuts) + 4)):
+        is_halved = dtype.kind != "c" and axis == tiling.axes[0]
         if tiling.columns:
             spectrum = folded.inverse(spectrum, cut.length, dtype)
-        elif step.before == step.after and not is_halved:
-            lines.inverse(spectrum, step.axis, spectrum)
+        elif before == after and not is_halved:
+            lines.inverse(spectrum, axis, spectrum)
         else:
             shape = list(spectrum.shape)
-            shape[step.axis] = cut.length
-            spectrum = lines.inverse(
-                spectrum, step.axis, _empty(shape, dtype if is_halved else spectrum.dtype, step.before)
-            )
-        spectrum = _along(spectrum, step.axis, cut.results)
+            shape[axis] = cut.length
+            out = _empty(shape, dtype if is_halved else spectrum.dtype, before, (axis,))[0]
+            spectrum = lines.inverse(spectrum, axis, out)
+        spectrum = _along(spectrum, axis, cut.results)
     return spectrum

@@ -9,8 +9,7 @@ from gpuconv.geometry.window import Shape, Window, positions, taps
 _FEW_TAPS = 64  # for which no transform pays
 # Rough costs in nanoseconds, for float32. The host's were measured, and the GPU's are estimates.
 _SIGNAL_PRODUCT_NS, _IMAGE_PRODUCT_NS = 0.016, 0.025
-_GPU_PRODUCT_NS, _GPU_CELL_NS = 4.5e-5, 0.035
-_GPU_LAUNCHES_NS = 200_000  # an FFT takes over twenty, each through CuPy
+_GPU_PRODUCT_NS, _CALL_NS = 4.5e-5, 20_000
 
 
 def fft_is_quicker(counts: Shape, window: Window, dtype: DType, on_host: bool) -> bool:
@@ -20,8 +19,5 @@ def fft_is_quicker(counts: Shape, window: Window, dtype: DType, on_host: bool) -
     if terms <= _FEW_TAPS:
         return False
     products = results * terms * width * (2 if summed.kind == "c" else 1)
-    if not on_host:
-        cells = prod(counts) * prod(axis.covered for axis in window)
-        return _GPU_LAUNCHES_NS + _GPU_CELL_NS * cells * width < _GPU_PRODUCT_NS * products
-    direct = products * (_SIGNAL_PRODUCT_NS if len(window) == 1 else _IMAGE_PRODUCT_NS)
-    return tiling(counts, window, summed, Room(on_host)).cost < direct
+    each = (_SIGNAL_PRODUCT_NS if len(window) == 1 else _IMAGE_PRODUCT_NS) if on_host else _GPU_PRODUCT_NS
+    return tiling(counts, window, summed, Room(on_host, int(not on_host))).cost < _CALL_NS + products * each

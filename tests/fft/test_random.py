@@ -7,6 +7,7 @@ import pytest
 
 from gpuconv.cpu import arena, replay
 from gpuconv.fft import folded, holes, tiling
+from gpuconv.fft import transforms as layouts
 from gpuconv.geometry.problems import Activation, Algorithm, Pass
 from tests.cpu.conftest import patch  # noqa: F401
 from tests.cpu.convolutions import random_conv
@@ -16,20 +17,29 @@ from tests.cpu.test_replay import replays  # noqa: F401
 SEEDS = [range(30), pytest.param(range(30, 400), marks=pytest.mark.sweep)]
 
 
-@pytest.fixture(params=["one tile", "small tiles", "crumbs", "folded"])
+def forget():
+    for remembering in (tiling.tiling, layouts._steps, layouts._layout):
+        remembering.cache_clear()
+
+
+@pytest.fixture(params=["one tile", "small tiles", "crumbs", "folded", "in place"])
 def tile_size(request, monkeypatch):
     """Small problems then cross every kind of boundary."""
     if request.param == "folded":
         monkeypatch.setattr(tiling, "_LONG", 2)
         monkeypatch.setattr(tiling, "_TWIDDLE_NS", -1e6)
         monkeypatch.setattr(folded, "_WHOLE_TABLE", 8)
+    elif request.param == "in place":
+        for name, value in {"_LARGE_CELLS": 1, "_ALIASING_BYTES": 32, "_CACHED_CELLS": 2, "_LONG_RUN": 2}.items():
+            monkeypatch.setattr(layouts, name, value)
     elif request.param != "one tile":
+        monkeypatch.setattr(layouts, "_FILLED_WHOLE", 0)
         monkeypatch.setattr(tiling, "TILE_BYTES", 4096 if request.param == "small tiles" else 768)
         monkeypatch.setattr(tiling, "SHORT_SUM", 4)
         monkeypatch.setattr(tiling, "_STEP_NS", 10 if request.param == "small tiles" else 1000)
-    tiling.tiling.cache_clear()
+    forget()
     yield
-    tiling.tiling.cache_clear()
+    forget()
 
 
 def draw(rng, direction):
