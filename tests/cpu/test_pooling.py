@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuconv.cpu import blocks
-from gpuconv.cpu.pooling import average_gradient, planning, segments
+from gpuconv.cpu.pooling import planning, times
 from gpuconv.cpu.pooling.argmax import Argmax
 from gpuconv.geometry.problems import AdaptivePool, Columns, Pool, Reduction, Unpool
 from gpuconv.geometry.window import ceil_div, positions, sizes
@@ -65,16 +65,18 @@ def assert_rounds_to(found, expected, problem):
     np.testing.assert_allclose(wide(found), expected, rtol=epsilon, atol=slack, err_msg=str(problem))
 
 
-@pytest.fixture(params=["tiles", "sweeps", "lines"])
+def steer_to(way, patch):
+    """Wherever it is legal."""
+    patch(times, "quickest", lambda ways: ways.get(way, ways["tiles"])[1])
+
+
+@pytest.fixture(params=["tiles", "sweep", "lines"])
 def method(request, patch):
-    """Steers to one method wherever that is legal."""
-    patch(planning, "_sweep_pays", lambda *_: request.param == "sweeps")
-    for module in (planning, average_gradient):
-        patch(module, "lines_pay", lambda *_: request.param == "lines")
+    steer_to(request.param, patch)
 
 
 def test_average_gradients_by_segments(block_size, patch):
-    patch(segments, "pays", lambda problem: all(axis.dilation == 1 for axis in problem.window))
+    steer_to("segments", patch)
     test_average(block_size, None)
 
 
@@ -121,7 +123,8 @@ def test_maximum(block_size, method):
 
 
 @pytest.mark.parametrize("taps", [(4, 5), (7, 13), (31, 18)])
-def test_long_windows_are_swept_by_halves(taps):
+def test_long_windows_are_swept_by_halves(taps, patch):
+    steer_to("sweep", patch)
     rng, window = np.random.default_rng(0), tuple(axis(50, count, before=count // 2) for count in taps)
     x, cells = small_integers(rng, (2, 12, 50, 50), np.float32), window_cells(window)
     shape = (2, 12, *positions(window))

@@ -1,7 +1,9 @@
 """The arena that scratch arrays come from."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
@@ -102,3 +104,18 @@ assert not mine.any(), "a forked child writes to its parent's scratch"
 def test_import_warm_calls_and_forks_in_a_fresh_process():
     done = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("window", [3, 150])
+def test_a_call_keeps_neither_its_input_nor_its_scratch(window):
+    """Not even until the garbage collector runs."""
+    x = np.ones((1, 1, 400, 400), np.float32)
+    kept, grad = weakref.ref(x), gpuconv.max_pool(x, window, 1, backend="cpu")
+    gc.disable()
+    try:
+        gpuconv.max_pool_backward(grad, x, window, 1, backend="cpu")
+        del x
+        assert kept() is None
+        assert arena.current.arena.top() == 0
+    finally:
+        gc.enable()

@@ -20,6 +20,7 @@ from gpuconv.geometry.dtypes import FLOAT32, DType
 from gpuconv.geometry.window import Shape, Window, ceil_div, positions
 
 _COLUMNS_PER_FILTER = 8  # with few filters there is little to pack, and narrower blocks stay in cache
+_COPY_BOUND_FILTERS = 4  # with so few, copying takes most of the time, and is quicker within the cache
 _MAX_SIGNAL_PARTS = 9
 _CLEAR_GAIN = 1.7  # from copying along the taps, which leaves BLAS a transposed matrix
 _SMALL_GRADIENT = 1 << 16  # weights, up to which adding partial sums costs little
@@ -38,6 +39,8 @@ class Blocking(NamedTuple):
 def blocking(weight: Shape, outputs: Shape, itemsize: int) -> Blocking:
     """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
     room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MAX_BYTES // itemsize
+    if weight[1] <= _COPY_BOUND_FILTERS:
+        room = blocks.CACHE_BYTES // 2 // itemsize
     # BLAS packs a large weight anew for each block of columns, so those are made wider, and shorter to fit.
     is_large = weight[1] > _FEW_FILTERS and prod(weight[1:]) * itemsize > _LARGE_WEIGHT_BYTES
     is_large = is_large and len(outputs) > 2 and prod(outputs) > _FEW_COLUMNS

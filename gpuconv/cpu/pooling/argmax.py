@@ -14,14 +14,13 @@ from gpuconv.cpu.copying import in_turn, writer
 from gpuconv.cpu.pooling.planning import PoolPlan, along_axes
 from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, into, plan_window_sweep
+from gpuconv.cpu.pooling.times import FEW_TAPS
 from gpuconv.cpu.replay import assign, constant, do, holds, refuse
 from gpuconv.cpu.tiles.axes import TileAxis, real_cells, starts
 from gpuconv.cpu.tiles.padded import in_space, load, windows
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import INT64, DType, accumulator, is_inexact
 from gpuconv.geometry.window import Shape
-
-FEW_TAPS = 32  # up to here, comparing tap by tap beats an argmax per window
 
 
 def comparable(dtype: DType) -> tuple[DType, Any]:

@@ -99,7 +99,7 @@ def divide(sums: Any, divisors: np.ndarray, out: np.ndarray) -> None:
 
 
 def _average_by_lines(problem: Pooling, window: Window, x: np.ndarray, y: np.ndarray, dtype: DType) -> None:
-    plan = plan_lines(y.shape[:2], window, dtype.itemsize)
+    plan = plan_lines(y, window, dtype.itemsize)
     for box in cover(y.shape, plan.block):
         parts, out = plan.parts(box[2:]), y[at(*box)] if plan.is_one_part else None
         sums = add_up(reduce_lines(np.add, x[at(*box[:2], *cells)], axes, dtype, 0, out) for cells, axes in parts)

@@ -1,18 +1,19 @@
 """The gradient of average pooling. A window's share, its gradient over its divisor, goes to each of its cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from math import prod
 
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, has_channels_last, native
+from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native
 from gpuconv.cpu.copying import writer
-from gpuconv.cpu.pooling import segments
+from gpuconv.cpu.pooling import segments, times
 from gpuconv.cpu.pooling.average import divide_in_blocks, divisors_at, is_global, real_parts
 from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
-from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, lines_pay, plan_pool
+from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, layout_of, plan_pool, plans
 from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells
 from gpuconv.cpu.pooling.sweep import Sweep, plan_sweep
 from gpuconv.cpu.replay import assign, constant, do, refuse
@@ -23,10 +24,9 @@ from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
-from gpuconv.geometry.window import Axis, Shape, ceil_div
+from gpuconv.geometry.window import Axis, Shape, ceil_div, positions, sizes
 
-_MAX_STRIDE, _MAX_CHANNELS_LAST_STRIDE = 8, 2  # for a sweep, which also adds up the zeros between the shares
-_MAX_LINE_STRIDE = 1  # beyond it lines are quicker, as they spread the shares along one axis at a time
+Share = Callable[[np.ndarray, np.ndarray], None]  # from dy to dx
 
 
 def _sweep_shares(problem: Pool, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray) -> None:
@@ -84,7 +84,7 @@ def _spaced_line(axis: Axis, along: TileAxis, cells: range) -> tuple[range, Tile
 def _share_by_lines(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
     """As in `_sweep_shares`."""
     window, dtype = problem.window, accumulator(native(dx.dtype))
-    plan = plan_lines(dx.shape[:2], tuple(map(_spaced, window)), dtype.itemsize, copied=True)
+    plan = plan_lines(dx, tuple(map(_spaced, window)), dtype.itemsize, copied=True)
 
     def shares(grads: np.ndarray, positions: Box) -> np.ndarray:
         divide_in_blocks(problem, grads, window, positions, divided := scratch.empty_like(grads, dtype))
@@ -113,9 +113,8 @@ def _share_evenly(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
         assign(dx[at(*box)], scratch.as_type(shares, dx.dtype))
 
 
-def _scatter_shares(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
+def _scatter_shares(problem: Pooling, plan: PoolPlan, dy: np.ndarray, dx: np.ndarray) -> None:
     refuse()
-    plan = plan_pool(problem, dx)
     dtype = sum_type(plan.axes, accumulator(native(dx.dtype)))
     divisors = lru_cache(1)(partial(divisors_at, problem, plan.axes, dtype=dtype))
 
@@ -141,32 +140,33 @@ def _gather_shares(problem: Pooling, plan: PoolPlan, dy: np.ndarray, dx: np.ndar
 
 
 @lru_cache(maxsize=256)
-def _by_cell(problem: Pool) -> Pool:
-    """A sum with stride 1, which has a window for each cell."""
-    return replace(problem, window=tuple(replace(axis, stride=1, positions=axis.size) for axis in problem.window))
+def _quickest(problem: Pool, layout: times.Layout, cache_bytes: int) -> Share:
+    """Each way takes about as long as the forward pass that it resembles, and what is added here."""
+    if is_global(problem):
+        return partial(_share_evenly, problem)
+    window, last, (time, tiled) = problem.window, problem.window[-1], plans(problem, layout, cache_bytes)["tiles"]
+    cells, shares = (layout.planes * prod(counts(window)) for counts in (sizes, positions))
+    time = 40_000 + 1.2 * time + 0.4 * cells * layout.words + 29 * shares / layout.row(last.positions, last.stride)
+    ways: dict[str, tuple[float, Share]] = {"tiles": (time, partial(_scatter_shares, problem, tiled))}
+    time = times.by_lines(tuple(map(_spaced, window)), layout, positions(window))
+    ways["lines"] = 0.87 * time + 0.13 * shares, partial(_share_by_lines, problem)
+    by_cell = replace(problem, window=tuple(replace(axis, stride=1, positions=axis.size) for axis in window))
+    if swept := plans(by_cell, layout, cache_bytes).get("sweep"):
+        ways["sweep"] = 0.85 * swept[0] + 0.12 * shares, partial(_sweep_shares, problem, swept[1])
+    if segments.can_run(window):
+        ways["segments"] = segments.nanoseconds(window, layout), partial(do, segments.share, problem)
+    return times.quickest(ways)
 
 
 def _share(problem: Pooling, dy: np.ndarray, dx: np.ndarray) -> None:
-    if is_global(problem):
-        return _share_evenly(problem, dy, dx)
+    layout, cache_bytes = layout_of(problem, dx), blocks.cache_bytes()
     if isinstance(problem, Pool):
-        if segments.pays(problem):
-            return do(segments.share, problem, dy, dx)
-        overlapping = all(axis.stride < axis.taps for axis in problem.window)
-        longest = _MAX_STRIDE if not has_channels_last(dx) else _MAX_CHANNELS_LAST_STRIDE if overlapping else 0
-        plan = plan_pool(_by_cell(problem), dx, prefer_sweep=True)
-        if by_lines := lines_pay(problem.window, problem.batch * problem.channels):
-            longest = min(longest, _MAX_LINE_STRIDE)
-        if plan.swept and all(axis.stride <= longest for axis in problem.window):
-            return _sweep_shares(problem, plan, dy, dx)
-        if by_lines:
-            return _share_by_lines(problem, dy, dx)
-    else:
-        # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
-        swapped = plan_pool(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
-        if swapped.by_axis:
-            return _gather_shares(problem, swapped, dy, dx)
-    return _scatter_shares(problem, dy, dx)
+        return _quickest(problem, layout, cache_bytes)(dy, dx)
+    # The windows over a cell are themselves an adaptive window, with sizes and positions swapped.
+    swapped = plan_pool(replace(problem, sizes=problem.positions, positions=problem.sizes), dx)
+    if swapped.by_axis:
+        return _gather_shares(problem, swapped, dy, dx)
+    return _scatter_shares(problem, plans(problem, layout, cache_bytes)["tiles"][1], dy, dx)
 
 
 def backward(problem: Pooling, arrays: Arrays) -> None:

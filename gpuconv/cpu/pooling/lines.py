@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import at, cover, fit, halved, within
+from gpuconv.cpu.blocks import at, cover, fit, halved, has_channels_last, within
 from gpuconv.cpu.copying import copy
 from gpuconv.cpu.pooling.sweep import halvings, into
 from gpuconv.cpu.replay import assign, do
@@ -25,6 +25,7 @@ from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Axis, Shape, Window, positions, taps
 
 _LONG_LINE = 256  # cells, from which it pays to fill only the ends of each line with padding
+_CHANNEL_HALO = 4  # channels that come last share cache lines, much as neighbouring blocks share cells
 _SMALL_HALO = 32  # a block is cut to suit the cache only while it is this many windows long
 
 
@@ -51,9 +52,13 @@ def _cells(axis: Axis, positions: range, taps: range) -> range:
     return range(max(first, 0), min(last + 1, axis.size))
 
 
+def plan_lines(x: np.ndarray, window: Window, cell_bytes: int, copied: bool = False) -> LinePlan:
+    """For the planes and layout of `x`. `copied` says that a block's input is scratch too."""
+    return _plan_lines(x.shape[:2], has_channels_last(x), window, cell_bytes, copied)
+
+
 @lru_cache(maxsize=256)
-def plan_lines(planes: Shape, window: Window, cell_bytes: int, copied: bool = False) -> LinePlan:
-    """`copied` says that a block's input is scratch too."""
+def _plan_lines(planes: Shape, channels_last: bool, window: Window, cell_bytes: int, copied: bool) -> LinePlan:
     window = tuple(map(trimmed, window))
     block, some = (*planes, *positions(window)), taps(window)
 
@@ -65,7 +70,7 @@ def plan_lines(planes: Shape, window: Window, cell_bytes: int, copied: bool = Fa
         return max(prod(block[:2]) * between, 2 * max(lengths)) * cell_bytes
 
     while size() > blocks.CACHE_BYTES and max(*block, *some) > 1:
-        halos = [0, 0, *[(count - 1) * axis.dilation / axis.stride for axis, count in zip(window, some)]]
+        halos = [0, _CHANNEL_HALO * channels_last, *[(n - 1) * a.dilation / a.stride for a, n in zip(window, some)]]
         roomiest = max([n / halo if halo else inf for n, halo in zip(block, halos) if n > 1], default=0)
         if roomiest < _SMALL_HALO and size() <= 2 * blocks.MAX_BYTES:
             break

@@ -50,7 +50,7 @@ def _first_maxima(x: np.ndarray, plan: LinePlan, positions: Box) -> tuple[np.nda
 
 
 def _plan_with_indices(x: np.ndarray, window: Window) -> LinePlan:
-    return plan_lines(x.shape[:2], window, comparable(x.dtype)[0].itemsize + index_type(x.shape[2:]).itemsize)
+    return plan_lines(x, window, comparable(x.dtype)[0].itemsize + index_type(x.shape[2:]).itemsize)
 
 
 def located(x: np.ndarray, window: Window, region: Box) -> Iterator[tuple[Slices, np.ndarray]]:
@@ -103,7 +103,7 @@ def forward(x: np.ndarray, y: np.ndarray, indices: np.ndarray | None, window: Wi
         refuse()
         _store_exactly(x, y, indices, window, tuple(map(range, y.shape[2:])))
         return
-    plan = plan_lines(x.shape[:2], window, comparable(x.dtype)[0].itemsize)
+    plan = plan_lines(x, window, comparable(x.dtype)[0].itemsize)
     for box in cover(y.shape, plan.block):
         planes = at(*box[:2])
         if not _store_unless_ambiguous(x[planes], y[planes], plan, box[2:]):

@@ -16,7 +16,7 @@ from gpuconv.geometry.boxes import dense_strides
 
 def forward(problem: Pooling, arrays: Arrays) -> None:
     x, y, indices = arrays["x"], arrays["y"], arrays.get("indices")
-    plan, steps = plan_pool(problem, x, prefer_sweep=indices is not None), dense_strides(x.shape[2:], range(x.ndim - 2))
+    plan, steps = plan_pool(problem, x, locating=indices is not None), dense_strides(x.shape[2:], range(x.ndim - 2))
     if plan.by_lines:
         long_maxima.forward(x, y, indices, plan.by_lines)
         return

@@ -73,13 +73,15 @@ def _backward_by_regions(plan: PoolPlan, x: np.ndarray, dy: np.ndarray, dx: np.n
     while prod(block) > max(blocks.MAX_BYTES // dtype.itemsize, 1):
         block = halved(block, halos)
 
-    @lru_cache(1)
+    last: dict[Box, np.ndarray] = {}
+
     def indices(planes: Box, positions: Box) -> np.ndarray:
-        indices.cache_clear()  # the last region's scratch is needed now
-        found = scratch.empty(tuple(map(len, planes + positions)), index_type)
-        for place, block in _located(x[at(*planes)], plan, positions):
-            found[*place[:2], *_relative(place[2:], positions)] = block
-        return found
+        if (key := planes + positions) not in last:
+            last.clear()  # its scratch is needed now
+            found = last[key] = scratch.empty(tuple(map(len, key)), index_type)
+            for place, block in _located(x[at(*planes)], plan, positions):
+                found[*place[:2], *_relative(place[2:], positions)] = block
+        return last[key]
 
     for outer in cover(dx.shape, region):
         reach = _reaching(plan, outer[2:])
@@ -115,7 +117,7 @@ def _add_those_inside(total: np.ndarray, first: int, places: np.ndarray, grads: 
 
 def backward(problem: Pooling, arrays: Arrays) -> None:
     x, dy, dx = arrays["x"], arrays["dy"], arrays["dx"]
-    plan, steps = plan_pool(problem, x, prefer_sweep=True), dense_strides(x.shape[2:], range(x.ndim - 2))
+    plan, steps = plan_pool(problem, x, locating=True), dense_strides(x.shape[2:], range(x.ndim - 2))
     dtype = sum_type(plan.axes, accumulator(native(dx.dtype)))
     if plan.by_lines or _windows_span_boxes(plan, dx.shape):
         refuse()

@@ -1,6 +1,7 @@
 """How pooling is cut into blocks, and how those are reduced."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
@@ -9,27 +10,20 @@ import numpy as np
 
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import SHORT_SUM, around, cover, fit, has_channels_last
-from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, gap_allowance, tile_axis, tile_length, trimmed
+from gpuconv.cpu.pooling import times
+from gpuconv.cpu.tiles.axes import AnyAxis, Ragged, TileAxis, gap_allowance, tile_axis, tile_length
+from gpuconv.cpu.tiles.flat import phase_stride
 from gpuconv.cpu.tiles.padded import is_empty
 from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.problems import AdaptivePool, Pool, Reduction
-from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, positions, sizes
+from gpuconv.geometry.window import Axis, Shape, Window, ceil_div, sizes
 
 Pooling = Pool | AdaptivePool
 
 _WINDOWS_IN_CACHE = 8  # a sweep's block must be well larger than one window
-_MIN_SWEPT_CELLS = 6 << 13  # for each phase, to repay setting up a sweep
-_MAX_SWEPT_WINDOWS = 4  # for each true one
-_MAX_CHANNELS_LAST_STRIDE = 3  # a sweep works at every cell of the last axis
-_FEW_TAPS = 4  # with more, a sweep saves work by halving the window
-# The times that a sweep's blocks read each cell, beyond which whole lines are quicker.
-_MAX_REPEATS, _MAX_SEARCHED_REPEATS = 1.6, 1.25
-_MAX_SEARCHED_PHASES = 32  # likewise the taps of a strided axis
-_MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 44  # likewise along one axis; a sweep has an array for each halving
-_MAX_OVERLAP, _MAX_SEARCHED_OVERLAP = 2.5, 5  # likewise the windows over each cell, for padded tiles
-_MIN_LINE_TERMS = 1 << 17  # taps of all windows, that repay setting up a pass for each axis
+_MAX_PHASES = 64  # each of which is loaded by itself
+_MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 64  # along one axis; a sweep has an array for each halving
 _FEW_CHANNELS = 4
-_LONG_ROW = 32  # cells, from which windows that do not overlap are quick to reduce where they lie
 
 
 class PoolPlan(NamedTuple):
@@ -76,30 +70,16 @@ def _adaptive(size: int, positions: int) -> AnyAxis:
     return Ragged(size, taps + (2 if positions % left_over else 1), 1, positions)
 
 
-def _sweepable(axes: Sequence[AnyAxis], cache: int, locating: bool) -> Window | None:
-    """The axes, if a sweep can take them. It adds up the phases of a strided window one by one."""
-
-    def fits(axis: Axis) -> bool:
-        crowded = locating and axis.taps > _MAX_SEARCHED_OVERLAP * axis.stride
-        return axis.stride == 1 or axis.taps <= (_MAX_SEARCHED_PHASES if crowded else SHORT_SUM)
-
-    window = tuple(axis for axis in axes if isinstance(axis, Axis) and fits(axis))
-    return window if len(window) == len(axes) and _WINDOWS_IN_CACHE * prod(a.span for a in window) <= cache else None
-
-
-def _sweep_pays(window: Window, planes: int, channels_last: bool, prefer_sweep: bool) -> bool:
-    """Against padded tiles, which are views if there is no padding, and have long rows if the channels come last."""
-    last, true, phases = window[-1], prod(positions(window)), prod(min(a.stride, a.taps) for a in window[:-1])
-    swept = prod(max(axis.positions, axis.size / axis.stride + axis.span // axis.stride / 2) for axis in window)
-    mostly_false = swept > _MAX_SWEPT_WINDOWS * true or last.stride > 2 * last.taps
-    small = not prefer_sweep and planes * prod(sizes(window)) < phases * _MIN_SWEPT_CELLS
-    trivial = true == 1 or all(axis.taps == 1 for axis in window)
-    if mostly_false or small or trivial or (channels_last and last.stride > _MAX_CHANNELS_LAST_STRIDE):
+def _can_sweep(window: Window, cache: int, reduction: Reduction, locating: bool) -> bool:
+    """It takes the phases of a strided axis one by one, which is accurate only for a short sum."""
+    strided = [axis for axis in window[:-1] if phase_stride(axis) > 1]
+    if any(axis.taps > (SHORT_SUM if reduction is Reduction.avg else 2 * SHORT_SUM) for axis in strided):
         return False
-    if prefer_sweep or any(axis.stride == 1 and axis.taps > _FEW_TAPS for axis in window):
-        return True
-    abutting = all(axis.stride == axis.span and not axis.leaves_input for axis in window)
-    return not channels_last and not (abutting and len(window) > 1 and last.size >= _LONG_ROW)
+    return (
+        prod(min(phase_stride(axis), axis.taps) for axis in strided) <= _MAX_PHASES
+        and max(axis.taps for axis in window) <= (_MAX_SEARCHED_TAPS if locating else _MAX_SWEPT_TAPS)
+        and _WINDOWS_IN_CACHE * prod(axis.span for axis in window) <= cache
+    )
 
 
 def _flat_size(window: Window, block: Shape) -> int:
@@ -114,55 +94,50 @@ def _block(extents: Shape, size: Callable[[Shape], int], room: int, channels_las
     return (batch, channels, *space)
 
 
-@lru_cache(maxsize=256)
-def lines_pay(window: Window, planes: int, locating: bool = False) -> bool:
-    """Against padded tiles, which go tap by tap. Along a line each cell is visited, whether a window has it or not."""
-    terms = [axis.positions * min(axis.taps, 2 * ceil_div(axis.size, axis.dilation) + 1) for axis in window]
-    overlaps = [count / trimmed(axis).covered for count, axis in zip(terms, window)]
-    if locating:  # tiles search each window whole, but reduce one axis at a time
-        crowded = prod(overlaps) > _MAX_SEARCHED_OVERLAP
-    else:
-        crowded = max(overlaps) > _MAX_OVERLAP and prod(overlaps) > _MAX_OVERLAP
-    long = any(axis.taps > _FEW_TAPS for axis in window)
-    return long and crowded and planes * prod(terms) >= _MIN_LINE_TERMS
-
-
-def _swept_block(
-    window: Window, extents: Shape, cache: int, roomy: int, channels_last: bool, most_repeats: float
-) -> Shape | None:
-    """None if neighbouring blocks would share so many cells that going by lines, or tap by tap, is less work."""
+def _swept_block(window: Window, extents: Shape, cache: int, roomy: int, channels_last: bool) -> Shape:
     # A sweep has several arrays of a block's size, but blocks should not share most of their rows.
     row = prod(sizes(window[1:])) * (extents[1] if channels_last else 1)
     room = min(max(cache // 2, 4 * (window[0].span - window[0].stride) * row), cache)
     room = max(room, roomy // max(sum(axis.taps.bit_length() - 1 for axis in window), 2))  # among the stages
-    block = _block(extents, partial(_flat_size, window), room, channels_last)
-    repeats = _flat_size(window, block) / prod(block) * prod(extents) / _flat_size(window, extents)
-    return block if repeats <= most_repeats else None
+    return _block(extents, partial(_flat_size, window), room, channels_last)
+
+
+def layout_of(problem: Pooling, array: np.ndarray, locating: bool = False) -> times.Layout:
+    return times.Layout(
+        problem.batch, problem.channels, _keeps_channels_last(array), max(array.itemsize / 4, 1), locating
+    )
 
 
 @lru_cache(maxsize=256)
-def _plan(problem: Pooling, itemsize: int, channels_last: bool, prefer_sweep: bool, cache_bytes: int) -> PoolPlan:
+def plans(problem: Pooling, layout: times.Layout, cache_bytes: int) -> dict[str, tuple[float, PoolPlan]]:
+    """For each way that can take the problem, its time and its plan."""
     if isinstance(problem, Pool):
         axes = tuple(map(_without_idle_taps, problem.window))
     else:
         axes = tuple(map(_adaptive, problem.sizes, problem.positions))
-    cache, roomy = blocks.CACHE_BYTES // itemsize, cache_bytes // itemsize
-    taps = fit([axis.taps for axis in axes], prod, cache // 2)
+    cache, roomy = (int(size / 4 / layout.words) for size in (blocks.CACHE_BYTES, cache_bytes))
+    taps, channels_last = fit([axis.taps for axis in axes], prod, cache // 2), layout.channels_last
     whole = taps == tuple(axis.taps for axis in axes)
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
-    by_lines, locating = None, prefer_sweep and problem.reduction is Reduction.max
-    swept = _sweepable(axes, cache, locating) if whole else None
-    pays = swept and _sweep_pays(swept, problem.batch * problem.channels, channels_last, prefer_sweep)
-    most_repeats = max(3, sum(taps) / 2)
-    if isinstance(problem, Pool) and lines_pay(problem.window, prod(extents[:2]), locating):
-        by_lines = problem.window
-        pays = pays and max(taps) <= (_MAX_SEARCHED_TAPS if locating else _MAX_SWEPT_TAPS)
-        most_repeats = _MAX_SEARCHED_REPEATS if locating else _MAX_REPEATS
-    if swept and pays and (block := _swept_block(swept, extents, cache, roomy, channels_last, most_repeats)):
-        return PoolPlan(axes, taps, block, channels_last, False, swept)
     length = partial(tile_length, gaps=gap_allowance(len(axes)))
     block = _block(extents, lambda b: prod(b[:2]) * prod(map(length, axes, b[2:], taps)), roomy, channels_last)
-    return PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole, None, by_lines)
+    tiled = PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
+    regular = tuple(axis for axis in axes if isinstance(axis, Axis))
+    if isinstance(problem, AdaptivePool) and regular != axes:
+        return {"tiles": (0, tiled)}
+    window = problem.window if isinstance(problem, Pool) else regular
+    found = {
+        "tiles": (times.by_tiles(tuple(replace(a, taps=b.taps) for a, b in zip(window, axes)), layout, block), tiled)
+    }
+    if isinstance(problem, Pool):
+        found["lines"] = times.by_lines(window, layout), tiled._replace(by_lines=window)
+    if regular == axes and whole and _can_sweep(window, cache, problem.reduction, layout.locating):
+        block = _swept_block(window, extents, cache, roomy, channels_last)
+        found["sweep"] = (
+            times.by_sweep(window, layout, block),
+            PoolPlan(axes, taps, block, channels_last, False, window),
+        )
+    return found
 
 
 def _keeps_channels_last(array: np.ndarray) -> bool:
@@ -171,9 +146,9 @@ def _keeps_channels_last(array: np.ndarray) -> bool:
     return has_channels_last(array) and (in_order or array.shape[1] > _FEW_CHANNELS)
 
 
-def plan_pool(problem: Pooling, array: np.ndarray, prefer_sweep: bool = False) -> PoolPlan:
-    """Blocks that follow the layout of `array`. `prefer_sweep` is for work that padded tiles are slow at."""
-    return _plan(problem, max(array.itemsize, 4), _keeps_channels_last(array), prefer_sweep, blocks.cache_bytes())
+def plan_pool(problem: Pooling, array: np.ndarray, locating: bool = False) -> PoolPlan:
+    """The quickest plan whose blocks follow the layout of `array`."""
+    return times.quickest(plans(problem, layout_of(problem, array, locating), blocks.cache_bytes()))
 
 
 def along_axes(vectors: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -12,12 +12,13 @@ import numpy as np
 from gpuconv.cpu import blocks
 from gpuconv.cpu.blocks import at, cover, fit, has_channels_last, native, sum_along
 from gpuconv.cpu.pooling.average import divisors_at
+from gpuconv.cpu.pooling.times import Layout
 from gpuconv.cpu.tiles.axes import reaching, starts
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Pool
-from gpuconv.geometry.window import Axis, ceil_div
+from gpuconv.geometry.window import Axis, Window, ceil_div, positions, sizes
 
-_CELLS_FOR_A_TERM, _LONG_STRIDE = 8, 8  # the least, of the input for each term of the sums, and along the last axis
+_CELLS_FOR_A_TERM, _FEW_TERMS = 8, 1 << 15
 
 
 class _Segments(NamedTuple):
@@ -35,11 +36,19 @@ def _terms(axis: Axis) -> int:
     return min(ceil_div(axis.taps, axis.stride), axis.positions)
 
 
-def pays(problem: Pool) -> bool:
-    window = problem.window
-    if any(axis.dilation > 1 for axis in window) or window[-1].stride < _LONG_STRIDE:
-        return False
-    return _CELLS_FOR_A_TERM * max(map(_terms, window)) * prod(map(_count, window)) <= prod(a.size for a in window)
+def can_run(window: Window) -> bool:
+    """The terms of each axis are listed, and kept."""
+    return all(
+        a.dilation == 1 and _terms(a) * _count(a) <= max(a.size // _CELLS_FOR_A_TERM, _FEW_TERMS) for a in window
+    )
+
+
+def nanoseconds(window: Window, layout: Layout) -> float:
+    """Fitted as those of `times` were."""
+    last, planes, together = window[-1], layout.planes, layout.channels if layout.channels_last else 1
+    terms = [_terms(a) * prod(positions(window[:i])) * prod(map(_count, window[i:])) for i, a in enumerate(window)]
+    singly = 0.62 * terms[-1] + 0.23 * prod(map(_count, window[:-1])) * last.size
+    return 37_000 + planes * (singly / together + layout.words * (0.21 * sum(terms) + 0.12 * prod(sizes(window))))
 
 
 @lru_cache(maxsize=64)
@@ -65,7 +74,7 @@ def share(problem: Pool, dy: np.ndarray, dx: np.ndarray) -> None:
             continue
         shares = dy[at(*box[:2], *positions)].astype(dtype, copy=False) / divisors_at(problem, window, positions, dtype)
         sums, axes = shares.transpose(order), list(enumerate(cuts, order.index(2)))
-        for axis, cut in axes:
+        for axis, cut in reversed(axes):  # the last is the slowest, so it goes while the array is small
             terms = sums.take(cut.windows, axis)
             terms[(slice(None),) * axis + cut.absent] = 0
             sums = sum_along(terms, axis)

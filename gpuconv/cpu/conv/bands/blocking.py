@@ -21,7 +21,7 @@ from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div, posi
 MAX_WEIGHTS = 40_000  # per group; with more, im2col's few large products win
 _WIDE_FILTERS = 64  # likewise with so many filters and channels
 _LONG_FILTER = 256  # weights
-_LONG_STRIDE, _FEW_OVERLAPS = 5, 3.5
+_LONG_STRIDE, _SHORT_ROW, _FEW_OVERLAPS, _BARELY_OVERLAPPING = 5, 40, 3.5, 1.4
 _MIN_COLUMNS = 7  # fewer leave most of a vector empty
 _TRANSPOSE_COST = 8  # of an element, in plain copies. With one axis the columns are the batch, so x and y need it.
 
@@ -73,8 +73,9 @@ def pays(p: Conv) -> bool:
     if p.filters >= _WIDE_FILTERS and p.channels >= _WIDE_FILTERS:
         return False
     first, last = p.window[0], p.window[-1]
-    if last.stride >= _LONG_STRIDE and last.dilation == 1 and first.taps <= _FEW_OVERLAPS * first.stride:
-        return False  # im2col copies whole rows of taps, and each cell only a few times
+    overlaps = _FEW_OVERLAPS if last.positions < _SHORT_ROW else _BARELY_OVERLAPPING
+    if last.stride >= _LONG_STRIDE and last.dilation == 1 and first.taps <= overlaps * first.stride:
+        return False  # im2col copies each cell only a few times, and can do so in rows of taps
     is_double_gradient = p.direction is Pass.backward_weight and p.dtype == FLOAT64
     if is_double_gradient and p.filters >= _WIDE_FILTERS // 2 and prod(weight_shape(p)[2:]) >= _LONG_FILTER:
         return False  # im2col's products go by `panels`
