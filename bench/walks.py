@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,7 @@ class Scale(NamedTuple):
     side: int  # multiplies an image's sides
     volume_side: int
     narrowest_bytes: int
+    fresh_bytes: float  # from which malloc takes a result from the system, which first fills it with zeros
 
     def image(self, rows: int, columns: int | None = None, channels: int = 1) -> Shape:
         return (1, channels, rows * self.side, (columns or rows) * self.side)
@@ -63,7 +64,7 @@ class Scale(NamedTuple):
         return (1, channels, samples * self.side**2)
 
 
-SCALES = {"cpu": Scale(1, 1, 4), "gpu": Scale(4, 3, 2)}
+SCALES = {"cpu": Scale(1, 1, 4, 1 << 25), "gpu": Scale(4, 3, 2, inf)}
 
 
 def convolution(
@@ -112,7 +113,8 @@ def pool(
     function, operands = pools[which]
     size = max(np.dtype(x.dtype).itemsize, scale.narrowest_bytes)
     read = prod(min(n * window, (n - 1) * options["stride"] + window) for n in grad.shape[2:]) * prod(shape[:2])
-    work = (size * x.size, size * read, size * grad.size)
+    is_written_twice = which == "average gradient" and size * x.size >= scale.fresh_bytes
+    work = (size * x.size * (2 if is_written_twice else 1), size * read, size * grad.size)
     return Point(partial(function, kernel_size=kernel, **options), operands, work)
 
 
@@ -133,6 +135,8 @@ def _pool_walks(scale: Scale, which: str) -> Iterator[Walk]:
     yield Walk("window at its own stride", (*sides, 1024), lambda k: at(image, k, stride=k))
     yield Walk("dilation of 9x9", (1, 2, 3, 8, 16, 40), lambda d: at(image, 9, dilation=d))
     yield Walk("global, side", (64, 96, 128, 192, 256), lambda n: at(scale.volume(n), n * scale.volume_side))
+    batches = {n: (round((256 / n) ** 3), *scale.volume(n)[1:]) for n in (64, 96, 128, 192, 256)}
+    yield Walk("global, side at equal cells", tuple(batches), lambda n: at(batches[n], n * scale.volume_side))
     for k in (5, 51, 201):
         yield Walk(f"NaNs under {k}x{k}", _NANS, partial(lambda k, n: at(image, k, {"nans": n}), k))
     yield Walk("dtype", ("float32", "float64", "int32"), lambda t: at(image, 101, {"dtype": t}))
