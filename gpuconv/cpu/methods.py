@@ -22,6 +22,7 @@ from gpuconv.cpu.conv import (
     polyphase,
     roles,
     toeplitz,
+    trimming,
 )
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
@@ -66,6 +67,10 @@ def _if_quickest(name: str, module: ModuleType, fill: Fill) -> ConvMethod:
 
 
 _FOLDED = {Pass.backward_input: partial(folding.input_gradient, _zero_padded_gradient)}
+_TRIMMED = {
+    Pass.forward: partial(trimming.correlate, _correlate),
+    Pass.backward_weight: partial(trimming.weight_gradient, _weight_gradient),
+}
 _EXCHANGED = {
     Pass.forward: partial(roles.correlate_as_gradient, _weight_gradient),
     Pass.backward_weight: partial(roles.gradient_as_correlation, _correlate),
@@ -82,6 +87,7 @@ _IN_PARTS = {
 
 # The first that has the pass, can run and pays is chosen.
 CONV_METHODS = (
+    ConvMethod("kernel trimmed", _TRIMMED, trimming.can_run, trimming.pays),
     ConvMethod(
         "input as kernel", {Pass.forward: partial(roles.commute, _correlate)}, roles.can_commute, roles.commuting_pays
     ),

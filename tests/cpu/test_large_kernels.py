@@ -19,7 +19,11 @@ SEEDS = [range(20), pytest.param(range(20, 200), marks=pytest.mark.sweep)]
 
 
 @pytest.fixture(
-    params=[*product(Pass, ["kernel in parts", "positions as taps"]), *product([FORWARD, INPUT], ["input as kernel"])],
+    params=[
+        *product(Pass, ["kernel in parts", "positions as taps"]),
+        *product([FORWARD, INPUT], ["input as kernel"]),
+        *product([FORWARD, WEIGHT], ["kernel trimmed"]),
+    ],
     ids=" ".join,
 )
 def draw(request, patch, block_size):
@@ -82,6 +86,7 @@ def test_replays_are_exact(draw, replays):  # noqa: F811
         (FORWARD, (4, 1, 96, 1), [axis(1671, 162, dilation=3)], "kernel in parts"),
         (WEIGHT, (2, 32, 1, 1), [axis(3410, 989)], "Toeplitz"),
         (WEIGHT, (1, 1, 1, 1), [axis(10**5, 1025)], "kernel in parts"),
+        (WEIGHT, (1, 1, 36, 1), [axis(52, 89, dilation=5, before=220, after=220)] * 2, "kernel trimmed"),
         (FORWARD, (1, 1, 1, 1), [axis(10**5, 257, dilation=3)], "Toeplitz"),
         (FORWARD, (1, 1, 1, 1), [axis(10**5, 257, dilation=32)], "dilation as rows"),
         (FORWARD, (1, 1, 1, 1), [axis(10**6, 257, 16)], "polyphase"),

@@ -40,7 +40,7 @@ def blocking(weight: Shape, outputs: Shape, itemsize: int) -> Blocking:
     """For a weight (groups, filters, channels, *taps) applied at (batch, *positions)."""
     room, most = blocks.PRODUCT_BYTES // itemsize, blocks.MAX_BYTES // itemsize
     if weight[1] <= _COPY_BOUND_FILTERS:
-        room = blocks.CACHE_BYTES // 2 // itemsize
+        room = min(max(blocks.CACHE_BYTES // 2 // itemsize, _FEW_COLUMNS * prod(weight[2:])), room)
     # BLAS packs a large weight anew for each block of columns, so those are made wider, and shorter to fit.
     is_large = weight[1] > _FEW_FILTERS and prod(weight[1:]) * itemsize > _LARGE_WEIGHT_BYTES
     is_large = is_large and len(outputs) > 2 and prod(outputs) > _FEW_COLUMNS

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 from gpuconv.cpu import blocks
@@ -11,6 +12,8 @@ from gpuconv.geometry.boxes import pieces
 from gpuconv.geometry.phases import Phases, phases, phases_cover
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Window
+
+_FEW_CELLS = 1 << 15  # of a phase, that repay its Python
 
 
 def can_run(p: Conv) -> bool:
@@ -49,12 +52,12 @@ def clear_gaps(x: Output, window: Window) -> None:
 
 
 def input_gradient(forward: Fill, y: Operand, w: Operand, x: Output, window: Window) -> None:
-    most, whole = blocks.MAX_BYTES // x.dtype.itemsize, slice(None)
+    most = max(blocks.MAX_BYTES // 2 // x.dtype.itemsize, _FEW_CELLS * prod(axis.stride for axis in window))
     clear_gaps(x, window)
-    count = together = len(w.array)
+    count, together, whole = len(w.array), len(w.array), slice(None)
     if any(axis.stride > 1 for axis in window) and not has_channels_last(x.array):
         # Phases share cache lines, so all of them visit a few groups before the next few.
-        together = max(most // 2 * count // x.array.size, 1)
+        together = max(most * count // x.array.size, 1)
     for groups, phase in product(at(*pieces(count, together)), product(*map(axis_phases, window))):
         cells, reversed_taps, axes = zip(*phase)
         flipped = w._replace(array=w.array.swapaxes(1, 2)[groups, :, :, *reversed_taps])

@@ -15,9 +15,8 @@ from gpuconv.cpu.conv.guard import is_finite
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, has_zero_padding, im2col_size
 from gpuconv.cpu.conv.parts import result_blocks
 from gpuconv.cpu.replay import do, holds
-from gpuconv.cpu.tiles.axes import commuted, exchanged, real_taps, trimmed
+from gpuconv.cpu.tiles.axes import commuted, exchanged, real_taps
 from gpuconv.cpu.tiles.flat import interleave
-from gpuconv.cpu.tiles.padded import in_space
 from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv, Pass
@@ -109,7 +108,7 @@ def can_exchange(p: Conv) -> bool:
 
 
 def exchanging_pays(p: Conv) -> bool:
-    count = prod(axis.taps if p.direction is Pass.backward_weight else trimmed(axis).taps for axis in p.window)
+    count = prod(taps(p.window))
     if count < LARGE_KERNEL or im2col_size(p) < _MIN_WORK * p.groups * p.channels:
         return False
     commutes = p.direction is Pass.backward_weight and can_commute(other := _exchanged(p)) and commuting_pays(other)
@@ -118,8 +117,7 @@ def exchanging_pays(p: Conv) -> bool:
 
 def correlate_as_gradient(gradient: Fill, x: Operand, w: Operand, y: Output, window: Window) -> None:
     """With few positions, they are the taps of a weight gradient whose batch is the channels."""
-    real = [real_taps(axis, range(axis.positions)) or range(1) for axis in window]
-    shape, w, window = y.array.shape, w._replace(array=in_space(w.array, at(*real))), tuple(map(trimmed, window))
+    shape = y.array.shape
     for (groups,) in boxes(shape[1:2], blocks.MAX_BYTES // y.dtype.itemsize // (y.array.size // shape[1])):
         planes = (slice(None), *at(groups))
         target = y.part(*planes)
