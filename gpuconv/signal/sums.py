@@ -8,8 +8,9 @@ import numpy as np
 
 from gpuconv.api.extended import extended_conv
 from gpuconv.arguments.normalisation import MAX_RANK
+from gpuconv.arguments.promotion import promote
 from gpuconv.dispatch.isolation import quiet
-from gpuconv.geometry.dtypes import Array, DType, is_inexact
+from gpuconv.geometry.dtypes import FLOAT64, Array, DType, is_inexact
 from gpuconv.geometry.window import Axis, Shape
 from gpuconv.signal import integers
 from gpuconv.signal.arrays import library, moved
@@ -124,4 +125,8 @@ def sums(x: Array, w: Array, part: Part, dtype: DType, method: str, mode: str = 
     x, w, is_exact = x.reshape(layout.x_shape), w.reshape(layout.w_shape), not is_inexact(dtype)
     by_fft = method == "fft" or (method == "auto" and _fft_pays(x.shape, w.shape, layout.padding, dtype, on_host))
     convolve = partial(_convolve, layout, mode, "fft" if by_fft else "auto")
-    return integers.exact_sums(convolve, x, w, fill, dtype, by_fft) if is_exact else convolve(x, w, fill, dtype, dtype)
+    if is_exact:
+        return integers.exact_sums(convolve, x, w, fill, dtype, by_fft)
+    # SciPy transforms integers in double precision, so its callers count on less noise where they hold zeros.
+    is_double = method == "fft" and not (is_inexact(x.dtype) and is_inexact(w.dtype))
+    return convolve(x, w, fill, promote(dtype, FLOAT64) if is_double else dtype, dtype)

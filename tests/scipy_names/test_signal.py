@@ -187,6 +187,14 @@ def test_every_resampling_plan(gpu, up, down):
         np.testing.assert_array_equal(y, expected, plan.label)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c8"])
+def test_the_fft_takes_an_integer_operand_in_double_precision(dtype):
+    mask, kernel = np.repeat(np.uint8([1, 0]), 100), np.random.default_rng(0).random(30).astype(dtype)
+    for found in (signal.convolve(mask, kernel, method="fft"), signal.convolve(kernel, mask, method="fft")):
+        assert found.dtype == dtype
+        assert float(abs(found[129:]).max()) < 1e-13
+
+
 def test_vast_rates_take_no_vast_memory():
     x, up = np.arange(1.0, 6), 10**11
     np.testing.assert_array_equal(signal.upfirdn([1, 10, 100], x, up, up + 1), [1, 20, 300, 0])
