@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from gpuconv.arguments.normalisation import choice
+from gpuconv.gpu.runtime import gpu_status
 
 
 class Backend(StrEnum):
@@ -45,6 +46,15 @@ def choose_backend(given: str | None, current: Settings) -> Backend:
     except KeyError:  # quicker than `get`, and every call comes here
         named = ""
     return choice("GPUCONV_BACKEND", named, Backend) if named else _BACKENDS["auto"]
+
+
+def runs_on_gpu(chosen: Backend, is_there: bool) -> bool:
+    """For a call whose first array `is_there` already, or not. It warns if it must fall back."""
+    if chosen is Backend.cpu or (chosen is Backend.auto and not is_there):
+        return False
+    if unavailable := gpu_status.find().unavailable:
+        gpu_status.warn_of_fallback(unavailable)
+    return not unavailable
 
 
 def use_backend(backend: str | None) -> AbstractContextManager[None]:

@@ -26,6 +26,11 @@ def accumulator(dtype: DType) -> DType:
     return FLOAT32 if dtype.itemsize == 2 else dtype
 
 
+def real_type(dtype: DType) -> DType:
+    """That of a complex type's parts, or else the type itself. It has the native byte order."""
+    return np.dtype(dtype.char.lower() if dtype.kind == "c" else dtype.type)
+
+
 def truncation_type(dtype: DType) -> DType:
     """The signed type through which a sum becomes this integer. A sum beyond its range, or NaN, gives its lowest value.
 

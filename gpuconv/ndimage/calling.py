@@ -9,7 +9,7 @@ import numpy as np
 from gpuconv.dispatch.isolation import quiet
 from gpuconv.dispatch.overlap import may_overlap
 from gpuconv.dispatch.run import deferred
-from gpuconv.dispatch.settings import Backend, choose_backend, settings
+from gpuconv.dispatch.settings import Backend, choose_backend, runs_on_gpu, settings
 from gpuconv.geometry.dtypes import Array, DType
 from gpuconv.geometry.filters import Filter
 from gpuconv.gpu.runtime import gpu_status
@@ -22,7 +22,7 @@ from gpuconv.ndimage.remembering import Describe, as_bytes, find_plan
 _BYTE = np.dtype(np.uint8)
 _USUAL = {np.dtype(code) for code in "bBhHiIlLfd"}
 _NUMBERS = {int, float}
-_GPU, _CPU = Backend.gpu, Backend.cpu
+_GPU = Backend.gpu
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -51,15 +51,6 @@ def _result(plan: Plan, x: Array, dtype: DType, out: Array) -> Array:
 _run_quietly = quiet(Plan.run)
 
 
-def _runs_on_gpu(x: Array, backend: str | None) -> bool:
-    chosen = choose_backend(backend, settings.get())
-    if chosen is _CPU or (chosen is not _GPU and type(x) is np.ndarray):
-        return False
-    if unavailable := gpu_status.find().unavailable:
-        gpu_status.warn_of_fallback(unavailable)
-    return not unavailable
-
-
 @quiet
 def _execute(plan: Plan, x: Array, dtype: DType, out: Array, on_gpu: bool) -> Array:
     """The result is on the side of x, wherever it is computed."""
@@ -81,9 +72,10 @@ def _execute(plan: Plan, x: Array, dtype: DType, out: Array, on_gpu: bool) -> Ar
     return y if out is None else out
 
 
-def _block(image_filter: Filter, dtype: DType, backend: str, x: Array) -> Array:
+def _block(image_filter: Filter, dtype: DType, backend: Backend, x: Array) -> Array:
     """The task for one of Dask's blocks."""
-    return _execute(Plan(image_filter, x.shape, as_bytes(x.dtype)), x, dtype, None, _runs_on_gpu(x, backend))
+    on_gpu = runs_on_gpu(backend, type(x) is not np.ndarray)
+    return _execute(Plan(image_filter, x.shape, as_bytes(x.dtype)), x, dtype, None, on_gpu)
 
 
 def _target(output: Any, x: Array) -> Array:
@@ -116,7 +108,8 @@ def apply(
         return y
     is_lazy = type(input) is not np.ndarray and is_dask_array(input)
     x = input if is_lazy else as_array("input", input)
-    on_gpu, is_complex = not is_lazy and _runs_on_gpu(x, backend), x.dtype.kind == "c"
+    chosen, is_complex = choose_backend(backend, settings.get()), x.dtype.kind == "c"
+    on_gpu = not is_lazy and runs_on_gpu(chosen, type(x) is not np.ndarray)
     if weights is not None:
         is_complex |= weights.dtype.kind == "c"
         if type(weights) is not np.ndarray and not on_gpu:
@@ -130,7 +123,6 @@ def apply(
     if is_lazy:
         from gpuconv.interop.dask.filters import filtered
 
-        chosen = choose_backend(backend, settings.get())
         return filtered(x, plan.filter, dtype, deferred(partial(_block, plan.filter, dtype, chosen), chosen))
     y = _execute(plan, x, dtype, out, on_gpu)
     return output if out is not None and (isinstance(output, np.ndarray) or on_device(output)) else y

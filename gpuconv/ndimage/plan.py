@@ -11,7 +11,7 @@ from gpuconv.cpu import blocks, scratch
 from gpuconv.cpu.blocks import at, cover, fit
 from gpuconv.cpu.separable import Fused, choose_blocking
 from gpuconv.cpu.separable.program import take_root
-from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.dtypes import Array, DType, real_type
 from gpuconv.geometry.filters import Chain, Filter, Reach, Stage
 from gpuconv.geometry.window import Shape
 from gpuconv.ndimage.merging import merged
@@ -20,10 +20,6 @@ from gpuconv.ndimage.stages import Stages, convert, empty_like
 
 # Bytes for the arrays between stages. The rest of the bound on scratch is left to the stages themselves.
 _HOST_ROOM, _GPU_ROOM = 32 << 20, 192 << 20
-
-
-def _real(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype
 
 
 def _with_last_axis(stage: Stage) -> Stage:
@@ -56,8 +52,10 @@ class Plan:
         if self._dtype.kind != "c" or mixes_parts:
             return None
         chains = tuple(tuple(map(_with_last_axis, chain)) for chain in whole.chains)
-        parts = replace(whole, chains=chains, fill=0, dtype=_real(whole.dtype), result_dtype=_real(whole.result_dtype))
-        return Plan(parts, (*self._shape, 2), _real(self._dtype))
+        parts = replace(
+            whole, chains=chains, fill=0, dtype=real_type(whole.dtype), result_dtype=real_type(whole.result_dtype)
+        )
+        return Plan(parts, (*self._shape, 2), real_type(self._dtype))
 
     @cached_property
     def _merged(self) -> list[Chain]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.arguments.checks import check_one_gpu
-from gpuconv.dispatch.settings import Backend, choose_backend, settings
+from gpuconv.dispatch.settings import Backend, choose_backend, runs_on_gpu, settings
 from gpuconv.geometry.dtypes import Array
 from gpuconv.gpu.runtime import gpu_status
 from gpuconv.interop.adoption import adopt
@@ -55,10 +55,7 @@ def run(function: Callable[..., Array], names: tuple[str, str], first: Any, seco
         first, second = map(_adopted, names, (first, second))
         home, other = gpus = [gpu_of(first), gpu_of(second)]
         check_one_gpu(names, gpus)
-        on_gpu = chosen is Backend.gpu or (chosen is Backend.auto and home is not None)
-        if on_gpu and (unavailable := gpu_status.find().unavailable):
-            gpu_status.warn_of_fallback(unavailable)
-            on_gpu = False
+        on_gpu = runs_on_gpu(chosen, home is not None)
         gpu = other if home is None else home
         with nullcontext() if gpu is None else gpu_status.runtime().using(gpu):
             result = function(moved(first, on_gpu), moved(second, on_gpu and other is not None))

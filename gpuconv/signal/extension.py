@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.dtypes import Array, DType, real_type
 from gpuconv.signal.arrays import library
 
 MODES = ("constant", "wrap", "edge", "smooth", "symmetric", "reflect", "antisymmetric", "antireflect", "line")
@@ -19,7 +19,7 @@ def extended(x: Array, cells: range, mode: str, cval: Any, dtype: DType) -> Arra
 
     def times(factors: np.ndarray, values: Array) -> Array:
         """A factor of 0 leaves out even a NaN."""
-        return xp.where(xp.asarray(factors != 0), xp.asarray(factors, dtype.char.lower()) * values, dtype.type(0))
+        return xp.where(xp.asarray(factors != 0), xp.asarray(factors, real_type(dtype)) * values, dtype.type(0))
 
     last, nearest = size - 1, index.clip(0, size - 1)
     if mode == "constant":

@@ -9,7 +9,7 @@ import numpy as np
 from gpuconv.api.resampling import resample, result_type
 from gpuconv.arguments.promotion import inexact
 from gpuconv.dispatch.isolation import quiet
-from gpuconv.geometry.dtypes import Array, DType
+from gpuconv.geometry.dtypes import Array, DType, real_type
 from gpuconv.geometry.window import ceil_div
 from gpuconv.signal import arrays
 from gpuconv.signal.extension import MODES, extended
@@ -70,10 +70,6 @@ def _filter(
     return y.swapaxes(1, 2).reshape(shape)
 
 
-def _real(dtype: DType) -> DType:
-    return np.dtype(dtype.char.lower() if dtype.kind == "c" else dtype.type)
-
-
 def _cval(cval: Any, dtype: DType) -> complex:
     try:
         return complex(cval) if dtype.kind == "c" else float(cval)
@@ -124,7 +120,7 @@ def _resample_poly(up: int, down: int, axis: Any, design: Any, padtype: str, cva
     if not isinstance(padtype, str) or padtype not in (*_STATISTICS, *MODES):
         raise ValueError(f"padtype must be one of {', '.join(map(repr, (*_STATISTICS, *MODES)))}, not {padtype!r}")
     if design:
-        h = lowpass(design[0], max(up, down), up, _real(inexact(x.dtype)))
+        h = lowpass(design[0], max(up, down), up, real_type(inexact(x.dtype)))
     else:
         averaged = padtype in ("mean", "median")  # which makes floats of integers
         h = h.reshape(-1).astype(result_type(inexact(x.dtype) if averaged else x.dtype, h.dtype)) * up
