@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,8 +43,7 @@ class PoolOptions(NamedTuple):
     extension: Any = None
 
 
-@dataclass(frozen=True, slots=True)
-class Extension:
+class Extension(NamedTuple):
     """What the operations of `api.extended` add. Only gpuconv calls those, so the values are already clean."""
 
     fill: Any
@@ -67,6 +65,8 @@ def cache_key(values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
             key.append(value)
         elif kind is bool:
             key.append((bool, value))
+        elif kind is Extension:
+            key.append((Extension, value))
         elif (kind is tuple or kind is list) and depth < _DEEPEST:
             key.append(cache_key(value, depth + 1))
         else:
@@ -75,7 +75,7 @@ def cache_key(values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
 
 
 def _unusual(value: Any, depth: int) -> Any:
-    if isinstance(value, str | np.bool_ | Extension):
+    if isinstance(value, str | np.bool_):
         return type(value), value
     with suppress(TypeError, ValueError, RuntimeError):
         if depth < _DEEPEST and not is_masked(value) and getattr(value, "ndim", 0) < _DEEPEST:

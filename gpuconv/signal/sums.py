@@ -19,6 +19,7 @@ from gpuconv.signal.method import fft_is_quicker
 # For each axis, the wanted indices of the full convolution; or None, where the arrays pair off and are not convolved.
 Part = tuple[range | None, ...]
 
+_SHORT_KERNEL = 1024
 _FEW_CHANNELS = 4  # as in a photograph. More, after an axis that is convolved, make an axis of space with one tap.
 
 
@@ -123,6 +124,8 @@ def sums(x: Array, w: Array, part: Part, dtype: DType, method: str, mode: str = 
     if layout.order:
         x, w = x.transpose(layout.order), w.transpose(layout.order)
     x, w, is_exact = x.reshape(layout.x_shape), w.reshape(layout.w_shape), not is_inexact(dtype)
+    if on_host and w.size <= _SHORT_KERNEL:  # a copy takes less time than the core's way into a reversed view
+        w = w.copy()
     by_fft = method == "fft" or (method == "auto" and _fft_pays(x.shape, w.shape, layout.padding, dtype, on_host))
     convolve = partial(_convolve, layout, mode, "fft" if by_fft else "auto")
     if is_exact:
