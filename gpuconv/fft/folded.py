@@ -14,7 +14,7 @@ from gpuconv.cpu.replay import do
 from gpuconv.fft import lines
 from gpuconv.geometry.dtypes import DType
 
-_WHOLE_TABLE = 1 << 15  # factors; more are kept as the product of two small tables
+_WHOLE_TABLE = 1 << 17  # factors; more are kept as the product of two tables
 
 
 def columns_for(length: int) -> int:
@@ -27,15 +27,20 @@ def columns_for(length: int) -> int:
     return columns
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=8)
 def _twiddles(length: int, shape: tuple[int, ...], dtype: DType, sign: int) -> list[np.ndarray]:
     """Tables whose product, over (rows, the columns split in two), is exp(sign * 2j * pi * row * column / length)."""
     rows, columns = shape
-    run = next(n for n in range(isqrt(columns), columns + 1) if columns % n == 0)
-    run = columns if rows * columns <= _WHOLE_TABLE else run
+    runs = [n for n in range(isqrt(columns), columns + 1) if columns % n == 0]
+    run = max([n for n in runs if rows * n <= _WHOLE_TABLE], default=runs[0])
     parts = [np.arange(run)[None], np.arange(0, columns, run)[:, None]][: 1 + (run < columns)]
-    angles = (np.arange(rows)[:, None, None] * part * (sign * 2j * np.pi / length) for part in parts)
-    return [np.exp(angle).astype(dtype) for angle in angles]
+    # Exponentials are slow, so a row's factors are those of a multiple of `step` times those of the remainder.
+    step, tables = isqrt(rows), []
+    for part in parts:
+        angles = part * (sign * 2j * np.pi / length)
+        high, low = (np.exp(np.multiply.outer(some, angles)) for some in (np.arange(0, rows, step), np.arange(step)))
+        tables.append((high[:, None] * low).reshape(-1, *part.shape)[:rows].astype(dtype))
+    return tables
 
 
 def _twiddle(matrices: np.ndarray, length: int, sign: int) -> None:
