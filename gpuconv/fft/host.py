@@ -45,7 +45,7 @@ def _kernel_tile(w: Factor, code: Code | None, tiling: Tiling, places: transform
         _load(code, taps, taps := cells)
     if shifts is not None:
         _scale(cells, -shifts)
-    do(np.multiply, taps, float(tiling.cells) ** 2, cells)  # all three transforms divide
+    do(np.multiply, taps, transforms.gain(tiling, dtype), cells)
     if dtype.kind == "c" and conjugate != bool(tiling.columns):
         do(np.conjugate, cells, cells)
     return tile

@@ -31,26 +31,30 @@ def _transform(name: str, length: int, axis: int) -> _Transform:
     return lambda array, _, out: getattr(np.fft, name)(array, length, axis, norm, out)
 
 
-def _on_threads(transform: _Transform, axis: int, array: np.ndarray, factor: Any, out: np.ndarray) -> None:
+def factor(length: int, dtype: DType) -> Any:
+    """What a transform multiplies by."""
+    return (np.float32 if dtype.char in "fF" else np.float64)(1 / length)
+
+
+def _on_threads(transform: _Transform, axis: int, array: np.ndarray, scale: Any, out: np.ndarray) -> None:
     """Shares out the lines, if the problem was not split among the threads already."""
     if threads.count() == 1 or array.size == array.shape[axis]:
-        transform(array, factor, out)
+        transform(array, scale, out)
         return
     across = max((i for i in range(array.ndim) if i != axis % array.ndim), key=array.shape.__getitem__)
     count = min(threads.count(), array.size // _THREAD_CELLS, array.shape[across])
     parts = zip(np.array_split(array, count, across), np.array_split(out, count, across))
-    threads.spread([partial(transform, some, factor, results) for some, results in parts], _APPETITE)
+    threads.spread([partial(transform, some, scale, results) for some, results in parts], _APPETITE)
 
 
 def _run(name: str, array: np.ndarray, axis: int, out: np.ndarray) -> None:
     length = max(array.shape[axis], out.shape[axis])
     if length > 1:  # the ufunc takes time for each axis
         array, axis, out = array.squeeze(), array.shape[axis:].count(1) + axis, out.squeeze()
-    transform, factor = (
-        _transform(name, length, axis),
-        (np.float32 if out.dtype.char in "fF" else np.float64)(1 / length),
-    )
-    do(transform if array.size < 2 * _THREAD_CELLS else partial(_on_threads, transform, axis), array, factor, out)
+    transform = _transform(name, length, axis)
+    if array.size >= 2 * _THREAD_CELLS:
+        transform = partial(_on_threads, transform, axis)
+    do(transform, array, factor(length, out.dtype), out)
 
 
 def spectrum_of(array: np.ndarray, axis: int) -> tuple[list[int], DType]:

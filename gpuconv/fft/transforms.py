@@ -7,6 +7,7 @@ or whose results are not wanted.
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -95,6 +96,14 @@ def _padded(shape: list[int], dtype: DType, steps: list[_Step], places: Places, 
     if padded or not is_full:
         scratch.filled(memory)
     return array
+
+
+@lru_cache(maxsize=256)
+def gain(tiling: Tiling, dtype: DType) -> float:
+    """It undoes the factors of two transforms and one inverse, with their rounding errors, which would add up."""
+    lengths = [tiling.cuts[axis].length for axis in tiling.axes]
+    lengths = [tiling.columns, tiling.cells // tiling.columns] if tiling.columns else lengths
+    return float(1 / prod([length * Fraction(float(lines.factor(length, dtype))) ** 3 for length in lengths]))
 
 
 def tile(shape: Shape, dtype: DType, tiling: Tiling, places: Places, is_full: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -122,7 +122,8 @@ def test_each_image_group_and_filter_has_its_own_scale(target, of_x, of_w):
 
 @pytest.mark.parametrize(("dtype", "bound"), [("f4", 5e-7), ("c8", 5e-7), ("f8", 2e-15)])
 @pytest.mark.parametrize(
-    ("x_shape", "w_shape"), [((1, 1, 150, 160), (1, 1, 63, 63)), ((1, 300, 1, 90), (2, 300, 1, 31))]
+    ("x_shape", "w_shape"),
+    [((1, 1, 150, 160), (1, 1, 63, 63)), ((1, 300, 1, 90), (2, 300, 1, 31)), ((1, 1, 60, 60, 44), (1, 1, 5, 5, 5))],
 )
 def test_the_documented_error(dtype, bound, x_shape, w_shape):
     """Integers, whose sums the default algorithm gets exactly in double precision."""
