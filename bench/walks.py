@@ -17,6 +17,7 @@ class Operand(NamedTuple):
     dtype: str = "float32"
     nans: int = 0
     layout: str = "C"
+    nan: float = np.nan  # or an infinity in its place
 
     @property
     def size(self) -> int:
@@ -26,7 +27,7 @@ class Operand(NamedTuple):
         rng = np.random.default_rng(0)
         array = (rng.random(self.shape, np.float32) * 4).astype(self.dtype)
         if self.nans:
-            array.flat[rng.integers(array.size, size=self.nans)] = np.nan
+            array.flat[rng.integers(array.size, size=self.nans)] = self.nan
         if self.layout == "channels last":
             return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
         return array.copy("F") if self.layout == "Fortran" else array
@@ -181,6 +182,7 @@ def _convolution_walks(scale: Scale, which: str) -> Iterator[Walk]:
     longer = (*lengths, 48000, 200_000)
     yield Walk("1-D kernel by FFT", longer, lambda k: by_fft(signal(500_000), (1, 1, k), padding="same"))
     yield Walk("NaNs by FFT", _NANS, lambda n: by_fft(image, (1, 1, 63, 63), {"nans": n}))
+    yield Walk("infinities by FFT", _NANS, lambda n: by_fft(image, (1, 1, 63, 63), {"nans": n, "nan": np.inf}))
     yield Walk("NaNs", _NANS, lambda n: at(image, (1, 1, 15, 15), {"nans": n}))
     yield Walk("NaNs under 257 taps", _NANS, lambda n: at(signal(500_000), (1, 1, 257), {"nans": n}))
     dtypes = ("float16", "float32", "float64", "uint8", "complex64", "complex128")

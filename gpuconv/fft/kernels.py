@@ -92,7 +92,7 @@ def surveys(x: Operand, w: Operand) -> list[Survey]:
     x_threads, w_threads = planes[0] * teams[0], planes[1] * teams[1]
     if size := x_threads + w_threads:
         _kernel("find_peaks")(x.array, w.array, cupy.empty(1, x.dtype), x_threads, *teams, of_x, of_w, size=size)
-    return [Survey(peaks, team > 0, team > 0, zeros[-1:]) for peaks, team in zip((of_x, of_w), teams)]
+    return [Survey(peaks, team > 0, found=zeros[-1:]) for peaks, team in zip((of_x, of_w), teams)]
 
 
 def load(tiles: Array, factor: Factor, lines: list[int], is_kernel: bool, hop: int = 0, gain: float = 1) -> Array:

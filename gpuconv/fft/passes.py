@@ -36,8 +36,8 @@ class _Correlation:
         self._library, self._x, self._w, self._window = library, x, w, window
         self._planes, dtype = (len(x.operand.array), *w.operand.array.shape[:3]), x.operand.dtype
         mark_bytes = int(x.survey.non_finite or w.survey.non_finite or not library.on_host)
-        if library.on_host and (x.survey.infinite or w.survey.infinite):
-            whole, floating = counting_types(w.operand.array)
+        if x.survey.infinities or w.survey.infinities:
+            whole, floating = counting_types(x, w, window)
             mark_bytes, dtype = whole.itemsize, np.promote_types(dtype, floating)
         self.plan = tiling(self._planes, window, dtype, Room(library.on_host, mark_bytes, in_a_part.get()))
 

@@ -36,8 +36,25 @@ def marked(block: Block, piece: Piece, dtype: DType, mark: Mark) -> Iterator[tup
         yield channels, marks
 
 
+def holes_in_kernel(block: Block, piece: Piece) -> Iterator[tuple[slice, np.ndarray]]:
+    """Likewise on its taps."""
+    w = in_space(block.w.operand.array, at(*piece.taps))
+    for channels in at(*pieces(w.shape[2], max(_FEW_CELLS * w.shape[2] // w.size, 1))):
+        yield channels, is_hole(block.w.operand.dtype, w[:, :, channels])
+
+
+def _over_channels(some: Iterator[tuple[slice, np.ndarray]], dtype: DType) -> np.ndarray:
+    sums = (
+        marks.sum(2, dtype) if marks.shape[2] > 1 else marks[:, :, 0].astype(dtype, copy=False) for _, marks in some
+    )
+    return reduce(np.add, sums)
+
+
 def _in_windows(counts: np.ndarray, cut: Cut, taps: int) -> np.ndarray:
     """Sums along the first axis. Each round doubles the taps that a sum stands for, and may add one."""
+    if cut.dilation == 1 and (last := len(counts) - taps) < taps // 4:  # the cells that all windows hold become one
+        shared = counts[last:taps].sum(0, counts.dtype, keepdims=True)
+        counts, taps = np.concatenate([counts[:last], shared, counts[taps:]]), last + 1
     sums, done = counts, 1
     for bit in f"{taps:b}"[1:]:
         sums, done = sums[: -done * cut.dilation] + sums[done * cut.dilation :], 2 * done
@@ -52,8 +69,7 @@ def from_input(block: Block, dtype: DType, mark: Mark) -> np.ndarray:
     """The sum of the marks in each window, which is the same for every filter."""
     total = np.zeros((*block.x.operand.array.shape[:2], 1, *map(len, block.positions)), dtype)
     for piece in pieces_of(block.window, block.cuts, block.positions, pruned=False):
-        some = (marks for _, marks in marked(block, piece, dtype, mark))
-        sums = reduce(np.add, (marks.sum(2, dtype, keepdims=True) if marks.shape[2] > 1 else marks for marks in some))
+        sums = _over_channels(marked(block, piece, dtype, mark), dtype)[:, :, None]
         for axis, (cut, taps) in enumerate(zip(block.cuts, piece.taps), 3):
             sums = _in_windows(sums.swapaxes(0, axis), cut, len(taps)).swapaxes(0, axis)
         total += sums
@@ -76,10 +92,7 @@ def _on_cells(counts: np.ndarray, axis: Axis, positions: range, taps: range) -> 
 
 
 def _from_kernel(block: Block, piece: Piece, dtype: DType) -> np.ndarray:
-    w = block.w.operand
-    counts = np.zeros((1, *w.array.shape[:2], *map(len, piece.taps)), dtype)
-    for channel in range(w.array.shape[2]):
-        counts += is_hole(w.dtype, in_space(w.array[:, :, channel], at(*piece.taps)))
+    counts = _over_channels(holes_in_kernel(block, piece), dtype)[None]
     for axis, along in enumerate(zip(block.window, block.positions, piece.taps), 3):
         counts = _on_cells(counts.swapaxes(0, axis), *along).swapaxes(0, axis)
     return counts

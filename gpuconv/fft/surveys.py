@@ -11,7 +11,7 @@ from gpuconv.cpu.replay import holds, refuse
 from gpuconv.fft import tiling
 from gpuconv.fft.values import ORDINARY, SAFE_EXPONENT, Survey, is_moderate
 from gpuconv.geometry.boxes import boxes
-from gpuconv.geometry.dtypes import DType
+from gpuconv.geometry.dtypes import DType, real_type
 from gpuconv.geometry.window import Shape
 
 _SMALL_BYTES = 1 << 19  # that may be copied to test them
@@ -64,15 +64,16 @@ def _is_ordinary(array: np.ndarray, dtype: DType) -> bool:
     return is_small and holds(_rows_are_ordinary, rows, least, dtype)
 
 
-def _peaks(part: np.ndarray) -> tuple[np.ndarray, bool, bool]:
-    """Each plane's largest finite magnitude, whether any value is not finite, and whether any is infinite."""
+def _peaks(part: np.ndarray) -> tuple[np.ndarray, bool, int]:
+    """Each plane's largest finite magnitude, whether any value is not finite, and how many are infinite."""
     others, sizes = tuple(range(2, part.ndim)), abs(part)
     if np.isfinite(peaks := sizes.max(others)).all():
-        return peaks, False, False
+        return peaks, False, 0
     if np.isfinite(peaks := np.fmax.reduce(sizes, others, initial=0)).all():
-        return peaks, True, False
+        return peaks, True, 0
+    count = int(np.count_nonzero(sizes == np.inf))
     sizes += sizes - sizes  # which makes NaN of an infinity
-    return np.fmax.reduce(sizes, others, initial=0), True, True
+    return np.fmax.reduce(sizes, others, initial=0), True, count
 
 
 def survey(operand: Operand) -> Survey:
@@ -80,12 +81,12 @@ def survey(operand: Operand) -> Survey:
     if is_moderate(operand) or _is_ordinary(array, dtype):
         return ORDINARY
     refuse()
-    peaks, non_finite, infinite = np.zeros(array.shape[:2], dtype.char.lower()), False, False
+    peaks, non_finite, infinities = np.zeros(array.shape[:2], real_type(dtype)), False, 0
     for box in boxes(array.shape, max(tiling.TILE_BYTES // 64 // dtype.itemsize, 1)):
         for part in parts(array[at(*box)].astype(dtype, "C", copy=False)):
-            peak, *found = _peaks(part)
-            non_finite, infinite = non_finite or found[0], infinite or found[1]
+            peak, any_here, count = _peaks(part)
+            non_finite, infinities = non_finite or any_here, infinities + count
             np.maximum(peaks[at(*box[:2])], peak, out=peaks[at(*box[:2])])
     exponents = np.frexp(peaks)[1]
     shifts = exponents - exponents.clip(-SAFE_EXPONENT, SAFE_EXPONENT)
-    return Survey(shifts if shifts.any() else None, non_finite, infinite and dtype.kind != "c")
+    return Survey(shifts if shifts.any() else None, non_finite, infinities * (dtype.kind != "c"))

@@ -17,7 +17,7 @@ class Survey(NamedTuple):
 
     shifts: Array | None  # for each index of the first two axes, the power of two that is taken out
     non_finite: bool
-    infinite: bool
+    infinities: int = 0  # how many, if it is real and on the host
     found: Array = None  # on the GPU, what the call's tiles have needed so far; see kernels/fft/load.cuh
 
     def part(self, *index: slice) -> "Survey":
@@ -28,7 +28,7 @@ class Survey(NamedTuple):
         return self if self.shifts is None else self._replace(shifts=self.shifts.T)
 
 
-ORDINARY = Survey(None, False, False)
+ORDINARY = Survey(None, False)
 
 
 def is_moderate(operand: Operand) -> bool:

@@ -87,6 +87,14 @@ def test_many_infinities_keep_their_signs(share, least):
     check(Host(), g.conv, x, w, padding=2)
 
 
+@pytest.mark.parametrize("count", [3000, pytest.param(1 << 17, marks=SWEEP), pytest.param(500_000, marks=SWEEP)])
+def test_one_term_of_the_other_sign_is_found_among_very_many(count):
+    x, w = np.ones((1, 1, 600_020), "f4"), -np.ones((1, 1, 600_000), "f4")
+    x[0, 0, 100 : 100 + count], w[0, 0, 90] = np.inf, 1
+    found = g.conv(x, w, algorithm="fft")[0, 0]
+    np.testing.assert_array_equal(found, [-np.inf] * 10 + [np.nan] * 11)
+
+
 def test_the_peak_of_a_long_line_is_found_wherever_it_is(target):
     x = np.ones((3, 1, 2500), np.float32)
     x[0, 0, 0] = x[1, 0, 1300] = x[2, 0, -1] = 3e38

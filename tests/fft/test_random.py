@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuconv.cpu import arena, replay
-from gpuconv.fft import folded, holes, tiling
+from gpuconv.fft import folded, scatter, tiling
 from gpuconv.fft import transforms as layouts
 from gpuconv.geometry.problems import Activation, Algorithm, Pass
 from tests.cpu.conftest import patch  # noqa: F401
@@ -76,7 +76,7 @@ def test_any_window_dtype_and_layout(direction, tile_size, seeds):
 @pytest.mark.parametrize("direction", Pass)
 def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size, seeds, monkeypatch):
     for seed in [*seeds[::2], *seeds[1::6]]:
-        monkeypatch.setattr(holes, "_HOLE_NS", 1 if seed % 4 < 2 else 1e12)  # one by one, or by counting
+        monkeypatch.setattr(scatter, "_HOLE_NS", 1e-6 if seed % 4 < 2 else 1e12)  # one by one, or by counting
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, direction)
         problem = replace(problem, dtype=np.dtype(pick(rng, ["f4", "f8", "c8"])), activation=Activation.none)
@@ -93,18 +93,20 @@ def test_non_finite_values_reach_what_plain_arithmetic_does(direction, tile_size
 
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=len)
-def test_a_nan_in_the_kernel_reaches_what_an_infinity_does(tile_size, seeds):
-    """NaNs alone are marked, and infinities counted."""
+def test_holes_in_the_kernel_give_the_same_one_by_one_and_by_counting(tile_size, seeds, monkeypatch):
     for seed in seeds[::4]:
         rng = np.random.default_rng(seed)
         problem, shapes = draw(rng, Pass.forward)
         problem = replace(problem, dtype=np.dtype("f4"), activation=Activation.none)
-        inputs, finite = {role: small_integers(rng, shapes[role], problem.dtype) for role in "xw"}, []
-        taps = rng.integers(inputs["w"].size, size=2)
-        for value in (np.nan, np.inf):
-            inputs["w"].flat[taps] = value
-            finite.append(np.isfinite(run(problem, inputs, {"y": (shapes["y"], problem.dtype)})[0]))
-        np.testing.assert_array_equal(*finite, str(problem))
+        inputs = {role: small_integers(rng, shapes[role], problem.dtype) for role in "xw"}
+        for role in pick(rng, ["w", "xw"]):
+            values = pick(rng, [[np.nan], [np.inf], [np.inf, -np.inf]])
+            inputs[role].flat[rng.integers(inputs[role].size, size=2)] = values
+        found = []
+        for time in (1e-6, 1e12):
+            monkeypatch.setattr(scatter, "_HOLE_NS", time)
+            found += run(problem, inputs, {"y": (shapes["y"], problem.dtype)})
+        np.testing.assert_array_equal(*found, str(problem))
 
 
 @pytest.mark.parametrize("tile_size", ["small tiles", "folded"], indirect=True)
