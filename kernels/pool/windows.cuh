@@ -92,7 +92,7 @@ struct SlidingWindows {
   Reduced rows[LAYERS][TAPS[ROW]][COUNT] = {};
 
   INLINE void start(const PlaneView<const T>& x, index_t frame, index_t row, index_t column) {
-    if constexpr (LAYERS < TAPS[DEPTH] && KEPT_ROWS > 2) {
+    if constexpr (LAYERS == 1 && KEPT_ROWS > (TAPS[DEPTH] > 1 ? 2 : 9)) {
       // One row at a time, since the loads of all would take twice the registers that the walk needs.
       ROLLED for (int h = 0; h < KEPT_ROWS; h++) {
         UNROLL for (int i = 0; i < (KEPT_ROWS - 1) * COUNT; i++) rows[0][i / COUNT][i % COUNT] = rows[0][i / COUNT + 1][i % COUNT];

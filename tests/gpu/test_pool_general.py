@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gpuconv
-from gpuconv.gpu.plan import SCRATCH_BYTES
-from gpuconv.gpu.pool import general, unpool
+from gpuconv.gpu.plan import SCRATCH_BYTES, Launch
+from gpuconv.gpu.pool import gather, general, unpool
 from tests.gpu.pool_oracle import (
     BFLOAT16,
     Adaptive,
@@ -93,6 +93,32 @@ def test_large_windows_are_shared_by_many_threads_and_keep_the_first_winner(gpu,
     x[0, 0], x[0, 1, [70, 90], [3, 1]] = -np.inf, np.nan
     ran = check_both(gpu, fixed(2, 100, 7, 2), x, layout=layout)
     assert len(ran[0].launches) == 2
+
+
+@pytest.fixture
+def several_channels(monkeypatch):
+    """Makes the launch whose threads have the most channels look the quickest."""
+
+    def seconds(launch):
+        constants = dict(launch.kernel.constants)
+        return 1 / constants.get("SETS", 1) / constants.get("VECTOR", 1)
+
+    monkeypatch.setattr(gather, "SEVERAL_CHANNELS_FROM", 0)
+    monkeypatch.setattr(Launch, "seconds", property(seconds))
+
+
+@pytest.mark.parametrize(
+    ("pool", "dtype", "channels", "layout"),
+    [
+        (Adaptive((3, 13)), np.float32, 19, np.asarray),
+        (fixed(2, [9, 8], 5, 2), np.float16, 24, channels_last),
+        pytest.param(Adaptive((2, 3)), np.float32, 12, channels_last, marks=pytest.mark.sweep),
+        pytest.param(fixed(2, 3, 2, 1, 2), np.float64, 3, reversed_view, marks=pytest.mark.sweep),
+    ],
+)
+def test_a_thread_serves_several_channels(gpu, several_channels, pool, dtype, channels, layout):
+    for plan in check_both(gpu, pool, small_integers((2, channels, 11, 10), dtype, layout=layout), layout=layout):
+        assert all(launch.kernel["SETS"] * launch.kernel["VECTOR"] > 1 for launch in plan.launches)
 
 
 def test_a_cell_in_many_windows_is_shared_by_many_threads(gpu):

@@ -13,7 +13,7 @@ from gpuconv.gpu.offers import Deferred, Offer
 from gpuconv.gpu.plan import SCRATCH_BYTES, Launch, Plan
 from gpuconv.gpu.pool.axes import Windows, windows_of
 from gpuconv.gpu.pool.gather import MOST_PARTIALS, Gather, as_plan, count, everything, least_seconds
-from gpuconv.gpu.pool.layouts import with_rank
+from gpuconv.gpu.pool.layouts import images_as_channels, with_rank
 from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
 MOST_ARGMAX = SCRATCH_BYTES // 2 // INT64.itemsize
@@ -29,7 +29,7 @@ def offer(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Off
 
 def _pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan:
     windows = windows_of(problem)
-    tensors = {role: with_rank(tensor, len(windows)) for role, tensor in tensors.items()}
+    tensors = {role: with_rank(tensor, len(windows)) for role, tensor in images_as_channels(tensors).items()}
     if problem.backward and problem.reduction is Reduction.max:
         return _max_gradient(windows, tensors, device)
     source, result = (tensors[role] for role in (("dy", "dx") if problem.backward else ("x", "y")))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import prod
 
 from gpuconv.geometry.boxes import dense_strides
-from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, channels_last, dense
+from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors, channels_last, dense
 
 
 def is_packed(tensor: Tensor, *, last: bool = False) -> bool:
@@ -18,6 +18,18 @@ def by_planes(tensor: Tensor) -> Tensor:
     """A packed tensor with all of its planes on the batch axis."""
     shape = (prod(tensor.shape[:2]), 1, *tensor.shape[2:])
     return replace(tensor, shape=shape, strides=dense_strides(shape, range(len(shape))))
+
+
+def images_as_channels(tensors: Tensors) -> Tensors:
+    """With all planes on the channel axis, if they lie evenly spaced in every tensor."""
+
+    def merged(tensor: Tensor) -> Tensor:
+        (batch, channels, *sizes), (batch_step, channel_step, *steps) = tensor.shape, tensor.strides
+        strides = 0, channel_step if channels > 1 else batch_step, *steps
+        return replace(tensor, shape=(1, batch * channels, *sizes), strides=strides)
+
+    are_even = all(t.shape[1] == 1 or t.strides[0] == t.shape[1] * t.strides[1] for t in tensors.values())
+    return {role: merged(tensor) for role, tensor in tensors.items()} if are_even else tensors
 
 
 def with_rank(tensor: Tensor, rank: int) -> Tensor:

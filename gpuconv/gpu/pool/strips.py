@@ -15,7 +15,8 @@ from gpuconv.gpu.pool.layouts import with_rank
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor, Tensors
 
 _MOST_TAPS, _LONGEST_SPAN, _LONGEST_STRIDE = 16, 64, 4  # on one axis
-_MOST_CELLS, _MOST_SUMMED_CELLS = 100, 125  # of an extreme's window and an average's; a scan is quicker for more
+_MOST_CELLS = 169  # of a window; a scan is quicker for more
+_MOST_DEEP_CELLS = 100, 125  # likewise over several frames, for an extreme and for an average
 _MOST_COLOURS = 16
 _MOST_REGISTERS, _MOST_INSTRUCTIONS = 150, 1500  # past these a strip spills, or compiles slowly
 
@@ -151,7 +152,8 @@ def as_sliding(problem: Pool, tensors: Tensors) -> SlidingPool | None:
     dtype, *others = {tensor.dtype for role, tensor in tensors.items() if role != "indices"}
     if any(each.kind in "cb" for each in (dtype, *others)):
         return None
-    most = _MOST_SUMMED_CELLS if problem.reduction is Reduction.avg and len(window) == 3 else _MOST_CELLS
+    is_deep = len(window) == 3 and window[0].taps > 1
+    most = _MOST_DEEP_CELLS[problem.reduction is Reduction.avg] if is_deep else _MOST_CELLS
     if len(window) > 3 or not all(map(_is_small, window)) or prod(taps(window)) > most:
         return None
     if problem.backward and (
@@ -256,7 +258,7 @@ class Strip:
             total += (
                 joins
                 * self._words
-                * ((5 if is_inexact(work.dtype) else 2.5) + 1.5 * self._tracks_taps if work.is_extreme else 1)
+                * ((6 if is_inexact(work.dtype) else 2.5) + 1.5 * self._tracks_taps if work.is_extreme else 1)
             )
         if work.problem.backward:
             total += (
