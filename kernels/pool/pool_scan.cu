@@ -18,6 +18,7 @@
 //   SPREAD, STRIDED      whether the source, and the result, has an element only at each stride-th place
 //   DIVIDES, COUNTED     whether sums are divided, and if so whether by their own count and not by a constant
 //   INDEXED, Index       whether a maximum carries its flat index along, and the type that it is written in
+//   SourceIndex          the type of the indices that an earlier pass has left
 //   Source, Result       the arrays' element types
 //   Sum, Real            the accumulators' type, and that of its real part
 //   Value                the type of partial results in memory: Sum, or for an extreme Source
@@ -106,7 +107,7 @@ INLINE T fill_value(const Params& p) {
 }
 
 // Copies this thread's share of its line's cells to `row`. Those that no result needs may be anything.
-INLINE void stage(const Params& p, const Lane& lane, const Source* source, const index_t* indices, Item* row) {
+INLINE void stage(const Params& p, const Lane& lane, const Source* source, const SourceIndex* indices, Item* row) {
   const Side& from = p.from;
   const index_t dilation = from.coordinate.along, origin = lane.at(from.coordinate, 0);
   const index_t first = origin + (lane.tile * p.tiling.advance + lane.chunk) * dilation, step = lane.chunks * dilation;
@@ -240,7 +241,7 @@ INLINE void write(const Params& p, const Lane& lane, const I* row, Result* resul
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-pool_scan(const Source* __restrict__ source, const index_t* __restrict__ source_indices, const Value* __restrict__ gaps,
+pool_scan(const Source* __restrict__ source, const SourceIndex* __restrict__ source_indices, const Value* __restrict__ gaps,
           const index_t* __restrict__ gap_indices, Result* __restrict__ result, Index* __restrict__ indices, const Params p) {
   Item* tile = reinterpret_cast<Item*>(shared_memory) + (SHORT_TAPS ? 0 : 3 * blockDim.x);
   const Lane reader(p.tiling, p.from.interleaved);

@@ -55,6 +55,24 @@ def test_short_windows_strides_and_axes_that_need_no_pass(gpu, pool):
     check_all(gpu, pool, (1, 2, 20, 40))
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("sizes", "window", "narrowest"),
+    [
+        ((2, 1 << 16), (2, 18), 2),
+        ((2, 65_537), (2, 18), 4),
+        ((2, 257, 256), (2, 2, 18), 2),
+        ((2, 130, 256), (1, 2, 18), 4),
+    ],
+)
+def test_indices_pass_between_axes_in_16_bits_only_where_they_fit(gpu, sizes, window, narrowest):
+    x, options = np.arange(np.prod(sizes), dtype=np.float32).reshape(1, 1, *sizes), {"return_indices": True}
+    ((plan, (y, indices)),) = gpu.each_plan(gpuconv.max_pool, x, window, 1, where=is_scan, **options)
+    assert min(launch.kernel["Index"].itemsize for launch in plan.launches) == narrowest
+    assert indices.max() == x.size - 1
+    np.testing.assert_array_equal(indices, y)
+
+
 @pytest.fixture
 def small_tiles(monkeypatch):
     for module in scan, scan_backward:

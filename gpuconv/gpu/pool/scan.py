@@ -209,6 +209,7 @@ class Scan:
             COUNTED=isinstance(self.divisor, range),
             INDEXED=bool(self.indices),
             Index=self.indices.dtype if self.indices else self.index,
+            SourceIndex=self.source_indices.dtype if self.source_indices else self.index,
             Source=self.source.dtype,
             Result=self.result.dtype if self.result else self.value,
             Sum=total,

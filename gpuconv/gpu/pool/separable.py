@@ -104,8 +104,13 @@ class _Passes:
         """What a forward pass leaves for the next."""
         return self._total if self._is_average else self.tensors["x"].dtype
 
-    def _argmax_type(self, axis: Axis) -> DType:
-        return _SHORT if axis.size <= 1 << 16 else self._index
+    def _argmax_type(self, cells: int) -> DType:
+        return _SHORT if cells <= 1 << 16 else self._index
+
+    def _carried_type(self, a: int) -> DType:
+        """Of the indices that a pass leaves. They count only the axes from its own on, unless one has no pass."""
+        first = next((b for b in range(2, a) if b not in self._axes), a)
+        return self._argmax_type(prod(sizes(self.problem.window)[first - 2 :]))
 
     def _scratch_bytes(self, counts: Shape) -> int:
         """Passes take turns with two buffers, and a maximum's gradient keeps what each scan picked."""
@@ -114,7 +119,8 @@ class _Passes:
         total = size * min(len(between), 2) * max(between, default=0)
         if self.problem.backward and not self._is_average:
             total += sum(
-                n * self._argmax_type(axis).itemsize for n, axis in zip(counts[1 + self.slides :], self._axes.values())
+                n * self._argmax_type(axis.size).itemsize
+                for n, axis in zip(counts[1 + self.slides :], self._axes.values())
             )
         if max(taps(self.problem.window)) > SHORTEST_PIECE:
             # Partial results. This is at least four times too much for a window that is most of a slab's cells.
@@ -174,19 +180,19 @@ class _Passes:
         plane_steps = (0, 0, *dense_strides(sizes(problem.window), range(len(problem.window))))
         source, carried = self.tensors["x"], None
 
-        def between(nth: int, box: Box) -> tuple[Tensor, Tensor | None]:
-            indices = self._scratch(f"indices {nth % 2}", self._index, box) if final else None
+        def between(nth: int, box: Box, index: DType) -> tuple[Tensor, Tensor | None]:
+            indices = self._scratch(f"indices {nth % 2}", index, box) if final else None
             return self._scratch(f"pass {nth % 2}", self._value, box), indices
 
         if self.slides:
-            source, carried = between(0, (*cells[:3], *positions[3:]))
+            source, carried = between(0, (*cells[:3], *positions[3:]), self._index)
             yield self._slide(cells, x=self.tensors["x"], y=source, indices=carried)
         for nth, (a, axis) in enumerate(self._axes.items(), self.slides):
             box, is_last = (*cells[:a], *positions[a:]), a == min(self._axes)
-            result, indices = (self.tensors.get("y"), final) if is_last else between(nth, box)
+            result, indices = (self.tensors.get("y"), final) if is_last else between(nth, box, self._carried_type(a))
             scan = self._scan(a, box, source, result, is_last)
             if problem.backward:
-                indices = argmax[a] = self._scratch(f"argmax {nth}", self._argmax_type(axis), box)
+                indices = argmax[a] = self._scratch(f"argmax {nth}", self._argmax_type(axis.size), box)
                 scan = replace(scan, plane_steps=tuple(int(b == a) for b in range(len(box))))
             elif self.slides:  # its indices are whole, but start at the slab's first frame
                 scan = replace(scan, first_index=cells[2].start * plane_steps[2])
