@@ -72,6 +72,8 @@ def test_maxima_are_the_first_of_a_tie_or_the_first_nan(gpu, schedule, dtype, sh
         ("avg", fixed(2, 2, 2, divisor_override=-3), np.float32, (1, 2, 7, 8), np.asarray),
         ("avg", fixed(1, 4, 3, 2, count_include_pad=False), np.float64, (2, 5, 31), np.asarray),
         ("avg", fixed(3, 5, 1, 2), np.float32, (1, 1, 4, 6, 16), np.asarray),
+        ("avg", fixed(2, [13, 11], 1, [6, 5]), np.float32, (1, 1, 20, 16), np.asarray),
+        ("max", fixed(2, [12, 3], 1, [(6, 5), 1]), np.float32, (1, 1, 20, 16), np.asarray),
         ("max", fixed(2, [2, 6], 1, [0, (2, 3)]), np.float32, (1, 2, 5, 24), np.asarray),
         ("max", fixed(2, 3, 2), np.float16, (1, 13, 23, 27), np.asarray),
         ("max", fixed(2, 2, [3, 4]), np.float32, (1, 2, 10, 11), with_gaps),
