@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 import gpuconv
-from gpuconv.gpu import convolution
+from gpuconv.gpu import convolution, hopper
 from gpuconv.gpu.common import blocking, fold, padded_gradient
 from tests.support.cards import A100
 from tests.support.convolutions import PASSES, Layer
@@ -120,6 +120,25 @@ def test_equal_boxes_of_one_plane_share_their_plan():
     with patch.object(convolution, "offers", wraps=convolution.offers) as planned:
         best_input_gradient((1, 1, 40_000, 40_000), (1, 1, 3, 3), padding=(4000, 1), padding_mode="reflect")
     assert planned.call_count < 6
+
+
+def test_a_filter_that_would_cut_a_gemm_into_thousands_of_boxes_takes_few_launches():
+    x, w = (meta_array(shape, "float32", channels_last=True) for shape in ((1, 432, 2_000_000), (92, 432, 15_000)))
+    assert len(next(iter(plan_call(gpuconv.conv, x, w, stride=2).candidates())).launches) < 30
+
+
+def test_thousands_of_phases_are_not_planned_one_by_one():
+    with patch.object(hopper, "contractions", wraps=hopper.contractions) as separately:
+        best_input_gradient((8, 64, 64), (64, 64, 4), stride=4)
+        assert separately.called
+        separately.reset_mock()
+        best_input_gradient((8, 64, 90_000), (64, 64, 2000), stride=2000)
+    assert not separately.called
+
+
+def test_a_wide_input_gradient_whose_separate_phases_reach_no_cell(gpu):
+    layer = Layer((1, 128, 3, 1), (2, 128, 1, 2), stride=(2, 75), padding=((0, 0), (1, 1)), dilation=(1, 2))
+    layer.case("backward_input").check_plans(gpu)
 
 
 def test_a_wide_layer_keeps_its_gemm_however_many_pieces_it_takes():

@@ -7,7 +7,7 @@ from math import prod
 from typing import Protocol
 
 from gpuconv.geometry.boxes import Box, box_shape, equal_pieces, pieces
-from gpuconv.geometry.problems import Conv, Pass
+from gpuconv.geometry.problems import Conv, Pass, Precision
 from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.copy import copy
@@ -21,7 +21,8 @@ from gpuconv.gpu.tensor import WIDEST_ACCESS
 COLUMN_BYTES = 96 << 20
 # Each piece takes launches of its own, and time to plan. Huge filters would need thousands, and have gpu/fir.
 _MOST_COLUMN_PIECES, _MOST_PARTIAL_PIECES, _MANY_SLICES = 256, 32, 8
-_FEW_CHANNELS = 8
+_MOST_PLANNED_BOXES = 768
+_FEW_CHANNELS, _LONG_FILTER = 8, 32
 _SMALLEST_TILE = 16  # rows or columns that a block takes
 
 
@@ -44,6 +45,16 @@ class Engine(Protocol):
 def is_narrow(problem: Conv) -> bool:
     """Whether a group has too few filters or channels to fill a GEMM's tiles."""
     return min(problem.filters, problem.channels) <= _FEW_CHANNELS
+
+
+def is_long(problem: Conv) -> bool:
+    return any(axis.taps >= _LONG_FILTER for axis in problem.window)
+
+
+def _has_rival_in_fir(problem: Conv) -> bool:
+    """On operands of 16 bits or TF32, tensor cores gain more over FMA than their many boxes take to plan."""
+    is_full = problem.dtype.itemsize > 2 and problem.precision is Precision.full
+    return is_narrow(problem) or (is_long(problem) and is_full)
 
 
 def _all(shape: Shape) -> Box:
@@ -115,6 +126,12 @@ class Blocks:
     def count(self) -> int:
         """Of the pieces, each with one box of K."""
         return prod(map(ceil_div, self._extents, self.shape)) * len(self.k_boxes)
+
+    @property
+    def planned_boxes(self) -> int:
+        """Those that no loop can turn into one another."""
+        plain, counts = _plain_shifts(self.c), map(ceil_div, self._extents, self.shape)
+        return prod(count for place, count in enumerate(counts) if place not in plain)
 
     def _box(self, box: Box, loops: Sequence[Loop] = (), k_boxes: int | None = None) -> Plan:
         """With only the first few boxes of K, if asked."""
@@ -193,4 +210,6 @@ def in_blocks(
             return None
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
         most_elements = min(most_elements, MOST_BLOCKS)
-    return Blocks(c, engine, device, im2col, _result_shape(c, most_elements), k_boxes, first_slices, slice_k)
+    blocks = Blocks(c, engine, device, im2col, _result_shape(c, most_elements), k_boxes, first_slices, slice_k)
+    most = max(_MOST_PLANNED_BOXES // share, 1)
+    return None if blocks.count > most and _has_rival_in_fir(to.problem) and blocks.planned_boxes > most else blocks

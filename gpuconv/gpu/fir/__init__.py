@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuconv.geometry.problems import Conv
-from gpuconv.gpu.common.blocking import is_narrow
+from gpuconv.gpu.common.blocking import is_long, is_narrow
 from gpuconv.gpu.cost import RATES
 from gpuconv.gpu.device import CLOCK, Device
 from gpuconv.gpu.fir.correlation import as_correlation
@@ -14,7 +14,6 @@ from gpuconv.gpu.fir.tiling import Sliding
 from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
-_LONG_FILTER = 32  # taps along an axis
 _CELL_INSTRUCTIONS = 22  # to move one in or out
 _LEAST_SECONDS = 4e-6
 
@@ -31,11 +30,12 @@ def least_seconds(sliding: Sliding) -> float:
 
 def plans(problem: Conv, tensors: Tensors, device: Device, to_beat: float) -> Iterator[Plan]:
     """Searching takes some time, so there is no plan where it could not beat a rival that takes `to_beat` seconds."""
-    is_long = any(axis.taps >= _LONG_FILTER for axis in problem.window)
-    if not problem.batch * problem.channels * problem.filters or not (is_narrow(problem) or is_long):
+    if not problem.batch * problem.channels * problem.filters or not (is_narrow(problem) or is_long(problem)):
         return
     sliding = Sliding(as_correlation(problem, tensors), device)
     if least_seconds(sliding) < to_beat:
         # Its kernel changes with the image size, and others take short depthwise or 16-bit filters well enough.
-        spare = not is_long and (problem.groups > 1 or (problem.dtype.itemsize == 2 and device.has_tensor_cores))
+        spare = not is_long(problem) and (
+            problem.groups > 1 or (problem.dtype.itemsize == 2 and device.has_tensor_cores)
+        )
         yield replace(plan_for(best_tiling(sliding)), spare=spare)

@@ -28,11 +28,15 @@ _BRIEF_SECONDS = 60e-6
 _TILES_PAY_FROM = 16  # channels times filters
 
 
+def phase_count(problem: Conv) -> int:
+    """At most, of an input gradient."""
+    return prod(min(axis.stride, axis.taps) for axis in problem.window)
+
+
 def _merges(problem: Conv) -> bool:
     """Whether an input gradient's stride phases share a GEMM. Wide layers whose phases differ in taps gain nothing."""
-    count = prod(min(axis.stride, axis.taps) for axis in problem.window)
     one_launch = all(axis.taps % axis.stride == 0 for axis in problem.window)
-    return problem.channels < 128 or count > _MOST_SEPARATE_PHASES or one_launch
+    return problem.channels < 128 or phase_count(problem) > _MOST_SEPARATE_PHASES or one_launch
 
 
 def least_seconds(parts: Sequence[Contraction], unit: Unit, device: Device, passes: int = 1) -> float:
@@ -103,7 +107,8 @@ def _tiled(problem: Conv, start: Plan, parts: Sequence[Contraction], device: Dev
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Offer]:
     wanted = problem.algorithm
-    no_phases = problem.direction is Pass.backward_input and not all(phases(x, merged=True) for x in problem.window)
+    by_axis = (phases(axis, merged=_merges(problem)) for axis in problem.window)
+    no_phases = problem.direction is Pass.backward_input and not all(by_axis)
     if not problem.batch or no_phases:
         algorithm = Algorithm.direct if wanted is Algorithm.auto else wanted
         yield Plan("no terms", (no_terms(problem, tensors, device),), algorithm=algorithm)

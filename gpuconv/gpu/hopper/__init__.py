@@ -14,7 +14,7 @@ from gpuconv.gpu.common.contraction import contractions
 from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.common.repack import layouts
 from gpuconv.gpu.device import Device, Unit
-from gpuconv.gpu.gemm.algorithms import least_seconds, with_engine
+from gpuconv.gpu.gemm.algorithms import least_seconds, phase_count, with_engine
 from gpuconv.gpu.gemm.tiles import TF32X3_FROM_K
 from gpuconv.gpu.hopper import gradient, patches
 from gpuconv.gpu.hopper.operand import require
@@ -25,6 +25,7 @@ from gpuconv.gpu.plan import Plan
 from gpuconv.gpu.tensor import Tensors
 
 _FEWEST_CHANNELS = 16
+_MOST_PHASES = 256  # each takes a launch, and time to plan
 
 
 def runs_on(device: Device) -> bool:
@@ -76,6 +77,8 @@ def _layouts(problem: Conv, tensors: Tensors, device: Device) -> Iterator[tuple[
 def _gemm_plans(problem: Conv, tensors: Tensors, device: Device, has_rival: bool) -> list[Deferred]:
     """On the first layout of the operands that TMA can read."""
     if min(problem.channels, problem.filters) < _FEWEST_CHANNELS:
+        return []
+    if problem.direction is Pass.backward_input and phase_count(problem) > _MOST_PHASES:
         return []
     start = unreached(problem, tensors, device)
     for copies, repacked in _layouts(problem, tensors, device):
