@@ -15,7 +15,7 @@ from gpuconv.geometry.boxes import Box, dense_strides, slowest_first
 from gpuconv.geometry.dtypes import DType, accumulator
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, sizes, taps
-from gpuconv.gpu.device import Device
+from gpuconv.gpu.device import MOST_BLOCKS, Device
 from gpuconv.gpu.plan import SCRATCH_BYTES, Plan
 from gpuconv.gpu.pool import sliding
 from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, counted_cells, is_identity, shared_divisor
@@ -37,7 +37,8 @@ def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
         return
     for slides in (False, True) if len(window) == 3 and min(taps(window)) > 1 else (False,):
         plan = _Passes(problem, tensors, device, slides).plan()
-        if plan and sum(plan.scratch.values()) <= SCRATCH_BYTES:
+        fits_grid = plan and all(launch.blocks <= MOST_BLOCKS for launch in plan.launches)
+        if plan and fits_grid and sum(plan.scratch.values()) <= SCRATCH_BYTES:
             yield plan
 
 
