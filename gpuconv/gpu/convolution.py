@@ -34,7 +34,7 @@ def _allowed(problem: Conv, found: Iterable[Offer]) -> list[Offer]:
 def offers(problem: Conv, tensors: Tensors, device: Device) -> list[Offer]:
     if problem.direction is Pass.backward_input and any(x.mode is not Padding.zeros for x in problem.window):
         return _allowed(problem, padded_gradient.offers(problem, tensors, device, offers))
-    tuned = list(_TUNED) if problem.batch else []
+    tuned = [] if algorithms.has_no_contractions(problem) else list(_TUNED)
     if problem.fill or tensors[problem.result].dtype.kind in "iu":
         # No GEMM takes a fill or writes integers, whichever algorithm is asked for.
         problem, tuned = replace(problem, algorithm=Algorithm.direct), [depthwise.plans]

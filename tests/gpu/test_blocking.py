@@ -141,6 +141,12 @@ def test_a_wide_input_gradient_whose_separate_phases_reach_no_cell(gpu):
     layer.case("backward_input").check_plans(gpu)
 
 
+def test_no_tuned_schedule_is_asked_for_a_gradient_without_terms():
+    y, w = (meta_array(shape, "float16", channels_last=True) for shape in ((1, 320, 1, 1), (320, 768, 2, 1)))
+    found = plans(gpuconv.conv_transpose, y, w, stride=(2, 1), padding=(1, 0), dilation=(2, 1))
+    assert found[0].label == "no terms"
+
+
 def test_a_wide_layer_keeps_its_gemm_however_many_pieces_it_takes():
     x = meta_array((256, 512, 128, 128), "float32", channels_last=True)
     best = plans(gpuconv.conv_backward_weight, x, x, (512, 512, 3, 3), padding=1, card=A100)[0]

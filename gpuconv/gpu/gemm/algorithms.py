@@ -39,6 +39,12 @@ def _merges(problem: Conv) -> bool:
     return problem.channels < 128 or phase_count(problem) > _MOST_SEPARATE_PHASES or one_launch
 
 
+def has_no_contractions(problem: Conv) -> bool:
+    """Whether the batch is empty, or on some axis no phase of an input gradient reaches a cell."""
+    by_axis = (phases(axis, merged=_merges(problem)) for axis in problem.window)
+    return not problem.batch or (problem.direction is Pass.backward_input and not all(by_axis))
+
+
 def least_seconds(parts: Sequence[Contraction], unit: Unit, device: Device, passes: int = 1) -> float:
     """Of any engine that spends `passes` of the unit's multiply-adds on each product."""
     products = sum(c.to.out.size * c.k.size for c in parts)
@@ -107,9 +113,7 @@ def _tiled(problem: Conv, start: Plan, parts: Sequence[Contraction], device: Dev
 
 def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Offer]:
     wanted = problem.algorithm
-    by_axis = (phases(axis, merged=_merges(problem)) for axis in problem.window)
-    no_phases = problem.direction is Pass.backward_input and not all(by_axis)
-    if not problem.batch or no_phases:
+    if has_no_contractions(problem):
         algorithm = Algorithm.direct if wanted is Algorithm.auto else wanted
         yield Plan("no terms", (no_terms(problem, tensors, device),), algorithm=algorithm)
         return
