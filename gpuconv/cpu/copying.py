@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpuconv.cpu import scratch
+from gpuconv.cpu import halves, scratch
 from gpuconv.cpu.blocks import Slices
 from gpuconv.cpu.replay import assign, do
 from gpuconv.cpu.scratch import CACHE_LINE
@@ -20,8 +20,13 @@ _ALIASING_BYTES = 512  # a transposition that reads at multiples of this uses on
 _CACHED_ROWS = 48  # so few stay in cache even then
 _MANY = 1 << 16  # elements, that repay a look at how best to copy them
 _SHORT_ROW, _PAIRED_ROW = 4, 24
-_SUBNORMAL, _SUBNORMAL_SCALE = np.uint32(1).view(np.float32), np.float32(2.0**112)
+_CAST_ROW = 32  # elements, from which the several passes of `halves` pay
 _FEW_ROWS, _LONG_ROW = 256, 1024  # treating a row as one element pays only for many rows, and short ones
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_CASTS: dict[tuple[DType, DType], Callable[..., None]] = {
+    (_HALF, _SINGLE): halves.widen,
+    (_SINGLE, _HALF): halves.narrow,
+}
 
 
 @lru_cache(maxsize=256)
@@ -76,27 +81,13 @@ def _copy_many(target: np.ndarray, source: np.ndarray) -> None:
 
 
 def _has_long_rows(array: np.ndarray) -> bool:
-    return array.size >= _FEW_ROWS * CACHE_LINE and array.shape[-1] >= _FEW_ROWS and array.strides[-1] == array.itemsize
-
-
-def _widen(target: np.ndarray, source: np.ndarray) -> None:
-    """float16 to float32 by moving bits, in half NumPy's time: a product rescales the exponent."""
-    bits = source.view(np.int16)
-    keeps_subnormals = _SUBNORMAL * _SUBNORMAL_SCALE != 0  # another library may have told the processor not to
-    if not keeps_subnormals or bits.max() >= 0x7C00 or bits.view(np.uint16).max() >= 0xFC00:  # NaN or infinity
-        target[...] = source
-        return
-    wide = target.view(np.int32)
-    wide[...] = bits
-    wide <<= 13
-    wide &= ~0x70000000  # the copies of the sign
-    target *= _SUBNORMAL_SCALE
+    return array.size >= _FEW_ROWS * CACHE_LINE and array.shape[-1] >= _CAST_ROW and abs(array.strides[-1]) < CACHE_LINE
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
     """Both have the same shape. A transposition that would thrash the cache goes by way of a staggered copy."""
-    if source.dtype == np.float16 and target.dtype == np.float32 and _has_long_rows(target) and _has_long_rows(source):
-        do(_widen, target, source)
+    if (cast := _CASTS.get((source.dtype, target.dtype))) and _has_long_rows(target) and _has_long_rows(source):
+        do(cast, target, source)
         return
     if source.size > _FEW_ROWS * CACHE_LINE and abs(source.strides[-1]) + abs(target.strides[-1]) >= CACHE_LINE:
         inner = min(range(target.ndim), key=lambda i: (target.shape[i] == 1, abs(target.strides[i])))

@@ -158,6 +158,16 @@ def test_replays_are_exact(draw, replays):  # noqa: F811
     assert replays
 
 
+def test_float32_narrows_as_in_numpy_at_and_beside_every_tie():
+    exact = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (exact + np.append(exact[1:], np.float32(2**16))) / 2
+    values = np.stack([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), exact * 2**-30])
+    values = np.concatenate([values, -values, values * 4, np.where(exact == 1, np.nan, values)])[::-1]
+    with np.errstate(over="ignore"):
+        copy(narrow := np.empty(values.shape, np.float16), values)
+        assert narrow.tobytes() == values.astype(np.float16).tobytes()
+
+
 def test_every_float16_widens_exactly():
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     for values in (every, every[np.isfinite(every)]):

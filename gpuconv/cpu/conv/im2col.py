@@ -21,6 +21,7 @@ from gpuconv.geometry.window import Shape, Window, ceil_div, positions
 
 _COLUMNS_PER_FILTER = 8  # with few filters there is little to pack, and narrower blocks stay in cache
 _COPY_BOUND_FILTERS = 4  # with so few, copying takes most of the time, and is quicker within the cache
+_MANY_COPIES = 4  # of each cell, which repay putting the cells of a row side by side first
 _MAX_SIGNAL_PARTS = 9
 _CLEAR_GAIN = 1.7  # from copying along the taps, which leaves BLAS a transposed matrix
 _SMALL_GRADIENT = 1 << 16  # weights, up to which adding partial sums costs little
@@ -75,7 +76,10 @@ def _columns(x: Operand, window: Window, groups: range, rows: Box, columns: Box)
     axes = [tile_axis(*each, None, gaps) for each in zip(window, columns[1:], rows[1:])]
     if is_empty(axes):
         return None
-    view = windows(x.tile((columns[0], groups, rows[0]), axes), axes)
+    tile = x.tile((columns[0], groups, rows[0]), axes)
+    view = windows(tile, axes)
+    if tile.strides[-1] != tile.itemsize and view.size >= _MANY_COPIES * tile.size:
+        view = windows(contiguous(tile), axes)
     view = view.transpose(*range(1, 3 + len(axes)), 0, *range(3 + len(axes), view.ndim))
     return _lowered(view, (len(groups), prod(map(len, rows)), prod(map(len, columns))), 1, axes)
 
