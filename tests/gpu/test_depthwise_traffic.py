@@ -28,14 +28,18 @@ def main_loop(counters):
 
 
 # The aims are 1.3 times the arrays' bytes, and no conflicts. Cases whose keys begin so miss them, by at most this much.
-# Halos come again from the L2 cache, and so do sectors of which a tile holds only some channels.
 _MORE_TRAFFIC = {
-    "depthwise/x3d_3x3x3/float16/nhwc": 2.8,
-    "depthwise/x3d_3x3x3/float32/nhwc": 2,
-    "few_channels/volume_5x5x5": 1.95,
+    # A volume's halos come again from the L2 cache. No tile that fits in a block is large enough to meet the aim.
+    "depthwise/x3d_3x3x3/float16/nhwc/forward": 2.4,
+    "depthwise/x3d_3x3x3/float16/nhwc/backward_weight": 2.8,
+    "depthwise/x3d_3x3x3/float32/nhwc/forward": 1.57,
+    "depthwise/x3d_3x3x3/float32/nhwc/backward_weight": 2,
+    "few_channels/volume_5x5x5/float16": 1.62,
+    "few_channels/volume_5x5x5/float32": 1.72,
+    # These tiles hold only eight of a sector's sixteen channels.
     "large_depthwise/replknet_13/float16/nhwc/backward_weight": 2,
     "large_depthwise/replknet_27/float16/nhwc/backward_weight": 2,
-    "large_depthwise/replknet_31/float16/nhwc": 2.01,
+    "large_depthwise/replknet_31/float16/nhwc": 2,
 }
 # Two of a subtile's fifteen rows of x take half as many passes again as the others.
 _MORE_CONFLICTS = {
