@@ -26,7 +26,7 @@ def test_no_wrapper_lacks_a_probe():
         r"^(?:__device__ inline [\w ]+ (\w+)\(|GPUCONV_\w+\((\w+),)", read("common/ptx.cuh"), re.MULTILINE
     )
     probed = re.findall(r"ptx::(\w+)", (FOLDER / "probe.cu").read_text())
-    assert {function or made for function, made in defined} == set(probed)
+    assert {function or made for function, made in defined} == {*probed, "pin"}  # which is no instruction
 
 
 def test_a_wrong_output_is_noticed():

@@ -24,6 +24,13 @@ __device__ inline float multiply(float a, float b) {
   return product;
 }
 
+// A finite product never overflows to infinity.
+__device__ inline float multiply_toward_zero(float a, float b) {
+  float product;
+  asm("mul.rz.f32 %0, %1, %2;" : "=f"(product) : "f"(a), "f"(b));
+  return product;
+}
+
 __device__ inline float divide(float a, float b) {
   float quotient;
   asm("div.rn.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
@@ -40,6 +47,12 @@ __device__ inline float multiply_add(float a, float b, float c) {
 __device__ inline bool greater(float a, float b) {
   unsigned result;
   asm("{ .reg .pred p; setp.gt.f32 p, %1, %2; selp.u32 %0, 1, 0, p; }" : "=r"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline bool is_nan(float x) {
+  unsigned result;
+  asm("{ .reg .pred p; setp.nan.f32 p, %1, %1; selp.u32 %0, 1, 0, p; }" : "=r"(result) : "f"(x));
   return result;
 }
 
@@ -69,7 +82,23 @@ __device__ inline unsigned displaces_f16x2(unsigned a, unsigned b) {
   return mask;
 }
 
+// 1 in each half where the magnitude of a compares so with b, and 0 in the others. "gtu" holds for NaN.
+#define GPUCONV_COMPARE_HALVES(NAME, COMPARISON, TYPE)                                             \
+  __device__ inline unsigned NAME(unsigned a, unsigned b) {                                        \
+    unsigned ones;                                                                                 \
+    asm("{ .reg .b32 m; abs." #TYPE " m, %1; set." #COMPARISON "." #TYPE "." #TYPE " %0, m, %2; }" \
+        : "=r"(ones)                                                                               \
+        : "r"(a), "r"(b));                                                                         \
+    return ones;                                                                                   \
+  }
+
+GPUCONV_COMPARE_HALVES(magnitude_gtu_f16x2, gtu, f16x2)
+GPUCONV_COMPARE_HALVES(magnitude_eq_f16x2, eq, f16x2)
+
 #if __CUDA_ARCH__ >= 900
+GPUCONV_COMPARE_HALVES(magnitude_gtu_bf16x2, gtu, bf16x2)
+GPUCONV_COMPARE_HALVES(magnitude_eq_bf16x2, eq, bf16x2)
+
 __device__ inline unsigned displaces_bf16x2(unsigned a, unsigned b) {
   unsigned mask;
   asm("{ .reg .b32 g, n; set.gtu.u32.bf16x2 g, %1, %2; set.num.u32.bf16x2 n, %2, %2; and.b32 %0, g, n; }"
@@ -102,6 +131,10 @@ __device__ inline unsigned short float_to_f16(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bits;
 }
+
+// No instruction. The compiler keeps the uses of x on their own side of this, and of fences and waits around it.
+__device__ inline void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+__device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); }
 
 // at + count * step in one instruction, if `count` is a constant. The compiler would take up to four.
 template <class T, class Step>

@@ -122,9 +122,14 @@ __device__ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// No instruction. The compiler cannot see that fences and waits concern registers; this keeps their uses on one side.
-__device__ inline void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
-__device__ inline void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); }
+// wgmma's descriptor of a matrix in shared memory. The leading and stride offsets are in units of 16 bytes. A swizzle
+// is 128 or 64 bytes wide, or 0 for none.
+template <int SWIZZLE_BYTES = 0>
+__device__ inline unsigned long long matrix_descriptor(const void* start, unsigned long long leading,
+                                                       unsigned long long stride) {
+  constexpr unsigned long long MODE = SWIZZLE_BYTES ? 128 / SWIZZLE_BYTES : 0;
+  return (shared_address(start) & 0x3ffff) / 16 | leading << 16 | stride << 32 | MODE << 62;
+}
 
 // d (64 x N) = a (64 x K) b (N x K)' + (adding ? d : 0), where K is 32 bytes and a and b are descriptors.
 // In lane 4r + t of warp w, d[i] is [16w + r + 8 (i / 2 % 2)][8 (i / 4) + 2t + i % 2].

@@ -46,12 +46,11 @@ struct TmaTile {
     else ptx::tma_load_tile(to, &map, barrier, at);
   }
 
-  // wgmma's matrix descriptor for the tile from `row`, a multiple of 64. In units of 16 bytes, it holds the start, the
-  // leading offset (between boxes) and the stride offset (between sets of eight lines). Then comes the swizzle mode.
+  // For the tile from `row`, a multiple of 64. The leading offset is between boxes, and the stride between sets of
+  // eight lines.
   INLINE u64 descriptor(unsigned row) const {
-    constexpr u64 BOX = ALONG_K ? 1 : BOX_ROWS * ROW_BYTES / 16, EIGHT = 8 * LINE_BYTES / 16;
-    constexpr u64 SWIZZLE = LINE_BYTES == 128 ? 1 : 2;
-    return (ptx::shared_address(data + row * ROW_BYTES) & 0x3ffff) / 16 | BOX << 16 | EIGHT << 32 | SWIZZLE << 62;
+    constexpr u64 BOX = ALONG_K ? 1 : BOX_ROWS * ROW_BYTES / 16;
+    return ptx::matrix_descriptor<LINE_BYTES>(data + row * ROW_BYTES, BOX, 8 * LINE_BYTES / 16);
   }
 
   // The descriptor `rows` further down and `mmas` wgmmas further along k. Nothing carries out of the start's field.

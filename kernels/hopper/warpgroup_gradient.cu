@@ -35,12 +35,6 @@ INLINE void load_tiles(Ring ring, const X::Element* x, const Y::Element* y, cons
   }
 }
 
-// wgmma's descriptor for a patch of y, which has no swizzle. In units of 16 bytes, it holds the start, the leading
-// offset (between sets of eight positions) and the stride offset (between vectors of filters).
-INLINE u64 descriptor(const u8* patch, int vector_pitch) {
-  return (ptx::shared_address(patch) & 0x3ffff) / 16 | u64(8) << 16 | u64(vector_pitch / 16) << 32;
-}
-
 // Starts wgmma I of a step, and those after it. Each waits for the last one that used its registers.
 template <int I, int COUNT, int RING>
 INLINE void start_step(float (&acc)[COUNT][FILTERS / 2], u32 (&rows)[RING][4], Window window, const int (&k_offsets)[COUNT], u64 filters) {
@@ -82,7 +76,8 @@ INLINE void consume(Ring ring, float* partials, const Params& p, int first) {
     pin_each(acc);
     ROLLED for (index_t left = p.chain; (!FLUSHES || left > 0) && tile < p.tiles; left--, tile += p.tile_step) {
       const int start = ring.data() - shared_memory;
-      const u64 filters = descriptor(ring.data() + p.y_start, p.y_patch.vector_pitch);
+      // The leading offset is between sets of eight positions, and the stride between vectors of filters.
+      const u64 filters = ptx::matrix_descriptor(ring.data() + p.y_start, 8, p.y_patch.vector_pitch / 16);
       ring.await();
       Window next_window = Window::at(start, m);
       ROLLED for (int m0 = 0; m0 < p.padded_positions; m0 += 16) {

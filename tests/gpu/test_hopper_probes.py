@@ -14,7 +14,7 @@ from tests.support.sources import kernels_from
 def test_no_wrapper_lacks_a_probe():
     text = read("hopper/ptx_hopper.cuh")
     defined = {*re.findall(r"__device__ inline \w+ (\w+)\(", text), "wgmma_f16", "wgmma_bf16"}
-    assert defined | {"TensorMap", "Barrier"} == set(
+    assert defined | {"TensorMap", "Barrier", "pin"} == set(
         re.findall(r"ptx::(\w+)", (FOLDER / "hopper_probe.cu").read_text())
     )
     assert {probe.kernel["N"] for probe in PROBES.values()} == {0, *map(int, re.findall(r"WGMMAS\((\d+)", text))}

@@ -87,7 +87,7 @@ def plant():
 
 
 PLANTED = {
-    "swizzle": ("LINE_BYTES == 128 ? 1 : 2", "LINE_BYTES == 128 ? 2 : 1"),
+    "swizzle": ("128 / SWIZZLE_BYTES", "SWIZZLE_BYTES / 64"),
     "order of the taps": ("taps[RANK - 1 - axis]", "taps[axis]"),
     "sums kept from the last tile": ("k > 0 || step > 0", "true"),
     "bytes that never come": ("arrive_expecting(full(), stage_bytes)", "arrive_expecting(full(), stage_bytes + 16)"),

@@ -72,10 +72,13 @@ extern "C" __global__ void __launch_bounds__(32) probe(const u32* inputs, u32* o
     case MULTIPLY: return give(out, {ptx::multiply(x, y)});
     case DIVIDE: return give(out, {ptx::divide(x, y)});
     case MULTIPLY_ADD: return give(out, {ptx::multiply_add(x, y, z)});
+    case MULTIPLY_TOWARD_ZERO: return give(out, {ptx::multiply_toward_zero(x, y)});
+    case IS_NAN: return give<u32>(out, {ptx::is_nan(x)});
     case GREATER: return give<u32>(out, {ptx::greater(x, y)});
     case DISPLACES: return give<u32>(out, {ptx::displaces(x, y)});
     case DISPLACES_F16: return give<u32>(out, {ptx::displaces_f16(a, b)});
     case DISPLACES_F16X2: return give(out, {ptx::displaces_f16x2(a, b)});
+    case MAGNITUDES_F16X2: return give(out, {ptx::magnitude_gtu_f16x2(a, b), ptx::magnitude_eq_f16x2(a, b)});
     case FLOAT_TO_DOUBLE: return give(out, {ptx::float_to_double(x)});
     case DOUBLE_TO_FLOAT: return give(out, {ptx::double_to_float(*reinterpret_cast<const double*>(in))});
     case F16_TO_FLOAT: return give(out, {ptx::f16_to_float(a)});
@@ -106,6 +109,7 @@ extern "C" __global__ void __launch_bounds__(32) probe(const u32* inputs, u32* o
 #endif
 #if __CUDA_ARCH__ >= 900
     case DISPLACES_BF16X2: return give(out, {ptx::displaces_bf16x2(a, b)});
+    case MAGNITUDES_BF16X2: return give(out, {ptx::magnitude_gtu_bf16x2(a, b), ptx::magnitude_eq_bf16x2(a, b)});
     case MMA_F64: return probe_mma<double, double>(in, out, [](auto&... parts) { ptx::mma_f64(parts...); });
 #endif
     case SHUFFLES:

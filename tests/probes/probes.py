@@ -45,11 +45,16 @@ def _arithmetic(rng):
     # Only a fused operation leaves the product's rounding error.
     z = np.where(LANES < 9, 0, -(x * y))
     yield "multiply_add", Probe([x, y, z], (x.astype(float) * y + z).astype(np.float32))
+    exact, rounded = x.astype(float) * y, x * y
+    cut = np.where(abs(rounded) > abs(exact), np.nextafter(rounded, np.float32(0)), rounded)
+    yield "multiply_toward_zero", Probe([x, y], cut)
+    yield "is_nan", Probe([x], np.isnan(x).astype(np.uint32))
     yield "greater", Probe([x, y], (x > y).astype(np.uint32))
     yield "displaces", Probe([x, y], _displaces(x, y).astype(np.uint32))
     for name, dtype, arch in (("f16", np.float16, 75), ("bf16", bfloat16, 90)):
         a, b = (np.stack([values, values[::-1]], 1) for values in _edge_pairs(dtype, rng))
         yield f"displaces_{name}x2", Probe([a, b], _displaces(a, b) * np.uint16(0xFFFF), arch)
+        yield f"magnitudes_{name}x2", Probe([a, b], np.hstack([~(abs(a) <= b), abs(a) == b]).astype(dtype), arch)
         if name == "f16":
             yield "displaces_f16", Probe([a, b], _displaces(a, b)[:, 0].astype(np.uint32))
 
