@@ -130,7 +130,8 @@ struct Subtile {
   INLINE int real(int axis, const Box& positions, const TileIndex& tile_index) const {
     const auto left = [&](int along, int at) { return positions.size[along] - tile_index.origin(positions, along) - at; };
     if (left(CHANNEL, channel) <= 0 || left(DEPTH, depth) <= 0) return 0;
-    return least<index_t>(left(axis, axis == ROW ? row : column), axis == ROW ? SUBTILE_ROWS : SUBTILE_COLUMNS);
+    const index_t inside = greatest<index_t>(left(axis, axis == ROW ? row : column), 0);
+    return least<index_t>(inside, axis == ROW ? SUBTILE_ROWS : SUBTILE_COLUMNS);
   }
 };
 

@@ -47,7 +47,8 @@ INLINE void load_taps(const Weight* weights, u32 count, Offset offset, Put put) 
 INLINE Bias early_bias(const Bias* bias, const Params& p, const TileIndex& tile_index, const Subtile& subtile,
                        int filter = 0) {
   const index_t channel = array_channel(p.tiling, tile_index, subtile.channel, filter);
-  return gather_if < HAS_BIAS && FINISH_EARLY, 1 > (bias + (p.bias_offset + channel * p.bias_step), 0)[0];
+  constexpr bool WANTED = HAS_BIAS && FINISH_EARLY;
+  return gather_if<WANTED, 1>(bias + (p.bias_offset + channel * p.bias_step), 0)[0];
 }
 
 // Accumulator i takes `bias[i * bias_step]`.

@@ -8,7 +8,6 @@ from gpuconv.gpu.common.split_k import sum_partials
 from gpuconv.gpu.cost import Work
 from gpuconv.gpu.depthwise.box_copy import strides_params
 from gpuconv.gpu.depthwise.layer import CHANNEL, inner_axis
-from gpuconv.gpu.depthwise.scheme import MOST_THREADS
 from gpuconv.gpu.depthwise.tiling import Tiling
 from gpuconv.gpu.depthwise.work import count_work
 from gpuconv.gpu.plan import Constant, Kernel, Launch, Plan
@@ -53,7 +52,7 @@ def _launch(
         SUBTILE_FILTERS=scheme.filters,
         SUBTILE_ROWS=scheme.rows,
         SUBTILE_COLUMNS=scheme.columns,
-        MOST_THREADS=MOST_THREADS,
+        MOST_THREADS=scheme.thread_bound,
         BLOCKS_PER_SM=scheme.blocks_per_sm,
         **({} if scheme.on_tensor_cores else {"BAND": scheme.band}),
         **constants,

@@ -50,6 +50,11 @@ class Scheme:
         """For __launch_bounds__: how many of the largest blocks fit in an SM's registers."""
         return min(3, max(1, 65536 // (MOST_THREADS * round_up(self.registers, 8))))
 
+    @property
+    def thread_bound(self) -> int:
+        """For __launch_bounds__. A larger bound keeps the rounds for NaNs from taking registers that cost occupancy."""
+        return 384 if self.on_tensor_cores and 128 < self.registers <= 168 else MOST_THREADS
+
 
 def column_multiple(layer: Layer) -> int:
     """A source tile's first column is a multiple of this, so that aligned accesses stay aligned in the tile."""
