@@ -77,11 +77,4 @@ struct AccumulatorTile {
         *at(m, n) = recompute(row, coordinates<N_ORDER>(n0 + n, columns));
     }
   }
-
-  // For the whole block to call, after each `warp` has stored its accumulators.
-  template <class Warp, class Rows, class Recompute>
-  INLINE void redo_non_finite(const Warp& warp, const Rows& rows, const Dimension& columns, index_t n0,
-                              Recompute recompute) const {
-    if (__syncthreads_or(!warp.all_finite())) redo_non_finite(rows, columns, n0, recompute);
-  }
 };

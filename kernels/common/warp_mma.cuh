@@ -1,8 +1,9 @@
 // A warp's M x N accumulators, and the mma.sync instructions that update them.
 //
 // With TF32X3 (see tf32x3.cuh) the high products are added up outside the tensor cores, which round toward zero.
-// An infinite operand then gives NaN where plain arithmetic would not, so the kernel must redo non-finite results.
+// An infinite operand then gives NaN where plain arithmetic would not, so the kernel must settle non-finite results.
 #include "common/mma.cuh"
+#include "common/non_finite.cuh"
 #include "common/tf32x3.cuh"
 #include "common/vector.cuh"
 
@@ -34,7 +35,9 @@ template <class T, int M, int N, bool TF32X3, bool ROUNDS_A = true, bool ROUNDS_
 struct WarpMma {
   using Acc = Accumulator<T>;
   static constexpr int STEP = MMA_DEPTH<T>;
-  struct Fragments { Part<T> a[M / 16][4], b[N / 16][4]; };
+  struct Fragments {
+    Part<T> a[M / 16][4], b[N / 16][4];
+  };
 
   unsigned m0, n0, warp_k = 0;  // where its part of a tile begins
   Acc acc[M / 16][N / 8][4] = {};
@@ -57,7 +60,8 @@ struct WarpMma {
           high[i] = high_part(parts[i]);
           low[i] = low_part(parts[i]);
         }
-        if constexpr (same<T, float> && !TF32X3 && ROUNDS) high[i] = bit_cast<u32>(rounded_for_mma(bit_cast<T>(parts[i])));
+        if constexpr (same<T, float> && !TF32X3 && ROUNDS)
+          high[i] = bit_cast<u32>(rounded_for_mma(bit_cast<T>(parts[i])));
       }
     }
   };
@@ -82,17 +86,38 @@ struct WarpMma {
     }
   }
 
-  INLINE Acc total(int i, int j, int e) const {
-    if constexpr (TF32X3) return multiply_add(corrections[i][j][e], 1 / LOW_PART_SCALE, acc[i][j][e]);
-    else return acc[i][j][e];
+  // Follows the last `accumulate`.
+  INLINE void finish() {
+    if constexpr (TF32X3) {
+      UNROLL for (int i = 0; i < M * N / 32; i++) {
+        flat(acc)[i] = multiply_add(flat(corrections)[i], 1 / LOW_PART_SCALE, flat(acc)[i]);
+        flat(corrections)[i] = 0;
+      }
+    }
   }
 
-  INLINE bool all_finite() const {
-    Accumulator<T> zero = 0;  // until it meets infinity or NaN
+  INLINE bool has_non_finite() const { return any_non_finite(flat(acc)); }
+
+  // With TF32X3, after `finish`, K is run through again to add up the products of stand-ins (see tf32x3.cuh).
+  INLINE void add_stand_ins(const Fragments& f) { add_stand_ins(f.a, f.b); }
+
+  INLINE void add_stand_ins(const Part<T> (&a)[M / 16][4], const Part<T> (&b)[N / 16][4]) {
     UNROLL for (int i = 0; i < M / 16; i++)
       UNROLL for (int j = 0; j < N / 8; j++)
-        UNROLL for (int e = 0; e < 4; e++) zero = multiply_add(total(i, j, e), Accumulator<T>(0), zero);
-    return is_finite(zero);
+        mma<T>(corrections[i][j], {stand_in(a[i][0]), stand_in(a[i][1]), stand_in(a[i][2]), stand_in(a[i][3])},
+               {stand_in(b[j / 2][j % 2 * 2]), stand_in(b[j / 2][j % 2 * 2 + 1])});
+  }
+
+  // Gives the sums that have a non-finite factor their stand-ins' value. Returns whether any other has overflowed.
+  INLINE bool settle() {
+    bool overflowed = false;
+    UNROLL for (int i = 0; i < M * N / 32; i++) {
+      if (is_finite(flat(corrections)[i]))
+        overflowed |= !is_finite(flat(acc)[i]);
+      else
+        flat(acc)[i] = flat(corrections)[i];
+    }
+    return overflowed;
   }
 
   template <class Accumulators>
@@ -101,7 +126,7 @@ struct WarpMma {
     UNROLL for (int i = 0; i < M / 16; i++)
       UNROLL for (int j = 0; j < N / 8; j++)
         UNROLL for (int e = 0; e < 4; e += 2)
-          tile.put_pair(m0 + 16 * i + 4 * e + lane / 4, n0 + 8 * j + lane % 4 * 2, total(i, j, e), total(i, j, e + 1));
+          tile.put_pair(m0 + 16 * i + 4 * e + lane / 4, n0 + 8 * j + lane % 4 * 2, acc[i][j][e], acc[i][j][e + 1]);
   }
 };
 

@@ -17,13 +17,13 @@
 //   A_ALONG_K, B_ALONG_K    whether the operand is K-major, in global and in shared memory
 //   A_VECTOR, B_VECTOR      the elements in one load
 //   A_GATHERED              whether tile_gatherer.cuh loads a. It is then K-major in shared memory only.
-//   REDO_NON_FINITE         whether infinities and NaNs are recomputed with scalar FMAs. 3xTF32 and the zeros of a
-//                           banded operand make NaNs that the true sum does not have.
+//   BANDED                  whether the zeros outside b are structural (see common/structural_zeros.cuh)
 #include "gemm/warp_fma.cuh"
 #include "gemm/warp_complex.cuh"
 #include "gemm/shared_tile.cuh"
 #include "gemm/tile_gatherer.cuh"
 #include "gemm/tile_loader.cuh"
+#include "common/structural_zeros.cuh"
 #include "common/tile_writer.cuh"
 
 // `stage_bytes` is a parameter because, knowing its bits, the compiler stops folding offsets into instructions.
@@ -33,7 +33,7 @@ struct Params {
   int stage_bytes, whole_vectors;
 };
 
-constexpr bool ON_TENSOR_CORES = MATH_OP != MathOp::fma;
+constexpr bool ON_TENSOR_CORES = MATH_OP != MathOp::fma, TF32X3 = MATH_OP == MathOp::tf32x3;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / (THREADS / 32 / WARPS_M / WARPS_K);
 // Small tiles often have short sums, and skip the fetches past the end. Large ones gain more from a loop without
 // branches.
@@ -47,8 +47,7 @@ template <int ROWS, bool ALONG_K>
 using Tile = SharedTile<Stored, ROWS, TILE_K, ALONG_K, ON_TENSOR_CORES && sizeof(Stored) >= (ALONG_K ? 8 : 4)>;
 using TileA = Tile<TILE_M, A_ALONG_K>;
 using TileB = Tile<TILE_N, B_ALONG_K>;
-using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, MATH_OP == MathOp::tf32x3>,
-                    WarpFma<TileA, TileB, WARP_M, WARP_N>>;
+using Warp = Select<ON_TENSOR_CORES, WarpMma<Stored, WARP_M, WARP_N, TF32X3>, WarpFma<TileA, TileB, WARP_M, WARP_N>>;
 using Accumulators = AccumulatorTile<TILE_M, WRITE_N, THREADS>;
 
 // Takes the WRITE_N columns from `first` of what a warp stores. A warp that is no wider is checked as a whole instead.
@@ -94,6 +93,70 @@ INLINE auto loader_of_a(const A::Element* a, const Params& p, const Job& job) {
     return TileLoader<Source, TileA, A_VECTOR, M_ORDER>(a, c.a, c.to.m, job.group, job.m0);
 }
 
+// A cell of a that is not finite shows in every column, so the first few will do.
+template <class Sums>
+INLINE bool has_tainted_row(const Sums& warp) {
+  Acc firsts[WARP_M / 8];
+  UNROLL for (int i = 0; i < WARP_M / 8; i++) firsts[i] = warp.acc[i / 2][0][i % 2 * 2];
+  return any_non_finite(firsts);
+}
+
+using LoaderOfB = TileLoader<B, TileB, B_VECTOR, N_ORDER>;
+
+// Runs through K once more, and calls `use(fragments)` at each step. Only NaN and infinity lead here, so nothing waits
+// in registers: needing more of them than the main loop would cost all data occupancy. ONES is for b's loader.
+template <bool ONES, class Use>
+INLINE void run_again(const A::Element* a, const B::Element* b, const Warp& warp, const Params& p, const Job& job,
+                      Use use) {
+  auto load_a = loader_of_a(a, p, job);
+  LoaderOfB load_b(b, p.c.b, p.c.to.n, job.group, job.n0);
+  int writing = 0;
+  ROLLED for (index_t k0 = job.first; k0 < job.end + (STAGES - 1) * TILE_K; k0 += TILE_K) {
+    const int reading = writing == (STAGES - 1) * p.stage_bytes ? 0 : writing + p.stage_bytes;
+    if (k0 < job.end) {
+      load_b.fetch<ONES>(tile_b(writing), p.c.k, k0, job.end);
+      load_a.fetch(tile_a(writing), p.c.k, k0, job.end);
+      if (!ONES) load_b.store_shared(tile_b(writing));
+      load_a.store_shared(tile_a(writing));
+    }
+    if (k0 >= job.first + (STAGES - 1) * TILE_K) {
+      UNROLL for (int k = 0; k < TILE_K / WARPS_K; k += Warp::STEP) {
+        Warp::Fragments fragments;
+        warp.read(fragments, tile_a(reading), tile_b(reading), k);
+        use(fragments);
+        __syncwarp();  // or the compiler would read all the steps' fragments at once
+      }
+    }
+    end_copy_group();
+    await_copies<STAGES - 2>();
+    writing = reading;
+  }
+}
+
+// 3xTF32 and a band's zeros make NaNs that the true sums do not have. This mends them, but for sums of finite numbers
+// that have overflowed in 3xTF32, and returns whether there are any of those.
+template <class Sums>
+INLINE bool mend(Sums& warp, const A::Element* a, const B::Element* b, const Params& p, const Job& job) {
+  if constexpr (TF32X3) {
+    warp.finish();
+    if (!any_in_block(warp.has_non_finite())) return false;
+    run_again<false>(a, b, warp, p, job, [&](const auto& fragments) { warp.add_stand_ins(fragments); });
+    return any_in_block(warp.settle());
+  } else if constexpr (BANDED) {
+    if (any_in_block(has_tainted_row(warp)))
+      sum_in_rounds(flat(warp.acc), any_in_block, [&](auto round) {
+        Recoder<Stored, round.value> recoder;
+        run_again<round.value == Round::counts>(a, b, warp, p, job, [&](auto& fragments) {
+          recoder.cells(flat(fragments.a));
+          if (round.value != Round::counts) recoder.weights(flat(fragments.b));
+          warp.accumulate(fragments);
+        });
+        return recoder.infinities;
+      });
+  }
+  return false;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, Acc* __restrict__ partials,
          Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
@@ -102,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const index_t first = job.first, end = job.end;
 
   auto load_a = loader_of_a(a, p, job);
-  TileLoader<B, TileB, B_VECTOR, N_ORDER> load_b(b, c.b, c.to.n, job.group, job.n0);
+  LoaderOfB load_b(b, c.b, c.to.n, job.group, job.n0);
   int last_fetched = 0;
   const auto fetch = [&](int stage, index_t k0) {
     const bool wanted = !SKIPS || k0 < end;
@@ -139,38 +202,54 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (step == 0) fetch(writing, k0 + (STAGES - 1) * TILE_K);
     warp.accumulate(fragments[step % 2]);
   };
-  ROLLED for (index_t k0 = first; k0 < end; k0 += TILE_K) {
-    unrolled<STEPS>([&](int step) {
-      if (!READS_AHEAD) multiply(step, k0);
-      if (step == STEPS - 1) {
-        store_shared(writing, k0 + (STAGES - 1) * TILE_K);
-        await_copies<STAGES - 2>();
-        writing = reading;
-        reading = reading == last_stage ? 0 : reading + p.stage_bytes;
-      }
-      if (!SKIPS || step < STEPS - 1 || k0 + TILE_K < end)
-        warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
-      if (READS_AHEAD) multiply(step, k0);
-    });
+  const auto multiply_tiles = [&](index_t k0, index_t stop) {
+    ROLLED for (; k0 < stop; k0 += TILE_K) {
+      unrolled<STEPS>([&](int step) {
+        if (!READS_AHEAD) multiply(step, k0);
+        if (step == STEPS - 1) {
+          store_shared(writing, k0 + (STAGES - 1) * TILE_K);
+          await_copies<STAGES - 2>();
+          writing = reading;
+          reading = reading == last_stage ? 0 : reading + p.stage_bytes;
+        }
+        if (!SKIPS || step < STEPS - 1 || k0 + TILE_K < end)
+          warp.read(fragments[(step + 1) % 2], tile_a(reading), tile_b(reading), (step + 1) % STEPS * Warp::STEP);
+        if (READS_AHEAD) multiply(step, k0);
+      });
+    }
+  };
+  if constexpr (BANDED) {
+    // Once tainted, a band's sums are worthless, so there is a look at them after each of a few ever longer runs.
+    ROLLED for (index_t k0 = first, run = 4 * TILE_K; k0 < end; k0 += run, run = least(2 * run, end - k0)) {
+      multiply_tiles(k0, least(k0 + run, end));
+      if (any_in_block(has_tainted_row(warp))) break;
+    }
+  } else {
+    multiply_tiles(first, end);
   }
   await_copies<0>();
 
   // NCHW kernels have no registers to keep the job through the main loop, so they work it out again. `reading` is never
   // negative, but the compiler does not know that, and so cannot reuse the first result.
   const Job done = OUT_ALONG_N ? job : Job(blockIdx.x + (reading < 0), p);
+  const bool overflowed = mend(warp, a, b, p, done);
   const Accumulators acc{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
   ROLLED for (unsigned column = 0; column < TILE_N; column += WRITE_N) {
     const index_t m0 = done.m0, n0 = done.n0 + column;
     if (column > 0 && n0 >= c.to.n.size) break;
     if (column > 0) __syncthreads();
-    if constexpr (WRITE_N == TILE_N) warp.store_accumulators(acc.later(share));
-    else if (WARP_N > WRITE_N || warp.n0 - column < WRITE_N) warp.store_accumulators(SomeColumns{acc, column});
+    if constexpr (WRITE_N == TILE_N)
+      warp.store_accumulators(acc.later(share));
+    else if (WARP_N > WRITE_N || warp.n0 - column < WRITE_N)
+      warp.store_accumulators(SomeColumns{acc, column});
     if constexpr (WARPS_K > 1) acc.absorb<WARPS_K>();
-    if constexpr (REDO_NON_FINITE)
-      acc.redo_non_finite(warp, SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
+    __syncthreads();
+    if (overflowed) {
+      acc.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
         return direct_sum(a, b, c, done.group, row, column, done.first, done.end);
       });
-    __syncthreads();
+      __syncthreads();
+    }
     const TileWriter writer(acc, Writer{out, bias, residual, c.to, done.group});
     writer.write(partials, c, p.whole_vectors, done.slice, m0, n0);
   }

@@ -46,7 +46,8 @@ struct TileLoader {
     return (ROW_STEP > Tile::ROWS && first_row >= Tile::ROWS) || (K_STEP > Tile::DEPTH && first_k >= Tile::DEPTH);
   }
 
-  // Starts loading the tile that begins at k0. From `end` on it holds zeros.
+  // Starts loading the tile that begins at k0. From `end` on it holds zeros. With ONES, each real element is 1.
+  template <bool ONES = false>
   INLINE void fetch(Tile tile, const Dimension& k_dimension, index_t k0, index_t end) {
     if (idle()) return;
     UNROLL for (int i = 0; i < KS; i++) {
@@ -55,7 +56,11 @@ struct TileLoader {
       UNROLL for (int r = 0; r < ROWS; r++) {
         Place place = rows[r] + column;
         const bool real = Source::resolve(place, view) & (k < end);
-        if constexpr (!ASYNC) {
+        if constexpr (ONES) {
+          Vector<To, VECTOR> ones;
+          UNROLL for (To& one : ones.values) one = convert<To>(real ? 1.f : 0.f);
+          store(shared_at(tile, r, i), ones);
+        } else if constexpr (!ASYNC) {
           waiting[i][r] = {};
           if (real) waiting[i][r] = *reinterpret_cast<const Loaded*>(source + place.offset);
         } else {

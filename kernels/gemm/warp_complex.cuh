@@ -32,14 +32,26 @@ struct WarpMma<Complex<T>, M, N, TF32X3> {
     }
   };
 
-  INLINE void accumulate(const Fragments& f) {
+  // Calls add(sums, a, b) for each of the four real products.
+  template <class Add>
+  INLINE void each_product(const Fragments& f, Add add) {
     const Parts<M / 16> a(f.a);
     const Parts<N / 16> b(f.b);
-    real.accumulate(a.real, b.real), imag.accumulate(a.imag, b.real);
-    real.accumulate(a.imag, CONJUGATE ? b.imag : b.minus_imag), imag.accumulate(a.real, CONJUGATE ? b.minus_imag : b.imag);
+    add(real, a.real, b.real), add(imag, a.imag, b.real);
+    add(real, a.imag, CONJUGATE ? b.imag : b.minus_imag), add(imag, a.real, CONJUGATE ? b.minus_imag : b.imag);
   }
 
-  INLINE bool all_finite() const { return real.all_finite() && imag.all_finite(); }
+  INLINE void accumulate(const Fragments& f) {
+    each_product(f, [](auto& sums, const auto& a, const auto& b) { sums.accumulate(a, b); });
+  }
+
+  INLINE void add_stand_ins(const Fragments& f) {
+    each_product(f, [](auto& sums, const auto& a, const auto& b) { sums.add_stand_ins(a, b); });
+  }
+
+  INLINE void finish() { real.finish(), imag.finish(); }
+  INLINE bool has_non_finite() const { return real.has_non_finite() || imag.has_non_finite(); }
+  INLINE bool settle() { return real.settle() | imag.settle(); }
 
   template <class Accumulators>
   INLINE void store_accumulators(Accumulators tile) const {
@@ -47,7 +59,8 @@ struct WarpMma<Complex<T>, M, N, TF32X3> {
     UNROLL for (int i = 0; i < M / 16; i++)
       UNROLL for (int j = 0; j < N / 8; j++)
         UNROLL for (int e = 0; e < 4; e++)
-          tile.put(m0 + 16 * i + e / 2 * 8 + lane / 4, n0 + 8 * j + lane % 4 * 2 + e % 2, {real.total(i, j, e), imag.total(i, j, e)});
+          tile.put(m0 + 16 * i + e / 2 * 8 + lane / 4, n0 + 8 * j + lane % 4 * 2 + e % 2,
+                   {real.acc[i][j][e], imag.acc[i][j][e]});
   }
 };
 

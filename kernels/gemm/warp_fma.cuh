@@ -50,13 +50,6 @@ struct WarpFma {
           acc[i][j] = multiply_add(f.a.values[i][k], conjugate_if<CONJUGATE>(f.b.values[j][k]), acc[i][j]);
   }
 
-  INLINE bool all_finite() const {
-    bool finite = true;
-    UNROLL for (int i = 0; i < M / 8; i++)
-      UNROLL for (int j = 0; j < N / 4; j++) finite &= is_finite(acc[i][j]);
-    return finite;
-  }
-
   template <class Accumulators>
   INLINE void store_accumulators(Accumulators tile) const {
     UNROLL for (int i = 0; i < M / 8; i++)

@@ -1,19 +1,11 @@
-// A warpgroup's accumulators: MMAS_M times 64 rows by TILE_N, of which each warp has MMAS_M times 16.
+// A warpgroup's accumulators: MMAS_M times 64 rows by COLUMNS, of which each warp has MMAS_M times 16.
 #include "common/accumulator_tile.cuh"
 #include "hopper/pin_each.cuh"
 
 // Each of four lanes holds LANE_COLUMNS adjacent columns in turn. That is 2, unless the columns of b were reordered.
-template <int MMAS_M, int LANE_COLUMNS = 2>
+template <int MMAS_M, int LANE_COLUMNS = 2, int COLUMNS = TILE_N>
 struct WarpgroupAccumulators {
-  float acc[MMAS_M][TILE_N / 2] = {};
-
-  // In this warp.
-  INLINE bool all_finite() const {
-    float zeros[4] = {};  // until they meet infinity or NaN
-    UNROLL for (int m = 0; m < MMAS_M; m++)
-      UNROLL for (int i = 0; i < TILE_N / 2; i++) zeros[i % 4] = multiply_add(acc[m][i], 0.f, zeros[i % 4]);
-    return __all_sync(0xffffffff, is_finite(add(add(zeros[0], zeros[1]), add(zeros[2], zeros[3]))));
-  }
+  float acc[MMAS_M][COLUMNS / 2] = {};
 
   static INLINE unsigned column_of(int i, unsigned lane) {
     const int in_lane = i / 4 * 2;
@@ -32,7 +24,7 @@ struct WarpgroupAccumulators {
       const bool found = rows.find(8 * r + lane / 4, row);
       offsets[r] = writer.offsets_of(row, Index{first}), offsets[r].real &= found;
     }
-    UNROLL for (int n = 0; n < TILE_N; n += 4 * LANE_COLUMNS) {
+    UNROLL for (int n = 0; n < COLUMNS; n += 4 * LANE_COLUMNS) {
       if (first + n >= writer.to.n.size) break;
       const index_t step = writer.to.bias.column.plain;
       const auto biases = gather_if<HAS_BIAS, LANE_COLUMNS>(writer.bias + offsets[0].bias + n * step, step);
@@ -48,7 +40,7 @@ struct WarpgroupAccumulators {
   // Puts part `wanted` of this warp's accumulators in a tile. Parts are numbered row by row.
   template <int M, int N>
   INLINE void store_accumulators(AccumulatorTile<M, N, 32> tile, int wanted) const {
-    constexpr int ACROSS = TILE_N / N, DOWN = M / 16;
+    constexpr int ACROSS = COLUMNS / N, DOWN = M / 16;
     // Short columns have no swizzle, so the lane's part can go into the pointer, and the rest into each instruction.
     static_assert(M < 64);
     if (!OUT_ALONG_N) tile.data = tile.at(tile.thread / 4, column_of(0, tile.thread));

@@ -81,10 +81,10 @@ INLINE index_t unpadded(index_t k, const Params& p) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_constant__ ptx::TensorMap b_map,
-               const __grid_constant__ ptx::TensorMap b_low_map, const A::Element* __restrict__ a,
-               const B::Element* __restrict__ b, Acc* __restrict__ partials, Out* __restrict__ out,
-               const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
+    warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_constant__ ptx::TensorMap b_map,
+                   const __grid_constant__ ptx::TensorMap b_low_map, const A::Element* __restrict__ a,
+                   const B::Element* __restrict__ b, Acc* __restrict__ partials, Out* __restrict__ out,
+                   const Bias* __restrict__ bias, const Residual* __restrict__ residual, const Params p) {
   const Contraction& c = p.c;
   // The shuffle tells the compiler that a warp takes one branch as a whole.
   const unsigned warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
@@ -113,7 +113,7 @@ warpgroup_gemm(const __grid_constant__ ptx::TensorMap a_map, const __grid_consta
         if (m0 >= c.to.m.size || n0 >= c.to.n.size) continue;
         warpgroup.store_accumulators(acc, part);
         __syncwarp();
-        if constexpr (TF32X3) {
+        if (TF32X3 && warpgroup.in_doubt) {
           acc.redo_non_finite(SuccessiveRows{c.to.m, m0}, c.to.n, n0, [&](const Index& row, const Index& column) {
             return direct_sum(a, b, c, job.group, row, column, unpadded(job.first, p), unpadded(job.end, p));
           });

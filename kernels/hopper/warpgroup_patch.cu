@@ -16,20 +16,27 @@
 //   DEPTH            the steps that a consumer has under way
 //   LANE_COLUMNS     see warpgroup_accumulators.cuh. Above 2, they fill 16 bytes of an NHWC result.
 //   K_VECTORS        the most in a chunk
-//   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into
-//                    NaN, so non-finite accumulators are then recomputed without them.
+//   MASKED           whether K's padding lies over real cells, which are then cleared in case they are not finite
+//   PHASED           whether some stride phases of the columns lack taps, which leaves structural zeros
 #include "common/tile_writer.cuh"
 #include "hopper/stage_ring.cuh"
 #include "hopper/warpgroup_accumulators.cuh"
-#include "patch/patch.cuh"
+#include "hopper/warp_redo.cuh"
+
+// For one pixel of each K vector: all ones, or 0 if it is padding.
+struct KMasks {
+  int of[K_VECTORS];
+};
 
 struct Params {
   Contraction c;
   Tiling tiling;
   Patch patch;
+  KOrder k_order;
   FastDivmod tiles_n, groups;
   index_t jobs, whole_jobs;
   int chunks, chunk_stages, patch_bytes, whole_vectors, on_trial, k_offset[K_VECTORS];
+  KMasks k_masks[PIXELS];
 };
 
 constexpr int LOADER_WARPS = THREADS / 32, CONSUMER_WARPS = 8, BLOCK_THREADS = THREADS + 32 + 32 * CONSUMER_WARPS;
@@ -54,21 +61,13 @@ struct Job {
   }
 };
 
-// The rows of a tile from `first` on.
-struct LaterRows {
-  const TileRows& rows;
-  index_t first;
-
-  INLINE index_t count() const { return rows.count() - first; }
-  INLINE bool find(index_t m, Index& row) const { return rows.find(first + m, row); }
-};
-
 INLINE void load_patches(PatchRing ring, const A::Element* a, const Params& p) {
   ROLLED for (index_t number = blockIdx.x; number < p.jobs; number += gridDim.x) {
     const Job job(p, number);
     const TileRows rows(p.tiling, job.tile);
     ROLLED for (int chunk = 0; chunk < p.chunks; chunk++) {
-      const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.c.a, p.patch, int(ring.data() - shared_memory)};
+      const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.c.a, p.patch,
+                                                                         int(ring.data() - shared_memory)};
       ring.claim();
       loader.load(job.group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
       ptx::cp_async_wait<0>();
@@ -86,16 +85,11 @@ INLINE void load_weights(WeightRing ring, const ptx::TensorMap& map, const Param
     const int first = (job.group * p.tiles_n.value + job.tile_n) * stages;
     ROLLED for (int stage = first; stage < first + stages; stage++) {
       ring.claim_for_tma();
-      if (threadIdx.x % 32 == 0) ptx::tma_load_tile(ring.data(), &map, ring.full(), {0, 0, stage * (STAGE_BYTES / 512)});
+      if (threadIdx.x % 32 == 0)
+        ptx::tma_load_tile(ring.data(), &map, ring.full(), {0, 0, stage * (STAGE_BYTES / 512)});
       ring.next();
     }
   }
-}
-
-// wgmma's descriptor for two lines without a swizzle. In units of 16 bytes, it holds the start, the leading offset
-// (between the lines) and the stride offset (between sets of eight columns).
-INLINE u64 descriptor(const u8* lines) {
-  return (ptx::shared_address(lines) & 0x3ffff) / 16 | u64(LINE_BYTES / 16) << 16 | u64(8) << 32;
 }
 
 struct Consumer : WarpgroupAccumulators<MMAS_M, LANE_COLUMNS> {
@@ -112,19 +106,25 @@ struct Consumer : WarpgroupAccumulators<MMAS_M, LANE_COLUMNS> {
   }
 
   // Starts one step's wgmmas. `parts` are in use until those are complete.
-  INLINE void start(u32 (&parts)[MMAS_M][4], const u8* k_vector, u64 weights, bool adding) {
+  INLINE void start(u32 (&parts)[MMAS_M][4], const u8* k_vector, const int* masks, u64 weights, bool adding) {
     UNROLL for (int m = 0; m < MMAS_M; m++) {
       ptx::ldmatrix<false>(parts[m], k_vector + windows[m]);
       if constexpr (!is_half<OperandType> && LOADING == Loading::copy) {
         UNROLL for (u32& part : parts[m]) part = ptx::float_to_tf32(bit_cast<float>(part));
       }
+      if constexpr (MASKED) {
+        UNROLL for (int i = 0; i < 4; i++) parts[m][i] &= masks[i / 2];
+      }
     }
     pin_each(parts);
     ptx::wgmma_fence();
     UNROLL for (int m = 0; m < MMAS_M; m++) {
-      if constexpr (same<OperandType, f16>) ptx::wgmma_f16(acc[m], parts[m], weights, adding);
-      else if constexpr (is_half<OperandType>) ptx::wgmma_bf16(acc[m], parts[m], weights, adding);
-      else ptx::wgmma_tf32(acc[m], parts[m], weights, adding);
+      if constexpr (same<OperandType, f16>)
+        ptx::wgmma_f16(acc[m], parts[m], weights, adding);
+      else if constexpr (is_half<OperandType>)
+        ptx::wgmma_bf16(acc[m], parts[m], weights, adding);
+      else
+        ptx::wgmma_tf32(acc[m], parts[m], weights, adding);
     }
     ptx::wgmma_commit();
   }
@@ -138,13 +138,16 @@ struct Consumer : WarpgroupAccumulators<MMAS_M, LANE_COLUMNS> {
     int in_chunk = 0;
     const auto run_stage = [&](bool is_first) {
       const int* const k_offsets = p.k_offset + in_chunk * 2 * STEPS + half;
-      const u64 weights = descriptor(ring.data());
+      const int* const masks = p.k_masks[threadIdx.x % 4 * PIXELS / 4].of + in_chunk * 2 * STEPS;
+      // The leading offset is between two lines, and the stride between sets of eight columns.
+      const u64 weights = ptx::matrix_descriptor(ring.data(), LINE_BYTES / 16, 8);
       if (in_chunk == 0) patches.await();
       ring.await();
       UNROLL for (int step = 0; step < STEPS; step++) {
         const u8* const k_vector = patches.data() + k_offsets[2 * step];
         if (!is_first || step >= DEPTH) ptx::wgmma_wait<DEPTH - 1>();
-        start(parts[step % DEPTH], k_vector, weights + step * 2 * LINE_BYTES / 16, !is_first || step > 0);
+        start(parts[step % DEPTH], k_vector, masks + 2 * step, weights + step * 2 * LINE_BYTES / 16,
+              !is_first || step > 0);
         if (step == DEPTH - 1 && !is_first) previous.release();
       }
       if (++in_chunk == p.chunk_stages) __syncwarp(), patches.release(), patches.next(), in_chunk = 0;
@@ -160,6 +163,40 @@ struct Consumer : WarpgroupAccumulators<MMAS_M, LANE_COLUMNS> {
   }
 };
 
+// Writes a warp's sums through its tile, a part at a time.
+template <int COLUMNS>
+INLINE void write_parts(const WarpgroupAccumulators<MMAS_M, LANE_COLUMNS, COLUMNS>& sums, Accumulators acc,
+                        const Writer& writer, const LaterRows& own_rows, index_t first_column, const Params& p) {
+  constexpr int ACROSS = COLUMNS / PART_N;
+  ROLLED for (int part = 0; part < WARP_M / PART_M * ACROSS; part++) {
+    const LaterRows rows{own_rows.rows, own_rows.first + part / ACROSS * PART_M};
+    const index_t n0 = first_column + part % ACROSS * PART_N;
+    if (rows.count() <= 0 || n0 >= p.c.to.n.size) continue;
+    sums.store_accumulators(acc, part);
+    __syncwarp();
+    TileWriter(acc, writer).write_result(rows, n0, p.whole_vectors);
+    __syncwarp();
+  }
+}
+
+// Sums and writes a warp's share of a job as plain arithmetic would.
+INLINE void redo(const Job& job, unsigned share, const A::Element* a, const OperandType* packed, Accumulators acc,
+                 Writer writer, const Params& p) {
+  constexpr int COLUMNS = TILE_N == 128 ? 64 : TILE_N;  // which leaves registers for loads
+  const TileRows tile(p.tiling, job.tile);
+  const LaterRows rows{tile, index_t(share * WARP_M)};
+  const int k_vectors = p.chunk_stages * 2 * STEPS;
+  packed += (job.group * p.tiles_n.value + job.tile_n) * p.chunks * k_vectors * TILE_N * VECTOR;
+  writer.group = job.group;
+  ROLLED for (int n = 0; n < TILE_N; n += COLUMNS) {
+    const bool whole = p.patch.piece == VECTOR;
+    const WarpRedo again{a, p.c.a, job.group, rows, packed + n * VECTOR, p.k_order, p.chunks, k_vectors, whole};
+    WarpgroupAccumulators<MMAS_M, LANE_COLUMNS, COLUMNS> sums;
+    sum_in_rounds(flat(sums.acc), any_in_warp, [&](auto round) { return again.add_round<round.value>(sums.acc); });
+    write_parts(sums, acc, writer, rows, job.tile_n * TILE_N + n, p);
+  }
+}
+
 // For the warpgroup that has no part in a job.
 INLINE void pass_over(PatchRing& patches, WeightRing& ring, const Params& p) {
   ROLLED for (int chunk = 0; chunk < p.chunks; chunk++) {
@@ -169,9 +206,9 @@ INLINE void pass_over(PatchRing& patches, WeightRing& ring, const Params& p) {
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Element* __restrict__ a,
-                const B::Element* __restrict__ b, const OperandType*, Out* __restrict__ out,
-                const Bias* __restrict__ bias, const Residual* __restrict__ residual, const __grid_constant__ Params p) {
+    warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Element* __restrict__ a,
+                    const OperandType* packed, Out* __restrict__ out, const Bias* __restrict__ bias,
+                    const Residual* __restrict__ residual, const __grid_constant__ Params p) {
   // The shuffle tells the compiler that a warp takes one branch as a whole.
   const unsigned warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
   u8* const memory = shared_memory;
@@ -185,44 +222,42 @@ warpgroup_patch(const __grid_constant__ ptx::TensorMap weights_map, const A::Ele
 
   if (warp <= LOADER_WARPS) {
     ptx::shrink_registers<PRODUCER_REGISTERS>();
-    if (warp < LOADER_WARPS) load_patches(patches, a, p);
-    else load_weights(weights, weights_map, p);
+    if (warp < LOADER_WARPS)
+      load_patches(patches, a, p);
+    else
+      load_weights(weights, weights_map, p);
   } else {
     ptx::grow_registers<CONSUMER_REGISTERS>();
     const unsigned share = warp - LOADER_WARPS - 1;
     const Accumulators acc = first_tile.later(share);
     // A pair's job is a block's last, and its blocks are neighbours.
     const bool idles = blockIdx.x < p.jobs - p.whole_jobs && blockIdx.x % 2 != share / 4;
+    const index_t stop = idles ? p.whole_jobs : p.jobs;
     Consumer consumer;
-    ROLLED for (index_t number = blockIdx.x; number < (idles ? p.whole_jobs : p.jobs); number += gridDim.x) {
+    TurnSet spoilt;
+    ROLLED for (index_t number = blockIdx.x; number < stop; number += gridDim.x) {
       consumer.find_windows(p.tiling, share * WARP_M);
       consumer.multiply(patches, weights, p);
-
-      const Job job(p, number);
-      const TileRows tile(p.tiling, job.tile);
-      const bool redo = PADDED && !consumer.all_finite();
-      const Writer writer{out, bias, residual, p.c.to, job.group};
-      if (LANE_COLUMNS > 2 && p.whole_vectors && !redo) {
-        consumer.write_directly(writer, LaterRows{tile, index_t(share * WARP_M)}, job.tile_n * TILE_N);
+      if (PHASED && any_in_warp(any_non_finite(flat(consumer.acc)))) {
+        spoilt.add(number / gridDim.x);
         continue;
       }
-      constexpr int ACROSS = TILE_N / PART_N;
-      ROLLED for (int part = 0; part < WARP_M / PART_M * ACROSS; part++) {
-        const LaterRows rows{tile, index_t(share * WARP_M + part / ACROSS * PART_M)};
-        const index_t n0 = job.tile_n * TILE_N + part % ACROSS * PART_N;
-        if (rows.count() <= 0 || n0 >= p.c.to.n.size) continue;
-        consumer.store_accumulators(acc, part);
-        __syncwarp();
-        if (redo) {
-          acc.redo_non_finite(rows, p.c.to.n, n0, [&](const Index& row, const Index& column) {
-            return direct_sum(a, b, p.c, job.group, row, column, 0, p.c.k.size);
-          });
-          __syncwarp();
-        }
-        TileWriter(acc, writer).write_result(rows, n0, p.whole_vectors);
-        __syncwarp();
-      }
+      const Job job(p, number);
+      const TileRows tile(p.tiling, job.tile);
+      const LaterRows rows{tile, index_t(share * WARP_M)};
+      const Writer writer{out, bias, residual, p.c.to, job.group};
+      if (LANE_COLUMNS > 2 && p.whole_vectors)
+        consumer.write_directly(writer, rows, job.tile_n * TILE_N);
+      else
+        write_parts(consumer, acc, writer, rows, job.tile_n * TILE_N, p);
     }
     if (idles) pass_over(patches, weights, p);
+
+    // Spoilt jobs wait until now, because ptxas lets no two wgmmas overlap if one may follow an mma.sync.
+    if constexpr (PHASED) {
+      if (spoilt.is_empty()) return;
+      ROLLED for (index_t number = blockIdx.x, turn = 0; number < stop; number += gridDim.x, turn++)
+        if (spoilt.may_hold(turn)) redo(Job(p, number), share, a, packed, acc, Writer{out, bias, residual, p.c.to}, p);
+    }
   }
 }

@@ -34,9 +34,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   Vector<OperandType, VECTOR> values = {};
   if (p.whole_vectors) {
-    if (const auto* const at = weight_at(w, p.weights, rest, n, chunk, k_vector, 0))
+    if (const auto* const at = weight_at(w, p.weights, rest, n, chunk, k_vector, 0)) {
       values = load<VECTOR>(reinterpret_cast<const OperandType*>(at));
-  UNROLL for (int i = 0; i < VECTOR; i++) values[i] = rounded_for_mma(values[i]);
+  UNROLL for (int i = 0; i < VECTOR; i++) values[i] = as_packed(values[i], true);
+    }
   } else {
     UNROLL for (int i = 0; i < VECTOR; i++) values[i] = packed_weight(w, p.weights, rest, n, chunk, k_vector, i);
   }

@@ -24,8 +24,15 @@ INLINE const B::Element* weight_at(const B::Element* w, const Weights& p, index_
   return wanted ? w + place.offset : nullptr;
 }
 
+// A `real` weight of zero becomes -0, which tells it from a structural zero (see common/structural_zeros.cuh).
+INLINE OperandType as_packed(OperandType weight, bool real) {
+  using Bits = Select<is_half<OperandType>, u16, u32>;
+  const Bits bits = bit_cast<Bits>(rounded_for_mma(weight));
+  return bit_cast<OperandType>(Bits(bits ? bits : Bits(real) << (8 * sizeof(Bits) - 1)));
+}
+
 template <class... Where>
 INLINE OperandType packed_weight(const B::Element* w, const Weights& p, Where... where) {
   const B::Element* const at = weight_at(w, p, where...);
-  return rounded_for_mma(at ? convert<OperandType>(*at) : OperandType{});
+  return as_packed(at ? convert<OperandType>(*at) : OperandType{}, at);
 }

@@ -58,6 +58,15 @@ struct TileRows {
   }
 };
 
+// The rows of a tile from `first` on.
+struct LaterRows {
+  const TileRows& rows;
+  index_t first;
+
+  INLINE index_t count() const { return rows.count() - first; }
+  INLINE bool find(index_t m, Index& row) const { return rows.find(first + m, row); }
+};
+
 // Loading::copy takes each vector with cp.async, in pieces if the NHWC array is less aligned. A gather builds vectors channel by
 // channel, with neighbouring threads on neighbouring cells, and so transposes NCHW as it loads. It also rounds floats
 // to TF32, which after a copy is left to the patch's readers.

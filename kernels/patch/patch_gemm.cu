@@ -13,21 +13,19 @@
 //   CHUNKS           of channels
 //   K_VECTORS        in a chunk, padding included. One MMA step takes two.
 //   RING             the steps whose weights are in registers
-//   PADDED           whether the packed weights hold zeros that meet real inputs. Those would turn an infinity into
-//                    NaN, so non-finite accumulators are then recomputed without them.
+//   PADDED           whether the packed weights hold structural zeros (see common/structural_zeros.cuh)
 //   BLOCKS_PER_SM    for the launch bounds
+#include "common/structural_zeros.cuh"
 #include "common/warp_mma.cuh"
 #include "patch/patch.cuh"
 #include "common/tile_writer.cuh"
 
-// `c` is the problem as given; `source` and `to` have its groups merged.
+// `source` and `to` have their groups merged.
 struct Params {
-  Contraction c;
   MatrixMap source;
   Destination to;
   Tiling tiling;
   Patch patch;
-  KOrder k_order;
   FastDivmod tiles_n, merged_groups;
   index_t tiles, tile_step;
   int patch_start;  // 0 if the accumulators overwrite the patch; else the next is copied while they are written
@@ -40,9 +38,8 @@ constexpr bool STREAMS = CHUNKS * STEPS > RING;
 static_assert(STEPS % RING == 0, "each chunk must start at the ring's first entry");
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    patch_gemm(const A::Element* __restrict__ a, const B::Element* __restrict__ b, const OperandType* fragments,
-               Out* __restrict__ out, const Bias* __restrict__ bias, const Residual* __restrict__ residual,
-               const __grid_constant__ Params p) {
+    patch_gemm(const A::Element* __restrict__ a, const OperandType* fragments, Out* __restrict__ out,
+               const Bias* __restrict__ bias, const Residual* __restrict__ residual, const __grid_constant__ Params p) {
   const unsigned lane = threadIdx.x % 32, warp_m = threadIdx.x / 32 % WARPS_M, warp_n = threadIdx.x / 32 / WARPS_M;
   index_t first_tile = blockIdx.x;
   const index_t tile_n = pop_coordinate(first_tile, p.tiles_n),
@@ -51,13 +48,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const index_t strip = (merged_group * p.tiles_n.value + tile_n) * WARPS_N + warp_n;
   const OperandType* const first_weights = fragments + strip * (CHUNKS * STEPS * STEP_ELEMENTS) + lane * VECTOR;
   u32 ring[RING][WARP_N / 16][4];
-  const auto fetch_weights = [&](const OperandType* weights, int entry) {
+  const auto fetch_weights = [](u32 (&into)[WARP_N / 16][4], const OperandType* weights) {
   UNROLL for (int j = 0; j < WARP_N / 16; j++) {
-      const auto parts = load<4>(reinterpret_cast<const u32*>(weights + entry * STEP_ELEMENTS + j * 32 * VECTOR));
-      UNROLL for (int i = 0; i < 4; i++) ring[entry][j][i] = parts[i];
+      const auto parts = load<4>(reinterpret_cast<const u32*>(weights + j * 32 * VECTOR));
+      UNROLL for (int i = 0; i < 4; i++) into[j][i] = parts[i];
     }
   };
-  UNROLL for (int entry = 0; entry < RING - STREAMS; entry++) fetch_weights(first_weights, entry);
+  UNROLL for (int entry = 0; entry < RING - STREAMS; entry++)
+    fetch_weights(ring[entry], first_weights + entry * STEP_ELEMENTS);
 
   // Rows past the tile repeat the first ones; their accumulators are never written.
   int windows[WARP_M / 16];
@@ -68,45 +66,73 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     windows[i] += p.patch_start;
   }
 
+  const auto read_windows = [&](u32(&parts)[WARP_M / 16][4], int step) {
+    const int* k_vectors = p.k_offset + 2 * step;
+    const unsigned char* k_vector = shared_memory + (lane < 16 ? k_vectors[0] : k_vectors[1]);
+    UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::ldmatrix<false>(parts[i], k_vector + windows[i]);
+  };
+
   const PatchLoader<Source, CHANNEL_VECTORS, PIXELS, LOADING> loader{a, p.source, p.patch, p.patch_start};
   const bool prefetches = LOADING == Loading::copy && CHUNKS == 1 && p.patch_start;
+  bool tainted = false;  // NaNs come in crowds, so after a tile that had some, the plain round is not tried
   ROLLED for (index_t tile = first_tile; tile < p.tiles; tile += p.tile_step) {
     const TileRows rows(p.tiling, tile);
+    const auto load_chunk = [&](index_t chunk) {
+      loader.load(merged_group, rows.corner, chunk * CHANNEL_VECTORS * VECTOR);
+    };
     const OperandType* weights = first_weights;
     WarpMma<OperandType, WARP_M, WARP_N, false, LOADING == Loading::copy, false> warp{warp_m * WARP_M, warp_n * WARP_N};
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
-      if (!prefetches || tile == first_tile) loader.load(merged_group, rows.corner, index_t(chunk) * CHANNEL_VECTORS * VECTOR);
+      if (!prefetches || tile == first_tile) load_chunk(chunk);
       await_copies<0>();
+      if (tainted) break;
       ROLLED for (int step = 0; step < STEPS; step += RING) {
         const bool wraps = chunk == CHUNKS - 1 && step == STEPS - RING;
         const OperandType* const next_weights = wraps ? first_weights : weights + RING * STEP_ELEMENTS;
         UNROLL for (int entry = 0; entry < RING; entry++) {
-          const int* k_vectors = p.k_offset + 2 * (step + entry);
-          const unsigned char* k_vector = shared_memory + (lane < 16 ? k_vectors[0] : k_vectors[1]);
           u32 parts[WARP_M / 16][4];
-          UNROLL for (int i = 0; i < WARP_M / 16; i++) ptx::ldmatrix<false>(parts[i], k_vector + windows[i]);
+          read_windows(parts, step + entry);
           if (STREAMS) {
             // Refills the entry that the previous step used. The compiler would move all fetches to the loop's end,
             // where nothing hides their latency, if __syncwarp were missing or `fragments` were __restrict__.
-            fetch_weights(entry ? next_weights : weights, (entry + RING - 1) % RING);
+            const int used = (entry + RING - 1) % RING;
+            fetch_weights(ring[used], (entry ? next_weights : weights) + used * STEP_ELEMENTS);
             __syncwarp();
           }
           warp.accumulate(parts, ring[entry]);
         }
         weights = next_weights;
       }
-      __syncthreads();
+      if (CHUNKS > 1) __syncthreads();
     }
+
+    // A patch of the only chunk is still there, so each warp decides for itself whether to multiply again.
+    const auto any = [](bool holds) { return CHUNKS > 1 ? any_in_block(holds) : any_in_warp(holds); };
+    if (PADDED && (tainted || any(warp.has_non_finite()))) {
+      sum_in_rounds(flat(warp.acc), any, [&](auto round) {
+        Recoder<OperandType, round.value> recoder;
+        ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
+          if (CHUNKS > 1) load_chunk(chunk), await_copies<0>();
+          _Pragma("unroll 3") for (int step = 0; step < STEPS; step++) {
+            u32 cells[WARP_M / 16][4], parts[WARP_N / 16][4];
+            fetch_weights(parts, first_weights + (chunk * STEPS + step) * STEP_ELEMENTS);
+            read_windows(cells, step);
+            recoder.cells(flat(cells)), recoder.weights(flat(parts));
+            warp.accumulate(cells, parts);
+            __syncwarp();  // or the compiler would load several steps at once, and spill
+          }
+          if (CHUNKS > 1) __syncthreads();
+        }
+        return recoder.infinities;
+      });
+      if (CHUNKS == 1) tainted = any(warp.has_non_finite());
+    }
+    if (CHUNKS == 1) __syncthreads();
 
     if (prefetches && tile + p.tile_step < p.tiles)
       loader.load(merged_group, TileRows(p.tiling, tile + p.tile_step).corner, 0);
     const AccumulatorTile<TILE_M, TILE_N, THREADS> acc{reinterpret_cast<Acc*>(shared_memory), threadIdx.x};
     warp.store_accumulators(acc);
-    if constexpr (PADDED)
-      acc.redo_non_finite(warp, rows, p.to.n, tile_n * TILE_N, [&](const Index& row, Index column) {
-        const index_t group = unmerge(p.k_order, merged_group, column.plain, p.k_order.group_filters);
-        return direct_sum(a, b, p.c, group, row, column, 0, p.c.k.size);
-      });
     __syncthreads();
     const TileWriter writer(acc, Writer{out, bias, residual, p.to, merged_group});
     writer.write_result(rows, tile_n * TILE_N, p.whole_vectors);

@@ -18,7 +18,9 @@ def banded(plan):
     return "banded" in plan.label
 
 
-@pytest.mark.parametrize(("dtype", "last"), [("float16", ""), ("bfloat16", "xy"), ("float64", "")])
+@pytest.mark.parametrize(
+    ("dtype", "last"), [("float16", ""), pytest.param("bfloat16", "xy", marks=pytest.mark.sweep), ("float64", "")]
+)
 @pytest.mark.parametrize("direction", PASSES)
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_plan_is_exact_and_keeps_nan_and_infinity_in_their_windows(gpu, name, direction, dtype, last):

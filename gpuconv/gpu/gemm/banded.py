@@ -11,6 +11,7 @@ from gpuconv.gpu.common.no_terms import unreached
 from gpuconv.gpu.device import Device
 from gpuconv.gpu.gemm import tiles
 from gpuconv.gpu.gemm.algorithms import with_engine
+from gpuconv.gpu.gemm.engine import MathOp
 from gpuconv.gpu.offers import Offer
 from gpuconv.gpu.tensor import Tensors
 
@@ -42,4 +43,5 @@ def plans(problem: Conv, tensors: Tensors, device: Device) -> Iterator[Offer]:
     bands = [banded(c, 32 if narrow else 64, -1) for c in parts]
     start = replace(unreached(problem, tensors, device), label=", banded")
     for engine in tiles.engines(bands[parts.index(longest)], device):
-        yield from with_engine(start, bands, engine, Algorithm.implicit_gemm, device)
+        if engine.math_op is MathOp.mma:
+            yield from with_engine(start, bands, engine, Algorithm.implicit_gemm, device)

@@ -132,7 +132,7 @@ class Gemm:
             index_t=index_type(c.reach(partials)),
             THREADS=self.threads,
             MATH_OP=self.math_op,
-            REDO_NON_FINITE=c.banded or self.math_op is MathOp.tf32x3,
+            BANDED=c.banded,
             TILE_M=self.m,
             TILE_N=self.n,
             TILE_K=self.k,

@@ -166,8 +166,15 @@ class Schedule:
             elementwise(self.device, blocks, _PACKERS, self._packed_bytes, 270),
         )
 
+    def _k_masks(self, pixel: int) -> list[int]:
+        patch, last = self.patch, self.c.k.extents[-1]
+        row = [-(tap * patch.pixels + pixel < last) for tap in range(patch.taps[-1]) for _ in range(patch.vectors)]
+        masks = row * prod(patch.taps[:-1])
+        return masks + [0] * (k_order.MOST_K_VECTORS - len(masks))
+
     def _multiplying(self, shared: dict[str, Constant]) -> Launch:
         c, patch = self.c, self.patch
+        pads_k = patch.pixels > 1 or self._k_vectors > prod(patch.taps) * patch.vectors
         kernel = Kernel.of(
             "warpgroup_patch",
             **c.constants() | shared,
@@ -182,12 +189,14 @@ class Schedule:
             DEPTH=_depth(self.m, self.n, self.steps),
             LANE_COLUMNS=self._lane_columns,
             K_VECTORS=k_order.MOST_K_VECTORS,
-            PADDED=patch.pixels > 1 or self._k_vectors > prod(patch.taps) * patch.vectors or c.b.leaves_tensor,
+            MASKED=pads_k and not c.b.leaves_tensor,
+            PHASED=c.b.leaves_tensor,
         )
         params = {
             "c": c.params(c.k.size, None),
             "tiling": patch.tiling_params(),
             "patch": patch.params(_LOADERS),
+            "k_order": k_order.params(patch, 1, c.to.n.count),
             "tiles_n": self._tiles_n,
             "groups": c.groups,
             "jobs": self._jobs + self._paired_jobs,
@@ -198,11 +207,12 @@ class Schedule:
             "whole_vectors": patch.writes_vectors(c.to),
             "on_trial": False,
             "k_offset": patch.k_offsets(k_order.MOST_K_VECTORS),
+            "k_masks": [{"of": self._k_masks(pixel)} for pixel in range(patch.pixels)],
         }
         row = _MAP_ROW_BYTES
         sizes = row // 2, 1, self._packed_bytes // row
         weights = TensorMap(_PACKED, 0, Element.bits16, sizes, (row, row), row // 2, self._stage_bytes // row, 0)
-        buffers = c.a.tensor.buffer, c.b.tensor.buffer, _PACKED, *c.to.buffers()
+        buffers = c.a.tensor.buffer, _PACKED, *c.to.buffers()
         blocks, kernel = self.work.blocks, replace(kernel, options=OPTIONS)
         return Launch(kernel, blocks, _THREADS, buffers, params, self.work, self.shared_bytes, (weights,))
 

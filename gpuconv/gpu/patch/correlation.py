@@ -173,7 +173,7 @@ class _Schedule:
             elementwise(self.device, ceil_div(threads, _THREADS), _THREADS, 32 * threads, 300),
         )
 
-    def _multiplying(self, shared: dict[str, Constant], k_params: dict[str, Any]) -> Launch:
+    def _multiplying(self, shared: dict[str, Constant]) -> Launch:
         given, merged, patch = self.given, self.merged, self.patch
         ring, k_vectors = self._steps_and_ring[1], 2 * self.steps
         pads_k = patch.pixels > 1 or k_vectors > prod(patch.taps) * patch.vectors or given.b.leaves_tensor
@@ -196,14 +196,12 @@ class _Schedule:
             ),
             self.blocks,
             _THREADS,
-            (given.a.tensor.buffer, given.b.tensor.buffer, _FRAGMENTS, *given.to.buffers()),
+            (given.a.tensor.buffer, _FRAGMENTS, *given.to.buffers()),
             {
-                "c": given.params(given.k.size, None),
                 "source": merged.a.params(),
                 "to": merged.to.params(),
                 "tiling": patch.tiling_params(),
                 "patch": patch.params(_THREADS),
-                "k_order": k_params,
                 "tiles_n": self.tiles_n,
                 "merged_groups": merged.groups,
                 "tiles": prod(patch.tiles),
@@ -229,7 +227,7 @@ class _Schedule:
             f"patch mma {self.m}x{self.n}x{patch.chunk_size}"
             + k_order.merged_label(self._merged_count)
             + ", banded" * self.given.banded,
-            (self._packing(shared, k_params), self._multiplying(shared, k_params)),
+            (self._packing(shared, k_params), self._multiplying(shared)),
             {_FRAGMENTS: self.fragment_elements * self.given.to.problem.dtype.itemsize},
             Algorithm.implicit_gemm,
         )
