@@ -86,7 +86,9 @@ def test_matrix_loads_and_products_are_counted():
     loading, multiplying = (
         run_planted(routine, bug=0, count=True)[1] for routine in ("matrix_of_other_lanes", "lane_exits_before_mma")
     )
-    (loads,) = (counts for line, counts in loading.by_line().items() if line.startswith("ptx.cuh"))
+    (loads,) = (
+        counts for line, counts in loading.by_line().items() if line.startswith("ptx.cuh") and counts.wavefronts
+    )
     warps, matrices = 4, 4
     assert loads.wavefronts == loads.ideal_wavefronts == warps * matrices
     assert (loading.mmas, multiplying.mmas) == (0, warps)
