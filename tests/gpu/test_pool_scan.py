@@ -6,10 +6,11 @@ import pytest
 import gpuconv
 from gpuconv.api.extended import extended_pool
 from gpuconv.gpu.plan import SCRATCH_BYTES
-from gpuconv.gpu.pool import lines, scan, scan_backward, slabs
+from gpuconv.gpu.pool import general, lines, scan, scan_backward, slabs
 from tests.gpu.pool_oracle import assert_same_bits, channels_last, check, fixed, small_integers
 from tests.gpu.test_pool_general import random_pools, reversed_view
 from tests.gpu.test_pool_tuned import awkward
+from tests.support.cards import T4
 from tests.support.planning import meta_array, plans
 from workloads.planning import plan_call
 
@@ -174,3 +175,16 @@ def test_large_arrays_are_scanned_within_the_scratch_bound(shape, window):
 def test_every_plan_of_a_huge_gradient_has_few_launches():
     x = meta_array((1, 1, 1024, 1024, 1024), np.float32)
     assert all(len(plan.launches) < 3000 for plan in plans(gpuconv.max_pool_backward, x, x, 151, 1, "same"))
+
+
+def test_a_gather_in_thousands_of_chunks_is_not_planned_where_scans_are_quicker(monkeypatch):
+    planned, plan = [], general.as_plan
+    monkeypatch.setattr(
+        general, "as_plan", lambda launches, **scratch: planned.extend(launches) or plan(launches, **scratch)
+    )
+    x = meta_array((500_000_000, 3, 1), np.float32).transpose(2, 1, 0)
+    options = {"stride": 1, "padding": 200_000, "dilation": 406_168}
+    grad = meta_array((*gpuconv.output_size(x.shape[2:], 199, **options), 3, 1), np.float32).transpose(2, 1, 0)
+    best = next(plan_call(gpuconv.max_pool_backward, grad, x, 199, device=T4, **options).candidates())
+    assert best.label == "pool scan"
+    assert len(planned) < 100

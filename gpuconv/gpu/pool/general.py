@@ -1,7 +1,8 @@
 """The plan that every pool, pool gradient and col2im has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from gpuconv.geometry.boxes import Box, boxes, dense_strides
@@ -18,20 +19,23 @@ from gpuconv.gpu.tensor import Tensor, Tensors, channels_last, dense
 
 MOST_ARGMAX = SCRATCH_BYTES // 2 // INT64.itemsize
 
+_Chunk = tuple[Box, list[Box]]
+
 
 def offer(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Offer:
     """Deferred for a maximum's gradient, which large windows cut into very many launches."""
-    if not (problem.backward and problem.reduction is Reduction.max):
-        return _pool(problem, tensors, device)
-    terms = tensors["dy"].size * prod(w.most_cells for w in windows_of(problem))
-    return Deferred(least_seconds(device, terms), lambda: [_pool(problem, tensors, device)])
-
-
-def _pool(problem: Pool | AdaptivePool, tensors: Tensors, device: Device) -> Plan:
     windows = windows_of(problem)
     tensors = {role: with_rank(tensor, len(windows)) for role, tensor in images_as_channels(tensors).items()}
-    if problem.backward and problem.reduction is Reduction.max:
-        return _max_gradient(windows, tensors, device)
+    if not (problem.backward and problem.reduction is Reduction.max):
+        return _pool(problem, windows, tensors, device)
+    cells, plan = everything(tensors["dx"].shape), partial(_max_gradient, windows, tensors, device)
+    least = least_seconds(device, tensors["dy"].size * prod(w.most_cells for w in windows))
+    if (first := next(_chunks(windows, cells)))[0] != cells:  # it lies in a corner, where chunks have the least work
+        least = max(least, plan([first]).seconds * count(cells) / count(first[0]) / 2)
+    return Deferred(least, lambda: [plan(_chunks(windows, cells))])
+
+
+def _pool(problem: Pool | AdaptivePool, windows: Sequence[Windows], tensors: Tensors, device: Device) -> Plan:
     source, result = (tensors[role] for role in (("dy", "dx") if problem.backward else ("x", "y")))
     gather = Gather(problem.reduction, problem.backward, windows, source, result, tensors.get("indices"))
     if isinstance(problem, Pool):
@@ -55,12 +59,12 @@ def col2im(problem: Columns, tensors: Tensors, device: Device) -> Plan:
     return as_plan(gather.launches(device, everything(x.shape)))
 
 
-def _max_gradient(windows: Sequence[Windows], tensors: Tensors, device: Device) -> Plan:
+def _max_gradient(windows: Sequence[Windows], tensors: Tensors, device: Device, chunks: Iterable[_Chunk]) -> Plan:
     """Finds each window's argmax once, in scratch. Each cell then sums dy over the windows whose argmax it is."""
     x, dy, dx = tensors["x"], tensors["dy"], tensors["dx"]
     launches: list[Launch] = []
     most = 1
-    for cells, groups in _chunks(windows, everything(dx.shape)):
+    for cells, groups in chunks:
         for nth, group in enumerate(groups):
             box = (*cells[:2], *group)
             argmax = _argmax(box, dx.channels_innermost)
@@ -77,7 +81,7 @@ def _argmax(box: Box, last: bool) -> Tensor:
     return replace(held, offset=-held.cut(box).offset)
 
 
-def _chunks(windows: Sequence[Windows], cells: Box) -> Iterator[tuple[Box, list[Box]]]:
+def _chunks(windows: Sequence[Windows], cells: Box) -> Iterator[_Chunk]:
     """Boxes of cells, each with its windows in groups whose argmax fits in scratch.
 
     There are several groups only where very many windows share the same few cells.
