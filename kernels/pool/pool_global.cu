@@ -3,10 +3,11 @@
 // An output is one plane in NCHW, and a vector of channels in NHWC. `lanes` threads of a warp share
 // it, and join their results in a fixed tree. A thread takes OUTPUTS small planes at once, to have enough reads in
 // flight. A large plane is cut into parts, each an output of its own, which pool_gather.cu then merges.
-// All arrays are dense, and x is a whole number of vectors.
+// All arrays are dense.
 //
 // Given, beside the constants of cells.cuh:
 //   NCHW       the layout; otherwise NHWC
+//   RAGGED     whether x ends inside a vector, which it may in NCHW
 //   THREADS    in a block
 //   IN_FLIGHT  vectors that a thread accesses at once
 //   OUTPUTS    that a thread shares those among
@@ -14,7 +15,7 @@
 #include "pool/cells.cuh"
 
 struct Params {
-  index_t outputs, cells, part_cells;
+  index_t outputs, cells, part_cells, size;
   FastDivmod part_outputs;
   FastDivmod channel_vectors;      // in an NHWC cell
   FastDivmod lanes, warp_outputs;  // their product is a warp
@@ -98,7 +99,9 @@ pool_global(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* p
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++) {
         const index_t cell = parts[o].first + done + t * step;
-        read[o][t] = load_or<VECTOR>(neutral(), x, parts[o].start + cell * pitch, cell < parts[o].cells);
+        const index_t offset = parts[o].start + cell * pitch;
+        const bool is_whole = !RAGGED || offset <= p.size - VECTOR;
+        read[o][t] = load_or<VECTOR>(neutral(), x, offset, cell < parts[o].cells && is_whole);
       }
     UNROLL for (int o = 0; o < OUTPUTS; o++)
       UNROLL for (int t = 0; t < TERMS; t++)
@@ -109,6 +112,11 @@ pool_global(const T* __restrict__ x, T* __restrict__ y, i64* indices, Partial* p
         }
     done += TERMS * step;
   } while (OUTPUTS == 1 && parts[0].first + done < parts[0].cells);
+
+  if constexpr (RAGGED)
+    UNROLL for (int o = 0; o < OUTPUTS; o++)  // the cells of x's last vector, which were read as neutral
+      ROLLED for (index_t cell = greatest((p.size & -VECTOR) - parts[o].start, index_t(0)); lane == 0 && cell < parts[o].cells; cell++)
+        append(results[o][0], x[parts[o].start + cell], cell);
 
   ROLLED for (int apart = 1; apart < p.lanes.value; apart *= 2)
     UNROLL for (int o = 0; o < OUTPUTS; o++)

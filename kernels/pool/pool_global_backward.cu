@@ -1,11 +1,11 @@
 // dx[n, c, i] = dy[n, c] / count, or dy[n, c] if i is argmax[n, c]: the gradient of a whole plane's mean or maximum.
 //
-// All arrays are dense, and dx is a whole number of aligned vectors of 16 bytes. In NCHW a thread writes IN_FLIGHT
-// vectors, each of which lies in at most two planes. In NHWC it reads one vector of dy, and writes every `parts`-th
-// cell.
+// All arrays are dense, and dx is written in aligned vectors of 16 bytes. In NCHW a thread writes IN_FLIGHT vectors,
+// each of which lies in at most two planes. In NHWC it reads one vector of dy, and writes every `parts`-th cell.
 //
 // Given, beside the constants of cells.cuh:
 //   NCHW       the layout; otherwise NHWC
+//   RAGGED     whether dx ends inside a vector, which it may in NCHW
 //   THREADS    in a block
 //   IN_FLIGHT  vectors that a thread accesses at once
 #include "common/index.cuh"
@@ -13,6 +13,7 @@
 
 struct Params {
   index_t vectors;  // of dx in NCHW, and in NHWC of dy for each part
+  index_t size;
   FastDivmod cells, channel_vectors, parts;
   Sum count, reciprocal;
 };
@@ -27,7 +28,8 @@ INLINE Vector<T, N> amounts(const Params& p, const Vector<T, N>& grads) {
 INLINE Vector<T, VECTOR> shares(const Params& p, const T* dy, const i64* argmax, index_t vector) {
   Vector<T, VECTOR> values;
   index_t plane = vector * VECTOR;
-  const index_t cell = pop_coordinate(plane, p.cells), left = p.cells.value - cell, next = plane + (left < VECTOR);
+  const index_t cell = pop_coordinate(plane, p.cells), left = p.cells.value - cell;
+  const index_t next = plane + (left < VECTOR && (!RAGGED || vector < p.vectors - 1));
   const auto both = amounts<2>(p, {{dy[plane], dy[next]}});
   if constexpr (IS_EXTREME) {
     const index_t first = index_t(argmax[plane]) - cell, second = index_t(argmax[next]) + left;
@@ -41,7 +43,11 @@ INLINE void write_planes(const Params& p, const T* dy, const i64* argmax, T* dx)
   Vector<T, VECTOR> values[IN_FLIGHT];
   UNROLL for (int i = 0; i < IN_FLIGHT; i++) values[i] = shares(p, dy, argmax, least(first + i * THREADS, p.vectors - 1));
   UNROLL for (int i = 0; i < IN_FLIGHT; i++)
-    if (first + i * THREADS < p.vectors) store(dx + (first + i * THREADS) * VECTOR, values[i]);
+    if (const index_t vector = first + i * THREADS; vector < p.vectors - RAGGED)
+      store(dx + vector * VECTOR, values[i]);
+    else if (RAGGED && vector < p.vectors)
+      UNROLL for (int j = 0; j < VECTOR - 1; j++)
+        if (vector * VECTOR + j < p.size) dx[vector * VECTOR + j] = values[i][j];
 }
 
 INLINE void write_channels(const Params& p, const T* dy, const i64* argmax, T* dx) {

@@ -250,3 +250,12 @@ def test_a_benchmark_moves_little_more_than_its_arrays_and_has_no_bank_conflicts
     if counts.wavefronts:
         in_walk = in_files(counts, "plane_view.cuh")
         assert 0 < in_walk.wavefronts == in_walk.ideal_wavefronts
+
+
+@pytest.mark.parametrize("dtype", [np.float16, pytest.param(np.float32, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("shape", [(3, 5, 7, 7), pytest.param((1, 3, 61, 67), marks=pytest.mark.sweep)])
+def test_global_pools_of_an_array_that_ends_inside_a_vector(gpu, shape, dtype):
+    x, pool = small_integers(shape, dtype), Adaptive((1, 1))
+    x[-1, -1, -1, -2:] = 9
+    check(gpu, "max", pool, x, passes="ib", where=labelled("pool global"))
+    check(gpu, "avg", pool, x, passes="f", where=labelled("pool global"))

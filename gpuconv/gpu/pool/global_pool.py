@@ -52,7 +52,7 @@ def _vector(image: Tensor) -> int:
 
 
 def _is_nchw(image: Tensor) -> bool:
-    return is_packed(image) and image.size % _vector(image) == 0 and prod(image.shape[2:]) >= _vector(image)
+    return is_packed(image) and prod(image.shape[2:]) >= _vector(image)
 
 
 def _is_vectorised(image: Tensor) -> bool:
@@ -85,7 +85,7 @@ class _Image:
 
     def backward(self, dy: Tensor) -> Launch:
         parts = ceil_div(self._cells, _WRITTEN_CELLS)
-        vectors = self.tensor.size // _vector(self.tensor) if self._nchw else self._outputs * parts
+        vectors = ceil_div(self.tensor.size, _vector(self.tensor)) if self._nchw else self._outputs * parts
         threads = ceil_div(vectors, _IN_FLIGHT) if self._nchw else vectors
         buffers = (dy.buffer, "argmax" if self._is_extreme else None, self.tensor.buffer)
         return self._launch("pool_global_backward", threads, 1, 200, buffers, {"vectors": vectors, "parts": parts})
@@ -149,6 +149,7 @@ class _Image:
             "Sum": accumulator(image.dtype),
             "REDUCTION": self.problem.reduction,
             "NCHW": self._nchw,
+            "RAGGED": bool(image.size % _vector(image)),
             "THREADS": _THREADS,
             "IN_FLIGHT": _IN_FLIGHT,
             "index_t": index_type(image.size, threads * _IN_FLIGHT),
@@ -157,4 +158,5 @@ class _Image:
         work = elementwise(self.device, blocks, _THREADS, image.nbytes * (1 + 1 / self._cells), instructions, turns)
         channel_vectors = max(self.problem.channels // _vector(image), 1)
         sizes = {"cells": self._cells, "channel_vectors": channel_vectors, "count": divisor, "reciprocal": 1 / divisor}
+        sizes["size"] = image.size
         return Launch(Kernel.of(name, **constants | more), blocks, _THREADS, buffers, sizes | params, work)
