@@ -138,6 +138,8 @@ def _pool_walks(scale: Scale, which: str) -> Iterator[Walk]:
     yield Walk("global, side", (64, 96, 128, 192, 256), lambda n: at(scale.volume(n), n * scale.volume_side))
     batches = {n: (round((256 / n) ** 3), *scale.volume(n)[1:]) for n in (64, 96, 128, 192, 256)}
     yield Walk("global, side at equal cells", tuple(batches), lambda n: at(batches[n], n * scale.volume_side))
+    sides_2d = (7, 16, 17, 56, 256, 257, 1000)
+    yield Walk("global, 2-D side", sides_2d, lambda n: at((1, (2000 * scale.side // n) ** 2, n, n), n))
     for k in (5, 51, 201):
         yield Walk(f"NaNs under {k}x{k}", _NANS, partial(lambda k, n: at(image, k, {"nans": n}), k))
     yield Walk("dtype", ("float32", "float64", "int32"), lambda t: at(image, 101, {"dtype": t}))

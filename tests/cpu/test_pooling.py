@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 import pytest
 
+import gpuconv
 from gpuconv.cpu import blocks
 from gpuconv.cpu.pooling import planning, times
 from gpuconv.cpu.pooling.argmax import Argmax
@@ -191,3 +192,15 @@ def test_unpool_keeps_the_last_duplicate(dtype, block_size):
         problem = Unpool(2, 3, sizes(window), positions(window))
         (x,) = run(problem, {"y": y, "indices": indices}, {"x": (expected.shape, dtype)}, rng)
         np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["channels first", "channels last"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int16])
+@pytest.mark.parametrize("shape", [(3, 5, 7, 7), (2, 3, 17, 19), (2, 2, 4099), (1, 70, 601), (1, 3, 257, 259)])
+def test_global_pools_count_every_cell_once(shape, dtype, last):
+    x, space = small_integers(np.random.default_rng(0), shape, dtype), tuple(range(2, len(shape)))
+    x[0, 0].flat[0] = x[0, 1].flat[-1] = 100
+    x = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1) if last else x
+    mean = gpuconv.avg_pool(x, shape[2:], backend="cpu")
+    np.testing.assert_array_equal(mean, x.mean(space, np.float64, keepdims=True).astype(mean.dtype))
+    np.testing.assert_array_equal(gpuconv.max_pool(x, shape[2:], backend="cpu"), x.max(space, keepdims=True))

@@ -8,11 +8,12 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gpuconv.cpu import blocks, scratch
-from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native, sum_along
+from gpuconv.cpu.blocks import Arrays, add_up, at, by_shape, cover, native
 from gpuconv.cpu.copying import writer
+from gpuconv.cpu.pooling import plane_sums
 from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
-from gpuconv.cpu.pooling.reduction import cells_under, is_one_run, reduce_cells, reduce_windows
+from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
 from gpuconv.cpu.replay import assign, constant, do
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
@@ -21,8 +22,6 @@ from gpuconv.geometry.boxes import Box, boxes
 from gpuconv.geometry.dtypes import FLOAT64, DType, accumulator
 from gpuconv.geometry.problems import Pool
 from gpuconv.geometry.window import Axis, Shape, Window
-
-_BLAS_SUM = 256  # BLAS spreads a sum over its vector lanes, which keeps one of this length accurate
 
 
 def _padded_count(axis: Axis, positions: range) -> np.ndarray:
@@ -56,23 +55,10 @@ def is_global(problem: Pooling) -> TypeGuard[Pool]:
 def _window_sums(x: np.ndarray, axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
     """In an array of their own."""
     tile = load(x, axes, dtype)
-    if is_one_run(tile, axes) and tile.shape[-1] <= _BLAS_SUM:
-        return _plane_sums(tile)
+    if all(along.positions == 1 and along.length == along.taps for along in axes) and plane_sums.can_run(tile):
+        return plane_sums.plane_sums(tile)
     sums = reduce_windows(np.add, tile, axes, FLOAT64)
     return scratch.copy_of(sums) if sums is tile else sums
-
-
-def _plane_sums(x: np.ndarray) -> np.ndarray:
-    plane = prod(x.shape[2:])
-    length = plane if plane <= _BLAS_SUM else x.shape[-1]
-    do(
-        np.matmul,
-        x.reshape(-1, length),
-        constant(np.ones(length, x.dtype)),
-        sums := scratch.empty((x.size // length,), x.dtype),
-    )
-    sums = sums if length == plane else sum_along(sums.reshape(-1, plane // length), 1)
-    return sums.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
 def _tile_sums(x: np.ndarray, plan: PoolPlan, positions: Box, dtype: DType) -> np.ndarray | None:
@@ -112,9 +98,8 @@ def _average_by_lines(problem: Pooling, window: Window, x: np.ndarray, y: np.nda
 
 def _average(problem: Pooling, x: np.ndarray, y: np.ndarray) -> None:
     dtype = accumulator(native(y.dtype))
-    plain = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned
-    if plain and is_global(problem) and x.shape[-1] <= _BLAS_SUM and x.nbytes <= x.shape[-1] * blocks.MAX_BYTES:
-        do(divide, _plane_sums(x), constant(divisors_at(problem, problem.window, (), dtype)), y)
+    if x.dtype == dtype and is_global(problem) and plane_sums.can_run(x):
+        do(divide, plane_sums.plane_sums(x), constant(divisors_at(problem, problem.window, (), dtype)), y)
         return
     plan = plan_pool(problem, x)
     if plan.by_lines:

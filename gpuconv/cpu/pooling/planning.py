@@ -24,6 +24,7 @@ _WINDOWS_IN_CACHE = 8  # a sweep's block must be well larger than one window
 _MAX_PHASES = 64  # each of which is loaded by itself
 _MAX_SWEPT_TAPS, _MAX_SEARCHED_TAPS = 128, 64  # along one axis; a sweep has an array for each halving
 _FEW_CHANNELS = 4
+_LONG_PIXEL = 1024  # channels that come last, and that a tile keeps together even if it must cut the window
 
 
 class PoolPlan(NamedTuple):
@@ -116,7 +117,9 @@ def plans(problem: Pooling, layout: times.Layout, cache_bytes: int) -> dict[str,
     else:
         axes = tuple(map(_adaptive, problem.sizes, problem.positions))
     cache, roomy = (int(size / 4 / layout.words) for size in (blocks.CACHE_BYTES, cache_bytes))
-    taps, channels_last = fit([axis.taps for axis in axes], prod, cache // 2), layout.channels_last
+    channels_last = layout.channels_last
+    side_by_side = min(problem.channels, _LONG_PIXEL) if channels_last else 1
+    taps = fit([axis.taps for axis in axes], prod, max(cache // max(side_by_side, 2), 1))
     whole = taps == tuple(axis.taps for axis in axes)
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
     length = partial(tile_length, gaps=gap_allowance(len(axes)))

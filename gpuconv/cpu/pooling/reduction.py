@@ -17,6 +17,8 @@ from gpuconv.geometry.boxes import Box
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import ceil_div
 
+_ABREAST = 128
+
 
 def cells_under(plan: PoolPlan, positions: Box) -> Box:
     return tuple(
@@ -57,6 +59,15 @@ def is_one_run(tile: np.ndarray, axes: Sequence[TileAxis]) -> bool:
     return tile.flags.c_contiguous and all(along.positions == 1 for along in axes)
 
 
+def _abreast(operation: np.ufunc, taps: np.ndarray, dtype: DType) -> np.ndarray:
+    """Reduces the first axis to a few taps. With few channels last, NumPy's inner loop then runs over many pixels."""
+    rounds, left = divmod(len(taps), _ABREAST)
+    few = scratch.empty_like(taps[:_ABREAST], dtype)
+    do(operation.reduce, taps[left:].reshape(rounds, *few.shape), 0, dtype, few)
+    do(into(operation), few[:left], taps[:left], few[:left])
+    return few
+
+
 def reduce_windows(operation: np.ufunc, tile: np.ndarray, axes: Sequence[TileAxis], long_type: DType) -> np.ndarray:
     """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the tile."""
     if is_one_run(tile, axes) and prod(tile.shape[2:]) > SHORT_SUM:
@@ -66,6 +77,9 @@ def reduce_windows(operation: np.ufunc, tile: np.ndarray, axes: Sequence[TileAxi
     for axis, along in enumerate(axes, -len(axes)):
         if along.taps > SHORT_SUM:
             taps = windows_along(tile, axis, along)
+            has_few_channels = tile.itemsize < abs(taps.strides[0]) < _ABREAST * tile.itemsize
+            if has_few_channels and along.positions == 1 and along.taps >= 4 * _ABREAST:
+                taps = _abreast(operation, taps, long_type)
             do(operation.reduce, taps, 0, long_type, tile := scratch.empty_like(taps[0], long_type))
         elif along.taps > 1:
             first, second, *others = windows_along(tile, axis, along)
