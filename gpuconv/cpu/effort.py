@@ -1,7 +1,9 @@
 """Roughly how long a problem takes on one thread, which is enough to tell whether and how to split it."""
 
+from dataclasses import replace
 from math import prod
 
+from gpuconv.cpu.tiles.axes import trimmed
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import (
     AdaptivePool,
@@ -52,6 +54,7 @@ def _convolution(p: Conv) -> float:
         padded = images * prod(lengths)
         transformed = padded * (p.channels + p.filters) + p.groups * p.filters * p.channels * tile
         return _TRANSFORM * transformed + _SPECTRAL_MULTIPLY * padded * p.channels * p.filters
+    p = replace(p, window=tuple(map(trimmed, p.window)))
     backward, copied = p.direction is Pass.backward_input, p.channels
     if backward and all(axis.stride == 1 for axis in p.window):  # a forward pass over y, unless y is far the larger
         copied = min(p.filters, 3 * p.channels)
@@ -68,6 +71,11 @@ def _elements(p: Pool | AdaptivePool | Unpool | Columns) -> int:
     return p.batch * p.channels * (_cells(p.window) + copies * prod(positions(p.window)))
 
 
+def is_plane_sum(p: Problem) -> bool:
+    """Whether it is a global average or its gradient, which is a single pass through memory."""
+    return isinstance(p, Pool) and p.reduction is Reduction.avg and taps(p.window) == sizes(p.window)
+
+
 def nanoseconds(problem: Problem) -> float:
     if isinstance(problem, Conv):
         return _convolution(problem) * accumulator(problem.dtype).itemsize / 4
@@ -76,11 +84,12 @@ def nanoseconds(problem: Problem) -> float:
         return (_MULTIPLY * _multiplications(problem) + _MOVE * moved) * problem.dtype.itemsize / 4
     if isinstance(problem, Unpool | Columns):
         return _POOL * _elements(problem)
-    is_adaptive, is_average = isinstance(problem, AdaptivePool), problem.reduction is Reduction.avg
-    if is_average and isinstance(problem, Pool) and taps(problem.window) == sizes(problem.window):
+    if is_plane_sum(problem):
         return _MOVE / 2 * _elements(problem)
     locating = problem.backward and problem.reduction is Reduction.max
-    return (_LOCATE if locating else _POOL) * _elements(problem) * (_GATHERED if is_adaptive else 1)
+    return (
+        (_LOCATE if locating else _POOL) * _elements(problem) * (_GATHERED if isinstance(problem, AdaptivePool) else 1)
+    )
 
 
 def is_tiny(problem: Problem) -> bool:

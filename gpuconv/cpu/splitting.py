@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpuconv.cpu import blocks, scratch, threads
 from gpuconv.cpu.blocks import Arrays, Method, Slices, add_up, around, at, has_channels_last
-from gpuconv.cpu.effort import is_tiny, nanoseconds
+from gpuconv.cpu.effort import is_plane_sum, is_tiny, nanoseconds
 from gpuconv.cpu.replay import assign, in_a_part, is_replayed, replayed, side_by_side
 from gpuconv.cpu.tiles.axes import reaching
 from gpuconv.geometry.dtypes import accumulator
@@ -29,6 +29,7 @@ _SET_UP_NS = 30_000  # of a part, in Python
 _LONG_NS = 40_000_000  # an interrupt waits for the parts that have begun, and the last part for the slowest thread
 _VERY_LONG_NS, _THICK = 1_000_000_000, 8  # only a part so long is cut down to fewer than so many windows
 _MAX_PARTS = 1024
+_LONG_PIXEL = 64  # channels of a part, if they come last. With fewer, a pool is slower in parts than whole.
 # Of a problem's time, the most that each part may take. An FFT that stays whole spreads its transforms instead.
 _WORTH_SPLITTING, _WORTH_SPLITTING_FFT, _WORTH_HALVING = 0.75, 0.6, 0.53
 
@@ -43,14 +44,17 @@ def _is(problem: Problem, direction: Pass) -> bool:
     return isinstance(problem, Conv) and problem.direction is direction
 
 
-def _directions(problem: Problem, channels_last: bool, has_indices: bool) -> list[Direction]:
+def _directions(problem: Problem, count: int, channels_last: bool, has_indices: bool) -> list[Direction]:
     """The ways in which it can be split, the best first."""
     if isinstance(problem, Resampling):
         return ["batch", "positions", "channels"]
     if not isinstance(problem, Conv):
         by_rows = isinstance(problem, Pool) and not problem.backward and not has_indices
         space = list(range(len(problem.window))) if isinstance(problem, Pool) and by_rows else []
-        return ["batch", *space, "channels"] if channels_last else ["batch", "channels", *space]
+        if not channels_last:
+            return ["batch", "channels", *space]
+        is_wide = problem.channels >= _LONG_PIXEL * count and not is_plane_sum(problem)
+        return ["batch", *space, *["channels"] * is_wide]
     backward = problem.direction is Pass.backward_input
     space = [
         i for i, a in enumerate(problem.window) if not backward or (a.mode is Padding.zeros and a.span >= a.stride)
@@ -219,7 +223,7 @@ def _run_part(part: Part, method: Method, arrays: Arrays) -> None:
 
 
 def _in_parts(choose: Chooser, problem: Problem, count: int, channels_last: bool, has_indices: bool) -> Run:
-    parts = list(_parts(problem, _split(problem, _directions(problem, channels_last, has_indices), count)))
+    parts = list(_parts(problem, _split(problem, _directions(problem, count, channels_last, has_indices), count)))
     methods, spread = [choose(part.problem) for part in parts], partial(threads.spread, appetite=threads.Appetite())
 
     def run(arrays: Arrays) -> None:

@@ -279,3 +279,11 @@ def test_a_child_forked_during_a_call_has_its_threads_back_and_the_parent_can_ex
     two = os.environ | {"OMP_NUM_THREADS": "2"}  # OpenMP reads it again in the child
     done = subprocess.run([sys.executable, "-c", FORK], env=two, capture_output=True, text=True, timeout=4 * PATIENCE)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("channels", "parts"), [(3, 0), (128, 2)])
+def test_a_pool_does_not_share_out_a_few_interleaved_channels(channels, parts, workers):
+    x = np.moveaxis(np.ones((1, 400, 6000 // channels, channels), np.float32), -1, 1)
+    with threadpool_limits(2, "blas"):
+        g.max_pool2d(x, 3, 2, return_indices=True, backend="cpu")
+    assert len(workers) == parts
