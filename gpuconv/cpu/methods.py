@@ -27,7 +27,7 @@ from gpuconv.cpu.conv import (
 from gpuconv.cpu.conv.operands import Fill, Operand, Output, operands, output
 from gpuconv.cpu.pooling import average, average_gradient, maximum, maximum_gradient
 from gpuconv.cpu.pooling.unpool import unpool
-from gpuconv.cpu.replay import replayed
+from gpuconv.cpu.replay import assign, replayed
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.problems import Columns, Conv, Pass, Pool, Problem, Reduction, Resampling, Unpool
 from gpuconv.geometry.window import Shape, Window
@@ -118,6 +118,9 @@ def _inner_pass(direction: Pass, batch: int, weight: Shape, window: Window, dtyp
 
 
 def _convolve(problem: Conv, fill: Fill, arrays: Arrays) -> None:
+    if not problem.batch:  # a weight gradient is then a sum of nothing
+        assign(arrays[problem.result], 0)
+        return
     first, second = operands(problem, arrays)
     fill(first, second, output(problem, arrays), problem.window)
 

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+import gpuconv
 from gpuconv import cpu
 from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Padding
@@ -108,3 +109,10 @@ def test_an_empty_batch_has_a_zero_weight_gradient():
 )
 def test_the_method_follows_the_shape(direction, counts, window, method):
     assert cpu.method(Conv(direction, *counts, tuple(window), np.dtype(np.float32))).startswith(method)
+
+
+@pytest.mark.parametrize(("size", "padding"), [(3, 0), (1, 5)])
+def test_an_empty_batch_gives_a_weight_gradient_of_zeros(size, padding):
+    x, grad, out = np.zeros((0, 2, size)), np.zeros((0, 1, size + 2 * padding - 2)), np.ones((1, 2, 3))
+    gpuconv.conv_backward_weight(grad, x, out.shape, padding=padding, out=out, backend="cpu")
+    assert not out.any()

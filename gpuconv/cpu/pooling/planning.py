@@ -118,14 +118,15 @@ def plans(problem: Pooling, layout: times.Layout, cache_bytes: int) -> dict[str,
         axes = tuple(map(_adaptive, problem.sizes, problem.positions))
     cache, roomy = (int(size / 4 / layout.words) for size in (blocks.CACHE_BYTES, cache_bytes))
     channels_last = layout.channels_last
-    side_by_side = min(problem.channels, _LONG_PIXEL) if channels_last else 1
+    regular = tuple(axis for axis in axes if isinstance(axis, Axis))
+    in_place = channels_last and regular == axes and not layout.locating  # the others copy each window anyway
+    side_by_side = min(problem.channels, _LONG_PIXEL) if in_place else 1
     taps = fit([axis.taps for axis in axes], prod, max(cache // max(side_by_side, 2), 1))
     whole = taps == tuple(axis.taps for axis in axes)
     extents = (problem.batch, problem.channels, *[axis.positions for axis in axes])
     length = partial(tile_length, gaps=gap_allowance(len(axes)))
     block = _block(extents, lambda b: prod(b[:2]) * prod(map(length, axes, b[2:], taps)), roomy, channels_last)
     tiled = PoolPlan(axes, taps, block, channels_last, isinstance(problem, AdaptivePool) and whole)
-    regular = tuple(axis for axis in axes if isinstance(axis, Axis))
     if isinstance(problem, AdaptivePool) and regular != axes:
         return {"tiles": (0, tiled)}
     window = problem.window if isinstance(problem, Pool) else regular
