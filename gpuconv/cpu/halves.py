@@ -22,7 +22,8 @@ def widen(target: np.ndarray, source: np.ndarray) -> None:
     """A product rescales the exponent."""
     keeps_subnormals = _SUBNORMAL * _SUBNORMAL_SCALE != 0  # another library may have told the processor not to
     for wide, half in _chunks(target, source):
-        bits = half.view(np.int16).astype(np.int32, order="C")
+        bits = wide.view(np.int32) if wide.flags.c_contiguous else np.empty(wide.shape, np.int32)
+        bits[...] = half.view(np.int16)
         if not keeps_subnormals or bits.max() >= 0x7C00 or bits.view(np.uint32).max() >= 0xFFFFFC00:  # NaN or infinity
             wide[...] = half
             continue
