@@ -13,7 +13,7 @@ from gpuconv.cpu.copying import writer
 from gpuconv.cpu.pooling import plane_sums
 from gpuconv.cpu.pooling.lines import plan_lines, reduce_lines
 from gpuconv.cpu.pooling.planning import Pooling, PoolPlan, along_axes, plan_pool
-from gpuconv.cpu.pooling.reduction import cells_under, reduce_cells, reduce_windows
+from gpuconv.cpu.pooling.reduction import cells_under, is_one_window, reduce_cells, reduce_windows
 from gpuconv.cpu.pooling.sweep import Sweep, plan_window_sweep
 from gpuconv.cpu.replay import assign, constant, do
 from gpuconv.cpu.tiles.axes import AnyAxis, TileAxis, real_cells, starts
@@ -55,7 +55,7 @@ def is_global(problem: Pooling) -> TypeGuard[Pool]:
 def _window_sums(x: np.ndarray, axes: Sequence[TileAxis], dtype: DType) -> np.ndarray:
     """In an array of their own."""
     tile = load(x, axes, dtype)
-    if all(along.positions == 1 and along.length == along.taps for along in axes) and plane_sums.can_run(tile):
+    if is_one_window(axes) and plane_sums.can_run(tile):
         return plane_sums.plane_sums(tile)
     sums = reduce_windows(np.add, tile, axes, FLOAT64)
     return scratch.copy_of(sums) if sums is tile else sums

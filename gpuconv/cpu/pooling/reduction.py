@@ -54,9 +54,9 @@ def reduce_cells(operation: np.ufunc, cells: np.ndarray, plan: PoolPlan, positio
     return np.moveaxis(cells, -1, 1) if plan.channels_last else cells
 
 
-def is_one_run(tile: np.ndarray, axes: Sequence[TileAxis]) -> bool:
-    """Whether each plane is a single window, contiguous in memory."""
-    return tile.flags.c_contiguous and all(along.positions == 1 for along in axes)
+def is_one_window(axes: Sequence[TileAxis]) -> bool:
+    """Whether each plane of the tile is."""
+    return all(along.positions == 1 and along.length == along.taps for along in axes)
 
 
 def _abreast(operation: np.ufunc, taps: np.ndarray, dtype: DType) -> np.ndarray:
@@ -70,7 +70,7 @@ def _abreast(operation: np.ufunc, taps: np.ndarray, dtype: DType) -> np.ndarray:
 
 def reduce_windows(operation: np.ufunc, tile: np.ndarray, axes: Sequence[TileAxis], long_type: DType) -> np.ndarray:
     """Reduces one axis at a time, the long ones in `long_type`. With a single tap this is a view of the tile."""
-    if is_one_run(tile, axes) and prod(tile.shape[2:]) > SHORT_SUM:
+    if is_one_window(axes) and tile[:1, :1].flags.c_contiguous and prod(tile.shape[2:]) > SHORT_SUM:
         results = scratch.empty((*tile.shape[:2], *[1] * len(axes)), long_type)
         do(operation.reduce, tile, tuple(range(2, tile.ndim)), long_type, results, True)
         return results
