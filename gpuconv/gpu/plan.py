@@ -52,6 +52,21 @@ class Loop:
 
     turns: range
     shifts: Mapping[str, int]  # bytes by which each turn moves a buffer's pointer
+    slides: bool = False  # whether `Stepped` parameters depend on it
+
+
+Turns = Mapping[Loop, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Stepped:
+    """An integer parameter that each turn of some loops changes by a step."""
+
+    first: int
+    steps: Mapping[Loop, int]
+
+    def at(self, turns: Turns) -> int:
+        return self.first + sum(turn * self.steps.get(loop, 0) for loop, turn in turns.items())
 
 
 @dataclass(frozen=True)
@@ -114,17 +129,16 @@ class Plan:
             return self
         return replace(self, launches=tuple(replace(x, loops=loops + x.loops) for x in self.launches))
 
-    def unrolled(self) -> Iterator[tuple[int, Mapping[str, int]]]:
-        """Each launch as it runs: its place in `launches`, and the bytes by which its pointers have moved."""
+    def unrolled(self) -> Iterator[tuple[int, Turns]]:
+        """Each launch as it runs: its place in `launches`, and the turn of each of its loops."""
 
-        def inside(numbers: Sequence[int], depth: int, moved: dict[str, int]) -> Iterator[tuple[int, dict[str, int]]]:
+        def inside(numbers: Sequence[int], depth: int, turns: Turns) -> Iterator[tuple[int, Turns]]:
             for loops, group in groupby(numbers, lambda number: self.launches[number].loops[depth : depth + 1]):
                 body = list(group)
                 if not loops:
-                    yield from ((number, moved) for number in body)
+                    yield from ((number, turns) for number in body)
                     continue
                 for turn in loops[0].turns:
-                    further = {name: moved.get(name, 0) + turn * shift for name, shift in loops[0].shifts.items()}
-                    yield from inside(body, depth + 1, moved | further)
+                    yield from inside(body, depth + 1, {**turns, loops[0]: turn})
 
         return inside(range(len(self.launches)), 0, {})

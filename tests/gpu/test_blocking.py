@@ -38,6 +38,30 @@ def test_partial_sums_in_boxes(gpu, monkeypatch, direction):
         assert plan.scratch["partials"] <= 30_000
 
 
+def slides(plan):
+    return any(loop.slides for launch in plan.launches for loop in launch.loops)
+
+
+@pytest.mark.parametrize(
+    ("layer", "dtype", "last", "algorithm"),
+    [
+        (Layer((1, 8, 7, 16), (8, 8, 5, 3), padding=((0, 2), (0, 0))), "float16", "xwy", "im2col"),
+        (Layer((1, 1, 9, 13), (2, 1, 5, 3), (2, 1), (3, 1), (1, 2), 1, ("reflect", "circular")), "f4", "", "direct"),
+        (Layer((1, 1, 8, 31), (8, 1, 5, 1)), "float32", "", "implicit_gemm"),
+        (Layer((1, 1, 1200), (1, 1, 400), padding=3), "float16", "", "implicit_gemm"),
+    ],
+)
+@pytest.mark.parametrize("direction", PASSES)
+def test_one_box_slides_through_space(gpu, monkeypatch, direction, layer, dtype, last, algorithm):
+    """The first box may be aligned and clear of the padding where later ones are not."""
+    result_shape = blocking._result_shape
+    monkeypatch.setattr(blocking, "MOST_PLANNED_BOXES", 1)
+    monkeypatch.setattr(blocking, "_result_shape", lambda c, most: result_shape(c, min(most, c.to.out.size // 7)))
+    fused = "relu" if direction != "backward_weight" and layer.padding_mode == "zeros" else None
+    case = layer.case(direction, dtype, last=last, fused=fused, algorithm=algorithm)
+    case.check_plans(gpu, lambda plan: slides(plan) and "repacked" not in plan.label)
+
+
 @pytest.mark.parametrize("last", ["", "xwy"])
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.parametrize(("direction", "stride"), [("forward", 1), ("backward_input", 2)])
@@ -90,6 +114,16 @@ def test_windows_far_apart_and_long_sums_of_padding(gpu, monkeypatch, modes, cel
         assert plan.scratch["padded"] <= 4 * 6 * prod(layer.y)
 
 
+@pytest.mark.parametrize("modes", [("reflect", "circular"), ("replicate", "symmetric"), ("zeros", "reflect")])
+def test_boxes_under_a_tall_filter_are_cut_across_its_rows(gpu, monkeypatch, modes):
+    monkeypatch.setattr(padded_gradient, "PADDED_BYTES", 4 * 200)
+    monkeypatch.setattr(padded_gradient, "_SHORTEST_ROW", 4)
+    layer = Layer((1, 1, 20, 90), (1, 1, 13, 2), (1, 2), ((7, 3), (9, 4)), 1, 1, modes)
+    with patch.object(convolution, "offers", wraps=convolution.offers) as planned:
+        layer.case("backward_input", algorithm="direct").check_plans(gpu, lambda plan: plan.label == "direct")
+    assert max(call.args[0].window[0].size for call in planned.call_args_list[1:] if "padded" in str(call)) >= 20
+
+
 def best_input_gradient(x, w, **options):
     window = {name: options[name] for name in ("stride", "padding", "dilation") if name in options}
     y = meta_array((x[0], w[0], *gpuconv.output_size(x[2:], w[2:], **window)), "float32")
@@ -122,9 +156,23 @@ def test_equal_boxes_of_one_plane_share_their_plan():
     assert planned.call_count < 6
 
 
-def test_a_filter_that_would_cut_a_gemm_into_thousands_of_boxes_takes_few_launches():
-    x, w = (meta_array(shape, "float32", channels_last=True) for shape in ((1, 432, 2_000_000), (92, 432, 15_000)))
+def test_boxes_under_a_large_filter_share_their_plans():
+    with patch.object(convolution, "offers", wraps=convolution.offers) as planned:
+        best_input_gradient((1, 1, 20_000, 20_000), (1, 1, 9001, 3), padding=(4500, 1), padding_mode="replicate")
+    assert planned.call_count < 12
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_gemm_in_thousands_of_boxes_is_planned_as_a_few(dtype):
+    x, w = (meta_array(shape, dtype, channels_last=True) for shape in ((1, 432, 2_000_000), (92, 432, 15_000)))
     assert len(next(iter(plan_call(gpuconv.conv, x, w, stride=2).candidates())).launches) < 30
+
+
+def test_tensor_maps_keep_a_layer_whose_boxes_they_cannot_slide_over(monkeypatch):
+    monkeypatch.setattr(blocking, "MOST_PLANNED_BOXES", 1)
+    x = meta_array((256, 512, 128, 128), "float16", channels_last=True)
+    best = plans(gpuconv.conv_backward_weight, x, x, (512, 512, 3, 3), padding=1, algorithm="implicit_gemm")
+    assert any(launches(plan, "warpgroup_gemm") > 8 and not slides(plan) for plan in best)
 
 
 def test_thousands_of_phases_are_not_planned_one_by_one():

@@ -1,13 +1,13 @@
 """Runs a contraction in pieces, so that long sums stay accurate, the device stays full and scratch stays bounded."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, product
 from math import prod
 from typing import Protocol
 
 from gpuconv.geometry.boxes import Box, box_shape, equal_pieces, pieces
-from gpuconv.geometry.problems import Conv, Pass, Precision
+from gpuconv.geometry.problems import Conv, Pass
 from gpuconv.geometry.window import Shape, ceil_div, round_up
 from gpuconv.gpu.common.contraction import Contraction
 from gpuconv.gpu.common.copy import copy
@@ -19,9 +19,11 @@ from gpuconv.gpu.plan import Launch, Loop, Plan
 from gpuconv.gpu.tensor import WIDEST_ACCESS
 
 COLUMN_BYTES = 96 << 20
-# Each piece takes launches of its own, and time to plan. Huge filters would need thousands, and have gpu/fir.
+# Each piece takes launches of its own. Huge filters would need thousands, and have gpu/fir.
 _MOST_COLUMN_PIECES, _MOST_PARTIAL_PIECES, _MANY_SLICES = 256, 32, 8
-_MOST_PLANNED_BOXES = 768
+# Beyond this, one box's plan slides through space, and its parameters are packed anew for every launch.
+MOST_PLANNED_BOXES = 256
+_MOST_MAPPED_BOXES = 1024  # for TMA, whose tensor maps cannot slide
 _FEW_CHANNELS, _LONG_FILTER = 8, 32
 _SMALLEST_TILE = 16  # rows or columns that a block takes
 
@@ -49,12 +51,6 @@ def is_narrow(problem: Conv) -> bool:
 
 def is_long(problem: Conv) -> bool:
     return any(axis.taps >= _LONG_FILTER for axis in problem.window)
-
-
-def _has_rival_in_fir(problem: Conv) -> bool:
-    """On operands of 16 bits or TF32, tensor cores gain more over FMA than their many boxes take to plan."""
-    is_full = problem.dtype.itemsize > 2 and problem.precision is Precision.full
-    return is_narrow(problem) or (is_long(problem) and is_full)
 
 
 def _all(shape: Shape) -> Box:
@@ -105,6 +101,23 @@ def _plain_shifts(c: Contraction) -> dict[int, dict[str, int]]:
     return {place: {x.tensor.buffer: step * x.dtype.itemsize for x, step in each} for place, each in steps.items()}
 
 
+def _looping(c: Contraction, box: Box, repeats: Shape) -> tuple[Contraction, list[Loop]]:
+    """The loops that repeat a box along each coordinate, and the contraction as their launches see it."""
+    loops = []
+    for place, count in enumerate(repeats):
+        if count == 1:
+            continue
+        if shifts := _plain_shifts(c).get(place):
+            loop = Loop(range(count), {buffer: len(box[place]) * step for buffer, step in shifts.items()})
+            c = c.moving(loop.shifts)
+        else:
+            loop = Loop(range(count), {}, slides=True)
+            _, m, n = _apart(c, tuple(part if other == place else range(0) for other, part in enumerate(box)))
+            c = c.sliding(loop, *(tuple(map(len, side.apart(part)[1])) for side, part in ((c.to.m, m), (c.to.n, n))))
+        loops.append(loop)
+    return c, loops
+
+
 @dataclass(frozen=True)
 class Blocks:
     """For each box of the result: a launch for each box of K, then one that adds up the slices, if several."""
@@ -117,6 +130,7 @@ class Blocks:
     k_boxes: Sequence[Box]
     first_slices: Sequence[int]  # of each box of K, and then the number of slices
     slice_k: int
+    share: int  # contractions that are planned along with this one
 
     @property
     def _extents(self) -> Shape:
@@ -127,17 +141,9 @@ class Blocks:
         """Of the pieces, each with one box of K."""
         return prod(map(ceil_div, self._extents, self.shape)) * len(self.k_boxes)
 
-    @property
-    def planned_boxes(self) -> int:
-        """Those that no loop can turn into one another."""
-        plain, counts = _plain_shifts(self.c), map(ceil_div, self._extents, self.shape)
-        return prod(count for place, count in enumerate(counts) if place not in plain)
-
-    def _box(self, box: Box, loops: Sequence[Loop] = (), k_boxes: int | None = None) -> Plan:
-        """With only the first few boxes of K, if asked."""
-        c, slices, plans = self.c, self.first_slices[-1], []
-        if loops:
-            c = c.moving(*(loop.shifts for loop in loops))
+    def _box(self, box: Box, repeats: Shape = (), k_boxes: int | None = None) -> Plan:
+        """The first of so many equal boxes along each coordinate. With only the first few boxes of K, if asked."""
+        (c, loops), slices, plans = _looping(self.c, box, repeats), self.first_slices[-1], []
         for k_box, first_slice in zip(self.k_boxes[:k_boxes], self.first_slices):
             piece = c if self.count == 1 else c.cut(*_apart(c, box), k_box)
             partials = Partials.of(piece.to, slices) if slices > 1 else None
@@ -159,22 +165,26 @@ class Blocks:
         return self._box(_all(self.shape), k_boxes=1).repeated(Loop(range(self.c.to.out.size // prod(self.shape)), {}))
 
     def plan(self) -> Plan:
-        """Boxes that differ only in their images, groups or channels take turns with the same launches."""
+        """Equal boxes take turns with the same launches, unless they are a few that differ in their cells."""
         if self.count == 1:
             return self._box(())
-        shifts, plans = _plain_shifts(self.c), []
+        plain, counts = _plain_shifts(self.c), list(map(ceil_div, self._extents, self.shape))
+        unlike = self.share * prod(count for place, count in enumerate(counts) if place not in plain)
+        if unlike > MOST_PLANNED_BOXES:
+            try:
+                return self._looping_over(range(len(counts)))
+            except Unaddressable:
+                if unlike > _MOST_MAPPED_BOXES:
+                    raise
+        return self._looping_over(plain)
+
+    def _looping_over(self, places: Container[int]) -> Plan:
         cuts = [
-            equal_pieces(extent, length) if place in shifts else [(part, 1) for part in pieces(extent, length)]
+            equal_pieces(extent, length) if place in places else [(part, 1) for part in pieces(extent, length)]
             for place, (extent, length) in enumerate(zip(self._extents, self.shape))
         ]
-        for runs in product(*cuts):
-            loops = [
-                Loop(range(count), {buffer: len(first) * step for buffer, step in shifts[place].items()})
-                for place, (first, count) in enumerate(runs)
-                if count > 1
-            ]
-            plans.append(self._box(tuple(first for first, _ in runs), loops))
-        return plans[0].then(*plans[1:])
+        first, *rest = (self._box(box, repeats) for box, repeats in (zip(*runs) for runs in product(*cuts)))
+        return first.then(*rest)
 
 
 def in_blocks(
@@ -210,6 +220,4 @@ def in_blocks(
             return None
     if c.groups * ceil_div(to.m.size, _SMALLEST_TILE) * ceil_div(to.n.size, _SMALLEST_TILE) > MOST_BLOCKS:
         most_elements = min(most_elements, MOST_BLOCKS)
-    blocks = Blocks(c, engine, device, im2col, _result_shape(c, most_elements), k_boxes, first_slices, slice_k)
-    most = max(_MOST_PLANNED_BOXES // share, 1)
-    return None if blocks.count > most and _has_rival_in_fir(to.problem) and blocks.planned_boxes > most else blocks
+    return Blocks(c, engine, device, im2col, _result_shape(c, most_elements), k_boxes, first_slices, slice_k, share)

@@ -18,7 +18,7 @@ from gpuconv.geometry.window import Padding, Shape, Window, ceil_div, positions,
 from gpuconv.gpu.common.destination import Destination, Partials
 from gpuconv.gpu.common.matrix import Dimension, IndexOrder, Matrix, Steps
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.plan import Constant
+from gpuconv.gpu.plan import Constant, Loop
 from gpuconv.gpu.tensor import Tensor, Tensors
 
 _NO_PARTIALS = dict.fromkeys(("offset", "slice", "group", "row", "column"), 0)
@@ -65,9 +65,12 @@ class Contraction:
         def moved(matrix: Matrix) -> Matrix:
             return replace(matrix, tensor=matrix.tensor.moving(*shifts))
 
-        bias, residual = (matrix and moved(matrix) for matrix in (self.to.bias, self.to.residual))
-        to = Destination(self.to.problem, moved(self.to.out), bias, residual)
-        return Contraction(moved(self.a), moved(self.b), to, self.banded)
+        return Contraction(moved(self.a), moved(self.b), self.to.with_each(moved), self.banded)
+
+    def sliding(self, loop: Loop, m: Shape, n: Shape) -> "Contraction":
+        """As `Matrix.sliding`."""
+        k, to = (0,) * len(m), self.to.with_each(lambda matrix: matrix.sliding(loop, m, n))
+        return Contraction(self.a.sliding(loop, m, k), self.b.sliding(loop, n, k), to, self.banded)
 
     def reach(self, partials: Partials | None) -> int:
         return max(self.a.reach, self.b.reach, self.to.reach, 2 * self.k.size, partials.size if partials else 0)

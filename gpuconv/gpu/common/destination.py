@@ -1,5 +1,6 @@
 """Where a GEMM's result goes: the planning side of kernels/common/destination.cuh."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -89,9 +90,12 @@ class Destination:
         instructions, wavefronts = elements / 32 * (1 + per_run / run), elements * (size / 64 + 1 / 32 / run)
         return Phase(instructions, 0, wavefronts, l2_bytes, round_trips=added * elements / threads / 32)
 
+    def with_each(self, change: Callable[[Matrix], Matrix]) -> "Destination":
+        bias, residual = (matrix and change(matrix) for matrix in (self.bias, self.residual))
+        return Destination(self.problem, change(self.out), bias, residual)
+
     def cut(self, groups: range, m: Box, n: Box) -> "Destination":
-        bias, residual = (matrix and matrix.cut(groups, m, n) for matrix in (self.bias, self.residual))
-        return Destination(self.problem, self.out.cut(groups, m, n), bias, residual)
+        return self.with_each(lambda matrix: matrix.cut(groups, m, n))
 
     def buffers(self) -> tuple[str | None, ...]:
         return epilogue.buffers(self.problem, self._tensors)

@@ -5,13 +5,14 @@ from enum import Enum, auto
 from functools import cached_property, lru_cache
 from itertools import islice, product
 from math import gcd, prod
+from operator import add, mul
 from typing import Any
 
 from gpuconv.geometry.boxes import Box, dense_strides
 from gpuconv.geometry.dtypes import DType
 from gpuconv.geometry.window import Padding, Shape
 from gpuconv.gpu.device import Device
-from gpuconv.gpu.plan import Template
+from gpuconv.gpu.plan import Loop, Stepped, Template
 from gpuconv.gpu.tensor import WIDEST_ACCESS, Tensor
 
 SECTOR = 32  # bytes that device memory moves at a time
@@ -116,6 +117,7 @@ class Matrix:
     start: Shape  # the cells of element (0, 0)
     modes: tuple[Padding, ...] = ()  # what cells outside the tensor read; zeros by default
     read_along_columns: bool | None = None  # overrides `along_columns`
+    slides: tuple[tuple[Loop, Shape], ...] = ()  # the cells that each turn of a loop adds to `start`
 
     @staticmethod
     def packed(buffer: str, dtype: DType, like: "Matrix", pitch: int) -> "Matrix":
@@ -140,7 +142,15 @@ class Matrix:
 
     @property
     def offset(self) -> int:
-        return self.tensor.offset + sum(cell * step for cell, step in zip(self.start, self.tensor.strides[2:]))
+        return self.tensor.offset + self._distance(self.start)
+
+    def _distance(self, cells: Shape) -> int:
+        return sum(map(mul, cells, self.tensor.strides[2:]))
+
+    @property
+    def _slid_moves(self) -> list[tuple[int, int, None]]:
+        """As `Steps.moves`, for the loops."""
+        return [(len(loop.turns), self._distance(cells), None) for loop, cells in self.slides]
 
     @property
     def transposed(self) -> "Matrix":
@@ -152,6 +162,7 @@ class Matrix:
         ranges = []
         for axis, start in enumerate(self.start):
             ends = [(steps.dimension.extents[axis] - 1) * steps.cells[axis] for steps in (self.rows, self.columns)]
+            ends += [loop.turns[-1] * cells[axis] for loop, cells in self.slides]
             ranges.append((start + sum(min(end, 0) for end in ends), start + sum(max(end, 0) for end in ends)))
         return ranges
 
@@ -175,7 +186,7 @@ class Matrix:
     @cached_property
     def reach(self) -> int:
         """A bound on every offset and cell that a kernel computes, in the padding too."""
-        moves = [*self.rows.moves, *self.columns.moves, (self.groups, self.group_stride, None)]
+        moves = [*self.rows.moves, *self.columns.moves, (self.groups, self.group_stride, None), *self._slid_moves]
         offsets = abs(self.offset) + sum((extent - 1) * abs(stride) for extent, stride, _ in moves)
         cells = [abs(cell) for pair in self._cell_ranges for cell in pair]
         padded = any(mode is not Padding.zeros for mode in self.modes)
@@ -191,7 +202,8 @@ class Matrix:
         run, moves = 1, list(along.moves)
         while moves and moves[0][1] == run and (moves[0][2] is None or not self._leaves[moves[0][2]]):
             run *= moves.pop(0)[0]
-        steps = [stride for _, stride, _ in (*moves, *across.moves)] + [self.group_stride] * (self.groups > 1)
+        steps = [stride for _, stride, _ in (*moves, *across.moves, *self._slid_moves)]
+        steps += [self.group_stride] * (self.groups > 1)
         if self.modes:
             steps += [stride for stride, leaves in zip(self.tensor.strides[2:], self._leaves) if leaves]
         return gcd(run, self.offset, *steps)
@@ -228,8 +240,13 @@ class Matrix:
         tensor = replace(self.tensor, offset=self.tensor.offset + shift)
         return replace(self, tensor=tensor, rows=sides[0], columns=sides[1], groups=len(groups), start=tuple(start))
 
+    def sliding(self, loop: Loop, rows: Shape, columns: Shape) -> "Matrix":
+        """Each turn of the loop moves it by so much in the spatial coordinates of its rows and columns."""
+        cells = tuple(map(add, map(mul, rows, self.rows.cells), map(mul, columns, self.columns.cells)))
+        return replace(self, slides=(*self.slides, (loop, cells))) if any(cells) else self
+
     def params(self) -> dict[str, Any]:
-        return {
+        found = {
             "offset": self.offset,
             "group": self.group_stride,
             "row": self.rows.params(),
@@ -238,6 +255,13 @@ class Matrix:
             "size": self.tensor.shape[2:],
             "stride": self.tensor.strides[2:],
         }
+        if self.slides:
+            found["offset"] = Stepped(self.offset, {loop: self._distance(cells) for loop, cells in self.slides})
+            found["start"] = [
+                Stepped(first, {loop: cells[axis] for loop, cells in self.slides})
+                for axis, first in enumerate(self.start)
+            ]
+        return found
 
 
 def whole(tensor: Tensor, channels_last: bool = True) -> Matrix:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
-from gpuconv.geometry.boxes import Box, box_shape, equal_pieces, pieces
+from gpuconv.geometry.boxes import Box, box_shape, equal_pieces, even_length, pieces
 from gpuconv.geometry.dtypes import accumulator
 from gpuconv.geometry.problems import Conv
 from gpuconv.geometry.window import Axis, Padding, Shape, Window, ceil_div
@@ -27,6 +27,8 @@ PADDED_BYTES = 64 << 20
 BORDERS_FROM_BYTES = 12 << 20  # of x; folding less takes no longer than the borders' launches do
 _THIN = 16  # an axis over its margin
 _SPARSE_PAYS = 2  # how much less work it must leave, for each axis
+_FEW_KINDS = 12  # of boxes, each of which takes milliseconds to plan
+_SHORTEST_ROW = 64  # of a box that is not cut in the usual order
 _LONGEST_SPARSE = 1 << 30  # the kernel multiplies two remainders by the period
 
 Planner = Callable[[Conv, Tensors, Device], Sequence[Offer]]
@@ -73,6 +75,12 @@ class _Dense(NamedTuple):
     def extents(self) -> tuple[int, int]:
         return len(self.padded), 1
 
+    def kinds(self, length: int, _: int) -> int:
+        """About how many boxes of this length have unlike parts: those near an end, and one for each stride phase."""
+        axis = self.axis
+        near_ends = 2 * (min(axis.span, axis.positions * axis.stride) // length)
+        return min(ceil_div(len(self.padded), length), near_ends + 1 + axis.stride // gcd(axis.stride, length))
+
     def parts(self, held: range, _: range) -> Iterator[_Part]:
         """One on each side of the gap. Without the positions that cannot reach them, most boxes' parts are alike."""
         axis, cells = self.axis, self.padded[held.start : held.stop]
@@ -102,6 +110,9 @@ class _Sparse(NamedTuple):
     @property
     def extents(self) -> tuple[int, int]:
         return self.axis.positions, self.axis.taps
+
+    def kinds(self, positions: int, taps: int) -> int:
+        return prod(map(len, map(equal_pieces, self.extents, (positions, taps))))
 
     def parts(self, positions: range, taps: range) -> Iterator[_Part]:
         size = len(positions) * len(taps)
@@ -226,11 +237,30 @@ def _followed(offers: Sequence[Offer], others: Sequence[Sequence[Offer]]) -> lis
     return list(completed(offers, lambda plan: plan.then(*best)))
 
 
+def _plane_shape(spans: Sequence[_Span], usual: Shape, most_cells: int) -> Shape:
+    """Of a box. The usual ones are thin slices, which all differ under a large filter; thicker ones may be alike."""
+
+    def kinds(shape: Shape) -> int:
+        return prod(span.kinds(a, b) for span, a, b in zip(spans, shape[::2], shape[1::2]))
+
+    if kinds(usual) <= _FEW_KINDS:
+        return usual
+    extents = [n for span in spans for n in span.extents]
+    shortest = [max(span.axis.span, _SHORTEST_ROW if span is spans[-1] else 1) for span in spans for _ in range(2)]
+    shape, order = list(extents), sorted(range(len(extents)), key=lambda a: shortest[a] / extents[a])
+    # Axes that the filter covers least of are cut first, and at first no shorter than the filter.
+    for a, least in (*((a, shortest[a]) for a in order), *((a, 1) for a in order)):
+        if prod(shape) > most_cells:
+            shape[a] = even_length(extents[a], max(least, most_cells * shape[a] // prod(shape)))
+    return min(usual, tuple(shape), key=kinds)
+
+
 def _folded(problem: Conv, tensors: Tensors, device: Device, planner: Planner, spans: Sequence[_Span]) -> list[Offer]:
     extents = (problem.batch, problem.groups, problem.channels, *(n for span in spans for n in span.extents))
-    shape = box_shape(extents, PADDED_BYTES // accumulator(problem.dtype).itemsize)
+    most_cells = PADDED_BYTES // accumulator(problem.dtype).itemsize
+    shape = box_shape(extents, most_cells)
     first, *rest = (
-        list(_Planes(*planes, device, planner, spans).offers(shape[3:]))
+        list(_Planes(*planes, device, planner, spans).offers(_plane_shape(spans, shape[3:], most_cells)))
         for planes in _planes(problem, tensors, shape[:3])
     )
     return _followed(first, rest)

@@ -103,7 +103,7 @@ class Operand:
         """For tiles of rows x depth, of the matrix that lies `offset` elements after this one."""
         matrix, tensor, itemsize = self.matrix, self.matrix.tensor, element.itemsize
         channels, lines = self._channels.dimension, self._lines.dimension
-        require(set(matrix.modes) <= {Padding.zeros})
+        require(set(matrix.modes) <= {Padding.zeros} and not matrix.slides)
         require(self._channels.plain == 1 and channels.order is not IndexOrder.plain_first)
         require(lines.order is not (IndexOrder.plain_last if self.of_pixels else IndexOrder.plain_first))
         group_channels, group_lines = self._group_steps

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuconv.geometry.dtypes import DType
-from gpuconv.gpu.plan import Kernel
+from gpuconv.gpu.plan import Kernel, Stepped, Turns
 from gpuconv.gpu.runtime.source import unspecialised
 
 _STRUCT = re.compile(r"^struct (\w+) \{([^{}()]*)\};", re.MULTILINE)
@@ -49,14 +49,16 @@ def _divisor(value: int, bits: int) -> dict[str, int]:
     return dict(zip(_DIVISOR_FIELDS, (value, (((1 << shift) - value) << bits) // value + 1, shift)))
 
 
-def _record(dtype: DType, value: Any) -> Any:
+def _record(dtype: DType, value: Any, turns: Turns) -> Any:
     if dtype.subdtype:
         if len(value) != dtype.shape[0]:
             raise ValueError(f"{value} does not fill an array of {dtype.shape[0]}")
-        return [_record(dtype.base, item) for item in value]
+        return [_record(dtype.base, item, turns) for item in value]
     if dtype.names is None:
         if dtype.kind != "i":
             return value
+        if isinstance(value, Stepped):
+            value = value.at(turns)
         # Index arithmetic wraps, so a stride that is only ever multiplied by 0 may exceed the index type.
         half = 1 << (8 * dtype.itemsize - 1)
         return (int(value) + half) % (2 * half) - half
@@ -64,15 +66,15 @@ def _record(dtype: DType, value: Any) -> Any:
         value = _divisor(value, 8 * dtype["value"].itemsize)
     if value.keys() != set(dtype.names):
         raise KeyError(f"fields {sorted(value.keys() ^ set(dtype.names))} are missing or unknown")
-    return tuple(_record(dtype[name], value[name]) for name in dtype.names)
+    return tuple(_record(dtype[name], value[name], turns) for name in dtype.names)
 
 
-def pack(kernel: Kernel, values: Mapping[str, Any]) -> np.void:
+def pack(kernel: Kernel, values: Mapping[str, Any], turns: Turns | None = None) -> np.void:
     """A struct takes a mapping, and a `FastDivmod` an integer.
 
     The result is bare bytes: given fields, CuPy would have NumPy describe them all again on every launch.
     """
     dtype = layout(kernel)
     record = np.zeros(1, dtype)  # so that the padding between fields is the same every time
-    record[0] = _record(dtype, values)
+    record[0] = _record(dtype, values, turns or {})
     return record.view(f"V{dtype.itemsize}")[0]

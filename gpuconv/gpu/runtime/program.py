@@ -1,5 +1,6 @@
 """A plan made ready to launch: kernels compiled, parameters packed, buffers numbered."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -77,8 +78,12 @@ class Program:
             kernel(grid, block, arguments(values), shared_mem=shared_bytes)
 
     def _loop(self, plan: Plan, values: Sequence[Array]) -> None:
-        for number, shifts in plan.unrolled():
-            moved = list(values)
+        for number, turns in plan.unrolled():
+            launch, moved, shifts = plan.launches[number], list(values), Counter[str]()
+            for loop, turn in turns.items():
+                shifts.update({name: turn * shift for name, shift in loop.shifts.items()})
+            if any(loop.slides for loop in turns):
+                moved[len(self._names) + number] = pack(launch.kernel, launch.params, turns)
             for name, shift in shifts.items():
                 array = values[slot := self._names.index(name)]
                 moved[slot] = self._runtime.view_at(
