@@ -99,8 +99,20 @@ def test_gaps_and_edges_that_are_longer_than_a_tile_too(gpu, small_tiles):
 def test_slabs(gpu, monkeypatch, layout):
     monkeypatch.setattr(slabs, "MOST_BYTES", 20_000)
     for plan in check_all(gpu, fixed(2, 18, 1, 9), (1, 2, 50, 70), layout):
-        assert len(plan.launches) > 2
+        assert plan.launch_count > 2
         assert sum(plan.scratch.values()) <= 20_000
+
+
+@pytest.mark.parametrize(("layout", "most_bytes"), [(np.asarray, 7000), (channels_last, 20_000)])
+def test_equal_planes_take_turns_with_the_same_launches(gpu, monkeypatch, layout, most_bytes):
+    monkeypatch.setattr(slabs, "MOST_BYTES", most_bytes)
+    for plan in check_all(gpu, fixed(2, 18, 1, 9), (3, 7, 19, 21), layout):
+        assert plan.launch_count > len(plan.launches)
+
+
+def test_a_stride_over_one_cell_needs_no_pass(gpu):
+    average, *_ = check_all(gpu, fixed(2, [18, 1], 2), (1, 2, 40, 1))
+    assert len(average.launches) == 1
 
 
 @pytest.mark.parametrize("tiles", ["whole lines", "small"])
@@ -170,6 +182,29 @@ def test_large_arrays_are_scanned_within_the_scratch_bound(shape, window):
         best = plans(*call, **options)[0]
         assert is_scan(best)
         assert sum(best.scratch.values()) <= SCRATCH_BYTES
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "last"),
+    [
+        ((1, 20, 41_320, 12_992), (4151, 5551), False),
+        ((1, 683, 1177, 14_806), (7, 1339), False),
+        ((1, 45, 578, 909, 217), (3, 81, 3), True),
+        ((1, 11, 994_679_110), (207_707,), True),
+    ],
+)
+def test_many_large_planes_stay_on_scans_and_share_their_plan(shape, window, last):
+    x = meta_array(shape, np.float16, last)
+    for call in (gpuconv.avg_pool, x), (gpuconv.max_pool_backward, x, x):
+        best = next(plan_call(*call, window, 1, "same").candidates())
+        assert best.label.startswith("pool scan")
+        assert sum(best.scratch.values()) <= SCRATCH_BYTES
+        assert len(best.launches) < 4000
+
+
+def test_a_plane_takes_thousands_of_scans_where_a_search_would_take_days():
+    x = meta_array((1, 1, 60_000, 60_000), np.float32)
+    assert is_scan(next(plan_call(gpuconv.max_pool_backward, x, x, (5001, 11_001), 1, "same").candidates()))
 
 
 def test_every_plan_of_a_huge_gradient_has_few_launches():

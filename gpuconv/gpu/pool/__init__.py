@@ -23,13 +23,13 @@ def plans(problem: Pool | AdaptivePool | Unpool, tensors: Tensors, device: Devic
         return
     if problem.reduction is not Reduction.avg and tensors["x"].dtype.kind == "b":  # an extreme is one of the bytes
         tensors = {role: replace(t, dtype=_BYTE) if role in ("x", "y") else t for role, t in tensors.items()}
-    yield general.offer(problem, tensors, device)
+    yield (plain := general.offer(problem, tensors, device))
     if isinstance(problem, Pool):
         tiny = max(tensor.size for tensor in tensors.values()) < _WORTH_COMPILING
         tuned = [*sliding.plans(problem, tensors, device), *global_pool.plans(problem, tensors, device)]
         least = sum(tensor.nbytes for tensor in tensors.values()) / device.bandwidth
         if all(plan.seconds > _NEAR_BANDWIDTH * least for plan in tuned):
-            tuned += separable.plans(problem, tensors, device)
+            tuned += separable.plans(problem, tensors, device, min(offer.price for offer in (plain, *tuned)))
         yield from (replace(plan, spare=True) if tiny else plan for plan in tuned)
 
 

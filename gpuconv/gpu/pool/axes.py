@@ -20,7 +20,7 @@ def counted_cells(axis: Axis, count_padding: bool) -> range:
 
 
 def is_identity(axis: Axis) -> bool:
-    return axis.taps == axis.stride == 1 and axis.size == axis.positions and not axis.before
+    return axis.taps == 1 == min(axis.stride, axis.size) and axis.size == axis.positions and not axis.before
 
 
 def shared_divisor(problem: Pool) -> int | None:

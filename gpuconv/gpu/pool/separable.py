@@ -7,7 +7,7 @@ volume with a small window, one pass of a sliding-window kernel may take the las
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -22,24 +22,30 @@ from gpuconv.gpu.pool.axes import UNIT_AXIS, Windows, counted_cells, is_identity
 from gpuconv.gpu.pool.lines import SHORTEST_PIECE, Chooser, holding
 from gpuconv.gpu.pool.scan import Scan
 from gpuconv.gpu.pool.scan_backward import ScanBackward
-from gpuconv.gpu.pool.slabs import Slabs
+from gpuconv.gpu.pool.slabs import Slabs, equal_planes
 from gpuconv.gpu.tensor import Tensor, Tensors, dense, index_type
 
-_MOST_SCANS, _MOST_SLIDING_SLABS = 3000, 48  # more would take too long to plan
+# To a plane, since each takes time to plan. More scans are allowed only where nothing else would be done by then.
+_MOST_SLIDING_SLABS, _USUAL_SCANS, _MOST_SCANS = 48, 2000, 60_000
+_PLANNING_SECONDS = 2e-4  # of a scan
 _SPARSEST = 1 << 12  # places on an axis, for each of its cells and windows
 _CLEARING = 0.5  # of what a pass there and back costs
 _SHORT = np.dtype(np.uint16)
 
 
-def plans(problem: Pool, tensors: Tensors, device: Device) -> Iterator[Plan]:
-    window = problem.window
+def plans(problem: Pool, tensors: Tensors, device: Device, to_beat: float) -> Iterator[Plan]:
+    """The best of the other plans takes `to_beat` seconds."""
+    window, most_scans = problem.window, int(min(to_beat / _PLANNING_SECONDS, _MOST_SCANS))
     if any(max(axis.covered, axis.stride, axis.dilation) > _SPARSEST * (axis.size + axis.positions) for axis in window):
         return
     for slides in (False, True) if len(window) == 3 and min(taps(window)) > 1 else (False,):
-        plan = _Passes(problem, tensors, device, slides).plan()
-        fits_grid = plan and all(launch.blocks <= MOST_BLOCKS for launch in plan.launches)
-        if plan and fits_grid and sum(plan.scratch.values()) <= SCRATCH_BYTES:
-            yield plan
+        for partial_bytes in SCRATCH_BYTES // 2, inf:  # the first is a hope, which keeps long windows in few slabs
+            plan = _Passes(problem, tensors, device, slides, partial_bytes, most_scans).plan()
+            if not plan or any(launch.blocks > MOST_BLOCKS for launch in plan.launches):
+                break
+            if sum(plan.scratch.values()) <= SCRATCH_BYTES:
+                yield plan
+                break
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class _Passes:
     tensors: Tensors
     device: Device
     slides: bool  # whether the pass that meets x takes two axes
+    partial_bytes: float  # the most that slabs leave room for, of long windows' partial results
+    most_scans: int  # if the usual number is too few
     chooser: Chooser = field(default_factory=Chooser)
 
     def plan(self) -> Plan | None:
@@ -55,15 +63,19 @@ class _Passes:
             return None
         slabs, shape = found
         steps = []
-        for step in (step for slab in slabs.boxes(shape) for step in self._steps(slabs, slab)):
-            if not step:
-                return None
-            steps.append(step)
+        for problem, tensors, loops in equal_planes(self.problem, self.tensors, shape[:2]):
+            part, inside = replace(self, problem=problem, tensors=tensors), []
+            cut = replace(slabs, problem=problem, result=part._result)
+            for step in (step for slab in cut.boxes(shape) for step in part._steps(cut, slab)):
+                if not step:
+                    return None
+                inside.append(step)
+            steps.append(Plan("", ()).then(*inside).repeated(*loops))
         return Plan("pool scan" + ", by planes" * self.slides, ()).then(*steps)
 
     def _slabs(self) -> tuple[Slabs, Shape] | None:
         passes = (3,) * self.slides + tuple(self._axes)
-        most = _MOST_SLIDING_SLABS if self.slides else _MOST_SCANS // (len(passes) * len(self.tensors))
+        bounds = [scans // (len(passes) * len(self.tensors)) for scans in (_USUAL_SCANS, self.most_scans)]
         cuttable = 3 if self.slides else len(self._result.shape)
         ways = [Slabs(self.problem, self._result, passes, self._scratch_bytes)]
         if self.problem.backward and not self._is_average and not self.slides:
@@ -73,8 +85,10 @@ class _Passes:
             """Slabs of windows have to clear the result first."""
             return slabs.work(shape) + _CLEARING * self._result.size * bool(slabs.by_windows)
 
-        found = [(way, shape) for way in ways if (shape := way.shape(cuttable, most))]
-        return min(found, key=lambda pair: work(*pair), default=None)
+        for most in [_MOST_SLIDING_SLABS] if self.slides else bounds:
+            if found := [(way, shape) for way in ways if (shape := way.shape(cuttable, most))]:
+                return min(found, key=lambda pair: work(*pair))
+        return None
 
     @property
     def _result(self) -> Tensor:
@@ -125,7 +139,7 @@ class _Passes:
             )
         if max(taps(self.problem.window)) > SHORTEST_PIECE:
             # Partial results. This is at least four times too much for a window that is most of a slab's cells.
-            total += min(4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE, SCRATCH_BYTES // 2)
+            total += int(min(4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE, self.partial_bytes))
         return total
 
     def _scratch(self, name: str, dtype: DType, box: Box) -> Tensor:

@@ -1,17 +1,17 @@
 """Cuts a pool that goes in several passes into slabs of its result, so that what lies between them fits in scratch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product, starmap
 from math import log, prod
 
-from gpuconv.geometry.boxes import Box, even_length, slowest_first
+from gpuconv.geometry.boxes import Box, equal_pieces, even_length, slowest_first
 from gpuconv.geometry.problems import Pool, Reduction
 from gpuconv.geometry.window import Axis, Shape, ceil_div, positions
-from gpuconv.gpu.plan import SCRATCH_BYTES
+from gpuconv.gpu.plan import SCRATCH_BYTES, Loop
 from gpuconv.gpu.pool.axes import Windows, cells_under, padded_cells
-from gpuconv.gpu.tensor import Tensor
+from gpuconv.gpu.tensor import Tensor, Tensors
 
 MOST_BYTES = SCRATCH_BYTES
 _SHORT_ROW = 64  # elements, at which the ends of a slab's rows cost about as much as the rest
@@ -26,6 +26,19 @@ def _most_cells(axis: Axis, count: int) -> int:
 def _shorter(extent: int, length: int) -> int:
     """Cuts an axis into one more piece, or a third more."""
     return even_length(extent, min(length - 1, ceil_div(extent, ceil_div(extent, length) * 4 // 3)))
+
+
+def equal_planes(problem: Pool, tensors: Tensors, shape: Shape) -> Iterator[tuple[Pool, Tensors, list[Loop]]]:
+    """Cuts the batch and the channels to at most `shape`, with one problem for all pieces of a size."""
+    for runs in product(*map(equal_pieces, (problem.batch, problem.channels), shape)):
+        planes = [first for first, _ in runs]
+        loops = [
+            Loop(range(count), {t.buffer: len(first) * t.strides[a] * t.dtype.itemsize for t in tensors.values()})
+            for a, (first, count) in enumerate(runs)
+            if count > 1
+        ]
+        cut = {role: t.cut(planes).moving(*(loop.shifts for loop in loops)) for role, t in tensors.items()}
+        yield replace(problem, batch=len(planes[0]), channels=len(planes[1])), cut, loops
 
 
 @dataclass(frozen=True)
@@ -95,7 +108,7 @@ class Slabs:
         return sum(self._elements(slab)) * ends * prod(self.extents) / prod(slab)
 
     def shape(self, cuttable: int, most: int) -> Shape | None:
-        """Of at most `most` slabs, cut along the first few axes. None if there is no such shape.
+        """Of at most `most` slabs to a plane, cut along the first few axes. None if there is no such shape.
 
         Each cut takes the axis that saves the most scratch for the work that it adds.
         """
@@ -107,11 +120,10 @@ class Slabs:
 
         while (room := self._bytes(slab)) > MOST_BYTES:
             work, cuts = self.work(slab), [shortened(a) for a, unit in enumerate(units) if slab[a] > unit]
+            cuts = [cut for cut in cuts if prod(map(ceil_div, self.extents[2:], cut[2:])) <= most]
             if not cuts:
                 return None
             slab = min(cuts, key=lambda cut: log(self.work(cut) / work) / max(log(room / self._bytes(cut)), 1e-3))
-            if prod(map(ceil_div, self.extents, slab)) > most:
-                return None
         return slab
 
     def boxes(self, shape: Shape) -> Iterator[Box]:
