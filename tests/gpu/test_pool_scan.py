@@ -207,6 +207,12 @@ def test_a_plane_takes_thousands_of_scans_where_a_search_would_take_days():
     assert is_scan(next(plan_call(gpuconv.max_pool_backward, x, x, (5001, 11_001), 1, "same").candidates()))
 
 
+def test_planes_that_need_wider_indices_than_the_first_are_tiled_anew():
+    x, dy = (meta_array((13, 17, *sizes), np.float16) for sizes in ((56_237, 332), (28_119, 331)))
+    best = next(plan_call(gpuconv.max_pool_backward, dy, x, (366, 2), (2, 1), (183, 1), (1, 3)).candidates())
+    assert {launch.kernel["index_t"].itemsize for launch in best.launches} == {4, 8}
+
+
 def test_every_plan_of_a_huge_gradient_has_few_launches():
     x = meta_array((1, 1, 1024, 1024, 1024), np.float32)
     assert all(len(plan.launches) < 3000 for plan in plans(gpuconv.max_pool_backward, x, x, 151, 1, "same"))

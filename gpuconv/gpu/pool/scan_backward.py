@@ -97,7 +97,7 @@ class ScanBackward:
             tiling = tile(tile_lines, most)
             return tiling if tiling and self._room(tiling, scatters) <= self.device.shared_bytes else None
 
-        key = self.along, len(self.box[self.along]), windows, scatters
+        key = self.along, len(self.box[self.along]), windows, scatters, self._share_bytes
         return self.chooser.best(key, lines, fitting, lambda tiling: price(self._work(tiling, windows, scatters)))
 
     def _best_gathering(self, windows: int) -> Tiling | None:
