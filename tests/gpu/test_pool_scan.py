@@ -6,7 +6,7 @@ import pytest
 import gpuconv
 from gpuconv.api.extended import extended_pool
 from gpuconv.gpu.plan import SCRATCH_BYTES
-from gpuconv.gpu.pool import general, lines, scan, scan_backward, slabs
+from gpuconv.gpu.pool import general, lines, scan, scan_backward, separable, slabs
 from tests.gpu.pool_oracle import assert_same_bits, channels_last, check, fixed, small_integers
 from tests.gpu.test_pool_general import random_pools, reversed_view
 from tests.gpu.test_pool_tuned import awkward
@@ -205,6 +205,25 @@ def test_many_large_planes_stay_on_scans_and_share_their_plan(shape, window, las
 def test_a_plane_takes_thousands_of_scans_where_a_search_would_take_days():
     x = meta_array((1, 1, 60_000, 60_000), np.float32)
     assert is_scan(next(plan_call(gpuconv.max_pool_backward, x, x, (5001, 11_001), 1, "same").candidates()))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "window"),
+    [((8_200_000_000,), 7_760_000_000), pytest.param((90_000,) * 2, 40_001, marks=pytest.mark.sweep)],
+)
+def test_tiles_lengthen_where_no_slab_has_room_for_their_totals(sizes, window):
+    x = meta_array((1, 1, *sizes), np.float16)
+    best = next(plan_call(gpuconv.max_pool_backward, x, x, window, 1, "same").candidates())
+    assert is_scan(best)
+    assert sum(best.scratch.values()) <= SCRATCH_BYTES
+
+
+@pytest.mark.sweep
+def test_lengthened_tiles_are_right(gpu, monkeypatch):
+    x, pool = np.random.default_rng(0).integers(0, 900, (1, 1, 22_000)).astype(np.float32), fixed(1, 21_000, 1, 0)
+    monkeypatch.setattr(separable._Passes, "_partial_limit", 0)
+    plan, *_ = check(gpu, "max", pool, x, passes="ib", where=is_scan)
+    assert 0 < plan.scratch["gaps totals"] < 10 * x.itemsize
 
 
 def test_planes_that_need_wider_indices_than_the_first_are_tiled_anew():

@@ -122,9 +122,9 @@ class Chooser:
         self._shapes: dict[Hashable, list[BlockShape]] = {}
 
     def best(
-        self, key: Hashable, lines: Lines, tile: Callable[[int, int], Option | None], cost: Callable[[Option], float]
+        self, key: Hashable, lines: Lines, tile: Callable[[int, int], Option | None], cost: Callable[[Option], Any]
     ) -> Option | None:
-        """`key` and the sizes of `lines` must decide what `tile` accepts."""
+        """`key` and the sizes of `lines` must decide what `tile` accepts. `cost` is a key to sort by."""
         key = key, lines.sizes
         shapes = self._shapes[key] if key in self._shapes else block_shapes(lines)
         options = [(shape, option) for shape in shapes if (option := tile(*shape))]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import isqrt
+from math import inf, isqrt
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,7 @@ class Scan:
     first_index: int = 0
     fill: complex | None = None
     divisor: int | range = 1  # or the cells that count toward it
+    partial_bytes: float = inf  # that the partial results of long windows should stay within
 
     def plan(self, scratch: str = "gaps") -> Plan:
         key = self.axis, self.along, self.backward, len(self._written), self._item_bytes
@@ -134,9 +135,15 @@ class Scan:
     def _room(self, tiling: Tiling) -> int:
         return tiling.room(self._item_bytes) + 3 * tiling.threads * self._item_bytes
 
-    def _price(self, tiling: Tiling, gap: int) -> float:
-        totals = price(self._work(_totals_tiling(tiling, gap), writes=False)) * (1 + 0.1 * (gap > 1)) if gap else 0
-        return price(self._work(tiling)) + totals
+    def _price(self, tiling: Tiling, gap: int) -> tuple[float, float]:
+        """Room comes before time, since a plan that overruns its scratch is lost. Longer tiles leave fewer totals."""
+        if not gap:
+            return 0, price(self._work(tiling))
+        totals = _totals_tiling(tiling, gap)
+        size = self.value.itemsize + self.index.itemsize * bool(self.indices)
+        excess = size * tiling.lines.count * (totals.tiles + tiling.tiles * (gap > 1)) - self.partial_bytes
+        seconds = price(self._work(totals, writes=False)) * (1 + 0.1 * (gap > 1))
+        return max(excess, 0), price(self._work(tiling)) + seconds
 
     def _work(self, tiling: Tiling, writes: bool = True) -> Work:
         stride, warps, words = self.axis.stride, ceil_div(tiling.threads, 32), max(self._item_bytes / 4, 1)

@@ -90,6 +90,11 @@ class _Passes:
                 return min(found, key=lambda pair: work(*pair))
         return None
 
+    @cached_property
+    def _partial_limit(self) -> float:
+        """Tiles give up speed to leave fewer partial results only where no slabs are small enough to hold them all."""
+        return inf if replace(self, partial_bytes=inf)._slabs() else self.partial_bytes
+
     @property
     def _result(self) -> Tensor:
         return self.tensors["dx" if self.problem.backward else "y"]
@@ -176,6 +181,7 @@ class _Passes:
             self._value,
             self._index,
             divisor=divisor,
+            partial_bytes=self._partial_limit,
         )
 
     def _slide(self, box: Box, **tensors: Tensor | None) -> Plan | None:
