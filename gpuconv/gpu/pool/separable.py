@@ -91,9 +91,14 @@ class _Passes:
         return None
 
     @cached_property
+    def _has_partials(self) -> bool:
+        return max(taps(self.problem.window)) > SHORTEST_PIECE
+
+    @cached_property
     def _partial_limit(self) -> float:
         """Tiles give up speed to leave fewer partial results only where no slabs are small enough to hold them all."""
-        return inf if replace(self, partial_bytes=inf)._slabs() else self.partial_bytes
+        is_cramped = self._has_partials and not replace(self, partial_bytes=inf)._slabs()
+        return self.partial_bytes if is_cramped else inf
 
     @property
     def _result(self) -> Tensor:
@@ -142,7 +147,7 @@ class _Passes:
                 n * self._argmax_type(axis.size).itemsize
                 for n, axis in zip(counts[1 + self.slides :], self._axes.values())
             )
-        if max(taps(self.problem.window)) > SHORTEST_PIECE:
+        if self._has_partials:
             # Partial results. This is at least four times too much for a window that is most of a slab's cells.
             total += int(min(4 * (size + self._index.itemsize) * max(counts) // SHORTEST_PIECE, self.partial_bytes))
         return total
